@@ -1,0 +1,1 @@
+"""A very small shop: a SQLite database behind an HTTP service."""

@@ -1,0 +1,62 @@
+import json
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from shop.database import transaction
+
+NEXT_STATE = {"pay": ("placed", "paid"), "ship": ("paid", "shipped")}
+LIFETIME = 300  # seconds; an interrupted test run must not leave the service behind for good
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        with transaction(self.server.database) as database:
+            status, body = self.answer(database, self.command, self.path.strip("/").split("/"))
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    do_POST = do_GET
+
+    def answer(self, database, method, path):
+        match method, path:
+            case "GET", ["health"]:
+                return 200, "ok"
+            case "POST", ["stop"]:
+                threading.Thread(target=self.server.shutdown).start()
+                return 200, "stopping"
+            case "GET", [tenant, "products"]:
+                rows = database.execute("SELECT sku, cents FROM products WHERE tenant = ?", [tenant])
+                return 200, dict(map(tuple, rows))
+            case "POST", [tenant, "orders", sku]:
+                order = database.execute(
+                    "INSERT INTO orders (tenant, sku, cents)"
+                    " SELECT tenant, sku, cents FROM products WHERE tenant = ? AND sku = ?",
+                    [tenant, sku],
+                )
+                return (201, order.lastrowid) if order.rowcount else (404, "no such product")
+            case "POST", [tenant, "orders", order, step] if step in NEXT_STATE:
+                time.sleep(0.2)  # a payment gateway or a warehouse
+                before, after = NEXT_STATE[step]
+                changed = database.execute(
+                    "UPDATE orders SET state = ? WHERE id = ? AND tenant = ? AND state = ?",
+                    [after, order, tenant, before],
+                )
+                return (200, after) if changed.rowcount else (409, f"the order is not {before}")
+        return 404, "no such page"
+
+    def log_message(self, *args):
+        pass
+
+
+def main():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.database = sys.argv[1]
+        server.daemon_threads = False
+        timer = threading.Timer(LIFETIME, server.shutdown)
+        timer.start()
+        print(server.server_port, flush=True)
+        server.serve_forever(poll_interval=0.05)
+        timer.cancel()

@@ -1,0 +1,1 @@
+"""pytest items in, a plan out."""

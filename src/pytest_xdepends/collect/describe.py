@@ -1,0 +1,81 @@
+"""What the scheduler must know of each item, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from typing import Any
+
+import pytest
+
+from ..core.plan import Planned
+from ..core.planner import Layout
+from ..core.problems import Problems
+from .state import StateFinder
+
+
+def describe(
+    config: pytest.Config,
+    layout: Layout,
+    problems: Problems,
+    state: StateFinder,
+    selected: Container[int],
+    dist: str,
+) -> tuple[list[Planned], list[int]]:
+    """The plan's tests and scopes. `selected` holds the ids of items."""
+    scopes: dict[object, int] = {}
+    parents: list[int] = []
+
+    def scope_of(node: Any) -> int:
+        if node not in scopes:
+            parents.append(scope_of(node.parent) if node.parent else 0)
+            scopes[node] = len(parents) - 1
+        return scopes[node]
+
+    goes_first = _goes_first(config)
+    planned = []
+    for test, batch, stage in zip(layout.tests, layout.batch, layout.stage, strict=True):
+        item: Any = test.item
+        nodeid = item.nodeid
+        fixtures = state.fixtures[id(item)]
+        locks: tuple[str, ...] = ()
+        alone = False
+        for declaration in test.declarations:
+            if declaration.locks:
+                locks = tuple(sorted({*locks, *declaration.locks}))
+            alone = alone or declaration.alone
+        planned.append(
+            Planned(
+                test.id,
+                batch,
+                scope_of(item.parent),
+                sorted({scope_of(node) for _, node in fixtures}) if fixtures else (),
+                stage,
+                locks,
+                alone,
+                test.is_cleanup,
+                id(item) not in selected,
+                bool(goes_first and goes_first(nodeid)),
+                _group(item, test.place.address, test.place.file, dist) if dist else "",
+                "" if nodeid == test.id else nodeid,
+                problems.blocks.get(test),
+            )
+        )
+    return planned, parents or [0]
+
+
+def _goes_first(config: pytest.Config) -> Callable[[str], bool] | None:
+    if config.getoption("failedfirst", False) and (failed := config.cache.get("cache/lastfailed", {})):
+        return lambda nodeid: nodeid in failed
+    if config.getoption("newfirst", False):
+        known = set(config.cache.get("cache/nodeids", []))
+        return lambda nodeid: nodeid not in known
+    return None
+
+
+def _group(item: pytest.Item, scope: str, file: str, dist: str) -> str:
+    if dist == "loadgroup":
+        marks = item.iter_markers("xdist_group")
+        return "_".join(
+            sorted({str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")) for mark in marks})
+        )
+    return {"loadscope": scope, "loadfile": file}.get(dist, "")

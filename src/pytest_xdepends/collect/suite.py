@@ -1,0 +1,223 @@
+"""The collection hook's work: select, pull in, plan, and hand the result back to pytest."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import pytest
+
+from ..core.catalog import Catalog
+from ..core.declarations import Options, Rule, Test
+from ..core.links import Linker
+from ..core.placement import place_among
+from ..core.plan import Plan
+from ..core.planner import Layout, Planner
+from ..core.problems import Problem, Problems
+from ..core.selection import Selection
+from ..core.verdicts import Cause, Earlier
+from ..core.words import count
+from ..public import DependsWarning
+from ..pytest_internals import recount, reorder_items
+from ..settings import Settings
+from . import listings
+from .choice import Choice
+from .describe import describe
+from .finder import Finder
+from .reader import Reader, locate
+from .stages import read_stages
+from .state import StateFinder
+from .watch import Watch
+
+
+class Suite(NamedTuple):
+    plan: Plan
+    tests: list[Test]  # in the plan's order
+    linker: Linker
+
+    @property
+    def items(self) -> list[pytest.Item]:
+        return _items(self.tests)
+
+
+def _items(tests: Sequence[Test]) -> list[pytest.Item]:
+    return [test.item for test in tests]  # type: ignore[misc]
+
+
+def plan_suite(watch: Watch, settings: Settings, brief: Mapping[str, Any]) -> Suite | None:
+    """Plan the run, or return None if pytest and xdist can be left to run it.
+
+    `brief` is what the controller knows from its own disk; see `Inputs.brief`.
+    """
+    suite = _Planning(watch, settings, brief).suite()
+    config = watch.session.config
+    needed = (
+        suite.plan.constrains()
+        or settings.wants_plan
+        or config.getoption("stepwise", False)
+        or config.pluginmanager.is_blocked("pytest_dependency")  # its `depends()` may be called from anywhere
+    )
+    return suite if needed else None
+
+
+class _Planning:
+    def __init__(self, watch: Watch, settings: Settings, brief: Mapping[str, Any]) -> None:
+        self._session = session = watch.session
+        self._config = session.config
+        self._settings = settings
+        self._brief = brief
+        self._collected = watch.collected or []
+        self._reordered = self._was_reordered()
+        self._choice = Choice(watch, frozenset(brief.get("stepwise", ())))
+        self._finder = Finder(session, watch.recorder, [*self._collected, *session.items])
+        self._state = StateFinder()
+        self._options = Options(
+            settings.failed_action,
+            settings.missing_action,
+            settings.ignore_unknown,
+            settings.strict_batches,
+            settings.same_worker,
+            settings.only_selected,
+            settings.with_dependents,
+            [Rule(*rule) for rule in settings.rules],
+            settings.shard,
+        )
+        self._earlier = {
+            test: Earlier(verdict, cause and Cause(*cause), stage, cleaned_up)
+            for test, (verdict, cause, stage, cleaned_up) in brief.get("earlier", {}).items()
+        }
+        self._stages = read_stages(self._config, settings.stages, self._finder.items)
+
+    def suite(self) -> Suite:
+        selection, chosen = self._select()
+        selected = {id(test.item) for test in chosen}
+        added = [test for test in selection.run if id(test.item) not in selected]
+        tests = place_among(chosen, added, self._position_in_file())
+        problems = Problems(selection.linker, self._options, partial(locate, self._config))
+        layout = self._planner(selection).lay_out(
+            tests,
+            problems,
+            lambda test: not self._reordered or id(test.item) not in selected,
+            self._brief.get("durations", {}),
+        )
+        planned, scopes = describe(
+            self._config, layout, problems, self._state, selected, self._brief.get("dist", "")
+        )
+        self._update_session(layout, chosen)
+        plan = Plan(
+            planned,
+            layout.joins,
+            layout.edges,
+            layout.ties,
+            scopes,
+            self._options.failed_action,
+            self._options.strict_batches,
+            errors=self._report(problems, layout),
+            empty_shard=bool(tests and not layout.tests),
+            stepwise_resumed=self._choice.stepwise_resumed,
+            notes=self._notes(selection, layout, selected, len(tests)),
+        )
+        return Suite(plan, layout.tests, selection.linker)
+
+    def _planner(self, selection: Selection) -> Planner:
+        return Planner(selection, self._options, self._stages, self._state)
+
+    def _select(self) -> tuple[Selection, list[Test]]:
+        """Following references collects more files, and hooks may mark those tests in turn.
+
+        So selecting starts over until a round finds nothing new. In a full run that is the first.
+        """
+        finder, choice = self._finder, self._choice
+        while True:
+            items, gaps = len(finder.items), len(finder.gaps)
+            finder.reader = Reader(self._config)
+            tests = finder.reader.tests(finder.items)
+            unselected = {id(test.item): test for test in tests}
+            # Before pytest 9, --keep-duplicates may list one item twice.
+            chosen = [
+                unselected.pop(id(item)) if id(item) in unselected else finder.reader.tests([item])[0]
+                for item in choice.selected
+            ]
+            for test in unselected.values():
+                if by := choice.ruled_out_by(test.item):  # type: ignore[arg-type]
+                    test.out = Cause(test.id, f"ruled out by {by}")
+            linker = Linker(Catalog([*tests, *finder.gaps.values()], finder), self._options)
+            selection = Selection(chosen, linker, self._options, self._earlier)
+            selection.repeat_lost_work(self._planner(selection).tied_sets)
+            selection.link_absent()
+            new = finder.items[items:]
+            choice.add_unseen(new)
+            if not choice.vet([*new, *_items(selection.run)]) and len(finder.gaps) == gaps:
+                return selection, chosen
+
+    def _was_reordered(self) -> bool:
+        """Whether a plugin has set an order, which then counts for more than keeping files together."""
+        kept = set(map(id, self._session.items))
+
+        def matches(items: Sequence[pytest.Item]) -> bool:
+            return [item for item in items if id(item) in kept] == self._session.items
+
+        return not (matches(self._collected) or matches(reorder_items(self._collected)))
+
+    def _position_in_file(self) -> Callable[[Test], int]:
+        positions: dict[str, dict[int, int]] = {}
+
+        def position(test: Test) -> int:
+            if test.place.file not in positions:
+                items = self._finder.in_file_order(test.item)  # type: ignore[arg-type]
+                positions[test.place.file] = {id(item): index for index, item in enumerate(items)}
+            return positions[test.place.file].get(id(test.item), 0)
+
+        return position
+
+    def _update_session(self, layout: Layout, chosen: list[Test]) -> None:
+        items = _items(layout.tests)
+        running, collected = set(map(id, items)), set(map(id, self._collected))
+        if other_shards := [item for item in _items(chosen) if id(item) not in running]:
+            self._config.hook.pytest_deselected(items=other_shards)
+        added = len(running - collected - set(map(id, self._session.items)))
+        recount(self._config, added, lambda item: id(item) in collected and id(item) not in running)
+        self._session.items[:] = items
+
+    def _report(self, problems: Problems, layout: Layout) -> int:
+        """Report the problems, and return how many of them are errors."""
+        errors = list(problems.errors)
+        for location, message in problems.warnings:
+            try:
+                file = str(self._config.rootpath / location.file)
+                warnings.warn_explicit(message, DependsWarning, file, location.line)
+            except DependsWarning:  # which would be an internal error in this hook
+                errors.append(Problem(location, f"DependsWarning: {message}"))
+        hook = self._config.hook.pytest_collectreport
+        # A broken file that a test needs is an error, just as if it had been asked for.
+        for report in {id(gap.item): gap.item for gap in layout.absent if gap.is_gap and gap.item}.values():
+            hook(report=report)
+        # Plain text, equal on every worker: xdist shows equal reports once.
+        texts = {f"{place}: {message}" if place.line else message: place.file for place, message in errors}
+        for text, file in texts.items():
+            hook(report=pytest.CollectReport(file, "failed", text, []))
+        return len(texts)
+
+    def _notes(self, selection: Selection, layout: Layout, selected: set[int], total: int) -> list[str]:
+        settings = self._settings
+        notes: list[str] = []
+        if settings.list_names:
+            notes += listings.dependency_names(layout.tests, self._config.option.verbose > 1)
+        if settings.list_processed:
+            notes += listings.processed_dependencies(layout.tests, selection.linker)
+        if added := [test for test in layout.tests if id(test.item) not in selected]:
+            downstream = len(set(selection.selected).intersection(added))
+            cleanups = sum(test.is_cleanup for test in set(added).difference(selection.selected))
+            kinds = {
+                "prerequisite": len(added) - downstream - cleanups,
+                "dependent": downstream,
+                "cleanup": cleanups,
+            }
+            parts = [count(number, kind) for kind, number in kinds.items() if number]
+            notes.append(f"xdepends: added {', '.join(parts)} to the selection")
+        if settings.shard:
+            share = f"has {len(layout.tests)} of {count(total, 'test')}" if layout.tests else "is empty"
+            notes.append(f"xdepends: shard {settings.shard[0]}/{settings.shard[1]} {share}")
+        return notes

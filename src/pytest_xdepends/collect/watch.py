@@ -1,0 +1,114 @@
+"""Watching pytest's own collection, without changing it. This runs for every suite, so it stays small."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Any
+
+import pytest
+
+MARK_NAMES = frozenset({"depends", "dependency"})
+
+
+class Recorder:
+    """Keeps each collector's children. It is the innermost wrapper, to get ahead of `--lf`."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.reports: dict[pytest.Collector, pytest.CollectReport] = {}
+        self.last_failed_only = bool(config.getoption("lf", False))
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = self.reports[collector] = yield
+        if self.last_failed_only and isinstance(collector, pytest.File):
+            if report.passed and not report.result:
+                del self.reports[collector]  # --lf has not looked inside
+            else:
+                self.reports[collector] = copy.copy(report)
+                self.reports[collector].result = list(report.result)  # --lf filters the list in place
+        return report
+
+
+class Watch:
+    """Notes who deselects what, and calls `finish` when every other plugin has had its say.
+
+    Register it during `pytest_collection`: the later a `tryfirst` wrapper comes, the further out it is.
+    """
+
+    def __init__(self, session: pytest.Session, finish: Callable[[Watch], None]) -> None:
+        self.session = session
+        self.recorder = Recorder(session.config)
+        self.collected: list[pytest.Item] | None = None  # before any plugin changed the list
+        self.deselections: list[tuple[str, list[pytest.Item]]] = []  # by the name of the plugin
+        self._finish = finish
+        session.config.pluginmanager.register(self.recorder)
+        session.config.pluginmanager.register(self)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, object, object]:
+        collected = list(items)
+        result = yield
+        self.collected = collected
+        return result
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        # The hook does not say who calls it, but the stack does.
+        plugins = {
+            getattr(hook.function, "__code__", None): hook.plugin_name
+            for hook in self.session.config.hook.pytest_collection_modifyitems.get_hookimpls()
+        }
+        frame = inspect.currentframe()
+        while frame and frame.f_code not in plugins:
+            frame = frame.f_back
+        self.deselections.append((plugins[frame.f_code] if frame else "", list(items)))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_finish(self) -> Generator[None, object, object]:
+        try:
+            if self.collected is not None:  # else collection has failed, and pytest is on its way out
+                self._finish(self)
+        finally:
+            self.session.config.pluginmanager.unregister(self.recorder)
+            self.session.config.pluginmanager.unregister(self)
+        return (yield)
+
+    def sees_declarations(self) -> bool:
+        items = [*(self.collected or ()), *self.session.items]
+        parents = {
+            node for parent in {item.parent for item in items} if parent for node in parent.listchain()
+        }
+        return (
+            _marked(items)
+            or _marked(parents)
+            or any(b"cleans_up" in file.path.read_bytes() for file in self._partly_collected(parents))
+            or _imports_dependency(parents, self.session.config)
+        )
+
+    def _partly_collected(self, parents: Iterable[object]) -> list[pytest.Module]:
+        """The rest of such a file may hold the cleanup of a selected test."""
+        if self.recorder.last_failed_only or any("::" in str(arg) for arg in self.session.config.args):
+            return [node for node in parents if isinstance(node, pytest.Module) and node.path.is_file()]
+        return []
+
+
+def _marked(nodes: Iterable[Any]) -> bool:
+    return any(mark.name in MARK_NAMES for node in nodes for mark in node.own_markers)
+
+
+def _imports_dependency(parents: Iterable[object], config: pytest.Config) -> bool:
+    """Whether the suite may call pytest-dependency's `depends()`, which needs no mark under automark."""
+    if not config.pluginmanager.is_blocked("pytest_dependency"):
+        return False
+    if config.getini("automark_dependency"):
+        return True
+    from .state import imports_dependency
+
+    modules = [node.obj for node in parents if type(node) is pytest.Module]
+    modules += [
+        plugin for name, plugin in config.pluginmanager.list_name_plugin() if name.endswith("conftest.py")
+    ]
+    return any(imports_dependency(vars(module)) for module in modules if module)

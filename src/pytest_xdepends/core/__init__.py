@@ -1,0 +1,1 @@
+"""Decisions, free of pytest, I/O and the clock."""

@@ -1,0 +1,29 @@
+"""How long each test is expected to take."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import median
+
+SHORT = 0.02  # seconds; a test this quick loses much of its time to a round trip
+LEAST = 0.002  # below this, differences are noise
+
+
+def estimate(ids: Sequence[str], history: Mapping[str, float]) -> list[float]:
+    """A test's own duration, else the median of its sibling cases, else that of the suite."""
+    if not history:
+        return [SHORT] * len(ids)
+    known = [history[test] for test in ids if test in history]
+    siblings: dict[str, list[float]] = defaultdict(list)
+    if len(known) < len(ids):
+        for test, seconds in history.items():
+            siblings[_bare(test)].append(seconds)
+    typical = {bare: median(times) for bare, times in siblings.items()}
+    usual = median(known or history.values())
+    return [max(LEAST, history[test] if test in history else typical.get(_bare(test), usual)) for test in ids]
+
+
+def _bare(test: str) -> str:
+    file, _, name = test.partition("::")
+    return f"{file}::{name.partition('[')[0]}"

@@ -1,0 +1,159 @@
+"""The graph as lists of integers, and the walks over it. None of them recurses.
+
+Tests are the nodes from 0. The nodes after them are joins, which run nothing: a join ends when
+everything that it waits for has ended. `edges[node]` lists what the node waits for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from typing import Generic, TypeVar
+
+ON = "on"  # must pass; a group's join holds its tests by this kind
+AFTER = "after"  # must end
+CLEANS_UP = "cleans_up"  # must end, and must have started
+STAGE = "stage"  # must not fail
+WAITS = "waits"  # must end; added for a cleanup or a tie
+BATCH = "batch"  # must end; added for strict batches
+
+# The kinds that users write. Values and shared state travel along these alone.
+DECLARED = frozenset({ON, AFTER, CLEANS_UP})
+
+Edge = tuple[int, str]
+Edges = list[list[Edge]]
+
+T = TypeVar("T", bound=Hashable)
+
+
+class CyclicError(Exception):
+    pass
+
+
+def prerequisites(edges: Edges, kinds: Container[str] | None = None) -> list[list[int]]:
+    return [[other for other, kind in own if kinds is None or kind in kinds] for own in edges]
+
+
+def dependents(edges: Edges, kinds: Container[str] | None = None) -> list[list[int]]:
+    result: list[list[int]] = [[] for _ in edges]
+    for node, own in enumerate(edges):
+        for other, kind in own:
+            if kinds is None or kind in kinds:
+                result[other].append(node)
+    return result
+
+
+def reach(starts: Iterable[T], step: Callable[[T], Iterable[T]]) -> dict[T, None]:
+    """The starts and all that steps lead to from them, nearest first."""
+    seen = dict.fromkeys(starts)
+    todo = list(seen)
+    for node in todo:
+        for other in step(node):
+            if other not in seen:
+                seen[other] = None
+                todo.append(other)
+    return seen
+
+
+def tests_behind(edges: Edges, is_test: Callable[[int], bool], starts: Iterable[int]) -> list[int]:
+    """The tests that the starts stand for, looking through joins."""
+    found = reach(starts, lambda node: () if is_test(node) else [other for other, _ in edges[node]])
+    return [node for node in found if is_test(node)]
+
+
+def topological(edges: Edges) -> list[int]:
+    """Nodes in their own order, but with prerequisites moved ahead of their dependents."""
+    entered, placed = 1, 2
+    state = bytearray(len(edges))
+    order = []
+    for root, own in enumerate(edges):
+        if state[root]:
+            continue
+        state[root] = entered
+        stack = [(root, iter(own))]
+        while stack:
+            node, rest = stack[-1]
+            for other, _ in rest:
+                if state[other] == placed:
+                    continue
+                if state[other] == entered:
+                    raise CyclicError
+                state[other] = entered
+                stack.append((other, iter(edges[other])))
+                break
+            else:
+                state[node] = placed
+                order.append(node)
+                stack.pop()
+    return order
+
+
+def components(needs: Sequence[Sequence[int]]) -> list[list[int]]:
+    """Strongly connected components by Tarjan's method, each after those that it needs."""
+    placed = len(needs) + 1
+    low = [0] * len(needs)  # 0 until entered, `placed` once in a component
+    trail: list[int] = []
+    result = []
+    for root in range(len(needs)):
+        if low[root]:
+            continue
+        trail.append(root)
+        low[root] = 1
+        stack = [(root, 1, iter(needs[root]))]
+        while stack:
+            node, height, rest = stack[-1]
+            for other in rest:
+                if not low[other]:
+                    trail.append(other)
+                    low[other] = len(trail)
+                    stack.append((other, len(trail), iter(needs[other])))
+                    break
+                low[node] = min(low[node], low[other])
+            else:
+                stack.pop()
+                if low[node] == height:
+                    result.append(trail[height - 1 :])
+                    del trail[height - 1 :]
+                    for member in result[-1]:
+                        low[member] = placed
+                else:
+                    parent = stack[-1][0]
+                    low[parent] = min(low[parent], low[node])
+    return result
+
+
+def batches(edges: Edges, size: int, order: Iterable[int]) -> list[int]:
+    """Each node's batch, from 1. A join has the batch of its deepest test."""
+    batch = [0] * len(edges)
+    for node in order:
+        deepest = 0
+        for other, _ in edges[node]:
+            if batch[other] > deepest:
+                deepest = batch[other]
+        batch[node] = deepest + (node < size)
+    return batch
+
+
+class Partition(Generic[T]):
+    """Disjoint sets that can be merged. What was never merged is a set of its own."""
+
+    def __init__(self) -> None:
+        self._parent: dict[T, T] = {}
+
+    def find(self, member: T) -> T:
+        root = member
+        while (parent := self._parent.get(root, root)) != root:
+            root = parent
+        while member != root:
+            self._parent[member], member = root, self._parent[member]
+        return root
+
+    def merge(self, one: T, other: T) -> T:
+        root = self.find(one)
+        self._parent[self.find(other)] = self._parent[root] = root
+        return root
+
+    def sets(self) -> list[list[T]]:
+        found: dict[T, list[T]] = {}
+        for member in self._parent:
+            found.setdefault(self.find(member), []).append(member)
+        return list(found.values())

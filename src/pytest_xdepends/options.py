@@ -1,0 +1,96 @@
+"""The command-line options and configuration keys."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import pytest
+
+from .pytest_internals import adopt_option
+
+
+class Option(NamedTuple):
+    """`name` is the configuration key, and with dashes the option. The first choice is the default."""
+
+    name: str
+    kind: Literal["flag", "choice", "text", "list"]
+    help: str
+    choices: Sequence[str] = ()
+    metavar: str = "FILE"
+    where: Literal["both", "cli", "ini"] = "both"
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+
+OPTIONS = (
+    Option("depends_plan", "flag", "Print the batches and exit without running anything.", where="cli"),
+    Option(
+        "depends_schedule",
+        "choice",
+        "Start a test when it is ready (default), or only when the whole batch before it has ended.",
+        ("ready", "batches"),
+    ),
+    Option(
+        "depends_same_worker",
+        "choice",
+        "Which dependent tests share a worker: those that share state (auto, default),"
+        " those in one file, all, or none.",
+        ("auto", "file", "always", "never"),
+    ),
+    Option(
+        "failed_dependency_action",
+        "choice",
+        "What a test does when a prerequisite did not pass (default: skip).",
+        ("skip", "fail", "run"),
+    ),
+    Option(
+        "missing_dependency_action",
+        "choice",
+        "What a reference that matches no test does (default: error).",
+        ("error", "skip", "fail", "run"),
+    ),
+    Option("depends_only_selected", "flag", "Pull in nothing, and count absent prerequisites as met."),
+    Option("depends_with_dependents", "flag", "Also select everything downstream of the selection."),
+    Option("depends_stages", "list", "Stages in order, each a marker name or a path.", where="ini"),
+    Option("depends_rules", "list", "Edges, a line each: 'REFERENCE depends on REFERENCE'.", where="ini"),
+    Option("depends_locks", "list", "Locks with more than one slot, as NAME=SLOTS.", where="ini"),
+    Option("depends_save", "text", "Write the run record to FILE."),
+    Option("depends_resume", "list", "Go on from the run record in FILE. Repeatable."),
+    Option("depends_shard", "text", "Run the K-th of N self-contained shards.", metavar="K/N"),
+    Option("depends_durations", "list", "Take test durations from the run record in FILE. Repeatable."),
+    Option("depends_graph", "text", "Write the graph to FILE, for Graphviz (.dot) or Mermaid (.mmd)."),
+    Option("depends_trace", "text", "Write a Chrome trace of the run to FILE."),
+    Option("depends_html", "text", "Write a page with the graph and the timeline to FILE."),
+    Option("depends_live", "flag", "Make the --depends-html page follow the run."),
+    Option("list_dependency_names", "flag", "List the names that references can use.", where="cli"),
+    Option("list_processed_dependencies", "flag", "List each test's prerequisites.", where="cli"),
+    Option(
+        "ignore_unknown_dependency",
+        "flag",
+        "Run a test whose 'dependency' mark names a test that is not there.",
+        where="cli",
+    ),
+    Option("automark_dependency", "flag", "Has no effect: a prerequisite needs no marker.", where="ini"),
+)
+
+
+def add_options(parser: pytest.Parser, *, after_rivals: bool) -> None:
+    group = parser.getgroup("xdepends", "test dependencies")
+    for option in OPTIONS:
+        if option.where != "cli":
+            types: dict[str, Any] = {"flag": "bool", "list": "linelist"}
+            parser.addini(option.name, option.help, type=types.get(option.kind, "string"))
+        if option.where == "ini" or (
+            after_rivals and adopt_option(parser, option.flag, option.help, option.choices)
+        ):
+            continue
+        how: dict[str, dict[str, Any]] = {
+            "flag": {"action": "store_true"},
+            "choice": {"choices": option.choices},
+            "text": {"metavar": option.metavar},
+            "list": {"metavar": option.metavar, "action": "append"},
+        }
+        group.addoption(option.flag, dest=option.name, help=option.help, **how[option.kind])

@@ -1,0 +1,1 @@
+"""The xdist controller and its workers."""

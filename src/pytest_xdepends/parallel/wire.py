@@ -1,0 +1,31 @@
+"""The channel between the controller and one worker. A message is a JSON list that starts with its name.
+
+To the controller:
+    hello VERSION RELEASE          first of all
+    plan JSON | refused MESSAGE    after collection, where there is something to say
+    ready                          after `start`, and any --ramp delay
+    ended TEST RESULT STOP         STOP says why this worker wants the run to stop, if it does
+    returned TESTS                 tests that it has not started, and will not
+    tidying, tidied OK STOP        around a teardown that belongs to no running test
+    write TEST KEY TEXT, forget TEST
+    read SERIAL TEST KEY HIDDEN_TOO, keys SERIAL TEST
+To a worker:
+    start, run JOBS, recall, answer SERIAL DATA
+
+Reports and the shutdown travel on xdist's own channel. execnet keeps the order across the two.
+"""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+
+import execnet
+
+VERSION = 1  # raise it when a message or the plan changes
+KEY = "xdepends"  # in `workerinput`
+
+
+def send(channel: execnet.Channel, *message: object) -> None:
+    with suppress(OSError):  # the other side is gone, which xdist reports
+        channel.send(json.dumps(message))

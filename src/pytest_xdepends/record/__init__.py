@@ -1,0 +1,1 @@
+"""What outlives a run: the run record and durations."""

@@ -1,0 +1,35 @@
+"""Writing a file so that nobody ever reads half of it."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from pathlib import Path
+
+
+def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
+    temporary, descriptor = _create_beside(path, 0o600 if private else 0o666)
+    try:
+        # A test's name may hold half a surrogate pair, which UTF-8 cannot.
+        with open(descriptor, "w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+            file.write(text)
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    """Raise the OSError that writing would, and leave an existing file as it is."""
+    if path.exists() and not path.is_file():
+        raise OSError(0, "it is a folder" if path.is_dir() else "it is not a regular file")
+    temporary, descriptor = _create_beside(path, 0o600)
+    os.close(descriptor)
+    temporary.unlink()
+
+
+def _create_beside(path: Path, mode: int) -> tuple[Path, int]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".xdepends-{secrets.token_hex(6)}.tmp")
+    return temporary, os.open(
+        temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode
+    )

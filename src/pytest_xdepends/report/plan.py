@@ -1,0 +1,67 @@
+"""What `--depends-plan` prints."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ..core.graph import AFTER, CLEANS_UP, ON, STAGE, WAITS, tests_behind
+from ..core.plan import Plan
+from ..core.words import count, some
+
+VERBS = {ON: "waits for", AFTER: "runs after", CLEANS_UP: "cleans up after", STAGE: "waits for"}
+MOST_LISTED = 8  # tests of one group; listing them all for each dependent would be n squared
+
+
+def plan_lines(plan: Plan) -> Iterator[str]:
+    batches: dict[int, list[int]] = defaultdict(list)
+    for test, planned in enumerate(plan.tests):
+        batches[planned.batch].append(test)
+    names = _names(plan)
+    tie_of = {test: number for number, tie in enumerate(plan.ties, 1) for test in tie.tests}
+    for batch, tests in sorted(batches.items()):
+        yield f"batch {batch} ({count(len(tests), 'test')})"
+        for test in tests:
+            yield "  " + "  ".join(
+                [plan.tests[test].id, *_tags(plan, test, tie_of), *_waits(plan, test, names)]
+            )
+    for number, tie in enumerate(plan.ties, 1):
+        yield f"tie {number}: {count(len(tie.tests), 'test')} tied to one worker by {', '.join(tie.reasons)}"
+        yield from (f"  {plan.tests[test].id}" for test in tie.tests)
+
+
+def _tags(plan: Plan, test: int, tie_of: dict[int, int]) -> list[str]:
+    planned = plan.tests[test]
+    tags = {
+        "pulled in": planned.pulled,
+        f"stage {planned.stage}": planned.stage,
+        f"tie {tie_of.get(test)}": test in tie_of,
+        f"lock {', '.join(planned.locks)}": planned.locks,
+        "alone": planned.alone,
+        str(planned.block): planned.block,
+    }
+    return [f"[{tag}]" for tag, applies in tags.items() if applies]
+
+
+def _waits(plan: Plan, test: int, names: list[str]) -> list[str]:
+    by_verb: dict[str, dict[str, None]] = defaultdict(dict)
+    for other, kind in plan.edges[test]:
+        if kind == WAITS:
+            by_verb["and"]["all that depends on it"] = None
+        else:
+            by_verb[VERBS[kind]][names[other]] = None
+    return [f"{verb} {', '.join(others)}" for verb, others in by_verb.items()]
+
+
+def _names(plan: Plan) -> list[str]:
+    """How each node reads in the list of what a test waits for."""
+    names = [test.id for test in plan.tests]
+    for join in plan.joins:
+        absent = str(join.cause) if join.cause else f"{join.label} (not in this run)"
+        names.append(absent if join.absent else join.label)
+    for node, join in enumerate(plan.joins, len(plan.tests)):
+        if not join.absent and all(kind == ON for _, kind in plan.edges[node]):
+            members = [names[test] for test in tests_behind(plan.edges, plan.is_test, [node])]
+            many = f"the {len(members)} tests of {join.label} ({some(members, 2)})"
+            names[node] = many if len(members) > MOST_LISTED else ", ".join(members)
+    return names

@@ -1,0 +1,46 @@
+"""`--depends-live`: a thread that keeps a small script beside the page up to date."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+from threading import Event, Thread
+
+from ..record.files import write_atomically
+from ..record.model import Record
+from ..report.page import LiveState, page
+from .ledger import Ledger
+
+PERIOD = 1.0
+
+
+class Live:
+    """The thread only reads the ledger, whose entries are replaced whole, so dispatch never waits for it."""
+
+    def __init__(self, path: Path, record: Record, title: str, ledger: Ledger) -> None:
+        self._script = path.with_name(path.name + ".state.js")
+        self._ledger = ledger
+        self._state = LiveState(record.run)
+        self._done = Event()
+        self._write_state()  # the page takes a missing script to mean that the run has ended
+        write_atomically(path, page(record, title, "live", self._script.name))
+        self._thread = Thread(target=self._follow, name="xdepends-live", daemon=True)
+        self._thread.start()
+
+    def _follow(self) -> None:
+        while not self._done.wait(PERIOD):
+            with suppress(OSError):  # Windows refuses while a browser is reading it; the next turn will do
+                self._write_state()
+
+    def _write_state(self) -> None:
+        ledger = self._ledger
+        write_atomically(
+            self._script, self._state.script(list(ledger.entries), dict(ledger.running), ledger.now())
+        )
+
+    def stop(self) -> None:
+        self._done.set()
+        self._thread.join()
+
+    def remove_script(self) -> None:
+        self._script.unlink(missing_ok=True)

@@ -1,0 +1,63 @@
+"""One test's verdict, from the reports of its last attempt."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pytest
+
+from ..core.verdicts import ERROR, FAILED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, XFAILED
+
+LONGEST_REASON = 300
+
+
+class Result(NamedTuple):
+    verdict: str
+    started: bool = False
+    reason: str = ""
+    seconds: float = 0.0
+    rebuilt: Sequence[str] = ()  # tied fixtures that had to be set up again for this test
+
+
+class Attempt:
+    def __init__(self) -> None:
+        self.verdict = NOT_RUN
+        self.started = False
+        self.reason = ""
+        self.only_wider_teardown = False  # no finalizer of the test's own has failed, and wider scopes end
+
+    def add(self, report: pytest.TestReport) -> None:
+        if self.verdict in (FAILED, ERROR):
+            return
+        if report.when == "setup" and not report.skipped:
+            self.started = True
+        if report.failed:  # a subtest's too, though its parent's report may say "passed"
+            shared = report.when == "teardown" and self.only_wider_teardown and self.verdict == PASSED
+            self._set(FAILED if report.when == "call" else SHARED_ERROR if shared else ERROR, report)
+        elif report.skipped:
+            if not hasattr(report, "context"):  # a skipped subtest leaves its parent's verdict alone
+                self._set(XFAILED if hasattr(report, "wasxfail") else SKIPPED, report)
+        elif report.passed and self.verdict == NOT_RUN:
+            self.verdict = PASSED
+
+    def _set(self, verdict: str, report: pytest.TestReport) -> None:
+        self.verdict, self.reason = verdict, reason_of(report)
+
+
+def reason_of(report: pytest.TestReport) -> str:
+    longrepr = report.longrepr
+    if report.skipped and hasattr(report, "wasxfail"):
+        text = report.wasxfail
+    elif isinstance(longrepr, tuple):
+        text = longrepr[2].removeprefix("Skipped: ")
+    else:
+        text = getattr(getattr(longrepr, "reprcrash", None), "message", None) or str(longrepr)
+    return text.strip()[:LONGEST_REASON]
+
+
+def without_values(reason: str) -> str:
+    """Only the exception's name, for a test whose messages may quote a handoff value."""
+    name = re.match(r"[\w.]*(Error|Exception)(?=:|$)", reason)
+    return name[0] if name else "AssertionError" if reason.startswith("assert ") else ""

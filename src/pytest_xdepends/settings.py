@@ -1,0 +1,141 @@
+"""The options and configuration, read once and checked."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .options import OPTIONS, Option
+
+QUOTES = "\"'"
+
+
+class Settings:
+    """Raises a one-line UsageError for a bad entry. Opens no file: a worker may be on another machine."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._options = {option.name: option for option in OPTIONS}
+        self.given: list[str] = []
+        self.plan = bool(self._read("depends_plan"))
+        self.strict_batches = self._choice("depends_schedule") == "batches"
+        self.same_worker = self._choice("depends_same_worker")
+        self.failed_action = self._choice("failed_dependency_action")
+        self.missing_action = self._choice("missing_dependency_action")
+        self.only_selected = bool(self._read("depends_only_selected"))
+        self.with_dependents = bool(self._read("depends_with_dependents"))
+        self.ignore_unknown = bool(self._read("ignore_unknown_dependency"))
+        self.list_names = bool(self._read("list_dependency_names"))
+        self.list_processed = bool(self._read("list_processed_dependencies"))
+        self.stages = self._entries("depends_stages")
+        self.rules = [_rule(line) for line in self._lines("depends_rules")]
+        self.slots = _slots(self._entries("depends_locks"))
+        self.shard = _shard(self._read("depends_shard"))
+        self.resume = self._paths("depends_resume")
+        self.durations = self._paths("depends_durations")
+        self.save = self._path("depends_save")
+        self.graph = self._path("depends_graph")
+        self.trace = self._path("depends_trace")
+        self.html = self._path("depends_html")
+        self.live = bool(self._read("depends_live"))
+        if self.live and not self.html:
+            raise pytest.UsageError("--depends-live needs --depends-html=FILE")
+        if self.graph and self.graph.suffix.lower() not in (".dot", ".mmd"):
+            raise pytest.UsageError(
+                f"--depends-graph: {self.graph} must end in .dot (Graphviz) or .mmd (Mermaid)"
+            )
+
+    @property
+    def wants_record(self) -> bool:
+        return bool(self.save or self.graph or self.trace or self.html)
+
+    @property
+    def wants_plan(self) -> bool:
+        """Whether there is work for us even if no test carries a marker."""
+        asked = (self.plan, self.stages, self.rules, self.shard, self.with_dependents)
+        return any((*asked, self.list_names, self.list_processed, self.wants_record))
+
+    def _typed(self, option: Option) -> Any:
+        return None if option.where == "ini" else self._config.getoption(option.name)
+
+    def _read(self, name: str) -> Any:
+        option = self._options[name]
+        value = self._typed(option)
+        if value in (None, False) and option.where != "cli":
+            try:
+                value = self._config.getini(name)
+            except (TypeError, ValueError) as error:
+                raise pytest.UsageError(f"{name}: {error}") from None
+        elif value in ("", [""]):
+            raise pytest.UsageError(f"{option.flag} needs a value")
+        if value:
+            self.given.append(name if option.where == "ini" else option.flag)
+        return value
+
+    def _choice(self, name: str) -> str:
+        choices = self._options[name].choices
+        typed = str(self._read(name) or "")
+        value = typed.strip().strip(QUOTES).lower() or choices[0]
+        if value not in choices:
+            raise pytest.UsageError(f"{name}: {typed!r} is not one of {', '.join(choices)}")
+        return value
+
+    def _lines(self, name: str) -> list[str]:
+        """A list, also where TOML's brackets and quotes were typed into an ini file."""
+        value = self._read(name)
+        text = "\n".join(map(str, value)).strip() if isinstance(value, list) else str(value)
+        if text.startswith("[") and text.endswith("]"):
+            quoted = re.findall(r"\"([^\"]*)\"|'([^']*)'", text)
+            text = "\n".join(map("".join, quoted)) if quoted else text[1:-1]
+        lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())
+        return [re.sub(r"""^(["'])([^"']*)\1,?$""", r"\2", line) for line in lines if line]
+
+    def _entries(self, name: str) -> list[str]:
+        entries = (entry.strip().strip(QUOTES) for line in self._lines(name) for entry in line.split(","))
+        return [entry for entry in entries if entry]
+
+    def _paths(self, name: str) -> list[Path]:
+        """Typed paths start at the current folder, configured ones at the configuration file."""
+        config, option = self._config, self._options[name]
+        if self._typed(option) is not None:
+            value, base = self._read(name), config.invocation_params.dir
+            texts = value if option.kind == "list" else [value]
+        else:
+            texts, base = self._lines(name), config.inipath.parent if config.inipath else config.rootpath
+        return [base / Path(text).expanduser() for text in texts]
+
+    def _path(self, name: str) -> Path | None:
+        return next(iter(self._paths(name)), None)
+
+
+def _rule(line: str) -> tuple[str, str, str]:
+    sides = re.split(r"\s+depends\s+on\s+", line)
+    if len(sides) != 2:
+        raise pytest.UsageError(
+            f"depends_rules: {line!r} is not of the form 'REFERENCE depends on REFERENCE'"
+        )
+    return line, sides[0].strip(QUOTES), sides[1].strip(QUOTES)
+
+
+def _slots(entries: list[str]) -> dict[str, int]:
+    slots: dict[str, int] = {}
+    for entry in entries:
+        for part in re.split(r"(?<=\d)\s+(?=[^\s=]+\s*=)", entry):
+            match = re.fullmatch(r"([^=]*[^=\s])\s*=\s*0*([1-9]\d{0,8})", part)
+            if not match:
+                raise pytest.UsageError(f"depends_locks: {part!r} is not NAME=SLOTS with 1 or more slots")
+            if slots.setdefault(match[1], int(match[2])) != int(match[2]):
+                raise pytest.UsageError(f"depends_locks: {part!r} contradicts {match[1]}={slots[match[1]]}")
+    return slots
+
+
+def _shard(text: str) -> tuple[int, int] | None:
+    if not text:
+        return None
+    match = re.fullmatch(r"(\d{1,9})\s*/\s*(\d{1,9})", str(text).strip().strip(QUOTES))
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise pytest.UsageError(f"--depends-shard: {text!r} is not K/N with K from 1 to N")
+    return int(match[1]), int(match[2])
