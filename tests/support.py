@@ -1,0 +1,155 @@
+"""Writing a small suite, running pytest on it, and reading what happened."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+
+TIMEOUT = 120
+LIB = Path(__file__).parent / "lib"
+SHOP = Path(__file__).parents[1] / "docs" / "examples" / "shop"
+HEADER = "import os, pytest, probe\ndepends = pytest.mark.depends\n"
+LINE_OFFSET = HEADER.count("\n")
+
+
+def short(nodeid):
+    """`test_x.py::TestC::test_a[1]` is `TestC::a[1]`."""
+    return nodeid.partition("::")[2].replace("test_", "")
+
+
+class Run:
+    def __init__(self, code, output, events):
+        self.code = code
+        self.output = output
+        self.events = events
+        self.reports = [tuple(name) for event, name, _ in events if event == "report"]
+        self.order = [short(name) for event, name, _ in events if event == "start"]
+        self.worker = {short(name): worker for event, name, worker in events if event == "start"}
+        self.text = {short(nodeid): text for nodeid, _, text in self.reports}
+        outcomes = defaultdict(list)
+        for nodeid, outcome, _ in self.reports:
+            outcomes[short(nodeid)].append(outcome)
+        self.outcomes = {name: "+".join(found) for name, found in outcomes.items()}
+
+    def __repr__(self):
+        return f"<exit code {self.code}>\n{self.output}"
+
+    def expect(self, code=0, **names):
+        """`expect(1, passed="a b", failed="c")`: these tests were reported once each, and no others."""
+        expected = {name: outcome for outcome, listed in names.items() for name in listed.split()}
+        assert (self.outcomes, self.code) == (expected, code), self.output
+        assert "INTERNALERROR" not in self.output
+        return self
+
+    def has(self, *texts):
+        for text in texts:
+            assert text in self.output, f"{text!r} is not in:\n{self.output}"
+        return self
+
+    def lacks(self, *texts):
+        for text in texts:
+            assert text not in self.output, f"{text!r} is in:\n{self.output}"
+        return self
+
+    def once(self, text):
+        assert self.output.count(text) == 1, self.output
+        return self
+
+    def notes(self, event):
+        return [(name, worker) for kind, name, worker in self.events if kind == event]
+
+    def steps(self):
+        return [(event, short(name)) for event, name, _ in self.events if event in ("start", "end")]
+
+    def in_order(self, *names):
+        """Each ended before the next started."""
+        steps = self.steps()
+        for one, other in zip(names, names[1:], strict=False):
+            assert steps.index(("end", one)) < steps.index(("start", other)), steps
+        return self
+
+    def usage_error(self, *texts):
+        lines = [line for line in self.output.splitlines() if line.startswith("ERROR:")]
+        assert (self.code, len(lines), self.order) == (4, 1, []), self.output
+        assert all(text in lines[0] for text in texts), lines
+        return self.lacks("Traceback")
+
+
+class Project:
+    def __init__(self, folder, mode=()):
+        self.root = folder / "project"
+        self.root.mkdir(parents=True)
+        self.probe = folder / "probe"
+        self.mode = list(mode)
+        self.plugins = ["xdist.plugin", "xdepends"]  # None loads all that are installed
+        self.ini("")
+
+    def write(self, path, text):
+        file = self.root / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        header = HEADER if path.endswith(".py") and text.strip() else ""
+        file.write_text(header + textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+        return self
+
+    def tests(self, text):
+        return self.write("test_x.py", text)
+
+    def ini(self, text):
+        return self.write("pytest.ini", "[pytest]\n" + textwrap.dedent(text))
+
+    def environment(self, **extra):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+        own = {"PROBE_DIR": str(self.probe), "PYTHONPATH": str(LIB), "COLUMNS": "200", "PYTHONUTF8": "1"}
+        if self.plugins is not None:
+            own["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        return {**inherited, **own, **extra}
+
+    def start(self, *args, cwd=".", env=None, **options):
+        shutil.rmtree(self.probe, ignore_errors=True)
+        self.probe.mkdir()
+        (self.probe / "events").touch()
+        # Files are rewritten within a second, which a cached module would hide.
+        for cached in self.root.rglob("__pycache__"):
+            shutil.rmtree(cached)
+        plugins = [f"-p{name}" for name in ("probe", *(self.plugins or ()))]
+        return subprocess.Popen(
+            [sys.executable, "-m", "pytest", *plugins, f"--basetemp={self.probe}/tmp", *self.mode, *map(str, args)],
+            cwd=self.root / cwd,
+            env=self.environment(**(env or {})),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            **options,
+        )
+
+    def finish(self, process):
+        with process:
+            try:
+                output, _ = process.communicate(timeout=TIMEOUT)
+            finally:
+                process.kill()
+        lines = (self.probe / "events").read_text(encoding="utf-8").splitlines()
+        return Run(process.returncode, output, [json.loads(line) for line in lines])
+
+    def run(self, *args, **options):
+        return self.finish(self.start(*args, **options))
+
+    def wait_for(self, *signals):
+        from lib.probe import wait_until
+
+        wait_until(lambda: all((self.probe / f"signal-{name}").exists() for name in signals), signals)
+
+    def signal(self, name):
+        (self.probe / f"signal-{name}").touch()
+
+    def json(self, path):
+        return json.loads((self.root / path).read_text(encoding="utf-8"))
+
+    def copy_shop(self):
+        shutil.copytree(SHOP, self.root, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+        return self

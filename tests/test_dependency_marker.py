@@ -1,0 +1,74 @@
+"""pytest-dependency's marker and pytest-depends' listings, with neither package installed."""
+
+
+def test_all_four_scopes(both):
+    both.write("pkg/__init__.py", "").write("pkg/test_a.py", """
+        dependency = pytest.mark.dependency
+        @dependency(depends=["TestC::test_method", "named"])
+        def test_module(): pass
+        class TestC:
+            @dependency(depends=["test_fails"], scope="class")
+            def test_class(self): pass
+            @dependency()
+            def test_method(self): pass
+            @dependency(name="bad")
+            def test_fails(self): assert 0
+        @dependency(name="named")
+        def test_named(): pass
+    """)
+    both.write("pkg/test_b.py", """
+        dependency = pytest.mark.dependency
+        @dependency(depends=["named"], scope="package")
+        def test_package(): pass
+        @dependency(depends="pkg/test_a.py::test_module", scope="session")
+        def test_session(): pass
+        @dependency(depends=["named"])
+        def test_unknown(): pass
+        @depends("bad")
+        def test_mixed(): pass
+    """)
+    passed = "module TestC::method named package session"
+    run = both.run("-oautomark_dependency=true")
+    run.expect(1, passed=passed, failed="TestC::fails", skipped="TestC::class unknown mixed")
+    run.in_order("named", "module", "session").has("1 test blocked by named (not found)")
+    assert run.worker["module"] == run.worker["named"] == run.worker["TestC::method"]
+    assert both.run("--ignore-unknown-dependency").outcomes["unknown"] == "passed"
+
+
+def test_its_known_faults_do_what_the_user_meant(project):
+    project.tests("""
+        dependency = pytest.mark.dependency
+        @dependency(name="shared")
+        @pytest.mark.parametrize("n", [0, 1])
+        def test_cases(n): assert n
+        @dependency(depends=["shared"])
+        def test_on_shared(): pass
+        @dependency(depends=["test_cases"])
+        def test_on_bare(): pass
+        class Base:
+            @dependency(name="login")
+            def test_login(self): assert self.works
+            @dependency(depends=["login"])
+            def test_shop(self): pass
+        class TestBad(Base): works = False
+        class TestGood(Base): works = True
+        @dependency(on="test_cases")
+        def test_typo(): pass
+    """)
+    project.run().expect(
+        1,
+        passed="cases[1] TestGood::login TestGood::shop typo",
+        failed="cases[0] TestBad::login",
+        skipped="on_shared on_bare TestBad::shop",
+    ).has("did you mean depends=?")
+
+
+def test_listings(both):
+    both.tests('@depends(name="db")\ndef test_a(): pass\n@depends("db", "nope")\ndef test_b(): pass')
+    both.run("--list-dependency-names", "--list-processed-dependencies", "--missing-dependency-action=run").once(
+        "Available dependency names:\n"
+        "  db -> test_x.py::test_a\n"
+        "  test_x.py ->\n    test_x.py::test_a\n    test_x.py::test_b\n"
+        "Dependencies:\n"
+        "  test_x.py::test_b depends on\n    nope (MISSING)\n    test_x.py::test_a\n"
+    ).expect(passed="a b")

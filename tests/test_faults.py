@@ -1,0 +1,143 @@
+"""Crashes, stops, teardown errors and broken files."""
+
+import os
+import signal
+
+import pytest
+
+posix = pytest.mark.skipif(os.name != "posix", reason="sends signals")
+
+
+@pytest.mark.parametrize("death", ["os._exit(1)", pytest.param("os.kill(os.getpid(), 9)", marks=posix)])
+def test_a_crash_fails_one_test(project, death):
+    project.tests(f"""
+        def test_a(): pass
+        @depends("test_a")
+        @pytest.mark.parametrize("n", range(120))
+        def test_n(n):
+            if n == 60: {death}
+        @depends("test_n[60]", after="test_n")
+        def test_b(): pass
+    """)
+    others = " ".join(f"n[{n}]" for n in range(120) if n != 60)
+    run = project.run("-n2").expect(1, passed=f"a {others}", failed="n[60]", skipped="b")
+    assert len(run.order) == 121
+    assert run.text["b"].startswith("blocked by test_x.py::test_n[60] (failed): worker gw")
+
+
+@pytest.mark.parametrize("workers", ["-n1", "-n2"])
+def test_with_no_restart_left_the_run_says_what_it_did_not_run(project, workers):
+    project.tests("def test_a(): os._exit(1)\n@depends(after='test_a')\ndef test_b(): pass")
+    run = project.run(workers, "--max-worker-restart=0").expect(1, failed="a")
+    run.has("1 test not run:\n  test_x.py::test_b")
+
+
+def test_x_starts_nothing_new_and_tears_down(both):
+    both.tests("""
+        @pytest.fixture(scope="session", autouse=True)
+        def resource(): probe.note("up"); yield; probe.note("down")
+        def test_a(): assert 0
+        @depends(after="test_a")
+        @pytest.mark.parametrize("n", range(5))
+        def test_b(n): pass
+    """)
+    run = both.run("-x").expect(2 if both.mode else 1, failed="a")
+    assert len(run.notes("up")) == len(run.notes("down")) == 1
+
+
+@posix
+@pytest.mark.parametrize("whom", ["group", "controller"])
+def test_ctrl_c(both, whom):
+    both.tests("""
+        @pytest.fixture(scope="session", autouse=True)
+        def resource(): yield; probe.note("down", os.getpid())
+        def test_start(): pass
+        @depends("test_start")
+        def test_long(): probe.meet("running", "go-on")
+        @depends(after="test_long")
+        def test_later(): pass
+        @depends(cleans_up="test_start")
+        def test_stop(): pass
+    """)
+    both.write("conftest.py", "def pytest_keyboard_interrupt(): probe.signal('go-on')")
+    process = both.start(
+        "--depends-save=run.json", start_new_session=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
+    both.wait_for("running")
+    (os.killpg if whom == "group" else os.kill)(process.pid, signal.SIGINT)
+    run = both.finish(process).has("cleanups that did not run", "test_x.py::test_stop")
+    assert (run.code, run.order) == (2, ["start", "long"]), run
+    assert both.json("run.json")["tests"][0]["verdict"] == "passed"
+    assert len(run.notes("down")) == 1
+    with pytest.raises(ProcessLookupError):
+        os.kill(run.notes("down")[0][0], 0)
+
+
+def test_pytest_exit_ends_the_run(both):
+    both.tests("def test_a(): pytest.exit('enough', 1)\n@depends(after='test_a')\ndef test_b(): pass")
+    run = both.run().lacks("INTERNALERROR")
+    assert (run.order, run.code != 0) == (["a"], True)
+
+
+@pytest.mark.parametrize("scope", ["class", "module", "session"])
+def test_a_wide_teardown_error_is_reported_and_blocks_nothing(both, scope):
+    both.write("test_y.py", "@depends('test_x.py')\ndef test_later(): pass")
+    both.tests(f"""
+        @pytest.fixture(scope="{scope}")
+        def wide(): probe.note("up"); yield; raise OSError("boom")
+        class TestC:
+            @pytest.mark.parametrize("n", "ab")
+            def test_n(self, wide, n):
+                if probe.worker() != "main": probe.meet(n, "a", "b")
+    """)
+    run = both.run().has("3 passed", "boom")
+    errors = [outcome for _, outcome, _ in run.reports if outcome == "error"]
+    assert (run.code, len(errors)) == (1, len(run.notes("up")))
+
+
+def test_a_crash_in_a_late_teardown_is_an_error(project):
+    project.write("test_y.py", "@depends('test_x.py')\ndef test_later(): pass")
+    project.tests("""
+        @pytest.fixture(scope="module")
+        def wide():
+            yield
+            if probe.signalled(probe.worker()): os._exit(1)
+        def test_a(wide): probe.signal(probe.worker()); probe.meet("a", "b")
+        def test_b(wide): probe.meet("b", "a")
+    """)
+    run = project.run("-n2").has("crashed while tearing down", "3 passed, 1 error")
+    assert run.code == 1
+
+
+def test_a_stuck_run_says_who_waits_for_what(project):
+    project.write("conftest.py", """
+        from pytest_xdepends.core.pool import Pool
+        add = Pool.add
+        Pool.add = lambda self, test: add(self, test) if test != 1 else None
+    """)
+    project.tests("def test_a(): pass\ndef test_b(): pass\n@depends('test_b')\ndef test_c(): pass")
+    project.run("-n2").expect(2, passed="a").has("test_x.py::test_c waits for test_x.py::test_b")
+
+
+NEEDS_MODULE = """
+    @depends("test_y.py::test_db")
+    def test_by_id(): pass
+    @depends("db")
+    def test_by_name(): pass
+    def test_free(): pass
+"""
+
+
+@pytest.mark.parametrize("selection", [[], ["test_x.py"]])
+def test_a_module_that_skips_itself_blocks_its_dependents(both, selection):
+    both.write("test_y.py", "pytest.importorskip('absent')\n@depends(name='db')\ndef test_db(): pass")
+    run = both.tests(NEEDS_MODULE).run(*selection).expect(passed="free", skipped="by_id by_name")
+    assert run.text["by_id"].startswith("blocked by test_y.py::test_db (skipped): could not import 'absent'")
+
+
+@pytest.mark.parametrize("selection", [[], ["test_x.py"]])
+def test_a_module_that_fails_to_import_blocks_its_dependents(both, selection):
+    both.write("test_y.py", "import absent\n@depends(name=['db'])\ndef test_db(): pass")
+    run = both.tests(NEEDS_MODULE).run(*selection, *([] if both.mode else ["--continue-on-collection-errors"]))
+    run.expect(1, passed="free", skipped="by_id by_name").once("ERROR collecting test_y.py").lacks("matches no test")
+    assert "failed to import with ModuleNotFoundError" in run.text["by_name"]

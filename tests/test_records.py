@@ -1,0 +1,173 @@
+"""Saving, resuming and sharding."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pytest_xdepends.record.format import load
+
+VERSION_1 = Path(__file__).parent / "data" / "record-v1.json"
+PIPELINE = """
+    def fine(name): assert not os.path.exists(name)
+    @pytest.mark.smoke
+    def test_migrate(handoff): handoff["schema"] = {"version": 3}; fine("no-migrate")
+    @pytest.mark.smoke
+    def test_lint(): fine("no-lint")
+    @pytest.mark.smoke
+    @depends("test_migrate")
+    def test_seed(): pass
+    @pytest.mark.api
+    @depends("test_seed")
+    def test_api(handoff): assert handoff["schema"] == {"version": 3}
+"""
+
+
+@pytest.fixture
+def pipeline(both):
+    return both.tests(PIPELINE).ini("markers =\n  smoke\n  api\ndepends_stages = smoke api")
+
+
+def test_a_staged_pipeline(pipeline):
+    pipeline.run("-msmoke", "--depends-save=out/s.json").expect(passed="migrate lint seed")
+    assert os.name != "posix" or (pipeline.root / "out/s.json").stat().st_mode & 0o777 == 0o600
+    pipeline.run("-mapi", "--depends-resume=out/s.json", "--depends-save=out/s.json").expect(passed="api")
+    record = pipeline.json("out/s.json")
+    assert [test["id"] for test in record["tests"]] == ["test_x.py::test_api"]
+    assert (record["version"], len(record["earlier"]), os.listdir(pipeline.root / "out")) == (1, 3, ["s.json"])
+    pipeline.run("-k", "seed or api", "--depends-resume=out/s.json").expect(passed="seed api")
+
+
+@pytest.mark.parametrize("name", ["migrate", "lint"])
+def test_a_recorded_failure_blocks_until_a_resumed_run_passes(pipeline, name):
+    pipeline.run("-msmoke", "--depends-save=green.json")
+    pipeline.write(f"no-{name}", "").run("-msmoke", "--depends-save=red.json")
+    (pipeline.root / f"no-{name}").unlink()
+    run = pipeline.run("test_x.py::test_api", "--depends-resume=red.json", "--depends-resume=green.json")
+    run.expect(1, skipped="api").has("exit code 1, because")
+    assert run.text["api"] == f"blocked by test_x.py::test_{name} (failed): in an earlier run"
+    pipeline.run(f"-k{name}", "--depends-resume=red.json", "--depends-save=fixed.json").expect(passed=name)
+    run = pipeline.run("-mapi", "--depends-resume=fixed.json", "--depends-resume=red.json")
+    run.expect(passed="seed api" if name == "migrate" else "api")
+
+
+def test_what_left_nothing_behind_runs_again(both):
+    both.tests("""
+        rows = []
+        def test_build(): pass
+        @depends("test_build")
+        def test_start(handoff): handoff["port"] = 1
+        @depends("test_start")
+        def test_login(): pass
+        @depends(cleans_up="test_start")
+        def test_stop(handoff): assert handoff["port"] == 1
+        def test_fill(): rows.append(1)
+        @depends("test_login", "test_fill")
+        def test_use(): assert rows
+    """)
+    both.run("-k", "not use", "--depends-save=a.json")
+    both.run("-kuse", "--depends-resume=a.json").expect(passed="start login fill use stop")
+    both.run("-k", "not use and not stop", "--depends-save=b.json")
+    both.run("-kuse", "--depends-resume=b.json").expect(passed="fill use")
+    both.run("-kstop", "--depends-resume=b.json", "--depends-save=b.json").expect(passed="stop")
+    both.run("-klogin", "--depends-resume=b.json").expect(passed="start login stop")
+
+
+def test_a_record_is_saved_after_x(both):
+    both.tests("def test_a(): assert 0\n@depends(after='test_a')\ndef test_b(): pass").run("-x", "--depends-save=s.json")
+    assert [test["verdict"] for test in both.json("s.json")["tests"]] == ["failed", "not run"]
+
+
+def test_a_version_1_record_opens_whole(project):
+    record = load(VERSION_1)
+    assert [(test.id[11:], test.verdict) for test in record.tests] == [
+        ("test_migrate", "passed"),
+        ("test_lint", "passed"),
+        ("test_seed", "passed"),
+    ]
+    assert (record.tests[0].handoff, record.edges[2]) == ({"schema": '{"version":3}'}, [(0, "on")])
+    project.tests(PIPELINE).run("-mapi", f"--depends-resume={VERSION_1}").expect(passed="api")
+
+
+def changed(**fields):
+    return lambda text: json.dumps({**json.loads(text), **fields})
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (None, "No such file"),
+        (lambda text: text[:200], "cut off"),
+        (lambda text: "", "cut off"),
+        (lambda text: '{"tests": []}', "not a run record"),
+        (changed(version=2), "upgrade pytest-xdepends"),
+        (changed(tests=[{"id": "x", "verdict": []}]), "'verdict' of 'x'"),
+        (lambda text: "[" * 100_000, "nested too deeply"),
+        (lambda text: text.replace('{"version":3}', "[" * 150 + "]" * 150), "nested more than 100"),
+    ],
+)
+def test_an_unusable_record(project, damage, cause):
+    if damage:
+        project.write("s.json", damage(VERSION_1.read_text()))
+    project.tests(PIPELINE).run("--depends-resume=s.json").usage_error("s.json", cause)
+
+
+def test_a_huge_record_is_refused_unread(project):
+    with open(project.root / "s.json", "wb") as file:
+        file.truncate(513 * 2**20)
+    project.run("--depends-durations=s.json").usage_error("s.json", "512 MiB")
+    (project.root / "s.json").unlink()
+
+
+@pytest.mark.parametrize("option", ["save=test_x.py/s.json", "html=.", "graph=test_x.py/g.dot", "trace=."])
+def test_an_unwritable_path_is_reported_first(project, option):
+    project.tests("def test_a(): pass").run(f"--depends-{option}").usage_error("cannot write")
+
+
+def test_shards(both):
+    both.tests("""
+        def test_migrate(): pass
+        @depends(cleans_up="test_migrate")
+        def test_drop(): pass
+        @depends("test_migrate")
+        @pytest.mark.parametrize("n", range(6))
+        def test_a(n): pass
+        @depends("test_a", per="n")
+        @pytest.mark.parametrize("n", range(6))
+        def test_b(n): pass
+    """)
+    runs = [both.run(f"--depends-shard={k}/2", env={"PYTHONHASHSEED": str(k)}).has("8 passed") for k in (1, 2)]
+    assert set(runs[0].order) & set(runs[1].order) == {"migrate", "drop"}
+    assert both.mode or "6 deselected" in runs[0].output
+    both.run("--depends-shard=9/9").expect(0).has("shard 9/9 is empty")
+
+
+def test_durations_from_a_record_balance_shards_and_set_priorities(project):
+    project.tests("".join(f"def test_{name}(): pass\n" for name in "abcd")).run("--depends-save=s.json")
+    record = project.json("s.json")
+    record["tests"][2]["duration"] = 60
+    project.write("s.json", json.dumps(record))
+    project.run("--depends-shard=1/2", "--depends-durations=s.json").expect(passed="c")
+    assert project.run("-n1", "--depends-shard=1/1", "--depends-durations=s.json").order[0] == "c"
+
+
+def test_the_pipelines_in_the_docs(project):
+    text = (Path(__file__).parents[1] / "docs" / "ci.md").read_text(encoding="utf-8")
+    commands = dict.fromkeys(re.findall(r"^ +- (?:run: )?pytest (.*)$", text, re.MULTILINE))
+    shards = [re.sub(r"(--depends-shard=).*?/(\d|\$CI_NODE_TOTAL)", r"\1{}/3", c) for c in commands if "shard" in c]
+    staged = [command for command in commands if "shard" not in command]
+    assert (len(staged), len(set(shards))) == (3, 1)
+    project.copy_shop()
+    for jobs in (staged, [shards[0].format(k) for k in (1, 2, 3)]):
+        passed = set()
+        for command in jobs:
+            if "shard" in command:
+                shutil.rmtree(project.root / ".work")
+            run = project.run(*shlex.split(command), env={"PYTEST_XDIST_AUTO_NUM_WORKERS": "2"})
+            assert (run.code, set(run.outcomes.values())) == (0, {"passed"}), run
+            passed.update(run.outcomes)
+        assert len(passed) == 31

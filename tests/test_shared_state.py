@@ -1,0 +1,151 @@
+"""Ties."""
+
+import re
+
+import pytest
+
+STATEFUL = """
+    import unittest
+    token = None
+    seen = []
+    CONSTANT = [1]
+
+    @pytest.fixture(scope="module")
+    def box(): probe.note("box"); return {}
+
+    def test_put(box): box["k"] = 1
+    def test_assign():
+        global token
+        token = 1
+    def test_append(): seen.append(1)
+    def test_constant(): assert CONSTANT
+    def test_sibling(box): pass
+    def test_attribute(): pytest.state = 1
+
+    @depends("test_put")
+    def test_between(): pass
+    @depends("test_between")
+    def test_get(box): assert box["k"]
+    @depends("test_assign")
+    def test_read(): assert token
+    @depends("test_append")
+    def test_pop(): assert [seen.pop() for _ in "x"]
+    @depends("test_constant")
+    def test_constant_too(): assert CONSTANT
+    @depends("test_attribute", same_worker=True)
+    def test_attribute_too(): assert pytest.state
+    @depends("test_sibling", same_worker=False)
+    def test_untied(box): pass
+
+    class TestUnit(unittest.TestCase):
+        @classmethod
+        def setUpClass(cls): cls.rows = []
+        def test_z(self): self.rows.append(1)
+        @depends("test_z")
+        def test_a(self): assert self.rows
+
+    class TestPlain(unittest.TestCase):
+        def test_z(self): pass
+        @depends("test_z")
+        def test_a(self): pass
+"""
+
+
+def ties(run):
+    found = re.findall(r"^tie \d+: .* by (.*)\n((?:  .*\n)+)", run.output, re.MULTILINE)
+    return {" ".join(re.findall(r"::test_(\w+)", tests)): why for why, tests in found}
+
+
+def test_the_plan_says_what_is_tied_and_why(project):
+    assert ties(project.tests(STATEFUL).run("--depends-plan")) == {
+        "put get": "fixture box (module scope)",
+        "assign read": "module variable token",
+        "append pop": "module variable seen",
+        "attribute attribute_too": "same_worker=True",
+        "z a": "fixture setUpClass (class scope)",
+    }
+
+
+def test_tied_tests_pass_and_run_back_to_back(both):
+    run = both.tests(STATEFUL).run().has("17 passed").lacks("warning")
+    for one, other in [("assign", "read"), ("append", "pop"), ("TestUnit::z", "TestUnit::a")]:
+        there = [name for name in run.order if run.worker[name] == run.worker[one]]
+        assert there[there.index(one) + 1] == other
+
+
+@pytest.mark.parametrize(
+    ("mode", "expected"), [("never", ["c d"]), ("auto", ["a b", "c d"]), ("file", ["a b e", "c d"]), ("always", ["a b e f", "c d"])]
+)
+def test_same_worker_modes(project, mode, expected):
+    project.write("test_y.py", "@depends('test_x.py::test_a')\ndef test_f(): pass")
+    project.tests("""
+        rows = []
+        def test_a(): rows
+        @depends("test_a")
+        def test_b(): rows
+        @depends("test_b")
+        def test_e(): pass
+        def test_c(): pass
+        @depends("test_c", same_worker=True)
+        @depends("test_a", same_worker=False)
+        def test_d(): pass
+    """)
+    assert sorted(ties(project.run("--depends-plan", f"--depends-same-worker={mode}"))) == expected
+
+
+def test_setup_module_ties_and_fixture_parameters_do_not(project):
+    project.write("test_y.py", "def setup_module(): pass\ndef test_c(): pass\n@depends('test_c')\ndef test_d(): pass")
+    project.tests("""
+        @pytest.fixture(scope="module", params="xy")
+        def db(request): return request.param
+        def test_a(db): pass
+        @depends("test_a", per="db")
+        def test_b(db): pass
+    """)
+    run = project.run("--depends-plan").has("tie 3: 2 tests").lacks("tie 4")
+    assert ties(run)["c d"] == "fixture setup_module (module scope)"
+
+
+CROSSING = """
+    @pytest.fixture(scope="module")
+    def box(): return {}
+    def test_a(box): box["k"] = 1
+    @depends("test_y.py::test_between")
+    def test_b(box): assert box
+"""
+
+
+@pytest.mark.parametrize("workers", ["-n0", "-n1", "-n2"])
+def test_a_worker_holds_its_fixture_unless_nothing_else_can_progress(project, workers):
+    project.tests(CROSSING).write("test_y.py", "@depends('test_x.py::test_a')\ndef test_between(): pass")
+    run = project.run(workers)
+    if workers == "-n2":
+        run.expect(passed="a between b").lacks("warning")
+    else:
+        run.expect(1, passed="a between", failed="b")
+        run.once("fixture 'box' was torn down and set up again between tied tests: test_x.py::test_a, test_x.py::test_b")
+
+
+def test_siblings_spread_out_and_a_failure_gets_a_hint(project):
+    project.tests("""
+        def test_a(): pytest.state = 1
+        @depends("test_a")
+        @pytest.mark.parametrize("n", "xy")
+        def test_b(n):
+            probe.meet(n, "x", "y")
+            assert hasattr(pytest, "state")
+    """)
+    project.run("-n2").has("1 failed, 2 passed").once("add same_worker=True")
+
+
+def test_state_dies_with_its_worker(project):
+    project.tests("""
+        rows = []
+        def test_a(): rows.append(1)
+        @depends("test_a")
+        def test_crash(): rows, os._exit(1)
+        @depends("test_a")
+        def test_b(): assert rows
+    """)
+    run = project.run("-n2").expect(1, passed="a", failed="crash", skipped="b")
+    assert re.fullmatch(r"blocked by test_x.py::test_a \(state lost\): worker gw\d crashed", run.text["b"])

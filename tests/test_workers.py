@@ -1,0 +1,154 @@
+"""Scheduling on real workers, and xdist's modes."""
+
+import pytest
+
+
+def test_a_test_starts_the_moment_that_it_is_ready(project):
+    project.tests("""
+        def test_slow(): probe.meet("slow", "c")
+        def test_a(): probe.meet("a", "slow")
+        @depends("test_a")
+        def test_b(): pass
+        @depends("test_b")
+        def test_c(): probe.signal("c")
+    """)
+    project.run("-n2").expect(passed="slow a b c").has("lower bound", "2 workers", "critical path")
+
+
+def test_a_dependent_waits_for_the_teardown(project):
+    project.tests("""
+        @pytest.fixture
+        def late(): yield; probe.wait_for("loose"); probe.signal("torn-down")
+        def test_a(late): probe.signal("a")
+        def test_loose(): probe.wait_for("a"); probe.signal("loose")
+        @depends("test_a")
+        def test_b(): assert probe.signalled("torn-down")
+    """)
+    project.run("-n3", "-q").expect(passed="a b loose").lacks("critical path")
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_session_fixtures_are_set_up_once_a_worker(project, workers):
+    project.write("conftest.py", '@pytest.fixture(scope="session", autouse=True)\ndef once(): probe.note("session")')
+    for file in range(4):
+        needs = f"@depends('test_{file - 1}.py')\n" if file else ""
+        project.write(f"test_{file}.py", f"{needs}@pytest.mark.parametrize('n', range(40))\ndef test_{file}(n): pass")
+    run = project.run(f"-n{workers}").has("160 passed")
+    assert sorted(worker for _, worker in run.notes("session")) == sorted(set(run.worker.values()))
+
+
+def test_a_queued_test_is_taken_back_for_an_idle_worker(project):
+    project.tests("""
+        def test_first(): pass
+        @depends("test_first")
+        @pytest.mark.parametrize("n", range(300))
+        def test_n(n):
+            if n == 150:
+                probe.wait_for(*(other for other in range(300) if other != n))
+            probe.signal(n)
+    """)
+    project.run("-n2").has("301 passed")
+
+
+def test_a_suite_that_declares_nothing_keeps_xdist(project):
+    project.write("conftest.py", """
+        import json, sys
+        def pytest_sessionfinish(session):
+            json.dumps(getattr(session.config, "workerinput", None))
+            loaded = [name for name in sys.modules if name.startswith(("pytest_xdepends.core", "pytest_xdepends.report"))]
+            probe.note("loaded", loaded)
+    """)
+    project.tests("def test_b(): pass\ndef test_a(): pass")
+    run = project.run("-n2", "-v", "--depends-schedule=batches").expect(passed="a b").has("via LoadScheduling")
+    assert [names for names, _ in run.notes("loaded")] == [[], [], []]
+    ours = project.run("-v").output.splitlines()
+    project.plugins = ["xdist.plugin"]
+    stock = project.run("-v").output.splitlines()
+    assert [line for line in ours[:-1] if "plugins:" not in line] == [line for line in stock[:-1] if "plugins:" not in line]
+    assert not (project.root / ".pytest_cache" / "v" / "xdepends").exists()
+
+
+@pytest.mark.parametrize("mode", ["loadscope", "loadfile", "loadgroup"])
+def test_groups_that_depend_on_each_other(project, mode):
+    for own, other, needs in [("a", "b", {2: 1, 3: 2}), ("b", "a", {2: 2, 3: 3})]:
+        marks = {n: f"@depends('test_{other}.py::test_{other}{need}')\n" for n, need in needs.items()}
+        project.write(
+            f"test_{own}.py",
+            f"pytestmark = pytest.mark.xdist_group('{own}')\ndef test_{own}1(): probe.meet('{own}', '{other}')\n"
+            + "".join(f"{marks.get(n, '')}def test_{own}{n}(): pass\n" for n in (2, 3, 4)),
+        )
+    run = project.run("-n3", f"--dist={mode}").has("8 passed")
+    assert len({(name[0], worker) for name, worker in run.worker.items()}) == 2
+    order = [name[:2] for name in run.order]
+    assert [name for name in order if name[1] in "23"] == ["a2", "b2", "a3", "b3"]
+
+
+def test_each_worker_has_its_own_verdicts(project):
+    project.tests("""
+        @depends("test_a")
+        def test_b(handoff): assert handoff["who"] == probe.worker()
+        def test_a(handoff):
+            handoff["who"] = probe.worker()
+            assert probe.worker() != "gw1"
+    """)
+    run = project.run("-n3", "--dist=each").has("1 failed, 4 passed, 1 skipped")
+    assert sorted(worker for name, worker in run.notes("start") if name.endswith("b")) == ["gw0", "gw2"]
+
+
+def test_each_goes_on_after_a_crash(project):
+    project.tests("""
+        def test_a():
+            if probe.worker() == "gw0": os._exit(1)
+        @depends("test_a")
+        def test_b(): pass
+        def test_c(): pass
+    """)
+    project.run("-n2", "--dist=each").has("1 failed, 4 passed, 1 skipped")
+
+
+def test_a_ramping_worker_holds_no_test(project):
+    if "--ramp" not in project.run("--help").output:
+        pytest.skip("this xdist has no --ramp")
+    project.tests("def test_a(): pass\n@depends('test_a')\ndef test_b(): pass\ndef test_c(): pass")
+    assert set(project.run("-n2", "--ramp=3600").expect(passed="a b c").worker.values()) == {"gw0"}
+
+
+def test_another_scheduler_is_replaced_with_a_warning(project):
+    project.write("conftest.py", """
+        from xdist.scheduler import LoadScopeScheduling
+        class Mine(LoadScopeScheduling): pass
+        def pytest_xdist_make_scheduler(config, log): return Mine(config, log)
+    """)
+    project.tests("@depends('test_a')\ndef test_b(): pass\ndef test_a(): pass")
+    project.run("-n2", "-Werror").expect(passed="a b").in_order("a", "b").once("schedules it, not Mine")
+
+
+@pytest.mark.parametrize(
+    ("mark", "expected"),
+    [
+        ("pytest.mark.parametrize('n', [probe.worker()])", "the tests: only gw"),
+        ("depends('test_a' if probe.worker() == 'gw0' else 'test_b')", "wait for differs: test_x.py::test_c"),
+    ],
+)
+def test_workers_that_disagree(project, mark, expected):
+    argument = "n" if "param" in mark else ""
+    project.tests(f"def test_a(): pass\n@depends('test_a')\ndef test_b(): pass\n@{mark}\ndef test_c({argument}): pass")
+    project.run("-n2").expect(2).has("disagree about", expected).lacks("Traceback")
+
+
+def test_only_one_worker_finds_declarations(project):
+    project.tests("def test_a(): pass\ndef test_b(): pass\nif probe.worker() == 'gw1': depends('test_a')(test_b)")
+    project.run("-n2").expect(2).has("only gw1 found dependencies")
+
+
+@pytest.mark.parametrize("damage", [None, "{", '{"seconds": {"test_x.py::test_slow": "x"}}', "[1]"])
+def test_durations_are_learnt(project, damage):
+    project.tests("def test_a(): pass\n@depends('test_a')\ndef test_b(): assert 0\n@depends('test_b')\ndef test_c(): pass\ndef test_slow(): pass")
+    cache = ".pytest_cache/v/xdepends/durations"
+    known = '{"version": 1, "seconds": {"test_x.py::test_slow": 9, "test_x.py::test_a": 1, "gone": 1, "test_x.py::test_b": 1}}'
+    project.write(cache, damage or known)
+    assert project.run().order == ["a", "b", "slow"]
+    project.write(cache, damage or known)
+    assert project.run("-n1").order[0] == ("a" if damage else "slow")
+    learnt = {name.rpartition("_")[2] for name in project.json(cache)["seconds"]}
+    assert learnt == {"a", "b", "slow"} | (set() if damage else {"gone"})
