@@ -85,7 +85,7 @@ class Project:
         self.root.mkdir(parents=True)
         self.probe = folder / "probe"
         self.mode = list(mode)
-        self.plugins = ["xdist.plugin", "xdepends"]  # None loads all that are installed
+        self.plugins = ["xdist", "xdepends"]  # None loads all that are installed
         self.ini("")
 
     def write(self, path, text):
@@ -102,7 +102,8 @@ class Project:
         return self.write("pytest.ini", "[pytest]\n" + textwrap.dedent(text))
 
     def environment(self, **extra):
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+        unwanted = ("PYTEST_", "PYTHONDONTWRITEBYTECODE")  # without cached bytecode a run takes three times as long
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
         own = {"PROBE_DIR": str(self.probe), "PYTHONPATH": str(LIB), "COLUMNS": "200", "PYTHONUTF8": "1"}
         if self.plugins is not None:
             own["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"

@@ -9,7 +9,8 @@ import pytest
 SERVER = """
 import execnet
 from execnet.script import socketserver
-socket = socketserver.bind_and_listen("127.0.0.1:0", execnet.gateway_base.get_execmodel("thread"))
+socketserver.execmodel = execnet.gateway_base.get_execmodel("thread")
+socket = socketserver.bind_and_listen("127.0.0.1:0", socketserver.execmodel)
 print("port", socket.getsockname()[1], flush=True)
 socketserver.startserver(socket, loop=False)
 """

@@ -77,7 +77,8 @@ def test_pyargs_outside_rootdir(both):
     both.write("../site/pkg/test_a.py", "@depends('sub/test_b.py::test_b')\ndef test_a(): pass")
     both.write("../site/pkg/sub/test_b.py", "@depends('test_c')\ndef test_b(): pass\ndef test_c(): pass")
     for target in ["pkg", "pkg.test_a"]:
-        both.run("-opythonpath=../site", "--pyargs", target).expect(passed="a b c").in_order("c", "b", "a")
+        run = both.run("-opythonpath=../site", "--pyargs", target).has("3 passed")
+        assert [name[-1] for name in run.order] == ["c", "b", "a"]
 
 
 def test_marks_that_a_conftest_adds_count(both):

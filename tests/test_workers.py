@@ -58,11 +58,11 @@ def test_a_suite_that_declares_nothing_keeps_xdist(project):
             loaded = [name for name in sys.modules if name.startswith(("pytest_xdepends.core", "pytest_xdepends.report"))]
             probe.note("loaded", loaded)
     """)
-    project.tests("def test_b(): pass\ndef test_a(): pass")
+    project.tests("def test_b(): pass\ndef test_a(): pass").ini("markers = depends")
     run = project.run("-n2", "-v", "--depends-schedule=batches").expect(passed="a b").has("via LoadScheduling")
     assert [names for names, _ in run.notes("loaded")] == [[], [], []]
     ours = project.run("-v").output.splitlines()
-    project.plugins = ["xdist.plugin"]
+    project.plugins = ["xdist"]
     stock = project.run("-v").output.splitlines()
     assert [line for line in ours[:-1] if "plugins:" not in line] == [line for line in stock[:-1] if "plugins:" not in line]
     assert not (project.root / ".pytest_cache" / "v" / "xdepends").exists()

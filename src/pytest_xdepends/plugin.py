@@ -9,6 +9,7 @@ import pytest
 
 from .options import add_options
 from .public import Exchange, Handoff
+from .pytest_internals import spare_from_rewriting
 from .rivals import RIVALS, replace_rivals
 from .settings import Settings
 
@@ -20,6 +21,7 @@ MARKERS = (
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    spare_from_rewriting(pluginmanager)
     add_options(parser, after_rivals=bool(replace_rivals(pluginmanager)))
 
 

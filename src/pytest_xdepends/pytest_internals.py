@@ -22,6 +22,13 @@ __all__ = ["collect_one_node", "fnmatch_ex", "reorder_items"]
 # reorder_items: pytest's own reordering for parametrized fixtures, to tell it from a plugin's.
 
 
+def spare_from_rewriting(manager: pytest.PytestPluginManager) -> None:
+    """pytest rewrites the asserts of a whole plugin package. Where it cannot cache the result
+    (PYTHONDONTWRITEBYTECODE, a read-only install), that would cost every worker most of a second."""
+    marked: set[str] = getattr(manager.rewrite_hook, "_must_rewrite", set())
+    marked -= {name for name in marked if name.partition(".")[0] == __package__}
+
+
 def has_skip_mark(item: pytest.Item) -> bool:
     """Nothing public evaluates `skipif` conditions."""
     return evaluate_skip_marks(item) is not None

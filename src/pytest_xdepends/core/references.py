@@ -17,6 +17,12 @@ def split_path(text: str) -> tuple[str, str]:
     return path.replace("\\", "/"), separator + rest
 
 
+def _as_pytest_writes(text: str) -> str | None:
+    """pytest escapes the letters of a case's id that are not ASCII."""
+    name, bracket, case = text.partition("[")
+    return None if case.isascii() else name + bracket + case.encode("unicode_escape").decode()
+
+
 class Resolver:
     """Resolves references. With `loading` off it knows only the tests that are in the catalog."""
 
@@ -43,6 +49,8 @@ class Resolver:
                 found = self._scoped(reference, place, scope)
             else:
                 found = self._by_text(reference, place)
+            if not found and isinstance(reference, str) and (escaped := _as_pytest_writes(reference)):
+                found = self.resolve(escaped, place, scope)
             self._known[key] = found
         return found
 
