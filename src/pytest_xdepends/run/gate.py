@@ -14,7 +14,7 @@ from ..collect.suite import Suite
 from ..core.verdicts import BLOCKED, Block
 from ..pytest_internals import fixture_instance, has_leftovers, has_skip_mark, own_finalizers, tear_down
 from .dynamic import answer_dynamic_dependencies
-from .verdict import Attempt, Result, without_values
+from .verdict import Attempt, Result
 
 
 class Store(Protocol):
@@ -78,7 +78,7 @@ class Gate:
         if self._block:
             result = Result(BLOCKED, False, str(self._block), seconds)
         else:
-            reason = without_values(attempt.reason) if self._used_handoff else attempt.reason
+            reason = attempt.reason_without_values if self._used_handoff else attempt.reason
             result = Result(attempt.verdict, attempt.started, reason, seconds, self._rebuilt)
         self.verdicts[self.test] = result.verdict
         self.last, self.test = self.test, None

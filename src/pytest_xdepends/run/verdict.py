@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 import pytest
@@ -26,6 +27,7 @@ class Attempt:
         self.verdict = NOT_RUN
         self.started = False
         self.reason = ""
+        self.where = ""
         self.only_wider_teardown = False  # no finalizer of the test's own has failed, and wider scopes end
 
     def add(self, report: pytest.TestReport) -> None:
@@ -44,6 +46,15 @@ class Attempt:
 
     def _set(self, verdict: str, report: pytest.TestReport) -> None:
         self.verdict, self.reason = verdict, reason_of(report)
+        crash = getattr(report.longrepr, "reprcrash", None)
+        self.where = f"at {PurePath(crash.path).name}:{crash.lineno}" if crash else ""
+
+    @property
+    def reason_without_values(self) -> str:
+        """Only the exception's name and place, for a test whose messages may quote a handoff value."""
+        name = re.match(r"[\w.]*(Error|Exception)(?=:|$)", self.reason)
+        raised = name[0] if name else "AssertionError" if self.reason.startswith("assert ") else ""
+        return f"{raised} {self.where}".strip()
 
 
 def reason_of(report: pytest.TestReport) -> str:
@@ -55,9 +66,3 @@ def reason_of(report: pytest.TestReport) -> str:
     else:
         text = getattr(getattr(longrepr, "reprcrash", None), "message", None) or str(longrepr)
     return text.strip()[:LONGEST_REASON]
-
-
-def without_values(reason: str) -> str:
-    """Only the exception's name, for a test whose messages may quote a handoff value."""
-    name = re.match(r"[\w.]*(Error|Exception)(?=:|$)", reason)
-    return name[0] if name else "AssertionError" if reason.startswith("assert ") else ""

@@ -1,0 +1,46 @@
+// Following a run. A page on disk cannot fetch, but it can load a script again and again.
+
+const live = { status: "", now: null, stillFor: 0, heard: false };
+const SCROLLERS = ["graph", "timeline", "side"];
+
+/** Called by the state script. */
+function xdependsLive({ run, now, running }, results) {
+  if (run !== data.run) return reloadInPlace();
+  live.stillFor = now === live.now ? live.stillFor + 1 : 0;
+  live.status = live.stillFor > 10 ? "No news from the run" : `Running for ${duration(Math.floor(now) || now)}`;
+  Object.assign(live, { now, heard: true });
+  for (const test of tests) if (test.verdict === "running") Object.assign(test, { verdict: "waiting", worker: null });
+  applyResults(Object.entries(running).map(([worker, [test, start]]) => [test, "running", null, "", worker, start, now]));
+  applyResults(results);
+  timeline.draw();
+  refresh();
+}
+
+function reloadInPlace() {
+  for (const id of SCROLLERS) view.scroll[id] = [byId(id).scrollLeft, byId(id).scrollTop];
+  view.focus = document.activeElement.id;
+  history.replaceState({ run: data.run, view }, "");
+  location.reload();
+}
+
+function restorePlace() {
+  for (const [id, position] of Object.entries(view.scroll)) byId(id).scrollTo(...position);
+  if (view.focus) byId(view.focus)?.focus({ preventScroll: true });
+}
+
+function follow() {
+  const script = element("script", {
+    src: `${encodeURIComponent(data.script)}?${Date.now()}`,
+    onload: () => {
+      script.remove();
+      setTimeout(follow, 1000);
+    },
+    // The script goes when the final page is written. A page that is still live after a reload is a stray copy.
+    onerror: () => {
+      if (live.heard || history.state?.run !== data.run) return reloadInPlace();
+      live.status = "No news from the run";
+      refresh();
+    },
+  });
+  document.head.append(script);
+}

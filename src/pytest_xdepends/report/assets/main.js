@@ -1,0 +1,52 @@
+// Ties the views together.
+
+function refresh() {
+  const lit = litNodes();
+  document.body.classList.toggle("focused", Boolean(lit));
+  if (view.theme) document.documentElement.dataset.theme = view.theme;
+  drawHeader(data.mode === "plan" ? "Plan" : live.status);
+  drawFound();
+  drawCauses();
+  drawDetails();
+  graph.light(lit);
+  timeline.light(lit);
+}
+
+function select(test) {
+  view.selected = test ? test.index : null;
+  if (test) graph.reveal(test);
+  refresh();
+  if (test) byId("details").children[1].scrollIntoView({ block: "nearest" });
+}
+
+const search = byId("search");
+search.value = view.query;
+search.oninput = () => {
+  Object.assign(view, { query: search.value, selected: null });
+  refresh();
+};
+search.onkeydown = (event) => {
+  if (event.key === "Enter" && matches()?.length) select(matches()[0]);
+};
+
+byId("theme").onclick = () => {
+  const isDark = view.theme ? view.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  view.theme = isDark ? "light" : "dark";
+  refresh();
+};
+
+document.onkeydown = (event) => {
+  if (event.key === "/" && event.target !== search) {
+    event.preventDefault();
+    search.focus();
+  } else if (event.key === "Escape") {
+    if (view.selected === null) Object.assign(view, { query: (search.value = ""), outcome: null });
+    select(null);
+  }
+};
+
+timeline.start();
+graph.start();
+refresh();
+restorePlace();
+if (data.mode === "live") follow();

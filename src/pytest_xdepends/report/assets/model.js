@@ -1,0 +1,123 @@
+// The run's data, what the reader has chosen, and helpers for the views.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+
+// In the order of how much each needs attention.
+const OUTCOMES = {
+  "failed": { sign: "✕", style: "failed" },
+  "error": { sign: "!", style: "failed" },
+  "shared teardown error": { sign: "!", style: "failed" },
+  "running": { sign: "▸", style: "running" },
+  "blocked": { sign: "⊘", style: "blocked" },
+  "waiting": { sign: "○", style: "waiting" },
+  "not run": { sign: "○", style: "waiting" },
+  "planned": { sign: "○", style: "waiting" },
+  "passed": { sign: "✓", style: "passed" },
+  "skipped": { sign: "–", style: "skipped" },
+  "xfailed": { sign: "~", style: "skipped" },
+  "not in this run": { sign: "·", style: "waiting" },
+};
+const DECLARED = new Set(["on", "after", "cleans_up"]);
+
+function makeTest(id, batch, stage, verdict) {
+  const cut = id.includes("::") ? id.indexOf("::") : id.length;
+  const name = id.slice(cut + 2) || id;
+  return { id, batch, stage, verdict, name, file: id.slice(0, cut), bare: name.split("[")[0], isTest: true };
+}
+
+const unfinished = { plan: "planned", live: "waiting", done: "not run" }[data.mode];
+// Tests, then joins. A test that is not in this run is a join, and is drawn like a test in batch 0.
+const nodes = [
+  ...data.tests.map(([id, batch, stage]) => makeTest(id, batch, stage, unfinished)),
+  ...data.joins.map(([label, absent, cause]) =>
+    absent ? { ...makeTest(label, 0, "", "not in this run"), reason: cause } : { isTest: false }),
+];
+nodes.forEach((node, index) => Object.assign(node, { index, needs: [], neededBy: [] }));
+data.edges.forEach((own, index) => {
+  for (const [other, kind] of own) {
+    nodes[index].needs.push([nodes[other], kind]);
+    nodes[other].neededBy.push([nodes[index], kind]);
+  }
+});
+const tests = nodes.slice(0, data.tests.length);
+const drawn = nodes.filter((node) => node.isTest);
+
+function applyResults(rows) {
+  for (const [index, verdict, cause, reason, worker, start, end] of rows) {
+    Object.assign(nodes[index], { verdict, cause, reason, worker, start, end });
+  }
+}
+applyResults(data.results);
+
+// All that makes up the reader's place. It survives the reload at the end of a live run.
+const view = {
+  selected: null, query: "", outcome: null, open: [], openCauses: {}, theme: null,
+  graphZoom: null, timelineZoom: 1, scroll: {},
+  ...(history.state?.run === data.run ? history.state.view : {}),
+};
+
+/** What `start` waits for (`needs`) or what waits for it (`neededBy`), directly or not. */
+function reach(start, direction, { kinds, throughTests = true }) {
+  const seen = new Set([start]);
+  for (const node of seen) {
+    if (node !== start && node.isTest && !throughTests) continue;
+    for (const [other, kind] of node[direction]) if (kinds(kind)) seen.add(other);
+  }
+  seen.delete(start);
+  return seen;
+}
+
+function matches() {
+  const query = view.query.trim().toLowerCase();
+  if (!query && !view.outcome) return null;
+  return drawn.filter((test) =>
+    test.id.toLowerCase().includes(query) && (!view.outcome || test.verdict === view.outcome));
+}
+
+/** The nodes to light up, or null if the reader has chosen nothing. */
+function litNodes() {
+  if (view.selected === null) return matches() && new Set(matches());
+  const test = nodes[view.selected];
+  const kinds = (kind) => kind !== "waits";
+  return new Set([test, ...reach(test, "needs", { kinds }), ...reach(test, "neededBy", { kinds })]);
+}
+
+/** Makes an element. Strings become text nodes, so users' text is never read as HTML. */
+function element(tag, attributes = {}, ...children) {
+  const made = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) made[name] = value;
+    else made.setAttribute(name, value);
+  }
+  for (const child of children.flat()) if (child) made.append(child);
+  return made;
+}
+
+const byId = (id) => document.getElementById(id);
+const styleOf = (verdict) => OUTCOMES[verdict].style;
+const sign = (verdict) =>
+  element("span", { class: `sign ${styleOf(verdict)}`, role: "img", "aria-label": verdict }, OUTCOMES[verdict].sign);
+const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+function duration(seconds) {
+  if (seconds < 1) return `${+(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms`;
+  if (seconds < 120) return `${+seconds.toFixed(seconds < 10 ? 2 : 1)} s`;
+  return `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;
+}
+
+function groupBy(items, key) {
+  const groups = new Map();
+  for (const item of items) {
+    const name = key(item);
+    if (!groups.has(name)) groups.set(name, []);
+    groups.get(name).push(item);
+  }
+  return groups;
+}
+
+/** How many of the tests have each verdict, the most pressing first. */
+function tally(some) {
+  const groups = groupBy(some, (test) => test.verdict);
+  return Object.keys(OUTCOMES).filter((verdict) => groups.has(verdict))
+    .map((verdict) => [verdict, groups.get(verdict).length]);
+}

@@ -1,0 +1,108 @@
+// The timeline: a lane for each worker, under one for the critical path.
+
+const NARROWEST = 4; // pixels
+
+const timeline = {
+  pane: byId("timeline"),
+  lanes: [], // the tests of each worker, by start
+  slices: [],
+
+  draw() {
+    const ran = tests.filter((test) => test.worker).sort((one, other) => one.start - other.start);
+    const zero = ran[0]?.start ?? 0;
+    const span = ran.reduce((latest, test) => Math.max(latest, test.end - zero), 0.001);
+    const critical = new Set(data.timing.critical_path.map((index) => nodes[index]));
+    const byWorker = groupBy(ran, (test) => test.worker);
+    const workers = [...new Set([...data.workers, ...byWorker.keys()])]
+      .sort((one, other) => one.localeCompare(other, "en", { numeric: true }));
+    const percent = (seconds) => `${(100 * seconds) / span}%`;
+    const pixels = (seconds) => ((this.pane.clientWidth - 120) * view.timelineZoom * seconds) / span;
+
+    this.slices = [];
+    const slice = (some) => {
+      const [test] = some;
+      const seconds = some.at(-1).end - test.start;
+      const made = element("div", {
+        class: `slice ${styleOf(test.verdict)}${critical.has(test) ? " critical" : ""}`,
+        style: `left:${percent(test.start - zero)};width:${percent(seconds)}`,
+        title: `${some.length > 1 ? count(some.length, "test") : test.id}\n${test.verdict}, ${duration(seconds)}`,
+      }, pixels(seconds) > 44 && `${OUTCOMES[test.verdict].sign} ${test.name.replace(/^test_/, "")}`);
+      this.slices.push(Object.assign(made, { tests: some }));
+      return made;
+    };
+    // Like neighbours too narrow to tell apart share a slice, until the reader zooms in.
+    const slices = (inOrder) => {
+      const groups = [];
+      for (const test of inOrder) {
+        const first = groups.at(-1)?.[0];
+        const isLike = first?.verdict === test.verdict && critical.has(first) === critical.has(test);
+        if (isLike && pixels(test.end - first.start) < NARROWEST) groups.at(-1).push(test);
+        else groups.push([test]);
+      }
+      return groups.map(slice);
+    };
+    const lane = (name, children, extra = "") =>
+      element("div", { class: `lane ${extra}` }, element("b", {}, name), element("div", { class: "track" }, children));
+
+    const rough = span / (8 * view.timelineZoom);
+    const step = [1, 2, 5, 10].map((first) => first * 10 ** Math.floor(Math.log10(rough))).find((one) => one >= rough);
+    const ticks = Array.from({ length: Math.ceil((span * 0.97) / step) }, (_, at) =>
+      element("span", { class: "tick", style: `left:${percent(at * step)}` }, at ? duration(at * step) : "0"));
+
+    this.lanes = workers.map((worker) => byWorker.get(worker) ?? []);
+    const lanes = byId("lanes");
+    lanes.style.width = `${100 * view.timelineZoom}%`;
+    lanes.classList.toggle("dense", pixels(span) * workers.length < 6 * ran.length);
+    lanes.replaceChildren(
+      lane("", ticks, "axis"),
+      ...(critical.size ? [lane("critical path", slices(critical), "path")] : []),
+      ...workers.map((worker, at) => lane(worker, slices(this.lanes[at]))),
+    );
+    byId("timeline-note").textContent = critical.size
+      ? "Outlined: the critical path. The run cannot be shorter until these tests are."
+      : "";
+  },
+
+  light(lit) {
+    for (const slice of this.slices) {
+      slice.classList.toggle("lit", slice.tests.some((test) => lit?.has(test)));
+      slice.classList.toggle("selected", slice.tests.includes(nodes[view.selected]));
+    }
+  },
+
+  onKey(event) {
+    const lanes = this.lanes.filter((lane) => lane.length);
+    const test = nodes[view.selected];
+    const at = lanes.findIndex((lane) => lane.includes(test));
+    const sameTime = (lane) => lane?.find((other) => other.end >= test.start) ?? lane?.at(-1);
+    const moves = {
+      ArrowLeft: () => lanes[at][lanes[at].indexOf(test) - 1],
+      ArrowRight: () => lanes[at][lanes[at].indexOf(test) + 1],
+      ArrowUp: () => sameTime(lanes[at - 1]),
+      ArrowDown: () => sameTime(lanes[at + 1]),
+    };
+    if (!(event.key in moves) || !lanes.length) return;
+    event.preventDefault();
+    select(at < 0 ? lanes[0][0] : moves[event.key]() ?? test);
+    this.slices.findLast((slice) => slice.tests.includes(nodes[view.selected]))
+      .scrollIntoView({ block: "nearest", inline: "nearest" });
+  },
+
+  zoom(factor) {
+    const { pane } = this;
+    const middle = (pane.scrollLeft + pane.clientWidth / 2) / pane.scrollWidth;
+    view.timelineZoom = Math.min(256, Math.max(1, view.timelineZoom * factor));
+    this.draw();
+    pane.scrollLeft = middle * pane.scrollWidth - pane.clientWidth / 2;
+    refresh();
+  },
+
+  start() {
+    byId("timeline-section").hidden = data.mode === "plan";
+    this.pane.onclick = ({ target }) => target.tests && select(target.tests[0]);
+    this.pane.onkeydown = (event) => this.onKey(event);
+    byId("timeline-in").onclick = () => this.zoom(2);
+    byId("timeline-out").onclick = () => this.zoom(0.5);
+    this.draw();
+  },
+};

@@ -1,0 +1,86 @@
+"""The graph for Graphviz and for Mermaid."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from ..core.graph import AFTER, CLEANS_UP, ON, STAGE, WAITS
+from ..core.verdicts import BLOCKED, ERROR, FAILED, PASSED, SHARED_ERROR, SKIPPED, XFAILED
+from ..record.model import Record
+
+STYLES = {  # fill and border
+    "passed": ("#d9f2e1", "#1a7f45"),
+    "failed": ("#fbdcdc", "#c62f2f"),
+    "blocked": ("#fdecc8", "#a86a00"),
+    "skipped": ("#e4e1f7", "#6a5fc1"),
+    "plain": ("#f3f4f6", "#6b7280"),
+    "join": ("#ffffff", "#9ca3af"),
+}
+STYLE_OF = {
+    PASSED: "passed",
+    **dict.fromkeys((FAILED, ERROR, SHARED_ERROR), "failed"),
+    BLOCKED: "blocked",
+    **dict.fromkeys((SKIPPED, XFAILED), "skipped"),
+}
+EDGE_LABELS = {ON: "", AFTER: "after", CLEANS_UP: "cleanup", STAGE: "", WAITS: ""}
+LINE = 200  # characters; Graphviz refuses very long strings and very wide nodes
+
+
+def _nodes(record: Record, coloured: bool) -> Iterator[tuple[str, list[str], str]]:
+    """Each node's name, the lines of its label, and its style."""
+    for node, entry in enumerate(record.tests):
+        style = STYLE_OF.get(entry.verdict, "plain") if coloured else "plain"
+        yield f"n{node}", _lines(entry.id) + [entry.verdict] * coloured, style
+    for node, join in enumerate(record.joins, len(record.tests)):
+        note = [join.cause.word if join.cause else "not in this run"] * join.absent
+        yield f"n{node}", [line for text in (join.label, *note) for line in _lines(text)], "join"
+
+
+def _lines(text: str) -> list[str]:
+    visible = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return [visible[start : start + LINE] for start in range(0, len(visible), LINE)]
+
+
+def _edges(record: Record) -> Iterator[tuple[str, str, str]]:
+    for node, own in enumerate(record.edges):
+        yield from ((f"n{other}", f"n{node}", kind) for other, kind in dict.fromkeys(own))
+
+
+def dot(record: Record, *, coloured: bool) -> str:
+    def escape(text: str) -> str:
+        return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+
+    lines = [
+        "digraph tests {",
+        "  rankdir=LR;",
+        '  node [shape=box, style="rounded,filled", fontname="Helvetica", fontsize=10];',
+        '  edge [color="#6b7280", fontname="Helvetica", fontsize=9];',
+    ]
+    for name, label, style in _nodes(record, coloured):
+        fill, border = STYLES[style]
+        text = "\\n".join(map(escape, label))
+        shape = "" if label else ", shape=point"
+        lines.append(f'  {name} [label="{text}", fillcolor="{fill}", color="{border}"{shape}];')
+    for source, target, kind in _edges(record):
+        look = "" if kind == ON else f' [style=dashed, label="{EDGE_LABELS[kind]}"]'
+        lines.append(f"  {source} -> {target}{look};")
+    return "\n".join([*lines, "}", ""])
+
+
+def mermaid(record: Record, *, coloured: bool) -> str:
+    def escape(text: str) -> str:
+        # Labels are read as HTML and Markdown, and Mermaid rewrites lines that look like a style.
+        kept = r"(?<=[^\W_])_(?=[^\W_])|(?<=[^\W_])[-./]|[^\W_]" + ("" if re.search("style|classDef", text) else "|::")
+        return re.sub(f"({kept})|.", lambda match: match[1] or f"#{ord(match[0])};", text)
+
+    lines = ["flowchart LR"]
+    classes = []
+    for name, label, style in _nodes(record, coloured):
+        lines.append(f'  {name}["{"<br>".join(map(escape, label))}"]' if label else f'  {name}((" "))')
+        classes.append(f"  class {name} {style}")
+    for source, target, kind in _edges(record):
+        arrow = "-->" if kind == ON else f"-.->|{EDGE_LABELS[kind]}|" if EDGE_LABELS[kind] else "-.->"
+        lines.append(f"  {source} {arrow} {target}")
+    styles = [f"  classDef {name} fill:{fill},stroke:{border},color:#111" for name, (fill, border) in STYLES.items()]
+    return "\n".join([*lines, *styles, *classes, ""])

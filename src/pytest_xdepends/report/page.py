@@ -1,0 +1,62 @@
+"""The HTML page: the files in assets/ and the run's data, in one document."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from typing import Literal
+
+from ..record.model import Entry, Record
+from .timing import measure
+
+SCRIPTS = ("model.js", "folds.js", "layout.js", "graph.js", "timeline.js", "panel.js", "live.js", "main.js")
+
+
+def _json(data: object) -> str:
+    # With no "<", no text can end the script element that holds it.
+    return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _result(test: int, entry: Entry) -> list[object]:
+    """A row of what the page shows of a result. Handoff values are never part of it."""
+    cause = entry.cause and [entry.cause.id, str(entry.cause), entry.cause.failure]
+    return [test, entry.verdict, cause, entry.reason, entry.worker, entry.start, entry.end]
+
+
+def page(record: Record, title: str, mode: Literal["plan", "live", "done"], script: str = "") -> str:
+    data = {
+        "title": title,
+        "mode": mode,
+        "script": script,
+        "run": record.run,
+        "started": record.started,
+        "workers": record.workers,
+        "tests": [(entry.id, entry.batch, entry.stage) for entry in record.tests],
+        "results": [_result(test, entry) for test, entry in enumerate(record.tests) if entry.worker],
+        "joins": [(join.label, join.absent, join.cause and str(join.cause)) for join in record.joins],
+        "edges": record.edges,
+        "timing": measure(record, len(record.workers))._asdict(),
+    }
+
+    def asset(name: str) -> str:
+        return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
+
+    parts = {"style": asset("page.css"), "data": _json(data), "script": "\n".join(map(asset, SCRIPTS))}
+    return re.sub(r"/\*\{(\w+)\}\*/", lambda match: parts[match[1]], asset("page.html"))
+
+
+class LiveState:
+    """The script that an open page reloads. Each result is encoded once, however often it is written."""
+
+    def __init__(self, run: str) -> None:
+        self._run = run
+        self._rows: dict[int, str] = {}
+
+    def script(self, entries: Sequence[Entry | None], running: Mapping[str, tuple[int, float]], now: float) -> str:
+        for test, entry in enumerate(entries):
+            if entry and test not in self._rows:
+                self._rows[test] = _json(_result(test, entry))
+        head = _json({"run": self._run, "now": now, "running": running})
+        return f"xdependsLive({head},[{','.join(self._rows.values())}]);\n"
