@@ -72,3 +72,22 @@ def test_listings(both):
         "Dependencies:\n"
         "  test_x.py::test_b depends on\n    nope (MISSING)\n    test_x.py::test_a\n"
     ).expect(passed="a b")
+
+
+def test_names_as_the_old_plugins_take_them(project):
+    project.write("pkg/__init__.py", "").write("pkg/sub/__init__.py", "")
+    project.write("pkg/sub/test_a.py", "@pytest.mark.dependency(name=1)\ndef test_inner(): assert 0")
+    project.write("pkg/test_b.py", """
+        @pytest.mark.dependency(name=1)
+        def test_outer(): pass
+        @pytest.mark.dependency(depends=[1], scope="package")
+        def test_package(): pass
+        @depends(on=map("test_{}".format, ["outer"]))
+        def test_iterator(): pass
+        class TestA:
+            class TestB:
+                def test_a(self): pass
+                @pytest.mark.dependency(depends=["TestB::test_a"], scope="class")
+                def test_b(self): pass
+    """)
+    project.run().expect(1, failed="inner", passed="outer package iterator TestA::TestB::a TestA::TestB::b")

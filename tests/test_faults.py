@@ -141,3 +141,69 @@ def test_a_module_that_fails_to_import_blocks_its_dependents(both, selection):
     run = both.tests(NEEDS_MODULE).run(*selection, *([] if both.mode else ["--continue-on-collection-errors"]))
     run.expect(1, passed="free", skipped="by_id by_name").once("ERROR collecting test_y.py").lacks("matches no test")
     assert "failed to import with ModuleNotFoundError" in run.text["by_name"]
+
+
+def test_an_xfail_mark_does_not_hide_a_wide_teardown_error(both):
+    both.tests("""
+        @pytest.fixture(scope="module")
+        def wide(): yield; raise OSError("boom")
+        def test_a(): pass
+        @pytest.mark.xfail
+        @depends("test_a")
+        def test_b(wide): assert 0
+    """)
+    assert both.run().has("1 passed, 1 xfailed, 1 error").code == 1
+
+
+def test_a_teardown_hook_that_fails_blocks_even_at_the_end_of_a_module(project):
+    project.write("conftest.py", """
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_teardown(item):
+            yield
+            assert item.name != "test_a"
+    """)
+    project.tests("def test_a(): pass").write("test_y.py", "@depends('test_x.py')\ndef test_b(): pass")
+    assert project.run().text["b"] == "blocked by test_x.py::test_a (error)"
+
+
+def test_a_late_teardown_has_its_warnings_filtered(project):
+    project.tests("""
+        import warnings
+        @pytest.fixture(scope="module")
+        def wide(): yield; warnings.warn("late")
+        def test_a(wide): probe.meet("a", "b")
+        @depends(lock="any")
+        def test_b(): probe.meet("b", "a")
+    """)
+    project.run("-n2").expect(passed="a b").has("UserWarning: late")
+    assert project.run("-n2", "-Werror::UserWarning").has("2 passed, 1 error").code == 1
+
+
+def test_a_suite_that_mocks_json_and_the_clock(both):
+    both.tests("""
+        from unittest import mock
+        @pytest.fixture(scope="module", autouse=True)
+        def mocks():
+            with mock.patch("time.perf_counter", return_value=-1), mock.patch("json.loads", return_value=0):
+                yield
+        def test_a(handoff): handoff["k"] = 1
+        @depends("test_a")
+        def test_b(handoff): assert handoff["k"] == 1
+    """)
+    both.run("--depends-save=s.json").expect(passed="a b")
+    assert all(0 < test["duration"] < 100 for test in both.json("s.json")["tests"])
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("NAME = 'db'\n@depends(name=NAME)", True),
+        ("D = pytest.mark.depends\n@D(on=f('x'), name=('other', 'db'))", True),
+        ("from names import NAME\n@depends(name=NAME)", True),
+        ("# @depends(name='db')", False),
+    ],
+)
+def test_custom_names_in_a_file_that_is_not_imported(project, text, found):
+    project.write("test_y.py", f"{text}\ndef test_db(): pass").tests("@depends('db')\ndef test_a(): pass")
+    run = project.run("--ignore=test_y.py")
+    assert run.has("ruled out by --ignore" if found else "matches no test").code == (0 if found else 2)

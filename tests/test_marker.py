@@ -157,7 +157,7 @@ def test_a_missing_reference(both):
 
 
 def test_bad_arguments_are_named(both):
-    marks = ["on=42", 'on=""', 'name=[None], on="test_0"', "alone=1", "", "lock=3", "after=iter([])"]
+    marks = ["on=42", 'on=""', 'name=[None], on="test_0"', "alone=1", "", "lock=3", "after=[[]]"]
     both.tests("".join(f"@depends({mark})\ndef test_{index}(): pass\n" for index, mark in enumerate(marks)))
     both.run().expect(2).lacks("Traceback").has(
         "on= takes a reference",
@@ -167,7 +167,7 @@ def test_bad_arguments_are_named(both):
         "alone= takes True or False",
         "write depends(on=test_a)",
         "lock= takes",
-        "not a list_iterator",
+        "not a list",
     )
 
 

@@ -171,3 +171,39 @@ def test_the_pipelines_in_the_docs(project):
             assert (run.code, set(run.outcomes.values())) == (0, {"passed"}), run
             passed.update(run.outcomes)
         assert len(passed) == 31
+
+
+SERVED = """
+    def test_start(): pytest.skip() if os.path.exists("skip") else None
+    @depends("test_start")
+    def test_seed(): pass
+    @depends("test_seed")
+    def test_use(): pass
+    @depends(cleans_up="test_start")
+    def test_stop(): pass
+"""
+BOTH_WAYS = ("--depends-resume=s.json", "--depends-save=s.json")
+
+
+def test_work_on_a_setup_that_was_cleaned_up_is_lost(project):
+    project.tests(SERVED).run("-kseed", "--depends-save=s.json").expect(passed="start seed stop")
+    run = project.run("-k", "use and not start", "--depends-resume=s.json").expect(skipped="seed use")
+    assert "test_start (ruled out by -k" in run.text["use"]
+    project.run("-k", "start and not stop", *BOTH_WAYS).expect(passed="start")
+    project.run("-kuse", *BOTH_WAYS).expect(passed="seed use")
+    project.run("-kuse", *BOTH_WAYS).expect(passed="use")
+
+
+def test_a_later_skip_replaces_a_pass(project):
+    project.tests(SERVED).run("-k", "start and not stop", "--depends-save=s.json")
+    project.write("skip", "").run("-k", "start and not stop", *BOTH_WAYS).expect(skipped="start")
+    project.run("-k", "seed and not stop", *BOTH_WAYS).expect(skipped="start seed")
+
+
+def test_a_run_that_only_sets_up_saves_nothing(project):
+    project.tests(SERVED).run("--setup-plan", "--depends-save=s.json")
+    assert not (project.root / "s.json").exists()
+
+
+def test_a_record_of_another_suite_gives_a_warning(project):
+    project.write("test_y.py", "def test_a(): pass").run(f"--depends-resume={VERSION_1}").has("no test in the resumed")

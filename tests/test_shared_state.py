@@ -149,3 +149,23 @@ def test_state_dies_with_its_worker(project):
     """)
     run = project.run("-n2").expect(1, passed="a", failed="crash", skipped="b")
     assert re.fullmatch(r"blocked by test_x.py::test_a \(state lost\): worker gw\d crashed", run.text["b"])
+
+
+def test_equal_parameters_and_nested_classes_share_an_instance(project):
+    project.tests("""
+        @pytest.fixture(scope="module")
+        def db(request): return request.param
+        @pytest.fixture(scope="class")
+        def cart(): return []
+        @pytest.mark.parametrize("db", [{"engine": ["pg"]}], indirect=True)
+        def test_a(db): pass
+        @depends("test_a")
+        @pytest.mark.parametrize("db", [{"engine": ["pg"]}], indirect=True)
+        def test_b(db): pass
+        class TestOuter:
+            def test_c(self, cart): pass
+            class TestInner:
+                @depends("test_c")
+                def test_d(self, cart): pass
+    """)
+    assert sorted(ties(project.run("--depends-plan"))) == ["a b", "c d"]

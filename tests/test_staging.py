@@ -169,3 +169,38 @@ def test_locks_in_a_suite_with_no_edges(project):
         for kind in ("browser", "db"):
             most[kind] = max(most.get(kind, 0), sum(test.startswith(kind) for test in running))
     assert most == {"browser": 2, "db": 1}
+
+
+def test_a_teardown_error_holds_the_next_stage_on_whichever_worker(both):
+    both.ini("depends_stages = test_x.py test_y.py").write("test_y.py", "def test_later(): pass").tests("""
+        @pytest.fixture(scope="module")
+        def wide(): yield; raise OSError
+        def test_a(wide):
+            if probe.worker() != "main": probe.wait_for("c")
+        def test_b(): pass
+        def test_c(): probe.signal("c")
+    """)
+    assert both.run().has("3 passed, 1 skipped, 1 error").outcomes["later"] == "skipped"
+
+
+def test_a_file_that_fails_to_import_holds_the_next_stage(both):
+    both.ini("markers = smoke\ndepends_stages = smoke test_y.py").write("test_y.py", "def test_later(): pass")
+    both.tests("import absent\n@pytest.mark.smoke\ndef test_a(): pass")
+    both.run("--continue-on-collection-errors").expect(1, skipped="later")
+
+
+def test_a_stage_marker_that_a_conftest_outside_the_selection_registers(project):
+    project.ini("depends_stages = slow").tests("def test_a(): pass").write("sub/test_b.py", "def test_b(): pass")
+    project.write("sub/conftest.py", "def pytest_configure(config): config.addinivalue_line('markers', 'slow')")
+    project.run("test_x.py").expect(passed="a")
+
+
+def test_an_inherited_cleanup_follows_its_setup(project):
+    project.write("base.py", """
+        class Base:
+            def test_start(self): pass
+            @depends(cleans_up="test_start")
+            def test_stop(self): pass
+    """)
+    project.tests("from base import Base\nclass TestC(Base): pass")
+    project.run("test_x.py::TestC::test_start").expect(passed="TestC::start TestC::stop")

@@ -1,5 +1,7 @@
 """Scheduling on real workers, and xdist's modes."""
 
+import json
+
 import pytest
 
 
@@ -152,3 +154,16 @@ def test_durations_are_learnt(project, damage):
     assert project.run("-n1").order[0] == ("a" if damage else "slow")
     learnt = {name.rpartition("_")[2] for name in project.json(cache)["seconds"]}
     assert learnt == {"a", "b", "slow"} | (set() if damage else {"gone"})
+
+
+def test_a_parametrized_session_fixture_is_not_rebuilt_for_priority(project):
+    project.tests("""
+        @pytest.fixture(scope="session", params="xy")
+        def server(request): probe.note("up", request.param)
+        @depends(lock="any")
+        @pytest.mark.parametrize("n", range(4))
+        def test_n(server, n): pass
+    """)
+    seconds = {f"test_x.py::test_n[{server}-{n}]": 2**n for server in "xy" for n in range(4)}
+    project.write(".pytest_cache/v/xdepends/durations", json.dumps({"version": 1, "seconds": seconds}))
+    assert len(project.run("-n1").has("8 passed").notes("up")) == 2

@@ -10,7 +10,7 @@ import pytest
 from .options import add_options
 from .public import Exchange, Handoff
 from .pytest_internals import spare_from_rewriting
-from .rivals import RIVALS, replace_rivals
+from .rivals import RIVALS, is_replaced, replace_rivals
 from .settings import Settings
 
 MARKERS = (
@@ -22,11 +22,11 @@ MARKERS = (
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     spare_from_rewriting(pluginmanager)
-    add_options(parser, after_rivals=bool(replace_rivals(pluginmanager)))
+    add_options(parser, after_rivals=replace_rivals(pluginmanager))
 
 
 def pytest_report_header(config: pytest.Config) -> str | None:
-    replaced = [name for module, (name, _) in RIVALS.items() if config.pluginmanager.is_blocked(module)]
+    replaced = [name for module, (name, _) in RIVALS.items() if is_replaced(config, module)]
     return f"xdepends: handling the markers of {', '.join(replaced)}" if replaced else None
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, MutableMapping
+from json import loads  # bound now, because suites mock it
 from typing import Any, Protocol
 
 import pytest
@@ -47,12 +47,12 @@ class Handoff(MutableMapping[str, Any]):
 
     def all(self, key: str) -> dict[str, Any]:
         """Every upstream value of a key, by the node id of the test that wrote it."""
-        return {writer: json.loads(text) for writer, text in self._read(key, hidden_too=True)}
+        return {writer: loads(text) for writer, text in self._read(key, hidden_too=True)}
 
     def __getitem__(self, key: str) -> Any:
         __tracebackhide__ = True
         if key in self._own:
-            return json.loads(self._own[key])
+            return loads(self._own[key])
         found = self._read(key)
         if not found:
             raise _missing_key(key, self)
@@ -64,7 +64,7 @@ class Handoff(MutableMapping[str, Any]):
                 f"handoff[{key!r}] was written by tests that do not depend on each other: {writers}."
                 f" Use handoff.all({key!r}) to get every value."
             )
-        return json.loads(found[0][1])
+        return loads(found[0][1])
 
     def __setitem__(self, key: str, value: Any) -> None:
         __tracebackhide__ = True
@@ -106,6 +106,20 @@ class Handoff(MutableMapping[str, Any]):
         self._bytes -= self._size(key, self._own.pop(key))
         if self._exchange:
             self._exchange.write(key, None)
+
+    def pop(self, key: str, *default: Any) -> Any:
+        __tracebackhide__ = True
+        value = self.get(key, *default) if default else self[key]
+        if key in self:
+            del self[key]
+        return value
+
+    def popitem(self) -> tuple[str, Any]:
+        """One of this test's own values, which is also all that `clear` removes."""
+        if not self._own:
+            raise KeyError("this test has written no values")
+        key = next(reversed(self._own))
+        return key, self.pop(key)
 
     def get(self, key: str, default: Any = None) -> Any:
         __tracebackhide__ = True

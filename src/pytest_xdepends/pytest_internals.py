@@ -80,10 +80,11 @@ def tear_down(last: pytest.Item, item: pytest.Item | None) -> None:
         last.session._setupstate.teardown_exact(item)
 
 
-def own_finalizers(item: pytest.Item) -> list[Callable[[], object]]:
-    """The live list of an item's finalizers. A report does not say whose finalizer failed."""
-    entry = item.session._setupstate.stack.get(item)
-    return entry[0] if entry else []
+def ending_finalizers(item: pytest.Item, following: pytest.Item | None) -> Iterator[tuple[object, list[Any]]]:
+    """The live lists of finalizers of the nodes that end now. A report does not say whose has failed."""
+    staying = following.listchain() if following else []
+    stack = item.session._setupstate.stack
+    return ((node, finalizers) for node, (finalizers, _) in stack.items() if node not in staying)
 
 
 def recount(config: pytest.Config, added: int, deselected: Callable[[pytest.Item], bool]) -> None:

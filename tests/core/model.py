@@ -41,7 +41,7 @@ def lay_out(tests, *, stages=Stages(), states=lambda tests: (), durations=None, 
     options = Options(**options)
     linker = Linker(Catalog(tests, NoFiles()), options)
     selection = Selection(tests, linker, options, {})
-    problems = Problems(linker, options, lambda _: Location("f.py", 1))
+    problems = Problems(selection, options, lambda _: Location("f.py", 1))
     planner = Planner(selection, options, stages, states)
     return planner.lay_out(selection.run, problems, lambda test: True, durations or {}), problems
 

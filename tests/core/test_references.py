@@ -112,3 +112,13 @@ def test_shards_balance_by_time():
 )
 def test_only_negated_terms_rule_out(expression, expected):
     assert negations_only(expression) == expected
+
+
+def test_a_shard_has_the_ties_and_setups_of_its_tests():
+    tests = [make_test("a.py::hub"), make_test("a.py::tied", after=["hub"], same_worker=True)]
+    tests += [make_test(f"b.py::t{number}", on=["a.py::hub"]) for number in range(9)]
+    tests += [make_test("c.py::db"), make_test("c.py::web"), make_test("c.py::stop", cleans_up=["db", "web"])]
+    for which in range(1, 13):
+        shard = {test.id[6:] for test in lay_out(tests, shard=(which, 12))[0].tests}
+        assert "tied" not in shard or "hub" in shard
+        assert len(shard & {"db", "web", "stop"}) in (0, 3)

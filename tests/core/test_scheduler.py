@@ -135,3 +135,12 @@ def test_estimates_come_from_siblings_then_the_median():
     history = {"f.py::a[1]": 4, "f.py::a[2]": 6, "f.py::b": 1, "f.py::c": 2}
     ids = ["f.py::a[1]", "f.py::a[3]", "f.py::b", "f.py::c", "f.py::new"]
     assert estimate(ids, history) == [4, 5, 1, 2, 2]
+
+
+def test_a_holder_waits_for_a_worker_that_is_still_starting():
+    tests = [make_test(t("a")), make_test(t("x"), on=["a"]), make_test(t("b"), on=["x"])]
+    tests[2].declarations += make_test(t("b"), on=["a"], same_worker=True).declarations
+    scheduler = World(make_plan(tests), 1).scheduler
+    scheduler.ended("w0", 0, "passed", True, 1)
+    assert scheduler.dispatch(more_workers=True) == []
+    assert [job.test for job in scheduler.dispatch()[0].jobs] == [1]

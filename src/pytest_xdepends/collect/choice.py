@@ -39,8 +39,18 @@ class Choice:
             for flag, text in self._expressions.items()
             if (negations := negations_only(text))
         ]
+        self._passed = passed_before
         if self.stepwise_resumed:
-            self._resume_stepwise(passed_before)
+            self._resume_stepwise()
+
+    def resume_stepwise_at(self, failed: str | None, running: Iterable[pytest.Item]) -> bool:
+        """Resume at a failure that pytest could not find, because it was pulled in. False if it is not one."""
+        if not failed or any(item.nodeid == failed for item in self._watch.collected or ()):
+            return False
+        self.stepwise_resumed = any(item.nodeid == failed for item in running)
+        if self.stepwise_resumed:
+            self._resume_stepwise()
+        return self.stepwise_resumed
 
     def ruled_out_by(self, item: pytest.Item) -> str | None:
         """For an item that is not selected."""
@@ -88,8 +98,9 @@ class Choice:
                 named = plugin and not plugin.isdigit()
                 self._removed[key] = Path(plugin).name if named else "a conftest or plugin"
 
-    def _resume_stepwise(self, passed: Collection[str]) -> None:
+    def _resume_stepwise(self) -> None:
         """pytest drops all that is listed before the failure. Drop what really passed instead."""
+        passed = self._passed
         early = [item for item in self._watch.collected or () if self._cut_off.get(id(item)) == STEPWISE]
         unproven = [item for item in early if item.nodeid not in passed]
         self.vet(unproven)

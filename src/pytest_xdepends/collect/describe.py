@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import pytest
 
+from ..core.declarations import Test
 from ..core.plan import Planned
 from ..core.planner import Layout
 from ..core.problems import Problems
-from .state import StateFinder
+from .state import StateFinder, session_variant
 
 
 def describe(
@@ -31,7 +32,15 @@ def describe(
             scopes[node] = len(parents) - 1
         return scopes[node]
 
-    goes_first = _goes_first(config)
+    keys: dict[object, int] = {}
+
+    def warm(item: pytest.Item) -> list[int]:
+        shared = session_variant(item)
+        nodes = sorted({scope_of(node) for _, node in state.fixtures[id(item)]})
+        own = [keys.setdefault((shared, node), len(keys) + 1) for node in nodes]
+        return [-keys.setdefault(shared, len(keys) + 1), *own] if shared else own
+
+    goes_first = _goes_first(config, layout.tests)
     planned = []
     for test, batch, stage in zip(layout.tests, layout.batch, layout.stage, strict=True):
         item: Any = test.item
@@ -48,7 +57,7 @@ def describe(
                 test.id,
                 batch,
                 scope_of(item.parent),
-                sorted({scope_of(node) for _, node in fixtures}) if fixtures else (),
+                warm(item) if fixtures or test.params else (),
                 stage,
                 locks,
                 alone,
@@ -63,12 +72,18 @@ def describe(
     return planned, parents or [0]
 
 
-def _goes_first(config: pytest.Config) -> Callable[[str], bool] | None:
+def _goes_first(config: pytest.Config, tests: Sequence[Test]) -> Callable[[str], bool] | None:
     if config.getoption("failedfirst", False) and (failed := config.cache.get("cache/lastfailed", {})):
         return lambda nodeid: nodeid in failed
     if config.getoption("newfirst", False):
         known = set(config.cache.get("cache/nodeids", []))
-        return lambda nodeid: nodeid not in known
+        items: list[Any] = [test.item for test in tests]
+        newest = max({item.path: None for item in items}, key=lambda path: path.stat().st_mtime, default=None)
+        # With no new test, what comes first is the file that was saved last.
+        first = {item.nodeid for item in items} - known or {
+            item.nodeid for item in items if item.path == newest
+        }
+        return first.__contains__
     return None
 
 

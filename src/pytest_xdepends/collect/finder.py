@@ -16,17 +16,12 @@ from pathlib import Path
 
 import pytest
 
-from ..core.declarations import Declaration, Place, Test
+from ..core.declarations import Place, Test
 from ..core.verdicts import ERROR, SKIPPED, Cause
 from ..pytest_internals import collect_one_node, fnmatch_ex, pyarg_path
+from .gap_names import declared_names
 from .reader import Reader, relative
 from .watch import Recorder
-
-# A file that cannot or must not be imported still shows its custom names, where they are literals.
-NAME_KEYWORD = re.compile(
-    r"""\b(depends|dependency)\((?:[^()]|\([^()]*\))*?\bname\s*=\s*([\[({][^\])}]*|"[^"]*"|'[^']*')"""
-)
-STRING = re.compile(r""""([^"]*)"|'([^']*)'""")
 
 
 class Finder:
@@ -81,7 +76,22 @@ class Finder:
 
     def glob(self, pattern: str) -> Sequence[str]:
         escaped = "*".join(map(glob.escape, pattern.split("*")))
-        return sorted(Path(path).as_posix() for path in glob.glob(escaped, root_dir=self._root))
+        found = [Path(path) for path in glob.glob(escaped, root_dir=self._root)]
+        named = (
+            len(Path(pattern.partition("*")[0] + "*").parts) - 1
+        )  # what is spelt out may be outside the suite
+
+        def in_suite(path: Path) -> bool:
+            ends = range(named + 1, len(path.parts) + 1) if "*" in pattern else ()
+            return not any(self._outside_suite(self._root.joinpath(*path.parts[:end])) for end in ends)
+
+        return sorted(path.as_posix() for path in found if in_suite(path))
+
+    def reported_errors(self) -> Iterator[tuple[Path, Cause]]:
+        """The files and folders that pytest itself has failed to collect."""
+        for node, report in self._reports.items():
+            if report.failed and node in self._reported:
+                yield node.path, _broken(report)._replace(id=relative(node.path, self._root))
 
     def in_file_order(self, item: pytest.Item) -> Iterator[pytest.Item]:
         """All the items of an item's file, as pytest would have collected them."""
@@ -103,7 +113,12 @@ class Finder:
 
     def _collect(self, node: pytest.Collector) -> pytest.CollectReport:
         if node not in self._reports:
-            self._reports[node] = collect_one_node(node)
+            try:
+                self._reports[node] = collect_one_node(node)
+            except SystemExit as error:  # a script among the tests, which nobody has asked to run
+                self._reports[node] = pytest.CollectReport(
+                    node.nodeid, "failed", f"E   SystemExit: {error}", []
+                )
         return self._reports[node]
 
     def _listing(self, folder: pytest.Collector) -> dict[Path, list[pytest.Collector]]:
@@ -127,8 +142,22 @@ class Finder:
             if found := self._listing(folder).get(path):
                 return found
             report = self._collect(folder)
+            if report.passed and target.suffix == ".py" and (named := self._as_if_named(path, folder)):
+                return [self._remember(named)]
             self._add_gaps(target, self._ignored(path) if report.passed else _broken(report), folder)
         return []
+
+    def _as_if_named(self, path: Path, folder: pytest.Collector) -> pytest.Collector | None:
+        """A file, or a folder on the way to it, that pytest passes over unless it is named."""
+        hooks = folder.ihook
+        node: pytest.Collector | None = None
+        if path.is_dir():
+            if self._ignored(path).word.endswith("norecursedirs"):
+                node = hooks.pytest_collect_directory(path=path, parent=folder)
+        elif path.name not in ("conftest.py", "__init__.py") and self._outside_suite(path):
+            if not hooks.pytest_ignore_collect(collection_path=path, config=self._config):
+                node = hooks.pytest_pycollect_makemodule(module_path=path, parent=folder)
+        return node
 
     def _walk(self, top: pytest.Collector) -> None:
         todo: list[pytest.Item | pytest.Collector] = [top]
@@ -198,12 +227,9 @@ class Finder:
     def _add_gap(self, place: Place, file: Path, cause: Cause, node: pytest.Collector) -> None:
         if place.address in self.gaps:
             return
-        declarations = []
-        source = file.read_text("utf-8", "replace") if place.address == place.file else ""
-        for marker, names in NAME_KEYWORD.findall(source):
-            declarations.append(Declaration())
-            declarations[-1].names = ["".join(name) for name in STRING.findall(names)]
-            declarations[-1].scope = "module" if marker == "dependency" else ""
+        declarations = declared_names(
+            file.read_text("utf-8", "replace") if place.address == place.file else ""
+        )
         # The item of a gap is the error that pytest has yet to report, should a test need this file.
         unreported = self._reports[node] if cause.failure and node not in self._reported else None
         gap = self.gaps[place.address] = Test(place, "", declarations, unreported)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
+from enum import Enum
 from typing import Any
 
 import pytest
@@ -36,8 +37,10 @@ class MarkReader:
 
     def read(self, mark: pytest.Mark, owner: object, *, inherited: bool) -> Declaration:
         declaration = Declaration(owner, inherited=inherited)
-        kwargs = mark.kwargs
-        for keyword in kwargs:
+        kwargs: Any = mark.kwargs
+        for keyword, value in kwargs.items():
+            if isinstance(value, Iterator):  # it can be read only once
+                kwargs[keyword] = list(value)
             if keyword not in KEYWORDS[mark.name]:
                 declaration.warnings += (_unknown_keyword(mark.name, keyword),)
         if mark.name == "dependency":
@@ -81,9 +84,9 @@ class MarkReader:
         if mark.args:
             declaration.warnings += ("dependency() ignores positional arguments; use name= or depends=",)
         if kwargs.get("name"):
-            declaration.names = _names(declaration, "name", kwargs["name"])
+            declaration.names = _names(declaration, "name", _as_text(kwargs["name"]))
         if kwargs.get("depends"):
-            self._add_references(declaration, ON, "depends", kwargs["depends"])
+            self._add_references(declaration, ON, "depends", _as_text(kwargs["depends"]))
             if kwargs.get("scope", "module") in SCOPES:
                 declaration.scope = kwargs.get("scope", "module")
             else:
@@ -93,7 +96,7 @@ class MarkReader:
         references: list[Reference] = []
         for part in _several(value):
             if isinstance(part, str) and part.strip():
-                references.append(part)
+                references.append(str.__str__(part))  # the text of an enum member, not its name
                 continue
             target = getattr(part, "__func__", part)
             if inspect.isclass(target) or inspect.isfunction(target):
@@ -106,12 +109,19 @@ class MarkReader:
 
 
 def _several(value: Any) -> Any:
-    # Suites pass dict keys too. An iterator would be used up by the first test that reads it.
     return (
         value
         if isinstance(value, (list, tuple, set, frozenset, dict, type({}.keys()), type({}.values())))
         else (value,)
     )
+
+
+def _as_text(value: object) -> list[object]:
+    """pytest-dependency only compares names, so numbers and enum members work there."""
+    parts = _several(value)
+    return [
+        str(part) if isinstance(part, (int, Enum)) and not isinstance(part, str) else part for part in parts
+    ]
 
 
 def _names(declaration: Declaration, keyword: str, value: object) -> tuple[str, ...]:

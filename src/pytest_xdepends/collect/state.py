@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 from ..core.declarations import Test
+from ..core.pairing import comparable
 from ..core.ties import FIXTURE, State
 from ..pytest_internals import fixture_definitions
 
@@ -38,7 +39,8 @@ def wide_fixtures(item: pytest.Item) -> list[tuple[Definition, pytest.Collector]
         for definition in definitions:
             if definition.scope in WIDE_SCOPES and not _is_empty_class_setup(definition, item):
                 kind: Any = pytest.Class if definition.scope == "class" else pytest.Module
-                if node := item.getparent(kind):
+                # The outermost, since a nested class gets the instance that is already up.
+                if node := next((node for node in item.listchain() if isinstance(node, kind)), None):
                     found.append((definition, node))
     return found
 
@@ -62,8 +64,17 @@ def variant(definition: Definition, item: Any) -> tuple[object, ...]:
     for name in names:
         for other in fixture_definitions(item).get(name, ()):
             names += [argname for argname in other.argnames if argname not in names]
-    values = (params[name] for name in names if name in params)
-    return tuple(value if isinstance(value, (str, int, float)) else id(value) for value in values)
+    try:
+        return tuple(comparable(params[name]) for name in names if name in params)
+    except TypeError:  # one instance, for all that we can tell
+        return ()
+
+
+def session_variant(item: Any) -> tuple[object, ...]:
+    """The parameters of an item's session and package fixtures. Changing one rebuilds the fixture."""
+    params = getattr(getattr(item, "callspec", None), "params", ())
+    definitions = (found[-1] for name in params if (found := fixture_definitions(item).get(name)))
+    return tuple((one, variant(one, item)) for one in definitions if one.scope in ("session", "package"))
 
 
 def _is_empty_class_setup(definition: Definition, item: Any) -> bool:

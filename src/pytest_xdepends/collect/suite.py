@@ -21,6 +21,7 @@ from ..core.verdicts import Cause, Earlier
 from ..core.words import count
 from ..public import DependsWarning
 from ..pytest_internals import recount, reorder_items
+from ..rivals import is_replaced
 from ..settings import Settings
 from . import listings
 from .choice import Choice
@@ -35,7 +36,7 @@ from .watch import Watch
 class Suite(NamedTuple):
     plan: Plan
     tests: list[Test]  # in the plan's order
-    linker: Linker
+    selection: Selection
 
     @property
     def items(self) -> list[pytest.Item]:
@@ -57,7 +58,7 @@ def plan_suite(watch: Watch, settings: Settings, brief: Mapping[str, Any]) -> Su
         suite.plan.constrains()
         or settings.wants_plan
         or config.getoption("stepwise", False)
-        or config.pluginmanager.is_blocked("pytest_dependency")  # its `depends()` may be called from anywhere
+        or is_replaced(config, "pytest_dependency")  # its `depends()` may be called from anywhere
     )
     return suite if needed else None
 
@@ -85,17 +86,21 @@ class _Planning:
             settings.shard,
         )
         self._earlier = {
-            test: Earlier(verdict, cause and Cause(*cause), stage, cleaned_up)
-            for test, (verdict, cause, stage, cleaned_up) in brief.get("earlier", {}).items()
+            test: Earlier(verdict, cause and Cause(*cause), *rest)
+            for test, (verdict, cause, *rest) in brief.get("earlier", {}).items()
         }
-        self._stages = read_stages(self._config, settings.stages, self._finder.items)
+        collected = len(self._finder.items)
+        self._stages = read_stages(self._config, settings.stages, self._finder)
+        self._choice.add_unseen(self._finder.items[collected:])
 
     def suite(self) -> Suite:
         selection, chosen = self._select()
+        if self._choice.resume_stepwise_at(self._brief.get("stepwise_failed"), _items(selection.run)):
+            selection, chosen = self._select()
         selected = {id(test.item) for test in chosen}
         added = [test for test in selection.run if id(test.item) not in selected]
         tests = place_among(chosen, added, self._position_in_file())
-        problems = Problems(selection.linker, self._options, partial(locate, self._config))
+        problems = Problems(selection, self._options, partial(locate, self._config))
         layout = self._planner(selection).lay_out(
             tests,
             problems,
@@ -119,7 +124,7 @@ class _Planning:
             stepwise_resumed=self._choice.stepwise_resumed,
             notes=self._notes(selection, layout, selected, len(tests)),
         )
-        return Suite(plan, layout.tests, selection.linker)
+        return Suite(plan, layout.tests, selection)
 
     def _planner(self, selection: Selection) -> Planner:
         return Planner(selection, self._options, self._stages, self._state)

@@ -5,9 +5,12 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Generator, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import pytest
+
+from ..rivals import is_replaced
 
 MARK_NAMES = frozenset({"depends", "dependency"})
 
@@ -84,15 +87,28 @@ class Watch:
         return (
             _marked(items)
             or _marked(parents)
-            or any(b"cleans_up" in file.path.read_bytes() for file in self._partly_collected(parents))
+            or self._may_have_missed_a_cleanup()
             or _imports_dependency(parents, self.session.config)
         )
 
-    def _partly_collected(self, parents: Iterable[object]) -> list[pytest.Module]:
-        """The rest of such a file may hold the cleanup of a selected test."""
-        if self.recorder.last_failed_only or any("::" in str(arg) for arg in self.session.config.args):
-            return [node for node in parents if isinstance(node, pytest.Module) and node.path.is_file()]
-        return []
+    def _may_have_missed_a_cleanup(self) -> bool:
+        """The rest of a partly selected file may hold the cleanup of a selected test."""
+        config, reports = self.session.config, self.recorder.reports
+        if not (self.recorder.last_failed_only or any("::" in str(arg) for arg in config.args)):
+            return False
+        nodes = [node for report in reports.values() for node in report.result]
+        classes = [base for node in nodes if isinstance(node, pytest.Class) for base in node.obj.__mro__]
+        methods = [member for cls in classes for member in vars(cls).values() if inspect.isfunction(member)]
+        return (
+            _marked(nodes)
+            or any(mark.name == "depends" for method in methods for mark in getattr(method, "pytestmark", ()))
+            or any(b"cleans_up" in Path(name).read_bytes() for name in _conftests(config))
+        )
+
+
+def _conftests(config: pytest.Config) -> dict[str, Any]:
+    plugins = config.pluginmanager.list_name_plugin()
+    return {name: plugin for name, plugin in plugins if name.endswith("conftest.py") and plugin}
 
 
 def _marked(nodes: Iterable[Any]) -> bool:
@@ -101,14 +117,11 @@ def _marked(nodes: Iterable[Any]) -> bool:
 
 def _imports_dependency(parents: Iterable[object], config: pytest.Config) -> bool:
     """Whether the suite may call pytest-dependency's `depends()`, which needs no mark under automark."""
-    if not config.pluginmanager.is_blocked("pytest_dependency"):
+    if not is_replaced(config, "pytest_dependency"):
         return False
     if config.getini("automark_dependency"):
         return True
     from .state import imports_dependency
 
     modules = [node.obj for node in parents if type(node) is pytest.Module]
-    modules += [
-        plugin for name, plugin in config.pluginmanager.list_name_plugin() if name.endswith("conftest.py")
-    ]
-    return any(imports_dependency(vars(module)) for module in modules if module)
+    return any(imports_dependency(vars(module)) for module in (*modules, *_conftests(config).values()))

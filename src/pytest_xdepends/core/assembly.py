@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from .declarations import Test
@@ -17,6 +17,7 @@ from .verdicts import BLOCKED, FAILING, Cause, Earlier
 class Stages(NamedTuple):
     names: Sequence[str] = ()
     of: Callable[[Test], str] = lambda test: ""
+    broken: Mapping[str, Cause] = {}  # a file of the stage that failed to import
 
 
 class Draft:
@@ -63,6 +64,8 @@ class Draft:
                 self.stage[index] = stages.of(test)
                 members[self.stage[index]].append(index)
         failures = self._earlier_failures()
+        for name, cause in stages.broken.items():
+            failures[name].append(cause)
         gate: list[Edge] = []
         for name in stages.names:
             for index in members[name]:

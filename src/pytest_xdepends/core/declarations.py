@@ -20,6 +20,8 @@ class ObjectReference(NamedTuple):
 
 Reference = str | ObjectReference
 
+UNREADABLE_NAME = ""  # in a file that was not imported, so it may be any name
+
 
 class Declaration:
     """One mark or rule. Tests that share a mark share this object."""

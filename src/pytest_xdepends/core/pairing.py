@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import fields, is_dataclass
 
 from .declarations import Test
 
 
 class PairingError(Exception):
     pass
+
+
+def comparable(value: object) -> Hashable:
+    """A key that is equal for equal values. Raises TypeError if there is none."""
+    if isinstance(value, dict):
+        return dict, frozenset((key, comparable(inner)) for key, inner in value.items())
+    if isinstance(value, (list, tuple)):
+        return isinstance(value, list), tuple(map(comparable, value))
+    if is_dataclass(value) and not isinstance(value, Hashable):
+        return type(value), comparable(
+            [getattr(value, field.name) for field in fields(value) if field.compare]
+        )
+    return frozenset(value if isinstance(value, set) else [value]), isinstance(value, set)
 
 
 class Partners:
@@ -48,12 +62,11 @@ class Partners:
 
     def _key(self, value: object) -> Hashable:
         try:
-            hash(value)
+            return comparable(value)
         except TypeError:
             if id(value) not in self._keys:
                 self._keys[id(value)] = (Partners, self._position(value))
             return self._keys[id(value)]
-        return value
 
     def _position(self, value: object) -> int:
         try:

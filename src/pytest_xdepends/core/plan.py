@@ -16,7 +16,8 @@ class Planned(NamedTuple):
     id: str
     batch: int = 1
     scope: int = 0  # its class or file, as an index into Plan.scopes
-    warm: Sequence[int] = ()  # the scopes whose fixtures it uses, outermost first
+    # Keys for the wide fixtures that it uses, outermost first. A negative one is a session fixture's parameter.
+    warm: Sequence[int] = ()
     stage: str = ""
     locks: Sequence[str] = ()
     alone: bool = False

@@ -12,7 +12,7 @@ from .barriers import add_batches
 from .cycles import find_knots
 from .declarations import Options, Test, containers
 from .estimates import estimate
-from .graph import CyclicError, Edges, batches, topological
+from .graph import ON, CyclicError, Edges, batches, prerequisites, reach, topological
 from .order import Path, serial_order, with_ties
 from .plan import Join, Tie
 from .problems import Problems
@@ -77,7 +77,6 @@ class Planner:
             edges = [[(number[other], kind) for other, kind in own] for own in edges]
             edges[:size] = [edges[old] for old in serial]
             ties = sorted((sorted(number[test] for test in tied), reasons) for tied, reasons in ties)
-        absent = zip(draft.nodes[size:], draft.joins, strict=False)
         layout = Layout(
             [tests[old] for old in serial],
             [batch[old] for old in serial],
@@ -85,7 +84,7 @@ class Planner:
             draft.joins,
             edges,
             [],
-            [node for node, join in absent if join.cause and isinstance(node, Test)],
+            _blocking(draft),
         )
         return layout._replace(ties=self._with_holding(layout, ties))
 
@@ -116,6 +115,16 @@ class Planner:
             kept = moves[tied[0]] == moves[tied[-1]] and any(reason.startswith(FIXTURE) for reason in reasons)
             result.append(Tie(tied, reasons, holds=kept or not crosses))
         return result
+
+
+def _blocking(draft: Draft) -> list[Test]:
+    if not any(join.cause for join in draft.joins):
+        return []
+    needed = reach(range(draft.size), prerequisites(draft.edges, (ON,)).__getitem__)
+    absent = [
+        draft.nodes[node] for node in needed if node >= draft.size and draft.joins[node - draft.size].cause
+    ]
+    return [node for node in absent if isinstance(node, Test)]
 
 
 def _cut_cycles(draft: Draft, problems: Problems | None) -> None:

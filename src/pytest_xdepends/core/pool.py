@@ -72,7 +72,10 @@ class Pool:
         if best is None or not self._by_scope:
             return best
         least = self._priority[best] * ABOUT_EQUAL if self._priority[best] > unhurried else 0.0
-        for heap in (*(self._by_scope[scope] for scope in reversed(self._warm.get(worker, ()))), self._cold):
+        held, wanted = self._warm.get(worker, ()), self._tests[best].warm
+        if held and wanted and held[0] != wanted[0] and held[0] < 0 and wanted[0] < 0:
+            least = 0.0  # a session fixture is not rebuilt while there is work for the one that is up
+        for heap in (*(self._by_scope[scope] for scope in reversed(held)), self._cold):
             test = self._top(heap, None)
             if test is not None and self._priority[test] >= least:
                 return test
@@ -112,7 +115,9 @@ class Pool:
             for lock in planned.locks:
                 self._free[lock] -= 1
             self._wake(planned.locks)
-        if planned.warm != self._warm.get(worker, ()):
+        if before := self._warm.get(worker):
+            self._move(worker, planned.warm or [scope for scope in before if scope < 0])
+        elif planned.warm:
             self._move(worker, planned.warm)
 
     def release(self, test: int) -> None:

@@ -9,8 +9,9 @@ from .assembly import Draft
 from .cycles import Knot
 from .declarations import Declaration, Options, Test
 from .graph import AFTER, CLEANS_UP, ON, STAGE, WAITS
-from .links import Linker, Remark
+from .links import Group, Remark
 from .references import ROOT, closest
+from .selection import Selection
 from .verdicts import Block, Cause
 from .words import count
 
@@ -42,11 +43,12 @@ Locate = Callable[[object], Location]  # of a test's item or a declaration's own
 
 
 class Problems:
-    def __init__(self, linker: Linker, options: Options, locate: Locate) -> None:
+    def __init__(self, selection: Selection, options: Options, locate: Locate) -> None:
         self.errors: list[Problem] = []
         self.warnings: list[Problem] = []
         self.blocks: dict[Test, Block] = {}
-        self._linker = linker
+        self._selection = selection
+        self._linker = linker = selection.linker
         self._options = options
         self._locate = locate
         self._said: set[Remark] = set()
@@ -68,6 +70,19 @@ class Problems:
             self._say(self.warnings, remark)
         if test in linker.missing:
             self._missing(test, linker.missing[test])
+        if self._options.missing_action == "fail":
+            self._fail_if_left_out(test)
+
+    def _fail_if_left_out(self, test: Test) -> None:
+        """To pytest-depends a reference whose tests were all ruled out is missing."""
+        for target, kind in self._linker.links(test):
+            tests = target.tests if isinstance(target, Group) else [target]
+            if (
+                kind == ON
+                and all(other.out and self._selection.cause(other) for other in tests)
+                and tests[0].out
+            ):
+                self.blocks.setdefault(test, Block(tests[0].out, "fail"))
 
     def _error(self, test: Test, remark: Remark) -> None:
         self._say(self.errors, remark)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .graph import CLEANS_UP, ON, STAGE, Edges, dependents
+from .graph import CLEANS_UP, ON, STAGE, Edges, dependents, reach
 from .plan import Plan
 from .verdicts import BLOCKED, FAILING, PASSED, SHARED_ERROR, Block, Cause
 
@@ -56,6 +56,19 @@ class Progress:
         self.open -= 1
         ready = self._release(test)
         return self._settle(ready) if ready else ready
+
+    def teardown_failed(self, test: int) -> None:
+        """A wider fixture has failed in its teardown after the test had ended. It holds later stages."""
+        cause = Cause(self.plan.tests[test].id, SHARED_ERROR, True)
+
+        def stages(node: int) -> list[int]:
+            return [
+                other for other in self.below[node] if other >= self.size and self.edges[other][0][1] == STAGE
+            ]
+
+        for node in reach([test], stages):
+            if self.ended[node]:
+                self._causes.setdefault(node, cause)
 
     def _release(self, node: int) -> list[int]:
         self.ended[node] = True

@@ -6,7 +6,7 @@ import posixpath
 from difflib import get_close_matches
 
 from .catalog import Catalog, Wide
-from .declarations import ObjectReference, Place, Reference, Test, containers
+from .declarations import UNREADABLE_NAME, ObjectReference, Place, Reference, Test, containers
 
 ROOT = Place("", "")  # where rules ask from
 
@@ -83,12 +83,15 @@ class Resolver:
                 return like
         if text in catalog.names or not is_path:
             self._load_suite()
+        if is_path and text in catalog.names and (also := catalog.at(text)):
+            return list(dict.fromkeys([*catalog.names[text], *also]))  # as in pytest-depends
         return (
             catalog.names.get(text)
             or by_path
             or self._scoped_name(text, place, place.file)
             or catalog.scoped_names.get(text)
             or (catalog.named_like(text) if "*" in text else [])
+            or ([] if is_path else catalog.names.get(UNREADABLE_NAME, []))
         )
 
     def _paths(self, path: str, place: Place) -> list[str]:
@@ -124,7 +127,8 @@ class Resolver:
 
     def _by_object(self, reference: ObjectReference, place: Place) -> list[Test]:
         home = reference.address.partition("::")[0]
-        self._load(home)
+        if not self.catalog.made_from(reference.target):
+            self._load(home)
         made = self.catalog.made_from(reference.target)
         if isinstance(reference.target, type):
             made = Wide(made)
@@ -142,6 +146,7 @@ class Resolver:
             return (
                 self._scoped_name(text, place, within)
                 or catalog.exact.get(f"{within}::{text}")
+                or catalog.exact.get("::".join([*within.split("::")[:2], text]))  # from the outermost class
                 or (self._inherited_method(text, place))
             )
         within = place.package if scope == "package" else "."
@@ -152,7 +157,9 @@ class Resolver:
         else:
             self._load_suite()
         by_id = catalog.exact.get(address) or catalog.gap_at(address) or []
-        return self._scoped_name(text, place, within) or _inside(by_id, within)
+        found = self._scoped_name(text, place, within) or _inside(by_id, within)
+        # A package's own tests come before those of its subpackages.
+        return [test for test in found if scope == "package" and test.place.package == within] or found
 
     def _scoped_name(self, text: str, place: Place, within: str) -> list[Test]:
         named = [*self.catalog.scoped_names.get(text, ()), *self.catalog.names.get(text, ())]

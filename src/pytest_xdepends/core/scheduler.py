@@ -163,10 +163,14 @@ class Scheduler:
                 elif not worker.queue:
                     self._rest(worker)
 
-    def dispatch(self) -> list[Send | Recall]:
+    def hint_after(self, test: int) -> int | None:
+        return self._hints.after(test)
+
+    def dispatch(self, *, more_workers: bool = False) -> list[Send | Recall]:
+        """`more_workers` says that some are still starting, so no holder need give up its fixtures."""
         if not self._alone_running and not self._make_room_for_alone():
             self._serve()
-            if not self._busy:
+            if not self._busy and not more_workers:
                 self._break_hold()
             if self._stacked and (self._idle or self._fresh):
                 self._take_back()

@@ -26,26 +26,36 @@ class Selection:
         self.selected = list(selected)
         if options.with_dependents:
             self.selected = self._with_dependents(selected)
-        self.run = self._closure(self.selected, self._passed)
+        self.run = self._closure(self.selected, self._is_pulled)
 
     def repeat_lost_work(self, find_ties: FindTies) -> None:
         """Pull in the recorded passes that are of no use in a new process."""
         if not self.earlier or self._options.only_selected:
             return
-        needed = self._closure(self.selected, lambda test: False)
-        cleaned = [test for test in needed if self._passed(test) and self.earlier[test.id].cleaned_up]
-        self._again.update(self._downstream(cleaned, needed))
-        ties = list(find_ties(needed))
+        needed = self._closure(self.selected, lambda test: self._passed(test) or self._is_pulled(test))
+        self._again.update(self._cleaned_away(needed))
+        ties = list(find_ties([test for test in needed if not test.is_gap]))
         roots = self.selected
         while True:
-            self.run = self._closure(roots, self._passed)
+            self.run = self._closure(roots, self._is_pulled)
             running = set(self.run)
             lost = [
                 test for tie in ties if not running.isdisjoint(tie) for test in tie if test not in running
             ]
-            if not lost:
+            self._again.update(lost)
+            if not (lost := [test for test in lost if not test.out]):
                 return
             roots = [*self.run, *lost]
+
+    def _cleaned_away(self, needed: list[Test]) -> list[Node]:
+        """The setups that have been cleaned up since they passed, and what was built on them."""
+        passed = {test: self.earlier[test.id] for test in needed if self._passed(test)}
+        gone = list(self._downstream([test for test, result in passed.items() if result.cleaned_up], needed))
+        for run in {run for result in passed.values() for run in result.outlives}:
+            restarted = [test for test, result in passed.items() if run in result.outlives]
+            below = set(self._downstream(restarted, needed))
+            gone += [test for test, result in passed.items() if result.run == run and test in below]
+        return gone
 
     def link_absent(self) -> None:
         """Link the absent tests whose edges count, so that the files they name are loaded."""
@@ -68,7 +78,13 @@ class Selection:
         """Why the dependents of a test that is not in the run are blocked, if they are."""
         if self._failed(absent):
             return self.earlier[absent.id].cause
-        return None if self._options.only_selected or self._passed(absent) else absent.out
+        if self._options.only_selected or self._passed(absent) or not absent.out:
+            return None
+        # To pytest-depends such a test is missing, and its setting keeps its meaning.
+        return absent.out if absent.out.failure or self._options.missing_action != "run" else None
+
+    def _is_pulled(self, test: Test) -> bool:
+        return not (test.out or self._passed(test) or self._failed(test))
 
     def _passed(self, test: Test) -> bool:
         return (
@@ -78,7 +94,7 @@ class Selection:
     def _failed(self, test: Test) -> bool:
         return test.id in self.earlier and self.earlier[test.id].verdict in (FAILED, ERROR)
 
-    def _closure(self, roots: Iterable[Test], is_met: Callable[[Test], bool]) -> list[Test]:
+    def _closure(self, roots: Iterable[Test], admits: Callable[[Test], bool]) -> list[Test]:
         links = self.linker.links
         found: dict[Node, None] = dict.fromkeys(roots)
         todo = list(found)
@@ -87,7 +103,7 @@ class Selection:
                 for other, kind in links(node):
                     if other in found or kind != ON or self._options.only_selected:
                         continue
-                    if isinstance(other, Group) or not (other.out or is_met(other) or self._failed(other)):
+                    if isinstance(other, Group) or admits(other):
                         found[other] = None
                         todo.append(other)
             # Linking has loaded the setups' files, where their cleanups are looked for.

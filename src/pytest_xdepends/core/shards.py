@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from heapq import heappop, heappush
+from itertools import pairwise
 
 from .assembly import Draft
 from .graph import CLEANS_UP, ON, Partition, batches, dependents, prerequisites, reach, tests_behind
@@ -16,16 +17,21 @@ def split(
     """The tests of each shard that has any. Weights are whole numbers, so sums are exact in any order."""
     size, edges = draft.size, draft.edges
     needs = prerequisites(edges, (ON,))
-    needed = {other for own in needs for other in own}
     followers = set()
     for test in range(size):
         named = [other for other, kind in edges[test] if kind == CLEANS_UP]
         for setup in tests_behind(edges, lambda node: node < size, named) if named else ():
             needs[setup].append(test)  # a cleanup goes wherever its setup goes
+            needs[test].append(setup)  # and may read the values of all its setups
             followers.add(test)
-            if test in needed:
-                needs[test].append(setup)
-    clusters = _clusters(draft, order, ties, weights, sum(weights) / shards, followers)
+    batch = batches(edges, size, order)
+    clusters = _clusters(draft, batch, ties, weights, sum(weights) / shards, followers)
+    clustered = {test for tests in clusters for test in tests}
+    for tied in ties:
+        # A shared test takes along what may have left state for it, and the set's own shard has it all.
+        in_order = sorted(tied, key=lambda test: (batch[test], draft.tests[test].id))
+        for earlier, test in pairwise(in_order):
+            needs[test] += [earlier, in_order[-1]] if test in clustered else [earlier]
 
     def heaviest_first(tests: list[int]) -> tuple[int, str]:
         return -sum(weights[test] for test in tests), min(draft.tests[test].id for test in tests)
@@ -43,7 +49,7 @@ def split(
 
 def _clusters(
     draft: Draft,
-    order: Sequence[int],
+    batch: Sequence[int],
     ties: Sequence[Sequence[int]],
     weights: Sequence[int],
     fair_share: float,
@@ -56,7 +62,6 @@ def _clusters(
     """
     size = draft.size
     below = dependents(draft.edges, (ON,))
-    batch = batches(draft.edges, size, order)
     tie_of = {test: number for number, tests in enumerate(ties) for test in tests}
     anchors: dict[int, int] = {}
     sets: Partition[int] = Partition()

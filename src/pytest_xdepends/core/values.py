@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections import defaultdict
+from json import dumps  # bound now, because suites mock it
 
 from .graph import DECLARED
 from .plan import Plan
@@ -37,7 +37,7 @@ def encode(value: object) -> str:
             raise TypeError(
                 f"{type(part).__name__} is not JSON data (dict, list, str, int, float, bool or None)"
             )
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 class Values:
@@ -77,9 +77,10 @@ class Values:
         return [(self._plan.label(writer), self.written[writer][key]) for writer in sorted(found)]
 
     def keys(self, node: int) -> list[str]:
-        return sorted(
-            {key for writer in self._visible(self._upstream(node), True) for key in self.written[writer]}
-        )
+        upstream = self._upstream(node)
+        if upstream.bit_count() < len(self._by_key):
+            return sorted({key for writer in self._visible(upstream, True) for key in self.written[writer]})
+        return sorted(key for key, writers in self._by_key.items() if writers & upstream)
 
     def _visible(self, mask: int, hidden_too: bool) -> list[int]:
         bits = []

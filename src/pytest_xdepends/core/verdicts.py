@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 PASSED = "passed"
@@ -49,3 +50,5 @@ class Earlier(NamedTuple):
     cause: Cause | None
     stage: str
     cleaned_up: bool
+    run: str
+    outlives: Sequence[str]  # the runs whose work on this setup went with its cleanup, before it ran again

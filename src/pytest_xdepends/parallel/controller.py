@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Generator, Sequence
-from time import perf_counter
 from typing import TYPE_CHECKING
 
 import pytest
 
+from ..run import clock
 from ..run.inputs import Inputs
 from ..run.notices import say, warn
 from ..settings import Settings
@@ -49,13 +49,13 @@ class Controller:
         node.workerinput[wire.KEY] = (peer.channel, wire.VERSION, self._brief)
 
         def arrived(text: str) -> None:
-            clock = perf_counter()
-            self._xdist.call_soon(lambda: self._receive(peer, text, clock))
+            at = clock.now()
+            self._xdist.call_soon(lambda: self._receive(peer, text, at))
 
         peer.channel.setcallback(arrived)
 
-    def _receive(self, peer: Peer, text: str, clock: float) -> None:
-        name, *arguments = json.loads(text)
+    def _receive(self, peer: Peer, text: str, at: float) -> None:
+        name, arguments = wire.parse(text)
         if name == "hello":
             peer.version, peer.release = arguments[:2]
         elif name == "plan":
@@ -63,7 +63,7 @@ class Controller:
         elif name == "refused":
             self._fail(pytest.UsageError(arguments[0]))
         elif self._dispatcher and not peer.is_down:
-            self._dispatcher.receive(peer, name, arguments, clock)
+            self._dispatcher.receive(peer, name, arguments, at)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_testnodeready(self, node: Node) -> None:

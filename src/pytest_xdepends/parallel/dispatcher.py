@@ -65,16 +65,16 @@ class Dispatcher:
 
     # Events from workers
 
-    def receive(self, peer: Peer, name: str, arguments: list[Any], clock: float) -> None:
+    def receive(self, peer: Peer, name: str, arguments: list[Any], at: float) -> None:
         lane = self._lanes.get(self._key(peer.node))
         if lane is None or peer not in self._told_to_start:
             return
         stop = ""
         if name == "ended":
             test, result, stop = arguments
-            lane.ended(peer, test, Result(*result), clock)
+            lane.ended(peer, test, Result(*result), at)
         elif name == "returned":
-            lane.returned(peer, arguments[0], clock)
+            lane.returned(peer, arguments[0], at)
         elif name == "ready":
             self._starting.discard(peer)
             lane.ready(peer)
@@ -82,11 +82,13 @@ class Dispatcher:
                 return  # the first tests are placed best with every worker in view
         elif name == "tidying":
             peer.is_tidying = True
+        elif name == "tidy-done":
+            lane.tidy_done(peer)
         elif name == "tidied":
             succeeded, stop = arguments
             peer.is_tidying = False
             if not succeeded and peer.last is not None:
-                lane.ledger.teardown_failed(peer.last)
+                lane.teardown_failed(peer.last)
         else:
             return lane.values(peer, name, arguments)
         if stop:
@@ -118,7 +120,7 @@ class Dispatcher:
         file = nodeid.partition("::")[0]
         text = f"worker {peer.name!r} crashed while tearing down the fixtures of {nodeid!r}"
         report = pytest.TestReport(nodeid, (file, None, file), {}, "failed", text, "teardown", node=peer.node)
-        lane.ledger.teardown_failed(last)
+        lane.teardown_failed(last)
         self.config.hook.pytest_runtest_logreport(report=report)
 
     @pytest.hookimpl(wrapper=True)
@@ -160,7 +162,7 @@ class Dispatcher:
         for lane in self._lanes.values():
             if self._xdist.stop_reason:
                 lane.scheduler.stop()
-            lane.dispatch()
+            lane.dispatch(more_workers=len(lane.peers) < len(self._xdist.active_nodes) and not self._each)
 
     # The end of the run
 
@@ -199,7 +201,7 @@ class Dispatcher:
         everyone = sum(len(lane.peers) for lane in self._lanes.values()) >= len(self._xdist.active_nodes)
         if everyone and not self._crash:
             self._dispatch()
-            if not any(lane.scheduler.running for lane in self._lanes.values()) and not self._finished():
+            if not any(lane.is_busy for lane in self._lanes.values()) and not self._finished():
                 waits = [line for lane in self._lanes.values() for line in lane.waits()]
                 self._finish.cut_short += ["Nothing is running and nothing can start:", *waits]
                 self._xdist.stop("nothing can start")
@@ -228,7 +230,7 @@ class Dispatcher:
     @property
     def tests_finished(self) -> bool:
         """xdist asks after every event."""
-        if self._finish.began and not any(lane.scheduler.running for lane in self._lanes.values()):
+        if self._finish.began and not any(lane.is_busy for lane in self._lanes.values()):
             if not self._finished():
                 self._check_stuck()
         return self._finished()

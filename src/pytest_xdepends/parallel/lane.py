@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
-from time import perf_counter
 from typing import Any
 
 from ..core.estimates import estimate
@@ -11,6 +11,7 @@ from ..core.graph import DECLARED, reach
 from ..core.scheduler import Recall, Scheduler
 from ..core.verdicts import FAILED, Block
 from ..core.words import some
+from ..run import clock
 from ..run.ledger import Ledger
 from ..run.verdict import Result
 from .peer import Peer
@@ -26,18 +27,26 @@ class Lane:
         self.scheduler = Scheduler(plan, seconds, slots, in_order=each)
         self.peers: dict[str, Peer] = {}  # that have joined
         self._blocks: dict[int, Block] = {}
+        self._open_in_stage = Counter(test.stage for test in plan.tests if test.stage)
+        self._tidying: set[Peer] = set()  # asked to, at the end of a stage
 
-    def dispatch(self) -> None:
-        for instruction in self.scheduler.dispatch():
+    @property
+    def is_busy(self) -> bool:
+        return self.scheduler.running or bool(self._tidying)
+
+    def dispatch(self, *, more_workers: bool) -> None:
+        if self._tidying:
+            return
+        for instruction in self.scheduler.dispatch(more_workers=more_workers):
             peer = self.peers[instruction.worker]
             if isinstance(instruction, Recall):
                 peer.send("recall")
                 continue
-            clock = perf_counter()
+            at = clock.now()
             peer.send("run", instruction.jobs)
             self._blocks.update((job.test, job.block) for job in instruction.jobs if job.block)
             if peer.name not in self.ledger.running:
-                self.ledger.began(peer.name, instruction.jobs[0].test, clock)
+                self.ledger.began(peer.name, instruction.jobs[0].test, at)
 
     def head(self, peer: Peer) -> int | None:
         """The test that a worker is running."""
@@ -49,30 +58,50 @@ class Lane:
         self.ledger.workers[peer.name] = None
         self.scheduler.joined(peer.name)
 
-    def ended(self, peer: Peer, test: int, result: Result, clock: float) -> None:
+    def ended(self, peer: Peer, test: int, result: Result, at: float) -> None:
         peer.last = test
-        self.ledger.ended(peer.name, test, result, self._blocks.pop(test, None), clock)
+        self.ledger.ended(peer.name, test, result, self._blocks.pop(test, None), at)
         self.scheduler.ended(peer.name, test, result.verdict, result.started, result.seconds)
-        self._note_head(peer, clock)
+        self._note_head(peer, at)
+        if stage := self.plan.tests[test].stage:
+            self._open_in_stage[stage] -= 1
+            if not self._open_in_stage[stage] and self._open_in_stage.total():
+                self._tidy_idle_workers()
 
-    def returned(self, peer: Peer, tests: list[int], clock: float) -> None:
+    def _tidy_idle_workers(self) -> None:
+        """A fixture that a stage has left up may yet fail in its teardown, which must hold the next stage."""
+        for peer in self.peers.values():
+            if peer.last is not None and self.head(peer) is None:
+                if (hint := self.scheduler.hint_after(peer.last)) is not None:
+                    self._tidying.add(peer)
+                    peer.send("tidy", hint)
+
+    def tidy_done(self, peer: Peer) -> None:
+        self._tidying.discard(peer)
+
+    def teardown_failed(self, test: int) -> None:
+        self.ledger.teardown_failed(test)
+        self.scheduler.progress.teardown_failed(test)
+
+    def returned(self, peer: Peer, tests: list[int], at: float) -> None:
         if self.head(peer) in tests:
             del self.ledger.running[peer.name]
         self.scheduler.returned(peer.name, tests)
-        self._note_head(peer, clock)
+        self._note_head(peer, at)
 
-    def _note_head(self, peer: Peer, clock: float) -> None:
+    def _note_head(self, peer: Peer, at: float) -> None:
         if peer.name not in self.ledger.running and (head := self.head(peer)) is not None:
-            self.ledger.began(peer.name, head, clock)
+            self.ledger.began(peer.name, head, at)
 
     def lost(self, peer: Peer, crashed: int | None) -> None:
         if crashed is not None:
             seconds = self.ledger.now() - self.ledger.running[peer.name][1]
             result = Result(FAILED, True, f"worker {peer.name} crashed", seconds)
-            self.ledger.ended(peer.name, crashed, result, None, perf_counter())
+            self.ledger.ended(peer.name, crashed, result, None, clock.now())
         elif (head := self.head(peer)) is not None:
             self.ledger.values.forget(head)  # a retry starts clean
         self.ledger.running.pop(peer.name, None)
+        self._tidying.discard(peer)
         if self.peers.pop(peer.name, None):
             self.scheduler.lost(peer.name, crashed)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import deque
 from threading import Condition
 from typing import Any
@@ -26,6 +25,7 @@ class Inbox:
         self.channel = channel
         self.jobs: deque[list[Any]] = deque()
         self.changed = Condition()
+        self.tidy_for: int | None = None
         self.started = False
         self.closed = False
         self._serial = 0
@@ -37,7 +37,7 @@ class Inbox:
         if text is None:
             self._disconnected = True
             return self.close()
-        name, *arguments = json.loads(text)
+        name, arguments = wire.parse(text)
         with self.changed:
             if name == "run":
                 self.jobs += arguments[0]
@@ -45,6 +45,8 @@ class Inbox:
                 # Under the lock: the controller must hear of it before any later test starts.
                 wire.send(self.channel, "returned", [job[0] for job in self.jobs])
                 self.jobs.clear()
+            elif name == "tidy":
+                self.tidy_for = arguments[0]
             elif name == "answer":
                 self._answers[arguments[0]] = arguments[1]
             else:
@@ -56,12 +58,15 @@ class Inbox:
             self.closed = True
             self.changed.notify_all()
 
-    def next_job(self) -> list[Any] | None:
-        """None once the worker is to shut down: nothing new starts then."""
+    def wait(self) -> tuple[list[Any] | None, int | None]:
+        """A job, or a test to tidy up for. Neither once the worker is to shut down: nothing new starts then."""
         with self.changed:
-            while not (self.jobs or self.closed):
+            while not (self.jobs or self.closed or self.tidy_for is not None):
                 self.changed.wait()
-            return None if self.closed else self.jobs.popleft()
+            if self.closed:
+                return None, None
+            hint, self.tidy_for = self.tidy_for, None
+            return (self.jobs.popleft() if hint is None else None), hint
 
     def ask(self, name: str, *arguments: object) -> Any:
         with self.changed:
@@ -112,9 +117,15 @@ class Loop:
             inbox.changed.wait_for(lambda: inbox.started or inbox.closed)
             inbox.changed.wait_for(lambda: inbox.closed, timeout=ramp)
         wire.send(self._channel, "ready")
-        while job := inbox.next_job():
-            self._run(*job)
-        self._tidy(None)
+        while True:
+            job, hint = inbox.wait()
+            if job:
+                self._run(*job)
+            elif hint is not None:
+                self._tidy(self._gate.items[hint])
+                wire.send(self._channel, "tidy-done")
+            else:
+                return self._tidy(None)
 
     def _stop_reason(self) -> str:
         return str(self._session.shouldfail or self._session.shouldstop or "")

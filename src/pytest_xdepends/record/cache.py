@@ -40,6 +40,11 @@ def stepwise_passed(config: pytest.Config) -> list[str]:
     return [nodeid for nodeid in _get(config, STEPWISE, list) if isinstance(nodeid, str)]
 
 
+def stepwise_failure(config: pytest.Config) -> object:
+    """Where pytest's `--sw` stopped. Before pytest 8.4 the entry is the bare node id."""
+    return _get(config, "cache/stepwise", dict).get("last_failed") or _get(config, "cache/stepwise", str)
+
+
 def set_stepwise_passed(config: pytest.Config, nodeids: Collection[str]) -> None:
     _set(config, STEPWISE, sorted(nodeids))
 

@@ -152,4 +152,5 @@ def _entry(test: Any) -> Entry:
         _field(test, "cleaned_up", bool),
         _field(test, "run", str),
         _strings(test, "replaces"),
+        _strings(test, "outlives"),
     )

@@ -26,6 +26,7 @@ class Entry(NamedTuple):
     cleaned_up: bool = False
     run: str = ""
     replaces: Sequence[str] = ()  # the runs whose result for this test this one supersedes
+    outlives: Sequence[str] = ()  # the runs before it was last cleaned up and run again
 
 
 class Record(NamedTuple):

@@ -71,7 +71,9 @@ def dot(record: Record, *, coloured: bool) -> str:
 def mermaid(record: Record, *, coloured: bool) -> str:
     def escape(text: str) -> str:
         # Labels are read as HTML and Markdown, and Mermaid rewrites lines that look like a style.
-        kept = r"(?<=[^\W_])_(?=[^\W_])|(?<=[^\W_])[-./]|[^\W_]" + ("" if re.search("style|classDef", text) else "|::")
+        kept = r"(?<=[^\W_])_(?=[^\W_])|(?<=[^\W_])[-./]|[^\W_]" + (
+            "" if re.search("style|classDef", text) else "|::"
+        )
         return re.sub(f"({kept})|.", lambda match: match[1] or f"#{ord(match[0])};", text)
 
     lines = ["flowchart LR"]
@@ -82,5 +84,7 @@ def mermaid(record: Record, *, coloured: bool) -> str:
     for source, target, kind in _edges(record):
         arrow = "-->" if kind == ON else f"-.->|{EDGE_LABELS[kind]}|" if EDGE_LABELS[kind] else "-.->"
         lines.append(f"  {source} {arrow} {target}")
-    styles = [f"  classDef {name} fill:{fill},stroke:{border},color:#111" for name, (fill, border) in STYLES.items()]
+    styles = [
+        f"  classDef {name} fill:{fill},stroke:{border},color:#111" for name, (fill, border) in STYLES.items()
+    ]
     return "\n".join([*lines, *styles, *classes, ""])

@@ -54,7 +54,9 @@ class LiveState:
         self._run = run
         self._rows: dict[int, str] = {}
 
-    def script(self, entries: Sequence[Entry | None], running: Mapping[str, tuple[int, float]], now: float) -> str:
+    def script(
+        self, entries: Sequence[Entry | None], running: Mapping[str, tuple[int, float]], now: float
+    ) -> str:
         for test, entry in enumerate(entries):
             if entry and test not in self._rows:
                 self._rows[test] = _json(_result(test, entry))

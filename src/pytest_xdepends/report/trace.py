@@ -11,7 +11,9 @@ from ..record.model import Record
 
 def trace(record: Record) -> str:
     tracks = {worker: track for track, worker in enumerate(record.workers, 1)}
-    events: list[dict[str, object]] = [{"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "pytest"}}]
+    events: list[dict[str, object]] = [
+        {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "pytest"}}
+    ]
     for worker, track in tracks.items():
         events.append({"ph": "M", "name": "thread_name", "pid": 1, "tid": track, "args": {"name": worker}})
     starts: dict[int, dict[str, int]] = {}
@@ -21,7 +23,14 @@ def trace(record: Record) -> str:
             starts[test] = {"pid": 1, "tid": tracks[entry.worker], "ts": start}
             details = {"verdict": entry.verdict, "reason": entry.reason, "batch": entry.batch}
             events.append(
-                {"ph": "X", "name": entry.id, "cat": entry.verdict, **starts[test], "dur": end - start, "args": details}
+                {
+                    "ph": "X",
+                    "name": entry.id,
+                    "cat": entry.verdict,
+                    **starts[test],
+                    "dur": end - start,
+                    "args": details,
+                }
             )
     for number, (prerequisite, dependent) in enumerate(_arrows(record), 1):
         flow = {"name": "dependency", "cat": "dependency", "id": number}
@@ -36,7 +45,9 @@ def _arrows(record: Record) -> Iterator[tuple[int, int]]:
     """An arrow for each edge. From a group there is one, from the test that ended last."""
     last = {test: test for test, entry in enumerate(record.tests) if entry.worker}
     for node in topological(record.edges):
-        sources = dict.fromkeys(last[other] for other, kind in record.edges[node] if kind in DECLARED and other in last)
+        sources = dict.fromkeys(
+            last[other] for other, kind in record.edges[node] if kind in DECLARED and other in last
+        )
         if node in last:
             yield from ((source, node) for source in sources)
         elif sources and node >= len(record.tests):

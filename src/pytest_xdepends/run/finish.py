@@ -80,7 +80,8 @@ class Finish:
         timed = self.began and self.workers > 0 and verbosity >= 0 and any(self.ledgers[0].plan.edges)
         if timed or self._settings.wants_record:
             record = self.outputs.record(self.ledgers)
-            self._written = self.outputs.write(record, ran=not self._config.option.collectonly)
+            ran = not (self._config.option.collectonly or self._config.getoption("setuponly", False))
+            self._written = self.outputs.write(record, ran=ran)
             self._timing = summary.timing(record, self.workers, whole=verbosity > 0) if timed else []
 
     def _remember_stepwise(self) -> None:
@@ -103,7 +104,7 @@ class Finish:
                         f"fixture {fixture!r} was torn down and set up again between tied tests: {tied}"
                     ] = None
         for text in texts:
-            warn(self._config, text)
+            warn(self._config, f"{text}. If it has parameters, pair the tests by them with per=.")
 
     def _set_exit_code(self) -> None:
         session = self._session

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Generator
-from time import perf_counter
 from typing import Protocol
 
 import pytest
@@ -12,9 +11,13 @@ import pytest
 from ..collect.state import fixture_name, variant, wide_fixtures
 from ..collect.suite import Suite
 from ..core.verdicts import BLOCKED, Block
-from ..pytest_internals import fixture_instance, has_leftovers, has_skip_mark, own_finalizers, tear_down
-from .dynamic import answer_dynamic_dependencies
+from ..pytest_internals import ending_finalizers, fixture_instance, has_leftovers, has_skip_mark, tear_down
+from . import clock
+from .dynamic import DynamicDependencies
 from .verdict import Attempt, Result
+
+# The modules whose wrappers around a test must cover a late teardown too. Any other would count the test twice.
+GUARDS = ("warnings", "faulthandler", "pytest_timeout")
 
 
 class Store(Protocol):
@@ -57,8 +60,8 @@ class Gate:
         self._instances: dict[object, object] = {}
         self._reset(None)
         session.config.pluginmanager.register(self, "xdepends-gate")
-        answer_dynamic_dependencies(
-            session.config, suite, self.verdicts, lambda: self.test, parallel=parallel
+        DynamicDependencies(suite, self.verdicts, lambda: self.test, parallel=parallel).install(
+            session.config
         )
 
     def _reset(self, block: Block | None) -> None:
@@ -66,7 +69,7 @@ class Gate:
         self._attempt = Attempt()
         self._rebuilt: list[str] = []
         self._used_handoff = False
-        self._began = perf_counter()
+        self._began = clock.now()
 
     def begin(self, test: int, block: Block | None) -> None:
         self.test = test
@@ -74,7 +77,7 @@ class Gate:
 
     def end(self) -> Result:
         assert self.test is not None
-        attempt, seconds = self._attempt, perf_counter() - self._began
+        attempt, seconds = self._attempt, clock.now() - self._began
         if self._block:
             result = Result(BLOCKED, False, str(self._block), seconds)
         else:
@@ -98,9 +101,19 @@ class Gate:
         """
         assert self.last is not None
         last = self.items[self.last]
-        call = pytest.CallInfo.from_call(
-            lambda: tear_down(last, item), "teardown", reraise=(pytest.exit.Exception, KeyboardInterrupt)
-        )
+        calls = []
+
+        def end_scopes() -> bool:
+            stops = (pytest.exit.Exception, KeyboardInterrupt)
+            calls.append(pytest.CallInfo.from_call(lambda: tear_down(last, item), "teardown", reraise=stops))
+            return True
+
+        manager = last.config.pluginmanager
+        hooks = last.config.hook.pytest_runtest_protocol.get_hookimpls()
+        others = [hook.plugin for hook in hooks if hook.function.__module__.rpartition(".")[2] not in GUARDS]
+        guarded = manager.subset_hook_caller("pytest_runtest_protocol", others)
+        guarded.call_extra([end_scopes], {"item": last, "nextitem": item})
+        (call,) = calls
         if call.excinfo is None:
             return True
         report = pytest.TestReport.from_item_and_call(last, call)
@@ -110,7 +123,7 @@ class Gate:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        self._attempt = Attempt()  # a retry starts clean
+        self._attempt = Attempt(self._attempt.started)  # a retry starts clean
         if self._used_handoff and self.test is not None:
             self._store.forget(self.test)
         if self._block and self._block.action == "fail":
@@ -125,6 +138,9 @@ class Gate:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        if call.when == "teardown" and self._attempt.only_wider_teardown and hasattr(report, "wasxfail"):
+            del report.wasxfail  # the test's xfail mark does not excuse a fixture that others share
+            report.outcome = "failed"
         if call.when != "setup":
             return report
         if self._block and self._block.action == "fail":
@@ -148,19 +164,16 @@ class Gate:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
         if nextitem is None or nextitem.parent is not item.parent:
-            self._attempt.only_wider_teardown = True
-            finalizers = own_finalizers(item)
-            finalizers[:] = map(self._watched, finalizers)
+            for node, finalizers in ending_finalizers(item, nextitem):
+                finalizers[:] = [self._watched(one, "own" if node is item else "wider") for one in finalizers]
 
-    def _watched(self, finalizer: Callable[[], object]) -> Callable[[], object]:
-        attempt = self._attempt
-
+    def _watched(self, finalizer: Callable[[], object], whose: str) -> Callable[[], object]:
         def watched() -> None:
             __tracebackhide__ = True
             try:
                 finalizer()
             except BaseException:
-                attempt.only_wider_teardown = False
+                self._attempt.failed_finalizers.add(whose)
                 raise
 
         return watched

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ..settings import Settings
+from .notices import warn
 
 if TYPE_CHECKING:
     from ..record.model import Entry
@@ -24,6 +26,13 @@ class Inputs:
             from ..record.model import merge
 
             self.earlier = merge(_entries("--depends-resume", settings.resume))
+            files = {test.partition("::")[0] for test in self.earlier}
+            if files and not any(os.path.exists(config.rootpath / file) for file in files):
+                warn(
+                    config,
+                    f"no test in the resumed records is under the rootdir {config.rootpath}. If that is the"
+                    " wrong rootdir, write --depends-resume=FILE with the equals sign.",
+                )
         for entry in _entries("--depends-durations", settings.durations):
             if entry.duration is not None:
                 # The longest, so that the order of the files does not matter.
@@ -45,13 +54,17 @@ class Inputs:
                     else entry.cause,
                     entry.stage,
                     entry.cleaned_up,
+                    entry.run,
+                    entry.outlives,
                 )
                 for test, entry in self.earlier.items()
             }
         if self._config.getoption("stepwise", False):
-            from ..record.cache import stepwise_passed
+            from ..record.cache import stepwise_failure, stepwise_passed
 
             brief["stepwise"] = stepwise_passed(self._config)
+            if not self._config.getoption("stepwise_reset", False):
+                brief["stepwise_failed"] = stepwise_failure(self._config)
         return brief
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from time import perf_counter
+from collections.abc import Mapping
 
 from ..core.graph import CLEANS_UP, tests_behind
 from ..core.plan import Plan
 from ..core.values import Values
-from ..core.verdicts import BLOCKED, FAILING, PASSED, SHARED_ERROR, Block
+from ..core.verdicts import BLOCKED, FAILING, PASSED, SHARED_ERROR, SKIPPED, XFAILED, Block
 from ..record.model import Entry
+from . import clock
 from .verdict import Result
 
 
@@ -26,22 +26,22 @@ class Ledger:
         self.rebuilt: dict[str, list[int]] = defaultdict(list)  # by fixture
         self.dropped: set[int] = set()  # tests that the scheduler ended without running them
         self._earlier = earlier
-        self._zero = perf_counter()
+        self._zero = clock.now()
         for node, join in enumerate(plan.joins, len(plan.tests)):
             if join.absent and join.label in earlier:
                 for key, text in earlier[join.label].handoff.items():
                     self.values.write(node, key, text)
 
     def now(self) -> float:
-        return perf_counter() - self._zero
+        return clock.now() - self._zero
 
-    def began(self, worker: str, test: int, clock: float) -> None:
+    def began(self, worker: str, test: int, at: float) -> None:
         self.workers[worker] = None
-        self.running[worker] = (test, clock - self._zero)
+        self.running[worker] = (test, at - self._zero)
 
-    def ended(self, worker: str, test: int, result: Result, block: Block | None, clock: float) -> None:
+    def ended(self, worker: str, test: int, result: Result, block: Block | None, at: float) -> None:
         _, sent = self.running.pop(worker, (test, 0.0))
-        end = max(sent, clock - self._zero)
+        end = max(sent, at - self._zero)
         planned = self.plan.tests[test]
         self.entries[test] = Entry(
             planned.id,
@@ -78,17 +78,20 @@ class Ledger:
             test: entry._replace(cleaned_up=True) if test in cleaned else entry
             for test, entry in self._earlier.items()
         }
+        earlier_runs = sorted({entry.run for entry in earlier.values()})
         entries = []
         for test, entry in enumerate(self.snapshot()):
-            replaces: Sequence[str] = ()
             before = self._earlier.get(entry.id)
-            if before and (entry.verdict == PASSED or entry.verdict in FAILING):
-                replaces = sorted({*before.replaces, before.run})
+            # A skip says more than an old pass, but only a pass or a new failure replaces a failure.
+            decisive = entry.verdict == PASSED or entry.verdict in FAILING
+            if before and (
+                decisive or (entry.verdict in (SKIPPED, XFAILED) and before.verdict not in FAILING)
+            ):
+                outlives = earlier_runs if before.cleaned_up else before.outlives
+                entry = entry._replace(replaces=sorted({*before.replaces, before.run}), outlives=outlives)
                 earlier.pop(entry.id, None)
             handoff = self.values.written.get(test, {})
-            entries.append(
-                entry._replace(handoff=handoff, cleaned_up=entry.id in cleaned, run=run, replaces=replaces)
-            )
+            entries.append(entry._replace(handoff=handoff, cleaned_up=entry.id in cleaned, run=run))
         return entries, list(earlier.values())
 
     def _cleaned_up(self) -> set[str]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Generator
-from time import perf_counter
 
 import pytest
 
 from ..collect.suite import Suite
 from ..core.progress import Progress
 from ..core.verdicts import NOT_RUN
+from . import clock
 from .finish import Finish
 from .gate import Gate
 
@@ -42,11 +42,11 @@ class Steps:
         self._pass_over(test)
         self._next = test + 1
         block = self._progress.block(test)
-        self._ledger.began(WORKER, test, perf_counter())
+        self._ledger.began(WORKER, test, clock.now())
         self._gate.begin(test, block)
         done = yield
         result = self._gate.end()
-        self._ledger.ended(WORKER, test, result, block, perf_counter())
+        self._ledger.ended(WORKER, test, result, block, clock.now())
         self._progress.end(test, result.verdict, result.started)
         return done
 

@@ -23,12 +23,16 @@ class Result(NamedTuple):
 
 
 class Attempt:
-    def __init__(self) -> None:
+    def __init__(self, started: bool = False) -> None:
         self.verdict = NOT_RUN
-        self.started = False
+        self.started = started  # in this attempt or an earlier one
         self.reason = ""
         self.where = ""
-        self.only_wider_teardown = False  # no finalizer of the test's own has failed, and wider scopes end
+        self.failed_finalizers: set[str] = set()  # "own" and "wider"
+
+    @property
+    def only_wider_teardown(self) -> bool:
+        return self.failed_finalizers == {"wider"}
 
     def add(self, report: pytest.TestReport) -> None:
         if self.verdict in (FAILED, ERROR):

@@ -133,6 +133,10 @@ function heightOf(row) {
   return row.y;
 }
 
+// A tall open fold draws its neighbours to its head, where the reader has clicked, not to its middle.
+const reachOf = (row) => Math.min(row.offset ?? 0, 4 * BOX.height);
+const anchorOf = (row) => heightOf(row) - (row.offset ?? 0) + reachOf(row);
+
 /** Sweeps to and fro, and moves each block towards the mean of its neighbours. */
 function arrange(columns) {
   for (const blocks of columns) stack(blocks, () => 0);
@@ -140,9 +144,10 @@ function arrange(columns) {
     for (const blocks of side === "before" ? columns : [...columns].reverse()) {
       const linked = blocks.filter((block) => block.rows.some((row) => row.before.length || row.after.length));
       for (const block of linked) {
-        block.wish = mean(block.rows.flatMap((row) => row[side].map((other) => heightOf(other) - row.offset)), block.y);
+        block.wish = mean(block.rows.flatMap((row) => row[side].map((other) => anchorOf(other) - reachOf(row))), block.y);
       }
-      linked.sort((one, other) => one.wish + one.height / 2 - other.wish - other.height / 2);
+      const middleOf = (block) => block.wish + reachOf({ offset: block.height / 2 });
+      linked.sort((one, other) => middleOf(one) - middleOf(other));
       const isLinked = new Set(linked);
       const order = [...linked, ...blocks.filter((block) => !isLinked.has(block))];
       stack(order, (block) => (isLinked.has(block) ? block.wish : null));

@@ -6,7 +6,7 @@ const shownOf = {}; // by list, where the reader has asked for more
 /** `data-key` lets `redraw` give an element its focus and scroll position back. */
 function testButton(test, list, note) {
   const attributes = { class: "test", title: test.id, "data-key": `${list} ${test.index}`, onclick: () => select(test) };
-  const text = element("span", { class: "text" }, test.name, element("small", {}, test.file));
+  const text = element("span", { class: "text" }, test.bare, element("wbr"), test.name.slice(test.bare.length), element("small", {}, test.file));
   return element("button", attributes, sign(test.verdict), text, note && element("small", {}, note));
 }
 

@@ -1,0 +1,58 @@
+"""The summary, the trace and the files' contents. tests/browser has the programs that read them."""
+
+from itertools import pairwise
+
+SUITE = """
+    def test_a(handoff): handoff["token"] = "hunter" + "2"
+    @depends("test_a")
+    @pytest.mark.parametrize("n", "xy")
+    def test_b(n, handoff):
+        if probe.worker() != "main": probe.meet(n, "x", "y")
+        assert n == "x" or handoff["token"] == "", handoff["token"]
+    @depends("test_b")
+    def test_c(): pass
+"""
+FILES = {"graph": "g.dot", "trace": "t.json", "html": "p.html"}
+
+
+def test_the_trace_and_the_secrecy_of_values(both):
+    both.tests(SUITE).run(*(f"--depends-{option}=out/{name}" for option, name in FILES.items()), "--depends-live")
+    assert sorted(path.name for path in (both.root / "out").iterdir()) == sorted(FILES.values())
+    assert not any(b"hunter2" in path.read_bytes() for path in (both.root / "out").iterdir())
+    events = both.json("out/t.json")["traceEvents"]
+    slices = [event for event in events if event["ph"] == "X"]
+    tracks = {event["tid"] for event in events if event["name"] == "thread_name"}
+    assert {one["tid"] for one in slices} == tracks and len(tracks) == (2 if both.mode else 1)
+    for one, other in pairwise(sorted(slices, key=lambda one: (one["tid"], one["ts"]))):
+        assert one["tid"] != other["tid"] or one["ts"] + one["dur"] <= other["ts"]
+
+    def holder(flow):
+        (name,) = [one["name"] for one in slices if one["tid"] == flow["tid"] and 0 <= flow["ts"] - one["ts"] < one["dur"]]
+        return name[16:]
+
+    flows = {phase: [event for event in events if event["ph"] == phase] for phase in "sf"}
+    arrows = [(holder(start), holder(end)) for start, end in zip(flows["s"], flows["f"], strict=True)]
+    assert arrows[:2] == [("a", "b[x]"), ("a", "b[y]")] and arrows[2] in [("b[x]", "c"), ("b[y]", "c")]
+    assert all(start["ts"] <= end["ts"] for start, end in zip(flows["s"], flows["f"], strict=True))
+
+
+def test_the_plan_draws_but_neither_saves_nor_colours(both):
+    both.tests(SUITE).run("--depends-plan", "--depends-graph=g.mmd", "--depends-html=p.html", "--depends-save=s.json").expect()
+    text = (both.root / "g.mmd").read_text()
+    assert 'n0["test_x.py::test_a"]' in text and "n0 --> n1" in text and "class n0 plain" in text
+    assert (both.root / "p.html").exists() and not (both.root / "s.json").exists()
+
+
+def test_v_lists_the_whole_critical_path(project):
+    summary = project.tests(SUITE).run("-n2", "-v").output.partition(" schedule ")[2].splitlines()
+    assert "in 3 tests" in summary[2]
+    assert [line.partition("::")[2][:6] for line in summary[3:6]] == ["test_a", "test_b", "test_c"]
+
+
+def test_report_code_is_imported_only_when_asked_for(project):
+    project.write("conftest.py", """
+        import sys
+        def pytest_unconfigure(): probe.note("loaded", [name.rpartition(".")[2] for name in sys.modules if "xdepends.report" in name])
+    """)
+    ((loaded, _),) = project.tests(SUITE).run().notes("loaded")
+    assert set(loaded) <= {"report", "summary", "timing"}
