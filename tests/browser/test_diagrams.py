@@ -25,6 +25,6 @@ def test_mermaid(odd, odd_ids, tab, tmp_path):
         tab.add_script_tag(content=package.extractfile("package/dist/mermaid.min.js").read().decode())
     render = "async (text) => { document.body.innerHTML = (await mermaid.render('graph', text)).svg }"
     tab.evaluate(render, (odd.root / "g.mmd").read_text(encoding="utf-8"))
-    labels = tab.locator(".node .nodeLabel").evaluate_all("all => all.map(one => (one.querySelector('p') ?? one).firstChild?.data)")
-    assert set(labels) >= shown(odd_ids)
+    labels = [text.partition("\n")[0] for text in tab.locator(".node .nodeLabel p").all_inner_texts()]
+    assert set(labels) >= shown(odd_ids), labels
     assert (tab.locator(".node.failed").count(), tab.locator(".node.blocked").count()) == (1, 2)

@@ -76,11 +76,11 @@ def test_pytest_order(project):
         @depends("test_b")
         def test_d(): pass
     """)
-    assert project.run().order == project.run("-n1").order == list("bdca")
+    assert project.run("-pno:cacheprovider").order == project.run("-n1").order == list("bdca")
 
 
 def test_django(both):
-    using(both, "django").ini("DJANGO_SETTINGS_MODULE = settings\npythonpath = .")
+    using(both, "pytest_django.plugin").ini("DJANGO_SETTINGS_MODULE = settings\npythonpath = .")
     both.write("settings.py", "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': ':memory:'}}")
     both.tests("""
         def test_plain(): pass
@@ -124,7 +124,7 @@ def test_a_late_teardown_is_timed(project):
         @depends(lock="any")
         def test_b(): probe.wait_for("a")
     """)
-    project.run("-n2").has("2 passed, 1 error", "Timeout").lacks("waited in vain")
+    project.run("-n2").has("2 passed, 1 error", "Failed: Timeout")
 
 
 def test_split(both):

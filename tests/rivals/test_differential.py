@@ -87,7 +87,7 @@ def test_pytest_depends(project, seed):
 
     def listings(run):
         lines = run.output.replace("\x1b[31m", "").replace("\x1b[39m", "").partition("Available dependency names:")[2]
-        return [line for line in lines.splitlines() if line.startswith(("  ", "Dependencies:"))]
+        return [line for line in lines.partition("=")[0].splitlines() if line.startswith(("  ", "Dependencies:"))]
 
     assert listings(new) == listings(old) != []
 

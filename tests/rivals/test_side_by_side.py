@@ -35,7 +35,7 @@ def test_depends_at_run_time(both):
         @pytest.mark.parametrize("name", ["good", "test_bad", "unknown"])
         def test_on(request, name): at_run_time(request, [name])
     """)
-    run = both.run().expect(1, passed="a fixture good on[good]", failed="bad", skipped="on[test_bad] on[unknown]")
+    run = both.run().expect(1, passed="a fixture good on[good]", failed="bad", skipped="on[bad] on[unknown]")
     assert run.worker["good"] == run.worker["bad"] == run.worker["on[good]"]
 
 

@@ -24,6 +24,7 @@ STYLE_OF = {
     **dict.fromkeys((SKIPPED, XFAILED), "skipped"),
 }
 EDGE_LABELS = {ON: "", AFTER: "after", CLEANS_UP: "cleanup", STAGE: "", WAITS: ""}
+MERMAID_PLAIN = r"[^\W_]|[][]|(?<=[^\W_])(?:[-./]|_(?=[^\W_]))"
 LINE = 200  # characters; Graphviz refuses very long strings and very wide nodes
 
 
@@ -71,10 +72,10 @@ def dot(record: Record, *, coloured: bool) -> str:
 def mermaid(record: Record, *, coloured: bool) -> str:
     def escape(text: str) -> str:
         # Labels are read as HTML and Markdown, and Mermaid rewrites lines that look like a style.
-        kept = r"(?<=[^\W_])_(?=[^\W_])|(?<=[^\W_])[-./]|[^\W_]" + (
-            "" if re.search("style|classDef", text) else "|::"
-        )
-        return re.sub(f"({kept})|.", lambda match: match[1] or f"#{ord(match[0])};", text)
+        kept = MERMAID_PLAIN if re.search("style|classDef", text) else f"{MERMAID_PLAIN}|::"
+        encoded = re.sub(f"({kept})|.", lambda match: match[1] or f"#{ord(match[0])};", text)
+        # It finds line breaks, formulas and icons even after decoding, unless something parts them.
+        return re.sub(r"(#92;(?=n)|#36;|#58;(?=fa-))", r"\1<wbr>", encoded)
 
     lines = ["flowchart LR"]
     classes = []

@@ -1,0 +1,86 @@
+"""One virtual environment for each contender, so that none pays for another's imports."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+PROJECT = Path(__file__).resolve().parents[2]
+PACKAGES = {"ours": [str(PROJECT)], "stock": [], "pytest-depends": ["pytest-depends==1.0.1"]}
+TIMEOUT = 900
+
+
+class Usage(NamedTuple):
+    wall: float
+    cpu: float
+    memory: int
+
+
+class Environments:
+    def __init__(self, folder):
+        self._folder = folder
+        self._ready = set()
+
+    def python(self, name):
+        python = self._folder / name / "bin" / "python"
+        if name not in self._ready:
+            if not python.exists():
+                subprocess.run([sys.executable, "-m", "venv", self._folder / name], check=True)
+            same = [f"{package}=={version(package)}" for package in ("pytest", "pytest-xdist")]
+            subprocess.run([python, "-m", "pip", "install", "-qq", *same, *PACKAGES[name]], check=True)
+            self._ready.add(name)
+        return python
+
+    def pytest(self, name, suite, *args, **variables):
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PYTEST", "PYTHON"))}
+        command = [self.python(name), "-m", "pytest", "-q", *args]
+        began = time.perf_counter()
+        with subprocess.Popen(command, cwd=suite, env=inherited | variables, stdout=subprocess.DEVNULL) as process:
+            timer = threading.Timer(TIMEOUT, os.kill, [process.pid, signal.SIGKILL])
+            timer.start()
+            _, status, usage = os.wait4(process.pid, 0)
+            timer.cancel()
+        assert status == 0, f"{name} failed on {suite.name} with {args}"
+        return Usage(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+
+
+CONFTEST = """
+import json, os, time, pytest
+notes = []
+
+@pytest.fixture
+def work(request):
+    def work(seconds):
+        start = time.time()
+        if seconds:
+            time.sleep(seconds)
+        notes.append((request.node.name, start, time.time()))
+    return work
+
+@pytest.fixture(scope="module")
+def resource():
+    notes.append(("resource", 0, 0))
+
+def pytest_sessionfinish():
+    with open(os.path.join(os.environ["NOTES"], str(os.getpid())), "w") as file:
+        json.dump(notes, file)
+"""
+
+
+def write_suite(folder, files, conftest=""):
+    folder.mkdir()
+    (folder / "pytest.ini").write_text("[pytest]\nmarkers = depends\n")
+    for name, tests in files.items():
+        (folder / f"test_{name}.py").write_text("import pytest\n" + "".join(tests))
+    if conftest:
+        (folder / "conftest.py").write_text(conftest)
+    return folder
+
+
+def function(name, on=(), body="pass", fixtures=""):
+    return f"@pytest.mark.depends(on={list(on)})\n" * bool(on) + f"def test_{name}({fixtures}): {body}\n"
