@@ -102,7 +102,10 @@ class Project:
         return self.write("pytest.ini", "[pytest]\n" + textwrap.dedent(text))
 
     def environment(self, **extra):
-        unwanted = ("PYTEST_", "PYTHONDONTWRITEBYTECODE")  # without cached bytecode a run takes three times as long
+        unwanted = (
+            "PYTEST_",
+            "PYTHONDONTWRITEBYTECODE",
+        )  # without cached bytecode a run takes three times as long
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
         own = {"PROBE_DIR": str(self.probe), "PYTHONPATH": str(LIB), "COLUMNS": "200", "PYTHONUTF8": "1"}
         if self.plugins is not None:
@@ -118,7 +121,15 @@ class Project:
             shutil.rmtree(cached)
         plugins = [f"-p{name}" for name in ("probe", *(self.plugins or ()))]
         return subprocess.Popen(
-            [sys.executable, "-m", "pytest", *plugins, f"--basetemp={self.probe}/tmp", *self.mode, *map(str, args)],
+            [
+                sys.executable,
+                "-m",
+                "pytest",
+                *plugins,
+                f"--basetemp={self.probe}/tmp",
+                *self.mode,
+                *map(str, args),
+            ],
             cwd=self.root / cwd,
             env=self.environment(**(env or {})),
             stdin=subprocess.DEVNULL,
@@ -152,5 +163,7 @@ class Project:
         return json.loads((self.root / path).read_text(encoding="utf-8"))
 
     def copy_shop(self):
-        shutil.copytree(SHOP, self.root, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+        shutil.copytree(
+            SHOP, self.root, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__pycache__")
+        )
         return self

@@ -2,7 +2,9 @@
 
 
 def test_all_four_scopes(both):
-    both.write("pkg/__init__.py", "").write("pkg/test_a.py", """
+    both.write("pkg/__init__.py", "").write(
+        "pkg/test_a.py",
+        """
         dependency = pytest.mark.dependency
         @dependency(depends=["TestC::test_method", "named"])
         def test_module(): pass
@@ -15,8 +17,11 @@ def test_all_four_scopes(both):
             def test_fails(self): assert 0
         @dependency(name="named")
         def test_named(): pass
-    """)
-    both.write("pkg/test_b.py", """
+    """,
+    )
+    both.write(
+        "pkg/test_b.py",
+        """
         dependency = pytest.mark.dependency
         @dependency(depends=["named"], scope="package")
         def test_package(): pass
@@ -26,7 +31,8 @@ def test_all_four_scopes(both):
         def test_unknown(): pass
         @depends("bad")
         def test_mixed(): pass
-    """)
+    """,
+    )
     passed = "module TestC::method named package session"
     run = both.run("-oautomark_dependency=true")
     run.expect(1, passed=passed, failed="TestC::fails", skipped="TestC::class unknown mixed")
@@ -65,7 +71,9 @@ def test_its_known_faults_do_what_the_user_meant(project):
 
 def test_listings(both):
     both.tests('@depends(name="db")\ndef test_a(): pass\n@depends("db", "nope")\ndef test_b(): pass')
-    both.run("--list-dependency-names", "--list-processed-dependencies", "--missing-dependency-action=run").once(
+    both.run(
+        "--list-dependency-names", "--list-processed-dependencies", "--missing-dependency-action=run"
+    ).once(
         "Available dependency names:\n"
         "  db -> test_x.py::test_a\n"
         "  test_x.py ->\n    test_x.py::test_a\n    test_x.py::test_b\n"
@@ -77,7 +85,9 @@ def test_listings(both):
 def test_names_as_the_old_plugins_take_them(project):
     project.write("pkg/__init__.py", "").write("pkg/sub/__init__.py", "")
     project.write("pkg/sub/test_a.py", "@pytest.mark.dependency(name=1)\ndef test_inner(): assert 0")
-    project.write("pkg/test_b.py", """
+    project.write(
+        "pkg/test_b.py",
+        """
         @pytest.mark.dependency(name=1)
         def test_outer(): pass
         @pytest.mark.dependency(depends=[1], scope="package")
@@ -89,5 +99,6 @@ def test_names_as_the_old_plugins_take_them(project):
                 def test_a(self): pass
                 @pytest.mark.dependency(depends=["TestB::test_a"], scope="class")
                 def test_b(self): pass
-    """)
+    """,
+    )
     project.run().expect(1, failed="inner", passed="outer package iterator TestA::TestB::a TestA::TestB::b")

@@ -61,7 +61,9 @@ def test_ctrl_c(both, whom):
     """)
     both.write("conftest.py", "def pytest_keyboard_interrupt(): probe.signal('go-on')")
     process = both.start(
-        "--depends-save=run.json", start_new_session=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        "--depends-save=run.json",
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     both.wait_for("running")
     (os.killpg if whom == "group" else os.kill)(process.pid, signal.SIGINT)
@@ -110,11 +112,14 @@ def test_a_crash_in_a_late_teardown_is_an_error(project):
 
 
 def test_a_stuck_run_says_who_waits_for_what(project):
-    project.write("conftest.py", """
+    project.write(
+        "conftest.py",
+        """
         from pytest_xdepends.core.pool import Pool
         add = Pool.add
         Pool.add = lambda self, test: add(self, test) if test != 1 else None
-    """)
+    """,
+    )
     project.tests("def test_a(): pass\ndef test_b(): pass\n@depends('test_b')\ndef test_c(): pass")
     project.run("-n2").expect(2, passed="a").has("test_x.py::test_c waits for test_x.py::test_b")
 
@@ -138,8 +143,12 @@ def test_a_module_that_skips_itself_blocks_its_dependents(both, selection):
 @pytest.mark.parametrize("selection", [[], ["test_x.py"]])
 def test_a_module_that_fails_to_import_blocks_its_dependents(both, selection):
     both.write("test_y.py", "import absent\n@depends(name=['db'])\ndef test_db(): pass")
-    run = both.tests(NEEDS_MODULE).run(*selection, *([] if both.mode else ["--continue-on-collection-errors"]))
-    run.expect(1, passed="free", skipped="by_id by_name").once("ERROR collecting test_y.py").lacks("matches no test")
+    run = both.tests(NEEDS_MODULE).run(
+        *selection, *([] if both.mode else ["--continue-on-collection-errors"])
+    )
+    run.expect(1, passed="free", skipped="by_id by_name").once("ERROR collecting test_y.py").lacks(
+        "matches no test"
+    )
     assert "failed to import with ModuleNotFoundError" in run.text["by_name"]
 
 
@@ -156,12 +165,15 @@ def test_an_xfail_mark_does_not_hide_a_wide_teardown_error(both):
 
 
 def test_a_teardown_hook_that_fails_blocks_even_at_the_end_of_a_module(project):
-    project.write("conftest.py", """
+    project.write(
+        "conftest.py",
+        """
         @pytest.hookimpl(wrapper=True)
         def pytest_runtest_teardown(item):
             yield
             assert item.name != "test_a"
-    """)
+    """,
+    )
     project.tests("def test_a(): pass").write("test_y.py", "@depends('test_x.py')\ndef test_b(): pass")
     assert project.run().text["b"] == "blocked by test_x.py::test_a (error)"
 

@@ -32,13 +32,19 @@ def test_values_travel_downstream(both):
         def test_bad(handoff):
             handoff["x"] = {"hunter" + "2"}
     """)
-    run = both.run("-vv", "--showlocals").expect(1, passed="a b c plain hidden unrelated loose", failed="missing bad")
-    run.has("KeyError", "keys on offer: 'key', 'rows', 'secret'", "set is not JSON data", '>       handoff["x"] =')
+    run = both.run("-vv", "--showlocals").expect(
+        1, passed="a b c plain hidden unrelated loose", failed="missing bad"
+    )
+    run.has(
+        "KeyError", "keys on offer: 'key', 'rows', 'secret'", "set is not JSON data", '>       handoff["x"] ='
+    )
     run.has("<Handoff keys=['key', 'rows', 'secret']>").lacks("hunter2")
 
 
 def test_the_fixture_works_with_no_declarations(both):
-    both.tests("def test_a(handoff):\n    handoff['k'] = 1\n    assert handoff == {'k': 1}").run().expect(passed="a")
+    both.tests("def test_a(handoff):\n    handoff['k'] = 1\n    assert handoff == {'k': 1}").run().expect(
+        passed="a"
+    )
 
 
 def holds_itself():

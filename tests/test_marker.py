@@ -10,7 +10,9 @@ GRAPH = {"h": "g", "g": "ef", "e": "cd", "c": "a", "d": "b", "f": "ab", "i": "a"
 
 
 def source(graph):
-    return "".join(f"@depends(on={[f'test_{n}' for n in on]})\ndef test_{name}(): pass\n" for name, on in graph.items())
+    return "".join(
+        f"@depends(on={[f'test_{n}' for n in on]})\ndef test_{name}(): pass\n" for name, on in graph.items()
+    )
 
 
 def test_the_plan_prints_the_batches_and_runs_nothing(both):
@@ -95,17 +97,27 @@ def test_what_blocks_and_how_it_is_reported(both):
     both.write(
         "test_y.py",
         "from test_x import watched\n"
-        + "".join(f"@depends('test_x.py::test_{name}')\ndef test_on_{name}(watched): pass\n" for name in names)
+        + "".join(
+            f"@depends('test_x.py::test_{name}')\ndef test_on_{name}(watched): pass\n" for name in names
+        )
         + "@depends('test_on_failed')\ndef test_0(): pass\n"
         + "".join(f"@depends('test_{link}')\ndef test_{link + 1}(): pass\n" for link in range(10)),
     )
     run = both.run("-rs", "--junitxml=out.xml")
-    words = {"failed": "failed", "error": "error", "teardown": "error", "skipped": "skipped", "xfailed": "xfailed"}
+    words = {
+        "failed": "failed",
+        "error": "error",
+        "teardown": "error",
+        "skipped": "skipped",
+        "xfailed": "xfailed",
+    }
     for name, word in {**words, "strict": "failed"}.items():
         assert run.text[f"on_{name}"] == f"blocked by test_x.py::test_{name} ({word})"
     assert (run.outcomes["on_xpassed"], len(run.notes("fixture"))) == ("passed", 1)
     assert run.text["10"] == "blocked by test_x.py::test_failed (failed)"
-    run.has(f"test_y.py:{LINE_OFFSET + 2}: blocked by").once("12 tests blocked by test_x.py::test_failed (failed)")
+    run.has(f"test_y.py:{LINE_OFFSET + 2}: blocked by").once(
+        "12 tests blocked by test_x.py::test_failed (failed)"
+    )
     cases = [case.get("name") for case in ElementTree.parse(both.root / "out.xml").iter("testcase")]
     assert len(cases) == len(set(cases)) == 25
 
@@ -151,7 +163,9 @@ def test_a_missing_reference(both):
         "Closest names: test_y.py::test_migrate",
         "--missing-dependency-action",
     )
-    both.run("--missing-dependency-action=skip").expect(0, passed="migrate", skipped="a b").has("test_migrat (not found)")
+    both.run("--missing-dependency-action=skip").expect(0, passed="migrate", skipped="a b").has(
+        "test_migrat (not found)"
+    )
     both.run("--missing-dependency-action", "fail").expect(1, passed="migrate", failed="a", skipped="b")
     both.run("-o", "missing_dependency_action=run").expect(passed="migrate a b")
 
@@ -193,12 +207,16 @@ def test_a_custom_name_that_hides_a_test_warns(project):
         @depends(on="test_c")
         def test_d(): pass
     """)
-    project.run().expect(1, failed="a", passed="b c d").once("which hides test_x.py::test_a").once("which hides")
+    project.run().expect(1, failed="a", passed="b c d").once("which hides test_x.py::test_a").once(
+        "which hides"
+    )
 
 
 def test_serial_order_keeps_files_together(project):
     project.write("test_a.py", "def test_1(): pass\n@depends('test_b.py::test_4')\ndef test_2(): pass")
-    project.write("test_b.py", "def test_3(): pass\ndef test_4(): pass").write("test_c.py", "def test_5(): pass")
+    project.write("test_b.py", "def test_3(): pass\ndef test_4(): pass").write(
+        "test_c.py", "def test_5(): pass"
+    )
     assert project.run().order == list("34125")
 
 

@@ -38,7 +38,11 @@ def test_a_staged_pipeline(pipeline):
     pipeline.run("-mapi", "--depends-resume=out/s.json", "--depends-save=out/s.json").expect(passed="api")
     record = pipeline.json("out/s.json")
     assert [test["id"] for test in record["tests"]] == ["test_x.py::test_api"]
-    assert (record["version"], len(record["earlier"]), os.listdir(pipeline.root / "out")) == (1, 3, ["s.json"])
+    assert (record["version"], len(record["earlier"]), os.listdir(pipeline.root / "out")) == (
+        1,
+        3,
+        ["s.json"],
+    )
     pipeline.run("-k", "seed or api", "--depends-resume=out/s.json").expect(passed="seed api")
 
 
@@ -78,7 +82,9 @@ def test_what_left_nothing_behind_runs_again(both):
 
 
 def test_a_record_is_saved_after_x(both):
-    both.tests("def test_a(): assert 0\n@depends(after='test_a')\ndef test_b(): pass").run("-x", "--depends-save=s.json")
+    both.tests("def test_a(): assert 0\n@depends(after='test_a')\ndef test_b(): pass").run(
+        "-x", "--depends-save=s.json"
+    )
     assert [test["verdict"] for test in both.json("s.json")["tests"]] == ["failed", "not run"]
 
 
@@ -140,7 +146,9 @@ def test_shards(both):
         @pytest.mark.parametrize("n", range(6))
         def test_b(n): pass
     """)
-    runs = [both.run(f"--depends-shard={k}/2", env={"PYTHONHASHSEED": str(k)}).has("8 passed") for k in (1, 2)]
+    runs = [
+        both.run(f"--depends-shard={k}/2", env={"PYTHONHASHSEED": str(k)}).has("8 passed") for k in (1, 2)
+    ]
     assert set(runs[0].order) & set(runs[1].order) == {"migrate", "drop"}
     assert both.mode or "6 deselected" in runs[0].output
     both.run("--depends-shard=9/9").expect(0).has("shard 9/9 is empty")
@@ -158,7 +166,9 @@ def test_durations_from_a_record_balance_shards_and_set_priorities(project):
 def test_the_pipelines_in_the_docs(project):
     text = (Path(__file__).parents[1] / "docs" / "ci.md").read_text(encoding="utf-8")
     commands = dict.fromkeys(re.findall(r"^ +- (?:run: )?pytest (.*)$", text, re.MULTILINE))
-    shards = [re.sub(r"(--depends-shard=).*?/(\d|\$CI_NODE_TOTAL)", r"\1{}/3", c) for c in commands if "shard" in c]
+    shards = [
+        re.sub(r"(--depends-shard=).*?/(\d|\$CI_NODE_TOTAL)", r"\1{}/3", c) for c in commands if "shard" in c
+    ]
     staged = [command for command in commands if "shard" not in command]
     assert (len(staged), len(set(shards))) == (3, 1)
     project.copy_shop()
@@ -206,4 +216,6 @@ def test_a_run_that_only_sets_up_saves_nothing(project):
 
 
 def test_a_record_of_another_suite_gives_a_warning(project):
-    project.write("test_y.py", "def test_a(): pass").run(f"--depends-resume={VERSION_1}").has("no test in the resumed")
+    project.write("test_y.py", "def test_a(): pass").run(f"--depends-resume={VERSION_1}").has(
+        "no test in the resumed"
+    )

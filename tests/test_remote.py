@@ -39,7 +39,9 @@ def machines(project, tmp_path):
             shutil.copytree(project.root, home)
             environment = project.environment(PYTEST_PLUGINS=f"xdist.plugin,{own}".strip(","))
             command = [sys.executable, "-c", SERVER]
-            servers.append(subprocess.Popen(command, env=environment, cwd=home, stdout=subprocess.PIPE, text=True))
+            servers.append(
+                subprocess.Popen(command, env=environment, cwd=home, stdout=subprocess.PIPE, text=True)
+            )
             port = next(line for line in servers[-1].stdout if line.startswith("port")).split()[1]
             options.append(f"--tx=socket=127.0.0.1:{port}//chdir={home}//id=m{number}")
         return options
@@ -67,16 +69,22 @@ def test_everything_travels_over_execnet(project, machines):
 
 @pytest.mark.parametrize("second", ["", "old"])
 def test_a_worker_that_cannot_take_part(project, machines, second):
-    project.tests(SUITE).write("old.py", f"import pytest_xdepends.parallel.wire as w\nw.VERSION = 0\npytest_plugins = '{OURS}'")
+    project.tests(SUITE).write(
+        "old.py", f"import pytest_xdepends.parallel.wire as w\nw.VERSION = 0\npytest_plugins = '{OURS}'"
+    )
     run = project.run(*machines(OURS, second), env=CONTROLLER)
     run.usage_error("worker m1", "pytest-xdepends", "declares dependencies")
 
 
 def test_a_worker_without_the_plugin_and_one_of_our_options(project, machines):
     project.tests("def test_a(): pass")
-    project.run(*machines(""), "--depends-schedule=batches", env=CONTROLLER).usage_error("m0", "--depends-schedule")
+    project.run(*machines(""), "--depends-schedule=batches", env=CONTROLLER).usage_error(
+        "m0", "--depends-schedule"
+    )
 
 
 def test_a_worker_without_the_plugin_and_no_declarations(project, machines):
     project.tests("def test_a(): pass")
-    project.run(*machines(OURS, ""), env=CONTROLLER).expect(passed="a").once("m1 does not have pytest-xdepends")
+    project.run(*machines(OURS, ""), env=CONTROLLER).expect(passed="a").once(
+        "m1 does not have pytest-xdepends"
+    )

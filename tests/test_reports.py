@@ -16,7 +16,9 @@ FILES = {"graph": "g.dot", "trace": "t.json", "html": "p.html"}
 
 
 def test_the_trace_and_the_secrecy_of_values(both):
-    both.tests(SUITE).run(*(f"--depends-{option}=out/{name}" for option, name in FILES.items()), "--depends-live")
+    both.tests(SUITE).run(
+        *(f"--depends-{option}=out/{name}" for option, name in FILES.items()), "--depends-live"
+    )
     assert sorted(path.name for path in (both.root / "out").iterdir()) == sorted(FILES.values())
     assert not any(b"hunter2" in path.read_bytes() for path in (both.root / "out").iterdir())
     events = both.json("out/t.json")["traceEvents"]
@@ -27,7 +29,11 @@ def test_the_trace_and_the_secrecy_of_values(both):
         assert one["tid"] != other["tid"] or one["ts"] + one["dur"] <= other["ts"]
 
     def holder(flow):
-        (name,) = [one["name"] for one in slices if one["tid"] == flow["tid"] and 0 <= flow["ts"] - one["ts"] < one["dur"]]
+        (name,) = [
+            one["name"]
+            for one in slices
+            if one["tid"] == flow["tid"] and 0 <= flow["ts"] - one["ts"] < one["dur"]
+        ]
         return name[16:]
 
     flows = {phase: [event for event in events if event["ph"] == phase] for phase in "sf"}
@@ -37,7 +43,9 @@ def test_the_trace_and_the_secrecy_of_values(both):
 
 
 def test_the_plan_draws_but_neither_saves_nor_colours(both):
-    both.tests(SUITE).run("--depends-plan", "--depends-graph=g.mmd", "--depends-html=p.html", "--depends-save=s.json").expect()
+    both.tests(SUITE).run(
+        "--depends-plan", "--depends-graph=g.mmd", "--depends-html=p.html", "--depends-save=s.json"
+    ).expect()
     text = (both.root / "g.mmd").read_text()
     assert 'n0["test_x.py::test_a"]' in text and "n0 --> n1" in text and "class n0 plain" in text
     assert (both.root / "p.html").exists() and not (both.root / "s.json").exists()
@@ -50,9 +58,12 @@ def test_v_lists_the_whole_critical_path(project):
 
 
 def test_report_code_is_imported_only_when_asked_for(project):
-    project.write("conftest.py", """
+    project.write(
+        "conftest.py",
+        """
         import sys
         def pytest_unconfigure(): probe.note("loaded", [name.rpartition(".")[2] for name in sys.modules if "xdepends.report" in name])
-    """)
+    """,
+    )
     ((loaded, _),) = project.tests(SUITE).run().notes("loaded")
     assert set(loaded) <= {"report", "summary", "timing"}

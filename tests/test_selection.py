@@ -7,21 +7,27 @@ import pytest
 def suite(both):
     both.ini("markers =\n    api\n    destructive")
     both.write("tests/db/conftest.py", "@pytest.fixture\ndef db(): return 1")
-    both.write("tests/db/test_db.py", """
+    both.write(
+        "tests/db/test_db.py",
+        """
         probe.note("import", "db")
         @pytest.mark.destructive
         def test_migrate(db): assert not os.path.exists("broken")
         @depends("tests/test_other.py")
         def test_unneeded(): pass
-    """)
-    both.write("tests/api/test_api.py", """
+    """,
+    )
+    both.write(
+        "tests/api/test_api.py",
+        """
         @depends("tests/db/test_db.py::test_migrate")
         def test_login(): assert not os.path.exists("no-login")
         @pytest.mark.api
         @depends("test_login")
         def test_order(): pass
         def test_loose(): pass
-    """)
+    """,
+    )
     return both.write("tests/test_other.py", "probe.note('import', 'other')\ndef test_other(): pass")
 
 
@@ -58,7 +64,9 @@ def test_what_the_user_ruled_out_stays_out(suite, args, by):
     assert run.text["order"] == f"blocked by tests/db/test_db.py::test_migrate (ruled out by {by})"
 
 
-REMOVE = "def pytest_collection_modifyitems(config, items): items[:] = [i for i in items if 'migr' not in i.name]"
+REMOVE = (
+    "def pytest_collection_modifyitems(config, items): items[:] = [i for i in items if 'migr' not in i.name]"
+)
 SKIP = """
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -68,19 +76,27 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.mark.parametrize("args", [["-mapi"], ["tests/api/test_api.py::test_order"]])
-@pytest.mark.parametrize("conftest", ["collect_ignore = ['test_db.py']", REMOVE, f"@pytest.hookimpl(trylast=True)\n{REMOVE}"])
+@pytest.mark.parametrize(
+    "conftest", ["collect_ignore = ['test_db.py']", REMOVE, f"@pytest.hookimpl(trylast=True)\n{REMOVE}"]
+)
 def test_what_a_conftest_removed_stays_out(suite, args, conftest):
     run = suite.write("tests/db/conftest.py", conftest).run(*args).expect(skipped="login order")
     assert "test_migrate (ruled out by" in run.text["order"]
 
 
 def test_hooks_see_each_pulled_in_test_once(suite):
-    run = suite.write("conftest.py", SKIP).run("tests/api").expect(passed="loose", skipped="migrate login order")
+    run = (
+        suite.write("conftest.py", SKIP)
+        .run("tests/api")
+        .expect(passed="loose", skipped="migrate login order")
+    )
     assert len(run.notes("seen")) == len(set(run.notes("seen")))
 
 
 def test_only_selected(suite):
-    suite.run("--depends-only-selected", "-k", "order or migrate").expect(passed="migrate order").in_order("migrate", "order")
+    suite.run("--depends-only-selected", "-k", "order or migrate").expect(passed="migrate order").in_order(
+        "migrate", "order"
+    )
     suite.run("--depends-only-selected", "tests/api", "--ignore=tests/db").expect(passed="login order loose")
 
 
@@ -128,7 +144,10 @@ def test_a_custom_name_widens_the_search_to_the_configured_suite(both):
 def test_no_fixture_runs_twice(project):
     fixture = '@pytest.fixture(scope="{0}", autouse=True)\ndef {0}(): probe.note("{0}")\n'
     project.write("pkg/__init__.py", "").write("pkg/conftest.py", fixture.format("package"))
-    project.write("pkg/test_a.py", fixture.format("module") + "def test_1(): pass\ndef test_2(): pass\ndef test_3(): pass")
+    project.write(
+        "pkg/test_a.py",
+        fixture.format("module") + "def test_1(): pass\ndef test_2(): pass\ndef test_3(): pass",
+    )
     project.write("pkg/test_b.py", "def test_4(): pass")
     project.write("test_z.py", "@depends('pkg/test_b.py', 'pkg/test_a.py::test_1')\ndef test_5(): pass")
     run = project.run("pkg/test_a.py::test_2", "test_z.py")
@@ -161,7 +180,9 @@ def test_files_that_pytest_collects_only_when_named(project):
 def test_a_broken_file_that_is_not_needed(project):
     project.write("test_exits.py", "raise SystemExit(3)").write("test_broken.py", "import absent")
     project.write("test_y.py", "@depends(name='db')\ndef test_a(): pass")
-    project.tests("@depends('db', after='test_broken.py')\ndef test_b(): pass").run("test_x.py").expect(passed="a b")
+    project.tests("@depends('db', after='test_broken.py')\ndef test_b(): pass").run("test_x.py").expect(
+        passed="a b"
+    )
 
 
 def test_stepwise_resumes_at_a_failure_that_was_pulled_in(project):

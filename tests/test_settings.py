@@ -39,10 +39,13 @@ def test_settings_read_the_same_from_every_file(project, form):
     (project.root / "pytest.ini").unlink()
     project.write(*FILES[form]).write("end to end/test_e.py", "def test_e(): pass")
     project.tests("def test_c(): pass\n@pytest.mark.smoke\ndef test_a(): pass\ndef test_b(): pass")
-    project.write("conftest.py", """
+    project.write(
+        "conftest.py",
+        """
         from pytest_xdepends.settings import Settings
         def pytest_configure(config): probe.note("slots", Settings(config).slots["browser"])
-    """)
+    """,
+    )
     run = project.run().expect(passed="a b c e").in_order("a", "c").in_order("b", "e").in_order("b", "c")
     assert run.notes("slots") == [(3, "main")]
 
@@ -66,4 +69,6 @@ def test_a_bad_setting_is_named(project, setting, named):
 
 
 def test_an_unknown_stage_is_a_usage_error(both):
-    both.tests("def test_a(): pass").ini("depends_stages = smoek").run().usage_error("depends_stages", "'smoek'")
+    both.tests("def test_a(): pass").ini("depends_stages = smoek").run().usage_error(
+        "depends_stages", "'smoek'"
+    )

@@ -74,7 +74,13 @@ def test_tied_tests_pass_and_run_back_to_back(both):
 
 
 @pytest.mark.parametrize(
-    ("mode", "expected"), [("never", ["c d"]), ("auto", ["a b", "c d"]), ("file", ["a b e", "c d"]), ("always", ["a b e f", "c d"])]
+    ("mode", "expected"),
+    [
+        ("never", ["c d"]),
+        ("auto", ["a b", "c d"]),
+        ("file", ["a b e", "c d"]),
+        ("always", ["a b e f", "c d"]),
+    ],
 )
 def test_same_worker_modes(project, mode, expected):
     project.write("test_y.py", "@depends('test_x.py::test_a')\ndef test_f(): pass")
@@ -94,7 +100,9 @@ def test_same_worker_modes(project, mode, expected):
 
 
 def test_setup_module_ties_and_fixture_parameters_do_not(project):
-    project.write("test_y.py", "def setup_module(): pass\ndef test_c(): pass\n@depends('test_c')\ndef test_d(): pass")
+    project.write(
+        "test_y.py", "def setup_module(): pass\ndef test_c(): pass\n@depends('test_c')\ndef test_d(): pass"
+    )
     project.tests("""
         @pytest.fixture(scope="module", params="xy")
         def db(request): return request.param
@@ -123,7 +131,9 @@ def test_a_worker_holds_its_fixture_unless_nothing_else_can_progress(project, wo
         run.expect(passed="a between b").lacks("warning")
     else:
         run.expect(1, passed="a between", failed="b")
-        run.once("fixture 'box' was torn down and set up again between tied tests: test_x.py::test_a, test_x.py::test_b")
+        run.once(
+            "fixture 'box' was torn down and set up again between tied tests: test_x.py::test_a, test_x.py::test_b"
+        )
 
 
 def test_siblings_spread_out_and_a_failure_gets_a_hint(project):

@@ -16,8 +16,10 @@ def test_soak(project, seed):
     for test in range(rng.randint(15, 40)):
         kind = rng.choices(list(BODIES), [24, 2, 2, 1])[0]
         graph.add_node(test, file=rng.randrange(4), kind=kind, tied=rng.random() < 0.2)
-        graph.add_edges_from((other, test) for other in rng.sample(range(test), min(test, rng.choice([0, 0, 1, 1, 2]))))
-    nodes, files = graph.nodes, {file: "" for file in range(4)}
+        graph.add_edges_from(
+            (other, test) for other in rng.sample(range(test), min(test, rng.choice([0, 0, 1, 1, 2])))
+        )
+    nodes, files = graph.nodes, dict.fromkeys(range(4), "")
     for test in rng.sample(list(graph), len(graph)):
         needs = [f"test_f{nodes[other]['file']}.py::test_{other}" for other in graph.pred[test]]
         files[nodes[test]["file"]] += (
@@ -27,7 +29,9 @@ def test_soak(project, seed):
     for file, text in files.items():
         project.write(f"test_f{file}.py", text)
     schedule = rng.choice(["ready", "ready", "batches"])
-    run = project.run(f"-n{workers}", f"--dist={mode}", f"--depends-schedule={schedule}", "--max-worker-restart=200")
+    run = project.run(
+        f"-n{workers}", f"--dist={mode}", f"--depends-schedule={schedule}", "--max-worker-restart=200"
+    )
     run.lacks("INTERNALERROR")
 
     def number(nodeid):
@@ -44,7 +48,11 @@ def test_soak(project, seed):
             assert outcome == expected or (crashes and "(state lost)" in text), (test, run)
     assert run.code == int(any(outcome == "failed" for _, outcome, _ in run.reports)), run
     if mode != "each":
-        steps = {(event, number(name)): (at, worker) for at, (event, name, worker) in enumerate(run.events) if event != "report"}
+        steps = {
+            (event, number(name)): (at, worker)
+            for at, (event, name, worker) in enumerate(run.events)
+            if event != "report"
+        }
         for one, other in graph.edges:
             if ("start", other) in steps:
                 (ended, there), (started, here) = steps["end", one], steps["start", other]

@@ -1,7 +1,5 @@
 """Stages, rules, order-only edges, cleanups, paired parameters and locks."""
 
-import pytest
-
 STAGED = """
     @pytest.mark.smoke
     @pytest.mark.api
@@ -21,7 +19,11 @@ def test_stages_order_and_gate(both):
     both.tests(STAGED).write("e2e/test_e.py", "def test_e(): pass")
     run = both.run().expect(passed="smoke api[x] api[y] e free", skipped="skips")
     run.in_order("smoke", "api[x]", "e").in_order("skips", "api[y]", "e")
-    run = both.write("broken", "").run().expect(1, failed="smoke", passed="free", skipped="skips api[x] api[y] e")
+    run = (
+        both.write("broken", "")
+        .run()
+        .expect(1, failed="smoke", passed="free", skipped="skips api[x] api[y] e")
+    )
     assert run.text["e"] == "blocked by test_x.py::test_smoke (failed)"
     both.run("e2e").expect(passed="e")
 
@@ -43,7 +45,9 @@ def test_rules(both):
     both.ini("depends_rules = api depends on api/test_db.py::test_migrate")
     both.write("api/test_a.py", "def test_a(): pass").write("api/test_db.py", "def test_migrate(): assert 0")
     both.run("api/test_a.py").expect(1, failed="migrate", skipped="a")
-    both.ini("depends_rules = apl depends on api").run().expect(2).has("'apl depends on api': 'apl' matches no test")
+    both.ini("depends_rules = apl depends on api").run().expect(2).has(
+        "'apl depends on api': 'apl' matches no test"
+    )
 
 
 def test_after_orders_but_neither_blocks_nor_pulls_in(both):
@@ -89,7 +93,11 @@ def test_a_cleanup_follows_its_setup_into_a_selection_but_not_the_reverse(both):
             @depends(cleans_up="test_start")
             def test_stop(self, handoff): probe.note("pid", handoff.get("pid"))
     """)
-    run = both.run("test_x.py::test_start").expect(1, failed="start", passed="TestLater::stop").has("added 1 cleanup")
+    run = (
+        both.run("test_x.py::test_start")
+        .expect(1, failed="start", passed="TestLater::stop")
+        .has("added 1 cleanup")
+    )
     assert run.notes("pid")[0][0] == 7
     both.run("-kstop").expect(passed="TestLater::stop")
     both.run("-k", "not stop").expect(1, failed="start")
@@ -129,7 +137,10 @@ def test_paired_parameters(both):
         def test_both(tenant, n): pass
     """)
     both.run().expect(
-        1, passed="create[a-1] create[b-1] create[b-2] use[b] both[a-1] both[b-1]", failed="create[a-2]", skipped="use[a]"
+        1,
+        passed="create[a-1] create[b-1] create[b-2] use[b] both[a-1] both[b-1]",
+        failed="create[a-2]",
+        skipped="use[a]",
     )
 
 
@@ -147,7 +158,9 @@ def test_pairing_errors(both):
         @pytest.mark.parametrize("n", [1])
         def test_other_lacks(n): pass
     """)
-    both.run().expect(2).has("same n as test_x.py::test_no_partner[2]", "test_lacks has no such", "test_plain has no such")
+    both.run().expect(2).has(
+        "same n as test_x.py::test_no_partner[2]", "test_lacks has no such", "test_plain has no such"
+    )
 
 
 def test_locks_in_a_suite_with_no_edges(project):
@@ -190,17 +203,24 @@ def test_a_file_that_fails_to_import_holds_the_next_stage(both):
 
 
 def test_a_stage_marker_that_a_conftest_outside_the_selection_registers(project):
-    project.ini("depends_stages = slow").tests("def test_a(): pass").write("sub/test_b.py", "def test_b(): pass")
-    project.write("sub/conftest.py", "def pytest_configure(config): config.addinivalue_line('markers', 'slow')")
+    project.ini("depends_stages = slow").tests("def test_a(): pass").write(
+        "sub/test_b.py", "def test_b(): pass"
+    )
+    project.write(
+        "sub/conftest.py", "def pytest_configure(config): config.addinivalue_line('markers', 'slow')"
+    )
     project.run("test_x.py").expect(passed="a")
 
 
 def test_an_inherited_cleanup_follows_its_setup(project):
-    project.write("base.py", """
+    project.write(
+        "base.py",
+        """
         class Base:
             def test_start(self): pass
             @depends(cleans_up="test_start")
             def test_stop(self): pass
-    """)
+    """,
+    )
     project.tests("from base import Base\nclass TestC(Base): pass")
     project.run("test_x.py::TestC::test_start").expect(passed="TestC::start TestC::stop")

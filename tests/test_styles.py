@@ -82,21 +82,30 @@ def test_pyargs_outside_rootdir(both):
 
 
 def test_marks_that_a_conftest_adds_count(both):
-    both.write("conftest.py", """
+    both.write(
+        "conftest.py",
+        """
         @pytest.hookimpl(trylast=True)
         def pytest_collection_modifyitems(items):
             for item in items:
                 if needs := {"test_a": "test_y.py", "test_b": "test_z.py"}.get(item.name):
                     item.add_marker(depends(on=needs))
-    """)
-    both.tests("def test_a(): pass").write("test_y.py", "def test_b(): pass").write("test_z.py", "def test_c(): pass")
+    """,
+    )
+    both.tests("def test_a(): pass").write("test_y.py", "def test_b(): pass").write(
+        "test_z.py", "def test_c(): pass"
+    )
     both.run("test_x.py").expect(passed="a b c").in_order("c", "b", "a")
 
 
 @pytest.mark.parametrize("workers", ["-n0", "-n1"])
 def test_ff_and_nf_go_first_with_their_prerequisites(project, workers):
-    chain = "def test_a(): pass\n@depends('test_a')\ndef test_b(): pass\n@depends('test_b')\ndef test_c(): pass\n"
-    project.tests(chain).write("test_y.py", "def test_p(): pass\ndef test_q(): pass\n@depends('test_q')\ndef test_f(): assert 0")
+    chain = (
+        "def test_a(): pass\n@depends('test_a')\ndef test_b(): pass\n@depends('test_b')\ndef test_c(): pass\n"
+    )
+    project.tests(chain).write(
+        "test_y.py", "def test_p(): pass\ndef test_q(): pass\n@depends('test_q')\ndef test_f(): assert 0"
+    )
     project.run()
     assert project.run("--ff", workers).order[:2] == ["q", "f"]
     project.write("test_z.py", "@depends('test_y.py::test_p')\ndef test_new(): pass")

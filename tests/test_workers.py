@@ -31,10 +31,14 @@ def test_a_dependent_waits_for_the_teardown(project):
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_session_fixtures_are_set_up_once_a_worker(project, workers):
-    project.write("conftest.py", '@pytest.fixture(scope="session", autouse=True)\ndef once(): probe.note("session")')
+    project.write(
+        "conftest.py", '@pytest.fixture(scope="session", autouse=True)\ndef once(): probe.note("session")'
+    )
     for file in range(4):
         needs = f"@depends('test_{file - 1}.py')\n" if file else ""
-        project.write(f"test_{file}.py", f"{needs}@pytest.mark.parametrize('n', range(40))\ndef test_{file}(n): pass")
+        project.write(
+            f"test_{file}.py", f"{needs}@pytest.mark.parametrize('n', range(40))\ndef test_{file}(n): pass"
+        )
     run = project.run(f"-n{workers}").has("160 passed")
     assert sorted(worker for _, worker in run.notes("session")) == sorted(set(run.worker.values()))
 
@@ -53,20 +57,27 @@ def test_a_queued_test_is_taken_back_for_an_idle_worker(project):
 
 
 def test_a_suite_that_declares_nothing_keeps_xdist(project):
-    project.write("conftest.py", """
+    project.write(
+        "conftest.py",
+        """
         import json, sys
         def pytest_sessionfinish(session):
             json.dumps(getattr(session.config, "workerinput", None))
             loaded = [name for name in sys.modules if name.startswith(("pytest_xdepends.core", "pytest_xdepends.report"))]
             probe.note("loaded", loaded)
-    """)
+    """,
+    )
     project.tests("def test_b(): pass\ndef test_a(): pass").ini("markers = depends")
-    run = project.run("-n2", "-v", "--depends-schedule=batches").expect(passed="a b").has("via LoadScheduling")
+    run = (
+        project.run("-n2", "-v", "--depends-schedule=batches").expect(passed="a b").has("via LoadScheduling")
+    )
     assert [names for names, _ in run.notes("loaded")] == [[], [], []]
     ours = project.run("-v").output.splitlines()
     project.plugins = ["xdist"]
     stock = project.run("-v").output.splitlines()
-    assert [line for line in ours[:-1] if "plugins:" not in line] == [line for line in stock[:-1] if "plugins:" not in line]
+    assert [line for line in ours[:-1] if "plugins:" not in line] == [
+        line for line in stock[:-1] if "plugins:" not in line
+    ]
     assert not (project.root / ".pytest_cache" / "v" / "xdepends").exists()
 
 
@@ -116,11 +127,14 @@ def test_a_ramping_worker_holds_no_test(project):
 
 
 def test_another_scheduler_is_replaced_with_a_warning(project):
-    project.write("conftest.py", """
+    project.write(
+        "conftest.py",
+        """
         from xdist.scheduler import LoadScopeScheduling
         class Mine(LoadScopeScheduling): pass
         def pytest_xdist_make_scheduler(config, log): return Mine(config, log)
-    """)
+    """,
+    )
     project.tests("@depends('test_a')\ndef test_b(): pass\ndef test_a(): pass")
     project.run("-n2", "-Werror").expect(passed="a b").in_order("a", "b").once("schedules it, not Mine")
 
@@ -134,18 +148,24 @@ def test_another_scheduler_is_replaced_with_a_warning(project):
 )
 def test_workers_that_disagree(project, mark, expected):
     argument = "n" if "param" in mark else ""
-    project.tests(f"def test_a(): pass\n@depends('test_a')\ndef test_b(): pass\n@{mark}\ndef test_c({argument}): pass")
+    project.tests(
+        f"def test_a(): pass\n@depends('test_a')\ndef test_b(): pass\n@{mark}\ndef test_c({argument}): pass"
+    )
     project.run("-n2").expect(2).has("disagree about", expected).lacks("Traceback")
 
 
 def test_only_one_worker_finds_declarations(project):
-    project.tests("def test_a(): pass\ndef test_b(): pass\nif probe.worker() == 'gw1': depends('test_a')(test_b)")
+    project.tests(
+        "def test_a(): pass\ndef test_b(): pass\nif probe.worker() == 'gw1': depends('test_a')(test_b)"
+    )
     project.run("-n2").expect(2).has("only gw1 found dependencies")
 
 
 @pytest.mark.parametrize("damage", [None, "{", '{"seconds": {"test_x.py::test_slow": "x"}}', "[1]"])
 def test_durations_are_learnt(project, damage):
-    project.tests("def test_a(): pass\n@depends('test_a')\ndef test_b(): assert 0\n@depends('test_b')\ndef test_c(): pass\ndef test_slow(): pass")
+    project.tests(
+        "def test_a(): pass\n@depends('test_a')\ndef test_b(): assert 0\n@depends('test_b')\ndef test_c(): pass\ndef test_slow(): pass"
+    )
     cache = ".pytest_cache/v/xdepends/durations"
     known = '{"version": 1, "seconds": {"test_x.py::test_slow": 9, "test_x.py::test_a": 1, "gone": 1, "test_x.py::test_b": 1}}'
     project.write(cache, damage or known)

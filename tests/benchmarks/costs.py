@@ -9,11 +9,16 @@ from spans import notes_of
 
 
 def compare(environments, suite, runs, rounds):
-    """Runs the contenders in turn. Returns for each a function that gives its median ratio to the first."""
+    """Runs the contenders in turn. Returns a function that gives the ratio of one to the first.
+
+    Other load on the machine only ever adds, so each contender's best round is what is compared.
+    """
     for name, *args in runs:  # so that bytecode is cached for all
         environments.pytest(name, suite, *args)
     usages = [[environments.pytest(name, suite, *args) for name, *args in runs] for _ in range(rounds)]
-    return lambda which, field: median(getattr(row[which], field) / getattr(row[0], field) for row in usages)
+    return lambda which, field: (
+        min(getattr(row[which], field) for row in usages) / min(getattr(row[0], field) for row in usages)
+    )
 
 
 def against_stock(environments, suite, rounds, *args):
@@ -22,30 +27,41 @@ def against_stock(environments, suite, rounds, *args):
 
 def hand_off(environments, folder, options):
     chain = [function(n, [f"test_{n - 1}"] * bool(n), "work(0)", "work") for n in range(1000)]
-    notes = notes_of(environments, "ours", write_suite(folder / "chain", {"chain": chain}, CONFTEST), "-n2")
-    gaps = [after[1] - before[2] for before, after in pairwise(sorted(notes, key=lambda note: note[1]))]
-    serial = notes_of(environments, "stock", folder / "chain")
-    floor = median(after[1] - before[2] for before, after in pairwise(serial))
-    yield f"| hand-off, from one test's body to the next, median | {median(gaps) * 1000:.2f} ms ({floor * 1000:.2f} ms in serial pytest) |"
+    suite = write_suite(folder / "chain", {"chain": chain}, CONFTEST)
+
+    def gap(notes, whole):
+        times = sorted(times for name, *times in notes if (name == "whole test") == whole)
+        return f"{median(after[0] - before[1] for before, after in pairwise(times)) * 1000:.2f} ms"
+
+    ours, stock = notes_of(environments, "ours", suite, "-n2"), notes_of(environments, "stock", suite, "-n1")
+    yield f"| hand-off, from a prerequisite's teardown to its dependent's setup, median | {gap(ours, True)} |"
+    yield f"| the same, from body to body | {gap(ours, False)} (stock xdist, `-n 1`: {gap(stock, False)}) |"
 
 
 def no_ops(environments, folder, options):
-    files = {file: [function(n, ["test_0"] * (n == 1 and file % 5 == 0)) for n in range(100)] for file in range(50)}
+    files = {
+        file: [function(n, ["test_0"] * (n == 1 and file % 5 == 0)) for n in range(100)] for file in range(50)
+    }
     ratio = against_stock(environments, write_suite(folder / "no-ops", files), options.rounds, "-n2")
     yield f"| 5,000 no-op tests with 10 edges, `-n 2`, whole process / stock xdist | {ratio:.3f} |"
 
 
 def undeclared(environments, folder, options):
     suite = write_suite(folder / "plain", {file: [function(n) for n in range(100)] for file in range(10)})
-    serial, parallel = (against_stock(environments, suite, 4 * options.rounds, mode) for mode in ("-n0", "-n2"))
+    serial, parallel = (
+        against_stock(environments, suite, 4 * options.rounds, mode) for mode in ("-n0", "-n2")
+    )
     yield f"| 1,000 no-op tests that declare nothing, whole process / not installed | {serial:.3f} serial, {parallel:.3f} with `-n 2` |"
 
 
 def fixtures(environments, folder, options):
     tests = [function(n, ["test_first.py"], "work(0.01)", "work, resource") for n in range(50)]
-    suite = write_suite(folder / "fixtures", {"first": [function(0)], **dict.fromkeys(range(20), tests)}, CONFTEST)
+    suite = write_suite(
+        folder / "fixtures", {"first": [function(0)], **dict.fromkeys(range(20), tests)}, CONFTEST
+    )
     stock, cold, warm = (
-        sum(name == "resource" for name, _, _ in notes_of(environments, name, suite, "-n4")) for name in ("stock", "ours", "ours")
+        sum(name == "resource" for name, _, _ in notes_of(environments, name, suite, "-n4"))
+        for name in ("stock", "ours", "ours")
     )
     yield f"| module fixture setups, 20 modules of 50 tests, `-n 4` | {cold}, and {warm} with history (stock xdist: {stock}) |"
 
@@ -76,7 +92,10 @@ def collection(environments, folder, options):
 
 def page(environments, folder, options):
     files = {file: [function(n, ["test_0"] * bool(n)) for n in range(100)] for file in range(100)}
-    runs = [("ours", "-n2", *args) for args in ([], ["--depends-html=p.html"], ["--depends-html=p.html", "--depends-live"])]
+    runs = [
+        ("ours", "-n2", *args)
+        for args in ([], ["--depends-html=p.html"], ["--depends-html=p.html", "--depends-live"])
+    ]
     ratio = compare(environments, write_suite(folder / "page", files), runs, options.rounds)
     yield f"| 10,000 no-op tests, `-n 2`, with the page / without | {ratio(1, 'wall'):.3f}, and {ratio(2, 'wall'):.3f} live |"
 

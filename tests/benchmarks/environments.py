@@ -1,24 +1,33 @@
 """One virtual environment for each contender, so that none pays for another's imports."""
 
 import os
-import signal
 import subprocess
 import sys
-import threading
-import time
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
 PROJECT = Path(__file__).resolve().parents[2]
 PACKAGES = {"ours": [str(PROJECT)], "stock": [], "pytest-depends": ["pytest-depends==1.0.1"]}
-TIMEOUT = 900
+# A process of its own, because a child inherits the peak memory of its parent.
+METER = """
+import resource, subprocess, sys, threading, time
+began = time.perf_counter()
+process = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
+timeout = threading.Timer(900, process.kill)
+timeout.start()
+code = process.wait()
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+timeout.cancel()
+sys.exit(code)
+"""
 
 
 class Usage(NamedTuple):
     wall: float
     cpu: float
-    memory: int
+    memory: float
 
 
 class Environments:
@@ -37,16 +46,15 @@ class Environments:
         return python
 
     def pytest(self, name, suite, *args, **variables):
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PYTEST", "PYTHON"))}
+        inherited = {
+            key: value for key, value in os.environ.items() if not key.startswith(("PYTEST", "PYTHON"))
+        }
         command = [self.python(name), "-m", "pytest", "-q", *args]
-        began = time.perf_counter()
-        with subprocess.Popen(command, cwd=suite, env=inherited | variables, stdout=subprocess.DEVNULL) as process:
-            timer = threading.Timer(TIMEOUT, os.kill, [process.pid, signal.SIGKILL])
-            timer.start()
-            _, status, usage = os.wait4(process.pid, 0)
-            timer.cancel()
-        assert status == 0, f"{name} failed on {suite.name} with {args}"
-        return Usage(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+        meter = [sys.executable, "-Sc", METER, *command]
+        measured = subprocess.run(
+            meter, cwd=suite, env=inherited | variables, stdout=subprocess.PIPE, check=True
+        )
+        return Usage(*map(float, measured.stdout.split()))
 
 
 CONFTEST = """
@@ -65,6 +73,13 @@ def work(request):
 @pytest.fixture(scope="module")
 def resource():
     notes.append(("resource", 0, 0))
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    start = time.time()
+    result = yield
+    notes.append(("whole test", start, time.time()))
+    return result
 
 def pytest_sessionfinish():
     with open(os.path.join(os.environ["NOTES"], str(os.getpid())), "w") as file:

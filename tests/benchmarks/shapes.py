@@ -11,7 +11,9 @@ def stage(file, size):
 
 
 def staged_pipeline(rng):
-    build, migrate, smoke, api, e2e, report = (stage(file, size) for file, size in enumerate([1, 8, 40, 350, 100, 1]))
+    build, migrate, smoke, api, e2e, report = (
+        stage(file, size) for file, size in enumerate([1, 8, 40, 350, 100, 1])
+    )
     needs = {build[0]: []}
     for tests, before in [(migrate, build), (smoke, migrate), (api, smoke)]:
         needs.update(dict.fromkeys(tests, before))
@@ -27,7 +29,11 @@ def layered(rng):
 
 
 def chains_and_loose(rng):
-    chains = {test: [(file, test[1] - 1)] * bool(test[1]) for file in range(20) for test in stage(file, rng.randint(3, 25))}
+    chains = {
+        test: [(file, test[1] - 1)] * bool(test[1])
+        for file in range(20)
+        for test in stage(file, rng.randint(3, 25))
+    }
     return chains | {test: [] for test in stage(20, 500 - len(chains))}
 
 

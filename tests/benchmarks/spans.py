@@ -23,7 +23,12 @@ PARALLEL = {
     "strict batches": [f"-n{WORKERS}", "--depends-schedule=batches"],
 }
 SLOW = {
-    "pytest-depends, a group for each component": ["pytest-depends", f"-n{WORKERS}", "--dist=loadgroup", NO_CACHE],
+    "pytest-depends, a group for each component": [
+        "pytest-depends",
+        f"-n{WORKERS}",
+        "--dist=loadgroup",
+        NO_CACHE,
+    ],
     "serial": ["ours", NO_CACHE],
 }
 
@@ -47,9 +52,15 @@ class Suite:
         files = defaultdict(list)
         for test, own in needs.items():
             whole = own and len(own) == sizes[own[0][0]] and own[0][0] != test[0]
-            on = [f"test_{own[0][0]:02}.py"] if whole else [f"test_{file:02}.py::test_{file}_{n}" for file, n in own]
+            on = (
+                [f"test_{own[0][0]:02}.py"]
+                if whole
+                else [f"test_{file:02}.py::test_{file}_{n}" for file, n in own]
+            )
             mark = f"@pytest.mark.xdist_group('g{group[test]}')\n"  # only --dist=loadgroup reads it
-            files[f"{test[0]:02}"].append(mark + function("{}_{}".format(*test), on, f"work({seconds[test]})", "work"))
+            files[f"{test[0]:02}"].append(
+                mark + function("{}_{}".format(*test), on, f"work({seconds[test]})", "work")
+            )
         self.folder = write_suite(folder / f"{shape} {seed}", files, CONFTEST)
 
     def span(self, environments, name, *args):
@@ -61,15 +72,26 @@ class Suite:
 
 def report(environments, folder, options):
     suites = [Suite(folder, shape, seed) for seed in range(options.seeds) for shape in SHAPES]
-    spans = {(label, suite): suite.span(environments, "ours", *args) for suite in suites for label, args in PARALLEL.items()}
+    spans = {
+        (label, suite): suite.span(environments, "ours", *args)
+        for suite in suites
+        for label, args in PARALLEL.items()
+    }
     environments.python("pytest-depends")
     with ThreadPoolExecutor(8) as pool:  # these keep about one worker busy, with sleeping
-        slow = {(label, suite): pool.submit(suite.span, environments, *args) for label, args in SLOW.items() for suite in suites}
+        slow = {
+            (label, suite): pool.submit(suite.span, environments, *args)
+            for label, args in SLOW.items()
+            for suite in suites
+        }
     spans |= {key: future.result() for key, future in slow.items()}
     for measure, title in [("ideal", "span / ideal"), ("bound", "span / lower bound")]:
         yield f"| {title} | {' | '.join(SHAPES)} | mean |"
         yield "| --- " * (len(SHAPES) + 2) + "|"
         for label in (*PARALLEL, *SLOW):
-            row = [mean(spans[label, one] / getattr(one, measure) for one in suites if one.shape == shape) for shape in SHAPES]
+            row = [
+                mean(spans[label, one] / getattr(one, measure) for one in suites if one.shape == shape)
+                for shape in SHAPES
+            ]
             yield f"| {label} | {' | '.join(f'{ratio:.3f}' for ratio in (*row, mean(row)))} |"
         yield ""

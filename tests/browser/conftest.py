@@ -25,7 +25,9 @@ def tab(browser):
     trouble = []
     page.on("pageerror", lambda error: trouble.append(error.stack))
     page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or trouble.append(request.url))
+    page.on(
+        "request", lambda request: request.url.startswith(("file:", "data:")) or trouble.append(request.url)
+    )
     yield page
     page.close()
     assert trouble == []
@@ -46,7 +48,9 @@ def odd_ids():
 @pytest.fixture
 def odd(project, odd_ids):
     """A suite with every kind of edge, whose names and reasons are awkward."""
-    project.ini("depends_stages = test_x.py test_y.py\ndisable_test_id_escaping_and_forfeit_all_rights_to_community_support = true")
+    project.ini(
+        "depends_stages = test_x.py test_y.py\ndisable_test_id_escaping_and_forfeit_all_rights_to_community_support = true"
+    )
     return project.write("test_y.py", "@depends(after='test_x.py::test_a')\ndef test_c(): pass").tests(f"""
         @pytest.mark.parametrize("text", {odd_ids!r})
         def test_a(text):

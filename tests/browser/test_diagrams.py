@@ -20,7 +20,9 @@ def test_graphviz(odd, odd_ids):
 
 def test_mermaid(odd, odd_ids, tab, tmp_path):
     odd.run("--depends-graph=g.mmd")
-    subprocess.run([shutil.which("npm"), "pack", "--silent", "mermaid@11"], cwd=tmp_path, check=True, timeout=300)
+    subprocess.run(
+        [shutil.which("npm"), "pack", "--silent", "mermaid@11"], cwd=tmp_path, check=True, timeout=300
+    )
     with tarfile.open(next(tmp_path.glob("mermaid-*.tgz"))) as package:
         tab.add_script_tag(content=package.extractfile("package/dist/mermaid.min.js").read().decode())
     render = "async (text) => { document.body.innerHTML = (await mermaid.render('graph', text)).svg }"

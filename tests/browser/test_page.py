@@ -28,8 +28,13 @@ def labels(tab, selector):
 
 def test_a_failing_run(tab, both):
     visit(tab, both.tests(SUITE))
-    expect(tab.locator(".cause")).to_contain_text(re.compile(r"deploy\[y\].*no route.*Blocked 1 test.*check\[y\]", re.DOTALL))
-    assert tab.locator(".lane:not(.axis) > b").all_inner_texts() == ["critical path", *(["gw0", "gw1"] if both.mode else ["main"])]
+    expect(tab.locator(".cause")).to_contain_text(
+        re.compile(r"deploy\[y\].*no route.*Blocked 1 test.*check\[y\]", re.DOTALL)
+    )
+    assert tab.locator(".lane:not(.axis) > b").all_inner_texts() == [
+        "critical path",
+        *(["gw0", "gw1"] if both.mode else ["main"]),
+    ]
     assert tab.locator(".path .slice.critical").count() > 0
     assert tab.locator(".node.failed .sign").all_inner_texts() == ["✕", "✕"]  # the fold, and the case in it
 
@@ -75,7 +80,13 @@ def test_names_and_reasons_stay_text(tab, odd, odd_ids):
 
 def test_a_plan_with_few_crossings(tab, project):
     heads = "".join(f"def test_a{n}(): pass\n" for n in range(4))
-    visit(tab, project.tests(heads + "".join(f"@depends('test_a{3 - n}')\ndef test_b{n}(): pass\n" for n in range(4))), "--depends-plan")
+    visit(
+        tab,
+        project.tests(
+            heads + "".join(f"@depends('test_a{3 - n}')\ndef test_b{n}(): pass\n" for n in range(4))
+        ),
+        "--depends-plan",
+    )
     expect(tab.locator("#timeline")).to_be_hidden()
     top = {box.inner_text()[5:]: box.bounding_box()["y"] for box in tab.locator(".node b").all()}
     assert all(top[f"a{3 - n}"] == top[f"b{n}"] for n in range(4))
@@ -87,10 +98,15 @@ def test_an_empty_run(tab, project):
 
 
 def test_a_big_run_puts_little_into_the_document(tab, tmp_path):
-    wide = [Entry(f"d{n % 30}/f{n % 300}.py::t{n}", "passed", worker=f"gw{n % 8}", start=n, end=n + 8) for n in range(5000)]
+    wide = [
+        Entry(f"d{n % 30}/f{n % 300}.py::t{n}", "passed", worker=f"gw{n % 8}", start=n, end=n + 8)
+        for n in range(5000)
+    ]
     deep = [Entry(f"deep.py::t{n}", "blocked", batch=n + 2) for n in range(5000)]
     edges = [[] for _ in wide] + [[(4999 + n, "on")] for n in range(5000)]
-    (tmp_path / "page.html").write_text(page(Record("", "2026-01-01", [], wide + deep, [], edges), "big", "done"), "utf-8")
+    (tmp_path / "page.html").write_text(
+        page(Record("", "2026-01-01", [], wide + deep, [], edges), "big", "done"), "utf-8"
+    )
     tab.goto((tmp_path / "page.html").as_uri())
     assert tab.locator(".node").count() < 100 and tab.locator("*").count() < 5000
     tab.locator("#search").fill("deep.py::t4999")

@@ -63,7 +63,9 @@ def make_plan(tests, extras=None, **options):
         for test, batch, stage in zip(layout.tests, layout.batch, layout.stage, strict=True)
     ]
     strict = options.get("strict_batches", False)
-    return Plan(planned, layout.joins, layout.edges, layout.ties, [0] * (len(files) + 1), strict_batches=strict)
+    return Plan(
+        planned, layout.joins, layout.edges, layout.ties, [0] * (len(files) + 1), strict_batches=strict
+    )
 
 
 class World:

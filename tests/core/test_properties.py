@@ -46,7 +46,9 @@ def test_batches_and_serial_order(rng, strict):
     order = [test.id for test in layout.tests]
     assert sorted(order) == sorted(graph)
     assert all(order.index(one) < order.index(other) for one, other in graph.edges)
-    expected = {test: number for number, tests in enumerate(nx.topological_generations(graph), 1) for test in tests}
+    expected = {
+        test: number for number, tests in enumerate(nx.topological_generations(graph), 1) for test in tests
+    }
     assert dict(zip(order, layout.batch, strict=True)) == expected
     assert not strict or layout.batch == sorted(layout.batch)
 
@@ -155,7 +157,9 @@ def test_any_schedule_gives_the_serial_outcomes(rng, workers, strict):
     world = World(plan, workers, slots={"b": 2})
     drive(world, rng, own.get)
     broken = {test for test in graph if own[test] != "passed"}
-    assert world.verdicts == {test: "blocked" if nx.ancestors(graph, test) & broken else own[test] for test in graph}
+    assert world.verdicts == {
+        test: "blocked" if nx.ancestors(graph, test) & broken else own[test] for test in graph
+    }
     waits = list(graph.edges)
     if strict:
         waits += [(one.id, other.id) for one in plan.tests for other in plan.tests if one.batch < other.batch]

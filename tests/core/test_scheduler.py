@@ -17,7 +17,9 @@ def world_of(spec, workers, extras=None, seconds=None, tied="", **options):
     """`spec` is like "a b:a c:a,b"."""
     pairs = [part.partition(":") for part in spec.split()]
     tests = [
-        make_test(t(name), on=[need for need in on.split(",") if need], same_worker=name in tied.split() or None)
+        make_test(
+            t(name), on=[need for need in on.split(",") if need], same_worker=name in tied.split() or None
+        )
         for name, _, on in pairs
     ]
     plan = make_plan(tests, {t(name): fields for name, fields in (extras or {}).items()}, **options)

@@ -63,7 +63,15 @@ def test_a_random_order_holds_where_it_can(project, workers):
 
 def test_shards_ignore_a_shuffle(project):
     using(project, "randomly").tests(RANDOM_FILE + "@depends('test_a')\ndef test_z(): pass")
-    assert len({frozenset(project.run("--depends-shard=1/3", f"--randomly-seed={seed}").order) for seed in range(3)}) == 1
+    assert (
+        len(
+            {
+                frozenset(project.run("--depends-shard=1/3", f"--randomly-seed={seed}").order)
+                for seed in range(3)
+            }
+        )
+        == 1
+    )
 
 
 def test_pytest_order(project):
@@ -81,7 +89,9 @@ def test_pytest_order(project):
 
 def test_django(both):
     using(both, "pytest_django.plugin").ini("DJANGO_SETTINGS_MODULE = settings\npythonpath = .")
-    both.write("settings.py", "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': ':memory:'}}")
+    both.write(
+        "settings.py", "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': ':memory:'}}"
+    )
     both.tests("""
         def test_plain(): pass
         def test_needed(): pass
@@ -97,9 +107,12 @@ def test_django(both):
 
 def test_waiting_is_not_timed(project):
     # The timer is a stand-in that notes when it runs, so no real time has to pass.
-    using(project, "timeout").write("conftest.py", """
+    using(project, "timeout").write(
+        "conftest.py",
+        """
         def pytest_timeout_set_timer(item): probe.note("timer", item.name); return True
-    """)
+    """,
+    )
     project.tests("def test_a(): pass\n@pytest.mark.timeout(1)\n@depends('test_a')\ndef test_b(): pass")
     events = [(event, name) for event, name, _ in project.run("-n2").expect(passed="a b").events]
     assert events.index(("end", "test_x.py::test_a")) < events.index(("timer", "test_b"))

@@ -28,7 +28,12 @@ def random_tests(rng):
     places = [(file, cls) for file in FILES for cls in ("", "TestA", "TestB")]
     chosen = sorted(rng.choices(range(len(places)), k=40))
     return [
-        Case(*places[place], f"test_{number}", f"name{number}" * (rng.random() < 0.3), rng.choice([[], [], [1, 2]]))
+        Case(
+            *places[place],
+            f"test_{number}",
+            f"name{number}" * (rng.random() < 0.3),
+            rng.choice([[], [], [1, 2]]),
+        )
         for number, place in enumerate(chosen)
     ]
 
@@ -86,8 +91,14 @@ def test_pytest_depends(project, seed):
     old, new = compare(project, "depends", args, args)
 
     def listings(run):
-        lines = run.output.replace("\x1b[31m", "").replace("\x1b[39m", "").partition("Available dependency names:")[2]
-        return [line for line in lines.partition("=")[0].splitlines() if line.startswith(("  ", "Dependencies:"))]
+        lines = (
+            run.output.replace("\x1b[31m", "")
+            .replace("\x1b[39m", "")
+            .partition("Available dependency names:")[2]
+        )
+        return [
+            line for line in lines.partition("=")[0].splitlines() if line.startswith(("  ", "Dependencies:"))
+        ]
 
     assert listings(new) == listings(old) != []
 
@@ -98,7 +109,9 @@ def test_pytest_dependency(project, seed):
     tests = [test._replace(custom="") if test.cases else test for test in tests]
     marks = []
     for index, test in enumerate(tests):
-        scope = rng.choice(["session", "module"] + ["class"] * bool(test.cls) + ["package"] * ("pkg" in test.file))
+        scope = rng.choice(
+            ["session", "module"] + ["class"] * bool(test.cls) + ["package"] * ("pkg" in test.file)
+        )
         within = {
             "session": tests[:index],
             "package": [other for other in tests[:index] if "pkg" in other.file],

@@ -14,18 +14,25 @@ OLD = ["depends", "pytest_dependency", "pytest_node_dependency.plugin"]
 
 @pytest.mark.parametrize("order", ["installed", "ours first", "ours last"])
 def test_no_clash(both, order):
-    both.plugins = {"installed": None, "ours first": ["xdist", "xdepends", *OLD[:2]], "ours last": ["xdist", *OLD, "xdepends"]}[order]
+    both.plugins = {
+        "installed": None,
+        "ours first": ["xdist", "xdepends", *OLD[:2]],
+        "ours last": ["xdist", *OLD, "xdepends"],
+    }[order]
     both.tests(MIXED).ini("required_plugins = pytest-depends\nautomark_dependency = true")
     run = both.run("--ignore-unknown-dependency", "--missing-dependency-action=error").expect(passed="a b c")
     run.once("xdepends: handling the markers of pytest-depends, pytest-dependency, pytest-node-dependency")
 
 
 def test_depends_at_run_time(both):
-    both.write("conftest.py", """
+    both.write(
+        "conftest.py",
+        """
         import pytest_dependency
         @pytest.fixture
         def needs_a(request): pytest_dependency.depends(request, ["test_a"])
-    """)
+    """,
+    )
     both.write("test_y.py", "def test_a(): pass\ndef test_fixture(needs_a): pass").tests("""
         from pytest_dependency import depends as at_run_time
         @pytest.mark.dependency(name="good")

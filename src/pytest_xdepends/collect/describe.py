@@ -36,7 +36,7 @@ def describe(
 
     def warm(item: pytest.Item) -> list[int]:
         shared = session_variant(item)
-        nodes = sorted({scope_of(node) for _, node in state.fixtures[id(item)]})
+        nodes = sorted({scope_of(node) for _, node in state.fixtures.get(id(item), ())})
         own = [keys.setdefault((shared, node), len(keys) + 1) for node in nodes]
         return [-keys.setdefault(shared, len(keys) + 1), *own] if shared else own
 
@@ -45,7 +45,6 @@ def describe(
     for test, batch, stage in zip(layout.tests, layout.batch, layout.stage, strict=True):
         item: Any = test.item
         nodeid = item.nodeid
-        fixtures = state.fixtures[id(item)]
         locks: tuple[str, ...] = ()
         alone = False
         for declaration in test.declarations:
@@ -57,7 +56,7 @@ def describe(
                 test.id,
                 batch,
                 scope_of(item.parent),
-                warm(item) if fixtures or test.params else (),
+                warm(item) if test.params or id(item) in state.fixtures else (),
                 stage,
                 locks,
                 alone,

@@ -37,7 +37,7 @@ class Finder:
         self._reports = recorder.reports
         self._reported = set(recorder.reports)
         self._known = {id(item) for item in self.items}
-        self._names = {(item.path, item.parent and item.parent.nodeid, item.name) for item in self.items}
+        self._first = list(self.items)
         self._walked: set[object] = set()
         self._collectors: dict[Path, list[pytest.Collector]] = defaultdict(list)
         self._listings: dict[pytest.Collector, dict[Path, list[pytest.Collector]]] = {}
@@ -57,7 +57,8 @@ class Finder:
         items, gaps = len(self.items), len(self.gaps)
         for node in self._locate(target, target):
             self._walk(node)
-        return [*self.reader.tests(self.items[items:]), *list(self.gaps.values())[gaps:]]
+        new_gaps = list(self.gaps.values())[gaps:] if len(self.gaps) > gaps else []
+        return [*self.reader.tests(self.items[items:]), *new_gaps]
 
     def suite(self) -> Sequence[str]:
         return self._suite
@@ -164,8 +165,7 @@ class Finder:
         while todo:
             node = todo.pop()
             if isinstance(node, pytest.Item):
-                if id(node) not in self._known:
-                    self._add_item(node)
+                self._add_item(node)
                 continue
             if node in self._walked:
                 continue
@@ -174,7 +174,7 @@ class Finder:
             if not isinstance(node, pytest.Directory):
                 if not report.passed:
                     self._add_gap(self.reader.place(node), node.path, _broken(report), node)
-                todo += reversed(report.result)
+                todo += [child for child in reversed(report.result) if id(child) not in self._known]
             elif not report.passed:
                 self._add_gaps(node.path, _broken(report), node)
             else:
@@ -183,6 +183,10 @@ class Finder:
                 for path in sorted(node.path.iterdir()):
                     if path not in listing and not self._outside_suite(path):
                         self._add_gaps(path, self._ignored(path), node)
+
+    @cached_property
+    def _names(self) -> set[object]:
+        return {(item.path, item.parent and item.parent.nodeid, item.name) for item in self._first}
 
     def _add_item(self, item: pytest.Item) -> None:
         self._known.add(id(item))

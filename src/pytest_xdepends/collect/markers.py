@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from difflib import get_close_matches
 from enum import Enum
 from typing import Any
@@ -22,6 +22,7 @@ MEANT = {
     "depends": {"depends": "on", "depends_on": "on", "needs": "on", "requires": "on"},
     "dependency": {"on": "depends", "depends_on": "depends"},
 }
+COLLECTIONS = (list, tuple, set, frozenset, dict, type({}.keys()), type({}.values()))
 SCOPES = ("session", "package", "module", "class")
 NO_ARGUMENTS = (
     "a depends mark has no arguments. If you wrote depends(test_a), write depends(on=test_a):"
@@ -39,7 +40,7 @@ class MarkReader:
         declaration = Declaration(owner, inherited=inherited)
         kwargs: Any = mark.kwargs
         for keyword, value in kwargs.items():
-            if isinstance(value, Iterator):  # it can be read only once
+            if hasattr(value, "__next__") and not isinstance(value, type):  # it can be read only once
                 kwargs[keyword] = list(value)
             if keyword not in KEYWORDS[mark.name]:
                 declaration.warnings += (_unknown_keyword(mark.name, keyword),)
@@ -93,27 +94,21 @@ class MarkReader:
                 _wrong(declaration, "scope", f"one of {', '.join(SCOPES)}", kwargs["scope"])
 
     def _add_references(self, declaration: Declaration, kind: str, keyword: str, value: object) -> None:
-        references: list[Reference] = []
+        references: list[tuple[str, Reference]] = []
         for part in _several(value):
             if isinstance(part, str) and part.strip():
-                references.append(str.__str__(part))  # the text of an enum member, not its name
-                continue
-            target = getattr(part, "__func__", part)
-            if inspect.isclass(target) or inspect.isfunction(target):
-                references.append(ObjectReference(target, self._address_of(target)))
+                references.append((kind, part if type(part) is str else str.__str__(part)))  # an enum's text
+            elif inspect.isclass(target := getattr(part, "__func__", part)) or inspect.isfunction(target):
+                references.append((kind, ObjectReference(target, self._address_of(target))))
             else:
                 _wrong(declaration, keyword, REFERENCES, part)
         if isinstance(value, (set, frozenset)):
-            references.sort(key=str)  # every process must see the same order
-        declaration.references += [(kind, reference) for reference in references]
+            references.sort(key=lambda pair: str(pair[1]))  # every process must see the same order
+        declaration.references += references
 
 
 def _several(value: Any) -> Any:
-    return (
-        value
-        if isinstance(value, (list, tuple, set, frozenset, dict, type({}.keys()), type({}.values())))
-        else (value,)
-    )
+    return value if isinstance(value, COLLECTIONS) else (value,)
 
 
 def _as_text(value: object) -> list[object]:

@@ -51,7 +51,7 @@ class Reader:
                 parent = item.parent
                 place, inherited = self._parent(item.parent)
             callspec = getattr(item, "callspec", None)
-            declarations = self._declarations(item, inherited, shared=callspec is not None)
+            declarations = self._declarations(item, inherited, False, callspec is not None)
             test = Test(place, item.name, declarations, item)
             if place.base:
                 test.id = test.address.removeprefix(place.base + "/")
@@ -69,7 +69,7 @@ class Reader:
         return self._parent(node)[0]
 
     def _declarations(
-        self, node: Any, inherited: list[Declaration], *, shared: bool = False
+        self, node: Any, inherited: list[Declaration], is_parent: bool, shared: bool
     ) -> list[Declaration]:
         own: list[Declaration] = []
         scoped = False
@@ -79,7 +79,7 @@ class Reader:
             scoped = scoped or mark.name == "dependency"
             declaration = self._read.get(id(mark)) if shared else None
             if declaration is None:
-                declaration = self._marks.read(mark, node, inherited=not isinstance(node, pytest.Item))
+                declaration = self._marks.read(mark, node, inherited=is_parent)
                 if shared:
                     self._read[id(mark)] = declaration
             own.append(declaration)
@@ -101,7 +101,7 @@ class Reader:
             else:
                 cls = node.obj if isinstance(node, pytest.Class) else outer.cls
                 place = outer._replace(address=f"{outer.address}::{node.name}", cls=cls)
-            self._parents[node] = place, self._declarations(node, inherited)
+            self._parents[node] = place, self._declarations(node, inherited, True, False)
         return self._parents[node]
 
     def _address_of(self, target: Any) -> str:

@@ -17,6 +17,7 @@ from ..core.ties import FIXTURE, State
 from ..pytest_internals import fixture_definitions
 
 STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
+NOTHING: frozenset[str] = frozenset()
 WIDE_SCOPES = ("class", "module")
 Definition = pytest.FixtureDef[object]
 
@@ -87,7 +88,9 @@ def _is_empty_class_setup(definition: Definition, item: Any) -> bool:
 def _codes(code: CodeType) -> list[CodeType]:
     codes = [code]
     for outer in codes:
-        codes += [constant for constant in outer.co_consts if type(constant) is CodeType]
+        for constant in outer.co_consts:
+            if type(constant) is CodeType:
+                codes.append(constant)
     return codes
 
 
@@ -109,14 +112,14 @@ class StateFinder:
         for function in functions.values():
             if function and (names := self._assigned(function)):
                 assigned.setdefault(id(function.__globals__), set()).update(names)
-        variables = {
-            key: self._variables(function, assigned) for key, function in functions.items() if function
-        }
+        variables = {key: self._variables(one, assigned) for key, one in functions.items() if one}
         for index, test in enumerate(tests):
             item: Any = test.item
             for state in variables.get(id(test.function), ()):
                 yield index, state
-            self.fixtures[id(item)] = fixtures = wide_fixtures(item)
+            fixtures = wide_fixtures(item)
+            if fixtures:
+                self.fixtures[id(item)] = fixtures
             for definition, node in fixtures:
                 key = (definition, node, variant(definition, item))
                 yield index, State(key, f"{FIXTURE}{fixture_name(definition)} ({definition.scope} scope)")
@@ -138,14 +141,13 @@ class StateFinder:
 
     @staticmethod
     def _assigned(function: Any) -> set[str]:
-        # Disassembling is slow, so the raw opcodes are looked at first.
-        codes = [code for code in _codes(function.__code__) if STORE_GLOBAL in code.co_code[::2]]
-        return {
-            step.argval
-            for code in codes
-            for step in dis.get_instructions(code)
-            if step.opcode == STORE_GLOBAL
-        }
+        names: set[str] = set()
+        for code in _codes(function.__code__):
+            if code.co_names and STORE_GLOBAL in code.co_code[::2]:  # disassembling is slow
+                names.update(
+                    step.argval for step in dis.get_instructions(code) if step.opcode == STORE_GLOBAL
+                )
+        return names
 
     def _variables(self, function: Any, assigned: dict[int, set[str]]) -> list[State]:
         namespace = function.__globals__
@@ -154,7 +156,7 @@ class StateFinder:
             self._containers[module] = {
                 name for name, value in namespace.items() if _is_shared_container(name, value)
             }
-        containers, rebound = self._containers[module], assigned.get(module, set())
+        containers, rebound = self._containers[module], assigned.get(module, NOTHING)
         if not (containers or rebound):
             return []
         named = {

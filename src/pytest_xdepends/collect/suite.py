@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -52,7 +53,14 @@ def plan_suite(watch: Watch, settings: Settings, brief: Mapping[str, Any]) -> Su
 
     `brief` is what the controller knows from its own disk; see `Inputs.brief`.
     """
-    suite = _Planning(watch, settings, brief).suite()
+    # Planning makes many objects and no garbage. Searching pytest's whole heap for some is a third of its time.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        suite = _Planning(watch, settings, brief).suite()
+    finally:
+        if was_enabled:
+            gc.enable()
     config = watch.session.config
     needed = (
         suite.plan.constrains()

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from statistics import median
+from collections.abc import Iterable, Mapping, Sequence
 
 SHORT = 0.02  # seconds; a test this quick loses much of its time to a round trip
 LEAST = 0.002  # below this, differences are noise
@@ -22,6 +21,12 @@ def estimate(ids: Sequence[str], history: Mapping[str, float]) -> list[float]:
     typical = {bare: median(times) for bare, times in siblings.items()}
     usual = median(known or history.values())
     return [max(LEAST, history[test] if test in history else typical.get(_bare(test), usual)) for test in ids]
+
+
+def median(values: Iterable[float]) -> float:
+    """Importing `statistics` for this would cost every worker more than planning a small suite."""
+    ordered = sorted(values)
+    return (ordered[len(ordered) // 2] + ordered[~(len(ordered) // 2)]) / 2
 
 
 def _bare(test: str) -> str:

@@ -64,9 +64,7 @@ class Linker:
                 links += [(test, ON) for test in node.tests]
             elif not node.is_gap:
                 self.catalog.load(node.place.file)
-                for declaration in node.declarations:
-                    self._link(node, declaration, links)
-                for declaration in self._rules.get(node, ()):
+                for declaration in (*node.declarations, *self._rules.get(node, ())):
                     self._link(node, declaration, links)
         return links
 
@@ -104,7 +102,7 @@ class Linker:
 
     def _link(self, test: Test, declaration: Declaration, links: list[Link]) -> None:
         place = ROOT if declaration.rule else test.place
-        resolve, scope = self.resolver.resolve, declaration.scope
+        resolve, scope, names = self.resolver.resolve, declaration.scope, self.catalog.names
         matches = [(kind, ref, resolve(ref, place, scope)) for kind, ref in declaration.references]
         if declaration.inherited:
             matches = self._inherit(test, declaration, matches)
@@ -112,7 +110,7 @@ class Linker:
             if not found:
                 self.missing[test].append(Remark(declaration, str(reference)))
                 continue
-            if isinstance(reference, str) and found is self.catalog.names.get(reference):
+            if names and isinstance(reference, str) and found is names.get(reference):
                 self._check_hiding(test, declaration, reference, found)
             if declaration.per:
                 try:
@@ -122,7 +120,8 @@ class Linker:
                     continue
             if scope and self._options.ignore_unknown and any(other.out for other in found):
                 found = [other for other in found if not other.out]
-            target = self._target(test, reference, found)
+            is_plain = len(found) == 1 and found[0] is not test
+            target = found[0] if is_plain else self._group_target(test, reference, found)
             if target is None:
                 continue
             links.append((target, kind))
@@ -164,9 +163,7 @@ class Linker:
             self._partners[key] = Partners(found, declaration.per)
         return self._partners[key].of(test, str(reference))
 
-    def _target(self, test: Test, reference: Reference, found: list[Test]) -> Node | None:
-        if len(found) == 1 and found[0] is not test:
-            return found[0]
+    def _group_target(self, test: Test, reference: Reference, found: list[Test]) -> Node | None:
         group = self._group(reference, found)
         if test not in group.members:
             return group if found else None

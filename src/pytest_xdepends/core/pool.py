@@ -58,6 +58,11 @@ class Pool:
         """The most urgent test that any worker could start."""
         return self._top(self._anywhere, None)
 
+    def own(self, worker: str) -> int | None:
+        """The most urgent test that is pinned to a worker."""
+        heap = self._pinned.get(worker)
+        return self._top(heap, worker) if heap else None
+
     def best_alone(self) -> int | None:
         while self._alone and not self.ready[self._by_rank[self._alone[0]]]:
             heappop(self._alone)
@@ -66,7 +71,7 @@ class Pool:
     def choose(self, worker: str, unhurried: float) -> int | None:
         """A worker's own tests come first, since no other can run them. Then warm fixtures decide
         among tests of about equal priority, and all priorities up to `unhurried` are about equal."""
-        if (own := self._pinned.get(worker)) and (test := self._top(own, worker)) is not None:
+        if (test := self.own(worker)) is not None:
             return test
         best = self._top(self._anywhere, None)
         if best is None or not self._by_scope:

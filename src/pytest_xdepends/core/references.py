@@ -35,10 +35,14 @@ class Resolver:
         """The tests that a reference means to a test in `place`; none if it matches nothing."""
         catalog = self.catalog
         if isinstance(reference, str):
-            # A test next door is by far the commonest case, so it skips the cache.
-            near = None if scope or "::" in reference else catalog.exact.get(f"{place.address}::{reference}")
-            if near:
-                return catalog.names.get(reference) or near
+            # A test next door and a whole node id are by far the commonest, so they skip the cache.
+            if not scope and reference not in catalog.names:
+                file, is_id, _ = reference.partition(".py::")
+                if is_id and reference in catalog.exact:
+                    self._load(file + ".py")  # it may have more cases
+                    return catalog.exact[reference]
+                if "::" not in reference and (near := catalog.exact.get(f"{place.address}::{reference}")):
+                    return near
             key: tuple[str, object, str] = (place.address, reference, scope)
         else:
             key = (place.address, id(reference.target), scope)

@@ -27,7 +27,7 @@ from .priorities import priorities
 from .progress import Progress
 from .verdicts import FAILED, NOT_RUN, Block, Cause
 
-MOST_AHEAD = 64
+MOST_AHEAD = 200  # enough to keep a worker busy while the controller catches up on reports
 URGENT = 1.5  # a test with this many times the priority of queued ones does not wait behind them
 
 
@@ -265,10 +265,7 @@ class Scheduler:
                 if test is not None and self._can_start(worker, test):
                     self._send(worker, test)
                     return True
-        if worker.held or not pool.home:
-            return False
-        test = pool.choose(worker.name, float("inf"))
-        if test is None or test not in pool.home:
+        if worker.held or (test := pool.own(worker.name)) is None:
             return False
         self._send(worker, test)
         return True

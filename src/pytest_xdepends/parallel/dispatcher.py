@@ -230,9 +230,11 @@ class Dispatcher:
     @property
     def tests_finished(self) -> bool:
         """xdist asks after every event."""
-        if self._finish.began and not any(lane.is_busy for lane in self._lanes.values()):
-            if not self._finished():
-                self._check_stuck()
+        for lane in self._lanes.values():
+            if lane.is_busy:
+                return self._aborted
+        if self._finish.began and not self._finished():
+            self._check_stuck()
         return self._finished()
 
     def schedule(self) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 from pathlib import Path
 
 
@@ -29,7 +28,7 @@ def check_writable(path: Path) -> None:
 
 def _create_beside(path: Path, mode: int) -> tuple[Path, int]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".xdepends-{secrets.token_hex(6)}.tmp")
+    temporary = path.with_name(f".xdepends-{os.urandom(6).hex()}.tmp")
     return temporary, os.open(
         temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode
     )

@@ -2,8 +2,7 @@ import sqlite3
 from contextlib import closing, contextmanager
 
 MIGRATIONS = [
-    "CREATE TABLE products (tenant TEXT, sku TEXT, cents INTEGER,"
-    " PRIMARY KEY (tenant, sku))",
+    "CREATE TABLE products (tenant TEXT, sku TEXT, cents INTEGER, PRIMARY KEY (tenant, sku))",
     "CREATE TABLE orders (id INTEGER PRIMARY KEY, tenant TEXT, sku TEXT, cents INTEGER)",
     "ALTER TABLE orders ADD COLUMN state TEXT DEFAULT 'placed'",
 ]
