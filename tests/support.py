@@ -7,7 +7,10 @@ import subprocess
 import sys
 import textwrap
 from collections import defaultdict
+from itertools import pairwise
 from pathlib import Path
+
+from lib.probe import wait_until
 
 TIMEOUT = 120
 LIB = Path(__file__).parent / "lib"
@@ -68,7 +71,7 @@ class Run:
     def in_order(self, *names):
         """Each ended before the next started."""
         steps = self.steps()
-        for one, other in zip(names, names[1:], strict=False):
+        for one, other in pairwise(names):
             assert steps.index(("end", one)) < steps.index(("start", other)), steps
         return self
 
@@ -152,8 +155,6 @@ class Project:
         return self.finish(self.start(*args, **options))
 
     def wait_for(self, *signals):
-        from lib.probe import wait_until
-
         wait_until(lambda: all((self.probe / f"signal-{name}").exists() for name in signals), signals)
 
     def signal(self, name):

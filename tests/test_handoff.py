@@ -20,7 +20,8 @@ def test_values_travel_downstream(both):
         def test_plain(): pass
         @depends("test_a", after="test_plain")
         def test_hidden(request):
-            assert dict(request.getfixturevalue("handoff"), secret=0) == {"key": "b", "rows": [1], "secret": 0}
+            handoff = request.getfixturevalue("handoff")
+            assert dict(handoff, secret=0) == {"key": "b", "rows": [1], "secret": 0}
         @depends("test_b", "test_c")
         def test_unrelated(handoff):
             with pytest.raises(HandoffError, match="test_x.py::test_b, test_x.py::test_c"):

@@ -62,7 +62,8 @@ def test_report_code_is_imported_only_when_asked_for(project):
         "conftest.py",
         """
         import sys
-        def pytest_unconfigure(): probe.note("loaded", [name.rpartition(".")[2] for name in sys.modules if "xdepends.report" in name])
+        def pytest_unconfigure():
+            probe.note("loaded", [name.split(".")[-1] for name in sys.modules if "xdepends.report" in name])
     """,
     )
     ((loaded, _),) = project.tests(SUITE).run().notes("loaded")

@@ -132,7 +132,8 @@ def test_a_worker_holds_its_fixture_unless_nothing_else_can_progress(project, wo
     else:
         run.expect(1, passed="a between", failed="b")
         run.once(
-            "fixture 'box' was torn down and set up again between tied tests: test_x.py::test_a, test_x.py::test_b"
+            "fixture 'box' was torn down and set up again between tied tests:"
+            " test_x.py::test_a, test_x.py::test_b"
         )
 
 

@@ -23,7 +23,8 @@ def test_soak(project, seed):
     for test in rng.sample(list(graph), len(graph)):
         needs = [f"test_f{nodes[other]['file']}.py::test_{other}" for other in graph.pred[test]]
         files[nodes[test]["file"]] += (
-            f"@pytest.mark.xdist_group('g{test % 5}')\n@depends(on={needs}, same_worker={nodes[test]['tied']})\n"
+            f"@pytest.mark.xdist_group('g{test % 5}')\n"
+            f"@depends(on={needs}, same_worker={nodes[test]['tied']})\n"
             f"def test_{test}(): {BODIES[nodes[test]['kind']]}\n"
         )
     for file, text in files.items():

@@ -63,7 +63,8 @@ def test_a_suite_that_declares_nothing_keeps_xdist(project):
         import json, sys
         def pytest_sessionfinish(session):
             json.dumps(getattr(session.config, "workerinput", None))
-            loaded = [name for name in sys.modules if name.startswith(("pytest_xdepends.core", "pytest_xdepends.report"))]
+            heavy = ("pytest_xdepends.core", "pytest_xdepends.report")
+            loaded = [name for name in sys.modules if name.startswith(heavy)]
             probe.note("loaded", loaded)
     """,
     )
@@ -87,7 +88,8 @@ def test_groups_that_depend_on_each_other(project, mode):
         marks = {n: f"@depends('test_{other}.py::test_{other}{need}')\n" for n, need in needs.items()}
         project.write(
             f"test_{own}.py",
-            f"pytestmark = pytest.mark.xdist_group('{own}')\ndef test_{own}1(): probe.meet('{own}', '{other}')\n"
+            f"pytestmark = pytest.mark.xdist_group('{own}')\n"
+            f"def test_{own}1(): probe.meet('{own}', '{other}')\n"
             + "".join(f"{marks.get(n, '')}def test_{own}{n}(): pass\n" for n in (2, 3, 4)),
         )
     run = project.run("-n3", f"--dist={mode}").has("8 passed")
@@ -164,10 +166,12 @@ def test_only_one_worker_finds_declarations(project):
 @pytest.mark.parametrize("damage", [None, "{", '{"seconds": {"test_x.py::test_slow": "x"}}', "[1]"])
 def test_durations_are_learnt(project, damage):
     project.tests(
-        "def test_a(): pass\n@depends('test_a')\ndef test_b(): assert 0\n@depends('test_b')\ndef test_c(): pass\ndef test_slow(): pass"
+        "def test_a(): pass\n@depends('test_a')\ndef test_b(): assert 0\n"
+        "@depends('test_b')\ndef test_c(): pass\ndef test_slow(): pass"
     )
     cache = ".pytest_cache/v/xdepends/durations"
-    known = '{"version": 1, "seconds": {"test_x.py::test_slow": 9, "test_x.py::test_a": 1, "gone": 1, "test_x.py::test_b": 1}}'
+    seconds = {"test_x.py::test_slow": 9, "test_x.py::test_a": 1, "test_x.py::test_b": 1, "gone": 1}
+    known = json.dumps({"version": 1, "seconds": seconds})
     project.write(cache, damage or known)
     assert project.run().order == ["a", "b", "slow"]
     project.write(cache, damage or known)

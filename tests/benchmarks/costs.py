@@ -51,7 +51,8 @@ def undeclared(environments, folder, options):
     serial, parallel = (
         against_stock(environments, suite, 4 * options.rounds, mode) for mode in ("-n0", "-n2")
     )
-    yield f"| 1,000 no-op tests that declare nothing, whole process / not installed | {serial:.3f} serial, {parallel:.3f} with `-n 2` |"
+    title = "1,000 no-op tests that declare nothing, whole process / not installed"
+    yield f"| {title} | {serial:.3f} serial, {parallel:.3f} with `-n 2` |"
 
 
 def fixtures(environments, folder, options):
@@ -63,7 +64,8 @@ def fixtures(environments, folder, options):
         sum(name == "resource" for name, _, _ in notes_of(environments, name, suite, "-n4"))
         for name in ("stock", "ours", "ours")
     )
-    yield f"| module fixture setups, 20 modules of 50 tests, `-n 4` | {cold}, and {warm} with history (stock xdist: {stock}) |"
+    title = "module fixture setups, 20 modules of 50 tests, `-n 4`"
+    yield f"| {title} | {cold}, and {warm} with history (stock xdist: {stock}) |"
 
 
 def collection(environments, folder, options):
@@ -97,7 +99,8 @@ def page(environments, folder, options):
         for args in ([], ["--depends-html=p.html"], ["--depends-html=p.html", "--depends-live"])
     ]
     ratio = compare(environments, write_suite(folder / "page", files), runs, options.rounds)
-    yield f"| 10,000 no-op tests, `-n 2`, with the page / without | {ratio(1, 'wall'):.3f}, and {ratio(2, 'wall'):.3f} live |"
+    title = "10,000 no-op tests, `-n 2`, with the page / without"
+    yield f"| {title} | {ratio(1, 'wall'):.3f}, and {ratio(2, 'wall'):.3f} live |"
 
 
 PARTS = {part.__name__: part for part in (hand_off, no_ops, undeclared, fixtures, collection, page)}

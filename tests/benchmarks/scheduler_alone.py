@@ -63,4 +63,5 @@ def cost(size):
 
 def report(environments, folder, options):
     small, large = (min(cost(size) for _ in range(options.rounds)) for size in (10_000, 100_000))
-    yield f"| the scheduler alone, 100,000 tests on 256 workers | {large * 10:.1f} µs a test, {large / small:.1f} times the cost of 10,000 |"
+    title = "the scheduler alone, 100,000 tests on 256 workers"
+    yield f"| {title} | {large * 10:.1f} µs a test, {large / small:.1f} times the cost of 10,000 |"

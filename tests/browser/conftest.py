@@ -49,7 +49,8 @@ def odd_ids():
 def odd(project, odd_ids):
     """A suite with every kind of edge, whose names and reasons are awkward."""
     project.ini(
-        "depends_stages = test_x.py test_y.py\ndisable_test_id_escaping_and_forfeit_all_rights_to_community_support = true"
+        "depends_stages = test_x.py test_y.py\n"
+        "disable_test_id_escaping_and_forfeit_all_rights_to_community_support = true"
     )
     return project.write("test_y.py", "@depends(after='test_x.py::test_a')\ndef test_c(): pass").tests(f"""
         @pytest.mark.parametrize("text", {odd_ids!r})

@@ -44,7 +44,7 @@ class Choice:
             self._resume_stepwise()
 
     def resume_stepwise_at(self, failed: str | None, running: Iterable[pytest.Item]) -> bool:
-        """Resume at a failure that pytest could not find, because it was pulled in. False if it is not one."""
+        """Resume at a failure that pytest could not find, because it was pulled in. False otherwise."""
         if not failed or any(item.nodeid == failed for item in self._watch.collected or ()):
             return False
         self.stepwise_resumed = any(item.nodeid == failed for item in running)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, KeysView, ValuesView
 from difflib import get_close_matches
 from enum import Enum
 from typing import Any
@@ -22,7 +22,7 @@ MEANT = {
     "depends": {"depends": "on", "depends_on": "on", "needs": "on", "requires": "on"},
     "dependency": {"on": "depends", "depends_on": "depends"},
 }
-COLLECTIONS = (list, tuple, set, frozenset, dict, type({}.keys()), type({}.values()))
+COLLECTIONS = (list, tuple, set, frozenset, dict, KeysView, ValuesView)
 SCOPES = ("session", "package", "module", "class")
 NO_ARGUMENTS = (
     "a depends mark has no arguments. If you wrote depends(test_a), write depends(on=test_a):"
@@ -108,7 +108,7 @@ class MarkReader:
 
 
 def _several(value: Any) -> Any:
-    return value if isinstance(value, COLLECTIONS) else (value,)
+    return value if not isinstance(value, str) and isinstance(value, COLLECTIONS) else (value,)
 
 
 def _as_text(value: object) -> list[object]:

@@ -53,7 +53,7 @@ def plan_suite(watch: Watch, settings: Settings, brief: Mapping[str, Any]) -> Su
 
     `brief` is what the controller knows from its own disk; see `Inputs.brief`.
     """
-    # Planning makes many objects and no garbage. Searching pytest's whole heap for some is a third of its time.
+    # Planning makes many objects and no garbage. Looking for some would be a third of its time.
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -16,7 +16,7 @@ class Planned(NamedTuple):
     id: str
     batch: int = 1
     scope: int = 0  # its class or file, as an index into Plan.scopes
-    # Keys for the wide fixtures that it uses, outermost first. A negative one is a session fixture's parameter.
+    # Keys for its wide fixtures, outermost first. A negative one is a session fixture's parameter.
     warm: Sequence[int] = ()
     stage: str = ""
     locks: Sequence[str] = ()

@@ -10,9 +10,23 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from heapq import heappop, heappush
 
+from .graph import Partition
 from .plan import Plan
 
 ABOUT_EQUAL = 0.8  # of the best priority
+
+
+def find_units(plan: Plan) -> list[list[int]]:
+    """The sets of tests that one worker must run: tied sets and xdist groups, merged where they meet."""
+    sets: Partition[int] = Partition()
+    groups: dict[str, list[int]] = defaultdict(list)
+    for index, test in enumerate(plan.tests):
+        if test.group:
+            groups[test.group].append(index)
+    for tests in (*groups.values(), *(tie.tests for tie in plan.ties)):
+        for member in tests:
+            sets.merge(tests[0], member)
+    return sets.sets()
 
 
 class Pool:

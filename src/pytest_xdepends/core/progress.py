@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from .graph import CLEANS_UP, ON, STAGE, Edges, dependents, reach
+from collections.abc import Iterable
+
+from .graph import CLEANS_UP, DECLARED, ON, STAGE, Edges, dependents, reach
 from .plan import Plan
 from .verdicts import BLOCKED, FAILING, PASSED, SHARED_ERROR, Block, Cause
 
@@ -20,7 +22,7 @@ class Progress:
         self.size = len(plan.tests)
         self.open = self.size  # tests that have not ended
         self.ended = bytearray(len(self.edges))
-        self.lost: dict[int, Cause] = {}  # tests whose tied state died with its worker
+        self._lost: dict[int, Cause] = {}  # tests whose tied state died with its worker
         self._causes: dict[int, Cause] = {}
         self._started = bytearray(len(self.edges))
 
@@ -35,9 +37,9 @@ class Progress:
             return planned.block
         if planned.cleanup and (setup := self.unstarted_setup(test)) is not None:
             return Block(self._causes.get(setup) or Cause(self.plan.label(setup), "never started"), "skip")
-        if not (self._causes or self.lost) or self.plan.failed_action == "run":
+        if not (self._causes or self._lost) or self.plan.failed_action == "run":
             return None
-        cause = self._inherited(test) or self.lost.get(test)
+        cause = self._inherited(test) or self._lost.get(test)
         return cause and Block(cause, self.plan.failed_action)
 
     def unstarted_setup(self, cleanup: int) -> int | None:
@@ -69,6 +71,17 @@ class Progress:
         for node in reach([test], stages):
             if self.ended[node]:
                 self._causes.setdefault(node, cause)
+
+    def lose_state(self, holders: Iterable[int], detail: str) -> None:
+        """The process that ran these tests is gone. Block the tests that are tied to them and need them."""
+        tie_of = {test: tie for tie in self.plan.ties if not self.ended[tie.tests[-1]] for test in tie.tests}
+        below = dependents(self.plan.edges, DECLARED) if tie_of else []
+        for holder in holders:
+            if holder in tie_of and holder not in self._lost:
+                cause = Cause(self.plan.tests[holder].id, "state lost", True, detail)
+                for test in reach(below[holder], below.__getitem__):
+                    if tie_of.get(test) is tie_of[holder] and not self.plan.tests[test].cleanup:
+                        self._lost.setdefault(test, cause)
 
     def _release(self, node: int) -> list[int]:
         self.ended[node] = True

@@ -12,20 +12,19 @@ The rules:
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from .barriers import add_batches, add_ties
 from .estimates import SHORT
-from .graph import DECLARED, Partition, dependents, reach
 from .hints import Hints
 from .plan import Plan
-from .pool import Pool
+from .pool import Pool, find_units
 from .priorities import priorities
 from .progress import Progress
-from .verdicts import FAILED, NOT_RUN, Block, Cause
+from .verdicts import FAILED, NOT_RUN, Block
 
 MOST_AHEAD = 200  # enough to keep a worker busy while the controller catches up on reports
 URGENT = 1.5  # a test with this many times the priority of queued ones does not wait behind them
@@ -60,18 +59,6 @@ class Worker:
         self.held: dict[int, int] = {}  # tied tests that it waits for, each with where serial order is
 
 
-def _units(plan: Plan) -> list[list[int]]:
-    sets: Partition[int] = Partition()
-    groups: dict[str, list[int]] = defaultdict(list)
-    for index, test in enumerate(plan.tests):
-        if test.group:
-            groups[test.group].append(index)
-    for tests in (*groups.values(), *(tie.tests for tie in plan.ties)):
-        for member in tests:
-            sets.merge(tests[0], member)
-    return sets.sets()
-
-
 class Scheduler:
     def __init__(
         self, plan: Plan, seconds: Sequence[float], slots: Mapping[str, int], *, in_order: bool = False
@@ -83,7 +70,7 @@ class Scheduler:
             else plan.edges
         )
         edges = edges if in_order else add_ties(edges, [tie.tests for tie in plan.ties])
-        units = _units(plan)
+        units = find_units(plan)
         self.plan = plan
         self.progress = Progress(plan, edges)
         self.workers: dict[str, Worker] = {}
@@ -144,7 +131,10 @@ class Scheduler:
             self._unqueue(worker, test)
         del self.workers[name]
         self._idle.pop(name, None)
-        self._lose_state(name, crashed)
+        holders = [test for test, worker in self._ran_on.items() if worker == name]
+        self.progress.lose_state(
+            holders if crashed is None else [*holders, crashed], f"worker {name} crashed"
+        )
         self._pool.forget(name)
         for test in queue:
             if test == crashed:
@@ -216,22 +206,6 @@ class Scheduler:
         worker.tied_next = following = self._next.get(test)
         if following is not None and self._tie[test].holds and not (self.stopped or self._in_order):
             worker.held[following] = test
-
-    def _lose_state(self, name: str, crashed: int | None) -> None:
-        holders = [test for test, worker in self._ran_on.items() if worker == name]
-        below = dependents(self.plan.edges, DECLARED) if holders or crashed in self._tie else []
-        done: set[int] = set()
-        for holder in [*holders, *([crashed] if crashed in self._tie else [])]:
-            assert holder is not None
-            tie = self._tie[holder]
-            if holder in done or self.progress.ended[tie.tests[-1]]:
-                continue
-            cause = Cause(self.plan.tests[holder].id, "state lost", True, f"worker {name} crashed")
-            for test in reach(below[holder], below.__getitem__):
-                if self._tie.get(test) is tie:
-                    done.add(test)
-                    if not self.plan.tests[test].cleanup:
-                        self.progress.lost.setdefault(test, cause)
 
     def _serve(self) -> None:
         pool, idle = self._pool, self._idle

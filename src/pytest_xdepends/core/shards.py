@@ -31,7 +31,9 @@ def split(
         # A shared test takes along what may have left state for it, and the set's own shard has it all.
         in_order = sorted(tied, key=lambda test: (batch[test], draft.tests[test].id))
         for earlier, test in pairwise(in_order):
-            needs[test] += [earlier, in_order[-1]] if test in clustered else [earlier]
+            needs[test].append(earlier)
+        for test in clustered.intersection(tied):
+            needs[test].append(in_order[-1])
 
     def heaviest_first(tests: list[int]) -> tuple[int, str]:
         return -sum(weights[test] for test in tests), min(draft.tests[test].id for test in tests)

@@ -59,7 +59,7 @@ class Inbox:
             self.changed.notify_all()
 
     def wait(self) -> tuple[list[Any] | None, int | None]:
-        """A job, or a test to tidy up for. Neither once the worker is to shut down: nothing new starts then."""
+        """A job, or a test to tidy up for. Neither after a shutdown: nothing new starts then."""
         with self.changed:
             while not (self.jobs or self.closed or self.tidy_for is not None):
                 self.changed.wait()

@@ -16,7 +16,7 @@ from . import clock
 from .dynamic import DynamicDependencies
 from .verdict import Attempt, Result
 
-# The modules whose wrappers around a test must cover a late teardown too. Any other would count the test twice.
+# Modules whose wrappers must cover a late teardown too. Others might count the test twice.
 GUARDS = ("warnings", "faulthandler", "pytest_timeout")
 
 
