@@ -105,10 +105,8 @@ class Project:
         return self.write("pytest.ini", "[pytest]\n" + textwrap.dedent(text))
 
     def environment(self, **extra):
-        unwanted = (
-            "PYTEST_",
-            "PYTHONDONTWRITEBYTECODE",
-        )  # without cached bytecode a run takes three times as long
+        # Under tox's variables all suites would share one cache. Without bytecode, runs take twice as long.
+        unwanted = ("PYTEST_", "TOX_", "PYTHONDONTWRITEBYTECODE")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
         own = {"PROBE_DIR": str(self.probe), "PYTHONPATH": str(LIB), "COLUMNS": "200", "PYTHONUTF8": "1"}
         if self.plugins is not None:

@@ -219,3 +219,9 @@ def test_custom_names_in_a_file_that_is_not_imported(project, text, found):
     project.write("test_y.py", f"{text}\ndef test_db(): pass").tests("@depends('db')\ndef test_a(): pass")
     run = project.run("--ignore=test_y.py")
     assert run.has("ruled out by --ignore" if found else "matches no test").code == (0 if found else 2)
+
+
+def test_a_worker_that_wants_to_stop_from_the_start(project):
+    project.write("conftest.py", "def pytest_collection_finish(session): session.shouldstop = 'not today'")
+    project.tests("def test_a(): pass\n@depends('test_a')\ndef test_b(): pass")
+    project.run("-n1").expect(2).has("not today")

@@ -11,7 +11,6 @@ from .options import add_options
 from .public import Exchange, Handoff
 from .pytest_internals import spare_from_rewriting
 from .rivals import RIVALS, is_replaced, replace_rivals
-from .settings import Settings
 
 MARKERS = (
     "depends(on=None, name=None, after=None, cleans_up=None, per=None, same_worker=None, lock=None,"
@@ -47,18 +46,14 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     if config.pluginmanager.has_plugin("xdepends-role"):
         return
-    from .run.inputs import Inputs
-
-    settings = Settings(config)
-    inputs = Inputs(config, settings)
     if config.pluginmanager.has_plugin("dsession"):
         from .parallel.controller import Controller
 
-        config.pluginmanager.register(Controller(session, settings, inputs), "xdepends-role")
+        config.pluginmanager.register(Controller(session), "xdepends-role")
     else:
         from .run.serial import Serial
 
-        config.pluginmanager.register(Serial(session, settings, inputs), "xdepends-role")
+        config.pluginmanager.register(Serial(session), "xdepends-role")
 
 
 @pytest.fixture

@@ -9,39 +9,25 @@ from typing import TYPE_CHECKING
 import pytest
 
 from ..run import clock
-from ..run.inputs import Inputs
 from ..run.notices import say, warn
-from ..settings import Settings
+from ..run.role import Role
 from . import wire
 from .peer import Peer
 from .xdist_internals import Node, Session
 
 if TYPE_CHECKING:
-    from ..run.finish import Finish
     from .dispatcher import Dispatcher
 
 
-class Controller:
-    def __init__(self, session: pytest.Session, settings: Settings, inputs: Inputs) -> None:
-        self._session = session
-        self._config = session.config
-        self._settings = settings
-        self._inputs = inputs
-        self._xdist = Session(session.config)
-        self._brief = json.dumps({**inputs.brief(), "dist": session.config.getoption("dist")})
+class Controller(Role):
+    def __init__(self, session: pytest.Session) -> None:
+        super().__init__(session)
+        self._xdist = Session(self._config)
+        self._brief = json.dumps({**self._inputs.brief(), "dist": self._config.getoption("dist")})
         self._peers: dict[Node, Peer] = {}
         self._dispatcher: Dispatcher | None = None
-        self._finish: Finish | None = None
         self._error: BaseException | None = None
         self._noticed = False
-        if settings.wants_record:
-            self._need_finish()
-
-    def _need_finish(self) -> Finish:
-        from ..run.finish import Finish
-
-        self._finish = self._finish or Finish(self._session, self._settings, self._inputs)
-        return self._finish
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure_node(self, node: Node) -> None:

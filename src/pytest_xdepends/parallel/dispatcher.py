@@ -74,7 +74,8 @@ class Dispatcher:
             test, result, stop = arguments
             lane.ended(peer, test, Result(*result), at)
         elif name == "returned":
-            lane.returned(peer, arguments[0], at)
+            tests, stop = arguments
+            lane.returned(peer, tests, at)
         elif name == "ready":
             self._starting.discard(peer)
             lane.ready(peer)
@@ -208,6 +209,7 @@ class Dispatcher:
                 self.abort()
 
     def close(self) -> None:
+        self._xdist.shut_down()  # after Ctrl-C, so that no queued test starts while the files are written
         for lane in self._lanes.values():
             ended = lane.scheduler.progress.ended
             lane.ledger.dropped.update(test for test in range(len(lane.plan.tests)) if ended[test])

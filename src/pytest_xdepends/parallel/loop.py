@@ -43,7 +43,7 @@ class Inbox:
                 self.jobs += arguments[0]
             elif name == "recall":
                 # Under the lock: the controller must hear of it before any later test starts.
-                wire.send(self.channel, "returned", [job[0] for job in self.jobs])
+                wire.send(self.channel, "returned", [job[0] for job in self.jobs], "")
                 self.jobs.clear()
             elif name == "tidy":
                 self.tidy_for = arguments[0]
@@ -138,7 +138,7 @@ class Loop:
             return
         self._tidy(item)
         if self._stop_reason() and not self._plan.tests[test].cleanup:
-            wire.send(self._channel, "returned", [test])
+            wire.send(self._channel, "returned", [test], self._stop_reason())
             return
         with self._inbox.changed:
             following = self._inbox.jobs[0][0] if self._inbox.jobs else hint

@@ -5,7 +5,7 @@ To the controller:
     plan JSON | refused MESSAGE    after collection, where there is something to say
     ready                          after `start`, and any --ramp delay
     ended TEST RESULT STOP         STOP says why this worker wants the run to stop, if it does
-    returned TESTS                 tests that it has not started, and will not
+    returned TESTS STOP            tests that it has not started, and will not
     tidying, tidied OK STOP        around a teardown that belongs to no running test
     tidy-done                      the answer to `tidy`
     write TEST KEY TEXT, forget TEST

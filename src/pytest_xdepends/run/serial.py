@@ -8,29 +8,14 @@ from typing import TYPE_CHECKING
 import pytest
 
 from ..collect.watch import Watch
-from ..settings import Settings
-from .inputs import Inputs
+from .role import Role
 
 if TYPE_CHECKING:
     from ..collect.suite import Suite
-    from .finish import Finish
 
 
-class Serial:
-    def __init__(self, session: pytest.Session, settings: Settings, inputs: Inputs) -> None:
-        self._session = session
-        self._settings = settings
-        self._inputs = inputs
-        self._suite: Suite | None = None
-        self._finish: Finish | None = None
-        if settings.wants_record:
-            self._need_finish()
-
-    def _need_finish(self) -> Finish:
-        from .finish import Finish
-
-        self._finish = self._finish or Finish(self._session, self._settings, self._inputs)
-        return self._finish
+class Serial(Role):
+    _suite: Suite | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
