@@ -69,7 +69,9 @@ def test_ctrl_c(both, whom):
     (os.killpg if whom == "group" else os.kill)(process.pid, signal.SIGINT)
     run = both.finish(process).has("cleanups that did not run", "test_x.py::test_stop")
     assert (run.code, run.order) == (2, ["start", "long"]), run
-    assert both.json("run.json")["tests"][0]["verdict"] == "passed"
+    record = both.json("run.json")
+    assert [test["reason"] or test["verdict"] for test in record["tests"][:2]] == ["passed", "interrupted"]
+    assert record["problems"] == ["The run was interrupted."]
     assert len(run.notes("down")) == 1
     with pytest.raises(ProcessLookupError):
         os.kill(run.notes("down")[0][0], 0)

@@ -53,8 +53,8 @@ def test_the_plan_draws_but_neither_saves_nor_colours(both):
 
 def test_v_lists_the_whole_critical_path(project):
     summary = project.tests(SUITE).run("-n2", "-v").output.partition(" schedule ")[2].splitlines()
-    assert "in 3 tests" in summary[2]
-    assert [line.partition("::")[2][:6] for line in summary[3:6]] == ["test_a", "test_b", "test_c"]
+    assert "in 2 tests" in summary[2]
+    assert [line.partition("::")[2][:6] for line in summary[3:5]] == ["test_a", "test_b"]
 
 
 def test_report_code_is_imported_only_when_asked_for(project):

@@ -106,7 +106,8 @@ def test_each_worker_has_its_own_verdicts(project):
             handoff["who"] = probe.worker()
             assert probe.worker() != "gw1"
     """)
-    run = project.run("-n3", "--dist=each").has("1 failed, 4 passed, 1 skipped")
+    run = project.run("-n3", "--dist=each", "--depends-save=s.json").has("1 failed, 4 passed, 1 skipped")
+    assert [test["verdict"] for test in project.json("s.json")["tests"]] == ["failed", "blocked"]
     assert sorted(worker for name, worker in run.notes("start") if name.endswith("b")) == ["gw0", "gw2"]
 
 

@@ -92,6 +92,12 @@ def test_a_plan_with_few_crossings(tab, project):
     assert all(top[f"a{3 - n}"] == top[f"b{n}"] for n in range(4))
 
 
+def test_what_went_wrong_outside_the_tests(tab, both):
+    visit(tab, both.tests("@depends('test_a')\ndef test_a(): pass").write("test_y.py", "import absent"))
+    expect(tab.locator("#causes")).to_contain_text(re.compile("No module named.*dependency cycle", re.DOTALL))
+    expect(tab.locator("#causes")).not_to_contain_text("Nothing failed")
+
+
 def test_an_empty_run(tab, project):
     visit(tab, project)
     expect(tab.locator("#subtitle")).to_contain_text("0 tests")

@@ -34,6 +34,7 @@ def save(record: Record, path: Path) -> None:
         "run": record.run,
         "started": record.started,
         "workers": record.workers,
+        "problems": record.problems,
         "tests": [
             {**entry(test), "edges": own} for test, own in zip(record.tests, record.edges, strict=False)
         ],
@@ -76,6 +77,7 @@ def load(path: Path) -> Record:
         [Join(_field(join, "label", str), _field(join, "absent", bool), _cause(join)) for join in joins],
         [_edges(node, len(tests) + len(joins)) for node in tests + joins],
         [_entry(test) for test in _field(document, "earlier", list)],
+        _strings(document, "problems"),
     )
 
 

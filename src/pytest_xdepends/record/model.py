@@ -37,6 +37,7 @@ class Record(NamedTuple):
     joins: Sequence[Join]
     edges: Edges
     earlier: Sequence[Entry] = ()  # carried over from resumed runs
+    problems: Sequence[str] = ()  # what went wrong outside any test
 
 
 def merge(entries: Iterable[Entry]) -> dict[str, Entry]:

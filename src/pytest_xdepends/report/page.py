@@ -33,6 +33,7 @@ def page(record: Record, title: str, mode: Literal["plan", "live", "done"], scri
         "run": record.run,
         "started": record.started,
         "workers": record.workers,
+        "problems": record.problems,
         "tests": [(entry.id, entry.batch, entry.stage) for entry in record.tests],
         "results": [_result(test, entry) for test, entry in enumerate(record.tests) if entry.worker],
         "joins": [(join.label, join.absent, join.cause and str(join.cause)) for join in record.joins],

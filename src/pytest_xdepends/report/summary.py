@@ -19,7 +19,7 @@ def root_causes(entries: Sequence[Entry]) -> list[str]:
 
 def timing(record: Record, workers: int, *, whole: bool) -> list[str]:
     times = measure(record, workers)
-    if not times.span or not times.bound:
+    if not (times.span and times.bound and times.critical_path):
         return []
     path = [record.tests[test] for test in times.critical_path]
     head = f"critical path: {times.critical:.2f}s in {count(len(path), 'test')}"

@@ -34,6 +34,6 @@ def measure(record: Record, workers: int) -> Timing:
         chain.append(before[chain[-1]])
     span = max(entry.end for entry in ran) - min(entry.start for entry in ran)
     share = sum(seconds) / max(workers, 1)
-    path = [node for node in reversed(chain) if node < size and record.tests[node].worker]
+    path = [node for node in reversed(chain) if node < size and record.tests[node].duration is not None]
     critical = longest[chain[0]]
     return Timing(span, max(critical, share), share / span if span else 0, critical, path)

@@ -58,6 +58,8 @@ class Finish:
         config = self._config
         if not self.ledgers:
             self.open(Plan())  # interrupted while collecting: resumed results still go forward
+        for ledger in self.ledgers:
+            ledger.close()
         self._write_outputs()
         if self.began and not config.getoption("setuponly", False):
             cache.add_durations(
@@ -79,10 +81,28 @@ class Finish:
         verbosity = self._config.option.verbose
         timed = self.began and self.workers > 0 and verbosity >= 0 and any(self.ledgers[0].plan.edges)
         if timed or self._settings.wants_record:
-            record = self.outputs.record(self.ledgers)
+            record = self.outputs.record(self.ledgers, self._problems())
             ran = not (self._config.option.collectonly or self._config.getoption("setuponly", False))
             self._written = self.outputs.write(record, ran=ran)
             self._timing = summary.timing(record, self.workers, whole=verbosity > 0) if timed else []
+
+    def _problems(self) -> list[str]:
+        terminal: Any = self._config.pluginmanager.getplugin("terminalreporter")
+        problems = []
+        for report in terminal.stats.get("error", ()) if terminal else ():
+            if isinstance(report, pytest.CollectReport):
+                raised = [
+                    line[1:].strip() for line in report.longreprtext.splitlines() if line.startswith("E ")
+                ]
+                text = f"{report.nodeid}: {raised[-1]}" if raised else report.longreprtext
+                problems.append(f"Collection error: {text[:2000]}")
+        endings = {
+            pytest.ExitCode.INTERRUPTED: "The run was interrupted.",
+            pytest.ExitCode.INTERNAL_ERROR: "The run ended with an internal error.",
+            pytest.ExitCode.USAGE_ERROR: "The run ended with a usage error.",
+        }
+        ending = [text for code, text in endings.items() if code == self._session.exitstatus]
+        return problems + (self.cut_short[:1] or ending)
 
     def _remember_stepwise(self) -> None:
         passed = set(cache.stepwise_passed(self._config) if self.ledgers[0].plan.stepwise_resumed else ())
@@ -127,7 +147,9 @@ class Finish:
         sections = {
             "blocked tests": summary.root_causes([entry for _, entry in self._ended()]),
             "tests that were not run": self._not_run() if self.cut_short else [],
-            "cleanups that did not run": self._cleanups_not_run() if self.began else [],
+            "cleanups that did not run": self._cleanups_not_run()
+            if self.began and self._session.exitstatus
+            else [],
             "schedule": self._timing,
         }
         for title, lines in sections.items():
@@ -153,8 +175,8 @@ class Finish:
 
     def _cleanups_not_run(self) -> list[str]:
         return [
-            planned.id
+            entry.id
             for ledger in self.ledgers
-            for test, planned in enumerate(ledger.plan.tests)
-            if planned.cleanup and not ledger.entries[test] and test not in ledger.dropped
+            for test, entry in enumerate(ledger.snapshot())
+            if ledger.plan.tests[test].cleanup and entry.verdict == NOT_RUN and test not in ledger.dropped
         ]

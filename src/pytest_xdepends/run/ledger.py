@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from ..core.graph import CLEANS_UP, tests_behind
 from ..core.plan import Plan
 from ..core.values import Values
-from ..core.verdicts import BLOCKED, FAILING, PASSED, SHARED_ERROR, SKIPPED, XFAILED, Block
+from ..core.verdicts import BLOCKED, FAILING, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, XFAILED, Block
 from ..record.model import Entry
 from . import clock
 from .verdict import Result
@@ -57,6 +57,13 @@ class Ledger:
         )
         for fixture in result.rebuilt:
             self.rebuilt[fixture].append(test)
+
+    def close(self) -> None:
+        """A test that is still running has no verdict, but it is the one to look for after a hang."""
+        for worker, (test, since) in list(self.running.items()):
+            self.ended(
+                worker, test, Result(NOT_RUN, False, "interrupted", self.now() - since), None, clock.now()
+            )
 
     def teardown_failed(self, test: int) -> None:
         entry = self.entries[test]

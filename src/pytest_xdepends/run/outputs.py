@@ -26,15 +26,17 @@ class Outputs:
         self._started = datetime.now(timezone.utc).isoformat(timespec="seconds")
         self._live: Live | None = None
 
-    def record(self, ledgers: list[Ledger]) -> Record:
-        """Under `--dist each` there is a ledger for each worker, and a test's worst result is kept."""
-        tests, earlier = ledgers[0].results(self._run)
-        for ledger in ledgers[1:]:
-            other = {entry.id: entry for entry in ledger.results(self._run)[0]}
-            tests = [max(entry, other.get(entry.id, entry), key=_badness) for entry in tests]
-        workers = [worker for ledger in ledgers for worker in ledger.workers]
-        plan = ledgers[0].plan
-        return Record(self._run, self._started, workers, tests, plan.joins, plan.edges, earlier)
+    def record(self, ledgers: list[Ledger], problems: list[str]) -> Record:
+        """`--dist each` has a ledger a worker. The first gives the times, and the worst the verdict."""
+        first, *others = ledgers
+        tests, earlier = first.results(self._run)
+        for ledger in others:
+            found = {entry.id: entry for entry in ledger.snapshot()}
+            tests = [_with_worse(entry, found.get(entry.id, entry)) for entry in tests]
+        plan = first.plan
+        return Record(
+            self._run, self._started, list(first.workers), tests, plan.joins, plan.edges, earlier, problems
+        )
 
     def follow(self, ledger: Ledger) -> None:
         if self._settings.live and self._settings.html:
@@ -73,8 +75,9 @@ class Outputs:
             self._live.remove_script()
 
 
-def _badness(entry: Entry) -> tuple[bool, bool]:
-    return entry.verdict in FAILING, entry.verdict != PASSED
+def _with_worse(entry: Entry, other: Entry) -> Entry:
+    worse = max(entry, other, key=lambda one: (one.verdict in FAILING, one.verdict != PASSED))
+    return entry._replace(verdict=worse.verdict, cause=worse.cause, reason=worse.reason)
 
 
 def _save(record: Record, path: Path, ran: bool) -> None:

@@ -58,7 +58,7 @@ class Attempt:
         """Only the exception's name and place, for a test whose messages may quote a handoff value."""
         name = re.match(r"[\w.]*(Error|Exception)(?=:|$)", self.reason)
         raised = name[0] if name else "AssertionError" if self.reason.startswith("assert ") else ""
-        return f"{raised} {self.where}".strip()
+        return f"{raised or self.verdict} {self.where}" if self.where else raised
 
 
 def reason_of(report: pytest.TestReport) -> str:

@@ -40,6 +40,7 @@ document.onkeydown = (event) => {
     event.preventDefault();
     search.focus();
   } else if (event.key === "Escape") {
+    event.preventDefault(); // a search box would clear itself
     if (view.selected === null) Object.assign(view, { query: (search.value = ""), outcome: null });
     select(null);
   }

@@ -98,10 +98,13 @@ function causeCard({ id, test, text, failure, blocked }, position) {
 function drawCauses() {
   const causes = rootCauses();
   const calm = data.mode === "live" ? "None so far." : "Nothing failed, and nothing was blocked.";
-  byId("causes").hidden = data.mode === "plan";
+  byId("causes").hidden = data.mode === "plan" && !data.problems.length;
   redraw(
     "causes", element("h2", {}, "Root causes"),
-    causes.length ? longList("causes", "cause-list", causes, causeCard) : element("p", { class: "note" }, calm),
+    data.problems.length > 0 && longList("problems", "cause-list", data.problems, (text) =>
+      element("p", { class: "cause failed reason" }, text)),
+    causes.length > 0 && longList("causes", "cause-list", causes, causeCard),
+    !causes.length && !data.problems.length && element("p", { class: "note" }, calm),
   );
 }
 

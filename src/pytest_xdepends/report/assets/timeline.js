@@ -59,7 +59,7 @@ const timeline = {
       ...workers.map((worker, at) => lane(worker, slices(this.lanes[at]))),
     );
     byId("timeline-note").textContent = critical.size
-      ? "Outlined: the critical path. The run cannot be shorter until these tests are."
+      ? "Outlined: the critical path, the longest chain of tests by time."
       : "";
   },
 
