@@ -87,14 +87,14 @@ def ending_finalizers(item: pytest.Item, following: pytest.Item | None) -> Itera
     return ((node, finalizers) for node, (finalizers, _) in stack.items() if node not in staying)
 
 
-def recount(config: pytest.Config, added: int, deselected: Callable[[pytest.Item], bool]) -> None:
+def recount(
+    config: pytest.Config, added: int, really_left_out: Callable[[list[pytest.Item]], list[pytest.Item]]
+) -> None:
     """Correct the terminal's counts: no hook takes a deselection back."""
     terminal: Any = config.pluginmanager.getplugin("terminalreporter")
     if terminal:
         terminal._numcollected += added
-        if items := [
-            item for item in dict.fromkeys(terminal.stats.pop("deselected", ())) if deselected(item)
-        ]:
+        if items := really_left_out(list(dict.fromkeys(terminal.stats.pop("deselected", ())))):
             terminal.stats["deselected"] = items
 
 

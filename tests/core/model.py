@@ -30,7 +30,8 @@ def make_test(address, *, name=(), same_worker=None, inherited=False, **referenc
     head, bracket, case = address.partition("[")
     scope, _, own = head.rpartition("::")
     declaration = Declaration(inherited=inherited)
-    declaration.references = [(kind, text) for kind, texts in references.items() for text in texts]
+    for kind, texts in references.items():
+        setattr(declaration, kind, tuple(texts))
     declaration.names, declaration.same_worker = name, same_worker
     test = Test(Place(scope, scope.partition("::")[0]), own + bracket + case, [declaration])
     test.is_cleanup = bool(references.get("cleans_up"))

@@ -19,10 +19,10 @@ def describe(
     layout: Layout,
     problems: Problems,
     state: StateFinder,
-    selected: Container[int],
+    added: Container[Test],
     dist: str,
 ) -> tuple[list[Planned], list[int]]:
-    """The plan's tests and scopes. `selected` holds the ids of items."""
+    """The plan's tests and scopes. `added` are the tests that the user did not select."""
     scopes: dict[object, int] = {}
     parents: list[int] = []
 
@@ -61,7 +61,7 @@ def describe(
                 locks,
                 alone,
                 test.is_cleanup,
-                id(item) not in selected,
+                test in added,
                 bool(goes_first and goes_first(nodeid)),
                 _group(item, test.place.address, test.place.file, dist) if dist else "",
                 "" if nodeid == test.id else nodeid,

@@ -28,7 +28,8 @@ class Finder:
     """The catalog's source. It lives through all rounds of planning, and collects nothing twice."""
 
     def __init__(self, session: pytest.Session, recorder: Recorder, items: Iterable[pytest.Item]) -> None:
-        self.items = list({id(item): item for item in items}.values())
+        self._known = {id(item): item for item in items}
+        self.items = list(self._known.values())
         self.gaps: dict[str, Test] = {}
         self.reader = Reader(session.config)
         self._session = session
@@ -36,7 +37,6 @@ class Finder:
         self._root = session.config.rootpath
         self._reports = recorder.reports
         self._reported = set(recorder.reports)
-        self._known = {id(item) for item in self.items}
         self._first = list(self.items)
         self._walked: set[object] = set()
         self._collectors: dict[Path, list[pytest.Collector]] = defaultdict(list)
@@ -189,7 +189,7 @@ class Finder:
         return {(item.path, item.parent and item.parent.nodeid, item.name) for item in self._first}
 
     def _add_item(self, item: pytest.Item) -> None:
-        self._known.add(id(item))
+        self._known[id(item)] = item
         # pytest may have collected the file twice, and then has this test as another object.
         if (item.path, item.parent and item.parent.nodeid, item.name) not in self._names:
             item.ihook.pytest_itemcollected(item=item)

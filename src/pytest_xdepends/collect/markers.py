@@ -71,7 +71,7 @@ class MarkReader:
                     setattr(declaration, keyword, value)
                 else:
                     _wrong(declaration, keyword, "True or False", value)
-        if not (declaration.references or declaration.errors):
+        if not (declaration.on or declaration.errors):
             for keyword in ("per", "same_worker"):
                 if kwargs.get(keyword) is not None and not (
                     mark.args or kwargs.keys() & {ON, AFTER, CLEANS_UP}
@@ -94,17 +94,17 @@ class MarkReader:
                 _wrong(declaration, "scope", f"one of {', '.join(SCOPES)}", kwargs["scope"])
 
     def _add_references(self, declaration: Declaration, kind: str, keyword: str, value: object) -> None:
-        references: list[tuple[str, Reference]] = []
+        references: list[Reference] = []
         for part in _several(value):
             if isinstance(part, str) and part.strip():
-                references.append((kind, part if type(part) is str else str.__str__(part)))  # an enum's text
+                references.append(part if type(part) is str else str.__str__(part))  # an enum's text
             elif inspect.isclass(target := getattr(part, "__func__", part)) or inspect.isfunction(target):
-                references.append((kind, ObjectReference(target, self._address_of(target))))
+                references.append(ObjectReference(target, self._address_of(target)))
             else:
                 _wrong(declaration, keyword, REFERENCES, part)
         if isinstance(value, (set, frozenset)):
-            references.sort(key=lambda pair: str(pair[1]))  # every process must see the same order
-        declaration.references += references
+            references.sort(key=str)  # every process must see the same order
+        setattr(declaration, kind, (*getattr(declaration, kind), *references))
 
 
 def _several(value: Any) -> Any:

@@ -12,10 +12,11 @@ from typing import Any
 import pytest
 
 from ..core.declarations import Declaration, Place, Test
-from ..core.graph import CLEANS_UP
 from ..core.problems import Location
 from .markers import MarkReader
 from .watch import MARK_NAMES
+
+Declarations = tuple[Declaration, ...]
 
 
 def relative(path: str | Path, root: Path) -> str:
@@ -40,7 +41,7 @@ class Reader:
     def __init__(self, config: pytest.Config) -> None:
         self._root = config.rootpath
         self._marks = MarkReader(self._address_of)
-        self._parents: dict[object, tuple[Place, list[Declaration]]] = {}
+        self._parents: dict[object, tuple[Place, Declarations]] = {}
         self._read: dict[int, Declaration] = {}  # the cases of a test share their marks
 
     def tests(self, items: Iterable[pytest.Item]) -> list[Test]:
@@ -59,9 +60,8 @@ class Reader:
             if callspec:
                 test.params = callspec.params
             for declaration in declarations:
-                for kind, _ in declaration.references:
-                    if kind == CLEANS_UP:
-                        test.is_cleanup = True
+                if declaration.cleans_up:
+                    test.is_cleanup = True
             tests.append(test)
         return tests
 
@@ -69,9 +69,9 @@ class Reader:
         return self._parent(node)[0]
 
     def _declarations(
-        self, node: Any, inherited: list[Declaration], is_parent: bool, shared: bool
-    ) -> list[Declaration]:
-        own: list[Declaration] = []
+        self, node: Any, inherited: Declarations, is_parent: bool, shared: bool
+    ) -> Declarations:
+        own: Declarations = ()
         scoped = False
         for mark in node.own_markers:
             if mark.name not in MARK_NAMES or (scoped and mark.name == "dependency"):
@@ -82,15 +82,15 @@ class Reader:
                 declaration = self._marks.read(mark, node, inherited=is_parent)
                 if shared:
                     self._read[id(mark)] = declaration
-            own.append(declaration)
-        if not own:
-            return inherited
+            own += (declaration,)
+        if not (own and inherited):
+            return own or inherited
         # `depends` marks add up, but only the closest `dependency` mark counts, as in its own plugin.
-        return own + [other for other in inherited if not (scoped and other.scope)] if inherited else own
+        return own + tuple(other for other in inherited if not (scoped and other.scope))
 
-    def _parent(self, node: Any) -> tuple[Place, list[Declaration]]:
+    def _parent(self, node: Any) -> tuple[Place, Declarations]:
         if node not in self._parents:
-            outer, inherited = self._parent(node.parent) if node.parent else (Place("", ""), [])
+            outer, inherited = self._parent(node.parent) if node.parent else (Place("", ""), ())
             if isinstance(node, (pytest.File, pytest.Directory, pytest.Session)):
                 path = relative(node.path, self._root)
                 outside = path.startswith("../") and node.nodeid and path.endswith("/" + node.nodeid)

@@ -107,15 +107,16 @@ class StateFinder:
         self._dependency_names: dict[int, set[str]] = {}
 
     def __call__(self, tests: Sequence[Test]) -> Iterator[tuple[int, State]]:
-        functions = {id(test.function): self._unwrapped(test.function) for test in tests}
+        functions = [self._unwrapped(test.function) for test in tests]
+        distinct = dict.fromkeys(filter(None, functions))
         assigned: dict[int, set[str]] = {}  # by module
-        for function in functions.values():
-            if function and (names := self._assigned(function)):
+        for function in distinct:
+            if names := self._assigned(function):
                 assigned.setdefault(id(function.__globals__), set()).update(names)
-        variables = {key: self._variables(one, assigned) for key, one in functions.items() if one}
+        variables = {one: states for one in distinct if (states := self._variables(one, assigned))}
         for index, test in enumerate(tests):
             item: Any = test.item
-            for state in variables.get(id(test.function), ()):
+            for state in variables.get(functions[index], ()):
                 yield index, state
             fixtures = wide_fixtures(item)
             if fixtures:
@@ -127,8 +128,8 @@ class StateFinder:
             # What its `depends()` names is known only at run time, so the whole file keeps its serial order.
             files = {
                 test.place.file
-                for test in tests
-                if self._calls_dependency(test.item, functions[id(test.function)])
+                for test, function in zip(tests, functions, strict=True)
+                if self._calls_dependency(test.item, function)
             }
             for index, test in enumerate(tests):
                 if test.place.file in files:
@@ -137,7 +138,8 @@ class StateFinder:
     @staticmethod
     def _unwrapped(function: Any) -> Any:
         function = inspect.unwrap(function) if hasattr(function, "__wrapped__") else function
-        return function if hasattr(function, "__code__") else None
+        function = getattr(function, "__func__", function)
+        return function if inspect.isfunction(function) else None
 
     @staticmethod
     def _assigned(function: Any) -> set[str]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import gc
+import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import pytest
@@ -36,16 +38,21 @@ from .watch import Watch
 
 class Suite(NamedTuple):
     plan: Plan
-    tests: list[Test]  # in the plan's order
-    selection: Selection
-
-    @property
-    def items(self) -> list[pytest.Item]:
-        return _items(self.tests)
+    items: list[pytest.Item]  # in the plan's order
+    # The tests and their selection take most of the memory. Only pytest-dependency's `depends()` needs them.
+    resolving: tuple[list[Test], Selection] | None
 
 
 def _items(tests: Sequence[Test]) -> list[pytest.Item]:
     return [test.item for test in tests]  # type: ignore[misc]
+
+
+def _without(items: list[pytest.Item], *others: Iterable[pytest.Item]) -> list[pytest.Item]:
+    """By identity: items with equal node ids have equal hashes."""
+    rest = set(map(id, items))
+    if rest:
+        rest.difference_update(map(id, chain(*others)))
+    return [item for item in items if id(item) in rest]
 
 
 def plan_suite(watch: Watch, settings: Settings, brief: Mapping[str, Any]) -> Suite | None:
@@ -105,20 +112,20 @@ class _Planning:
         selection, chosen = self._select()
         if self._choice.resume_stepwise_at(self._brief.get("stepwise_failed"), _items(selection.run)):
             selection, chosen = self._select()
-        selected = {id(test.item) for test in chosen}
-        added = [test for test in selection.run if id(test.item) not in selected]
-        tests = place_among(chosen, added, self._position_in_file())
+        added = dict.fromkeys(selection.run[len(chosen) :])
+        tests = place_among(chosen, list(added), self._position_in_file())
         problems = Problems(selection, self._options, partial(locate, self._config))
         layout = self._planner(selection).lay_out(
             tests,
             problems,
-            lambda test: not self._reordered or id(test.item) not in selected,
+            lambda test: not self._reordered or test in added,
             self._brief.get("durations", {}),
         )
         planned, scopes = describe(
-            self._config, layout, problems, self._state, selected, self._brief.get("dist", "")
+            self._config, layout, problems, self._state, added, self._brief.get("dist", "")
         )
-        self._update_session(layout, chosen)
+        items, added_here = _items(layout.tests), [test for test in layout.tests if test in added]
+        self._update_session(items, _items(chosen), _items(added_here))
         plan = Plan(
             planned,
             layout.joins,
@@ -130,9 +137,9 @@ class _Planning:
             errors=self._report(problems, layout),
             empty_shard=bool(tests and not layout.tests),
             stepwise_resumed=self._choice.stepwise_resumed,
-            notes=self._notes(selection, layout, selected, len(tests)),
+            notes=self._notes(selection, layout, added_here, len(tests)),
         )
-        return Suite(plan, layout.tests, selection)
+        return Suite(plan, items, (layout.tests, selection) if "pytest_dependency" in sys.modules else None)
 
     def _planner(self, selection: Selection) -> Planner:
         return Planner(selection, self._options, self._stages, self._state)
@@ -185,13 +192,16 @@ class _Planning:
 
         return position
 
-    def _update_session(self, layout: Layout, chosen: list[Test]) -> None:
-        items = _items(layout.tests)
-        running, collected = set(map(id, items)), set(map(id, self._collected))
-        if other_shards := [item for item in _items(chosen) if id(item) not in running]:
+    def _update_session(
+        self, items: list[pytest.Item], chosen: list[pytest.Item], added: list[pytest.Item]
+    ) -> None:
+        if self._options.shard and (other_shards := _without(chosen, items)):
             self._config.hook.pytest_deselected(items=other_shards)
-        added = len(running - collected - set(map(id, self._session.items)))
-        recount(self._config, added, lambda item: id(item) in collected and id(item) not in running)
+        recount(
+            self._config,
+            len(_without(added, self._collected, self._session.items)),
+            lambda deselected: _without(deselected, items, _without(deselected, self._collected)),
+        )
         self._session.items[:] = items
 
     def _report(self, problems: Problems, layout: Layout) -> int:
@@ -213,14 +223,14 @@ class _Planning:
             hook(report=pytest.CollectReport(file, "failed", text, []))
         return len(texts)
 
-    def _notes(self, selection: Selection, layout: Layout, selected: set[int], total: int) -> list[str]:
+    def _notes(self, selection: Selection, layout: Layout, added: list[Test], total: int) -> list[str]:
         settings = self._settings
         notes: list[str] = []
         if settings.list_names:
             notes += listings.dependency_names(layout.tests, self._config.option.verbose > 1)
         if settings.list_processed:
             notes += listings.processed_dependencies(layout.tests, selection.linker)
-        if added := [test for test in layout.tests if id(test.item) not in selected]:
+        if added:
             downstream = len(set(selection.selected).intersection(added))
             cleanups = sum(test.is_cleanup for test in set(added).difference(selection.selected))
             kinds = {

@@ -27,14 +27,16 @@ class Declaration:
     """One mark or rule. Tests that share a mark share this object."""
 
     __slots__ = (
+        "after",
         "alone",
+        "cleans_up",
         "errors",
         "inherited",
         "locks",
         "names",
+        "on",
         "owner",
         "per",
-        "references",
         "rule",
         "same_worker",
         "scope",
@@ -44,7 +46,9 @@ class Declaration:
     def __init__(self, owner: object = None, *, inherited: bool = False) -> None:
         self.owner = owner  # whatever tells the adapter where it was written
         self.inherited = inherited  # from a class, a module or a rule
-        self.references: list[tuple[str, Reference]] = []  # with the kind of edge
+        self.on: tuple[Reference, ...] = ()
+        self.after: tuple[Reference, ...] = ()
+        self.cleans_up: tuple[Reference, ...] = ()
         self.names: Sequence[str] = ()
         self.per: Sequence[str] = ()
         self.locks: Sequence[str] = ()

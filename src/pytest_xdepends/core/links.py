@@ -51,35 +51,35 @@ class Linker:
         self.resolver = Resolver(catalog)
         self._peek = Resolver(catalog, loading=False)
         self._options = options
-        self._links: dict[Node, list[Link]] = {}
+        self._links: dict[Node, Sequence[Link]] = {}
         self._groups: dict[int, Group] = {}
         self._partners: dict[tuple[int, Sequence[str]], Partners] = {}
         self._rules = self._apply_rules()
 
-    def links(self, node: Node) -> list[Link]:
-        links = self._links.get(node)
-        if links is None:
-            links = self._links[node] = []
+    def links(self, node: Node) -> Sequence[Link]:
+        known = self._links.get(node)
+        if known is None:
+            links: list[Link] = []
             if isinstance(node, Group):
                 links += [(test, ON) for test in node.tests]
             elif not node.is_gap:
                 self.catalog.load(node.place.file)
                 for declaration in (*node.declarations, *self._rules.get(node, ())):
                     self._link(node, declaration, links)
-        return links
+            known = self._links[node] = tuple(links)
+        return known
 
     def cleanups(self) -> dict[Test, list[Test]]:
         """The cleanups of each setup, among the tests that are known already."""
         found: dict[Test, list[Test]] = defaultdict(list)
         for cleanup in self.catalog.cleanups:
             for declaration in cleanup.declarations:
-                for kind, reference in declaration.references:
-                    if kind == CLEANS_UP:
-                        setups = self._peek.resolve(reference, cleanup.place)
-                        with suppress(PairingError):  # pulled in all the same, to report the error
-                            setups = self._pair(cleanup, declaration, reference, setups)
-                        for setup in setups:
-                            found[setup].append(cleanup)
+                for reference in declaration.cleans_up:
+                    setups = self._peek.resolve(reference, cleanup.place)
+                    with suppress(PairingError):  # pulled in all the same, to report the error
+                        setups = self._pair(cleanup, declaration, reference, setups)
+                    for setup in setups:
+                        found[setup].append(cleanup)
         return found
 
     def _apply_rules(self) -> dict[Test, list[Declaration]]:
@@ -87,7 +87,7 @@ class Linker:
         for rule in self._options.rules:
             declaration = Declaration(inherited=True)
             declaration.rule = rule.line
-            declaration.references.append((ON, rule.prerequisites))
+            declaration.on = (rule.prerequisites,)
             # A rule's left side pulls nothing in, so files are loaded for it only to spot a typo.
             tests = self._peek.resolve(rule.dependents, ROOT)
             path, rest = split_path(rule.dependents)
@@ -103,7 +103,10 @@ class Linker:
     def _link(self, test: Test, declaration: Declaration, links: list[Link]) -> None:
         place = ROOT if declaration.rule else test.place
         resolve, scope, names = self.resolver.resolve, declaration.scope, self.catalog.names
-        matches = [(kind, ref, resolve(ref, place, scope)) for kind, ref in declaration.references]
+        kinds = ((ON, declaration.on), (AFTER, declaration.after), (CLEANS_UP, declaration.cleans_up))
+        matches = [
+            (kind, one, resolve(one, place, scope)) for kind, references in kinds for one in references
+        ]
         if declaration.inherited:
             matches = self._inherit(test, declaration, matches)
         for kind, reference, found in matches:
@@ -138,7 +141,7 @@ class Linker:
         if len(others) < len(matches):
             # Two tests that one mark names would otherwise wait for each other.
             others = [match for match in others if not (match[2] and declaration in match[2][0].declarations)]
-        if test.is_cleanup and all(kind != CLEANS_UP for kind, _ in declaration.references):
+        if test.is_cleanup and not declaration.cleans_up:
             if any(name not in (test.params or ()) for name in declaration.per):
                 return []
             return [(AFTER, reference, found) for _, reference, found in others if found]

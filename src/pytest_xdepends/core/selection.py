@@ -14,7 +14,7 @@ FindTies = Callable[[list[Test]], Iterable[Sequence[Test]]]
 
 
 class Selection:
-    """`run` holds the tests that will run. The rest of this class speaks for those that will not."""
+    """`run` holds the tests that will run, the given ones first. The rest speaks for those that will not."""
 
     def __init__(
         self, selected: Sequence[Test], linker: Linker, options: Options, earlier: Mapping[str, Earlier]

@@ -60,9 +60,10 @@ class Gate:
         self._instances: dict[object, object] = {}
         self._reset(None)
         session.config.pluginmanager.register(self, "xdepends-gate")
-        DynamicDependencies(suite, self.verdicts, lambda: self.test, parallel=parallel).install(
-            session.config
-        )
+        if suite.resolving:
+            DynamicDependencies(
+                suite.plan, *suite.resolving, self.verdicts, lambda: self.test, parallel=parallel
+            ).install(session.config)
 
     def _reset(self, block: Block | None) -> None:
         self._block = block
