@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,6 +13,7 @@ import pytest
 
 from ..core.catalog import Catalog
 from ..core.declarations import Options, Rule, Test
+from ..core.garbage import gc_paused
 from ..core.links import Linker
 from ..core.placement import place_among
 from ..core.plan import Plan
@@ -60,14 +60,8 @@ def plan_suite(watch: Watch, settings: Settings, brief: Mapping[str, Any]) -> Su
 
     `brief` is what the controller knows from its own disk; see `Inputs.brief`.
     """
-    # Planning makes many objects and no garbage. Looking for some would be a third of its time.
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
+    with gc_paused():
         suite = _Planning(watch, settings, brief).suite()
-    finally:
-        if was_enabled:
-            gc.enable()
     config = watch.session.config
     needed = (
         suite.plan.constrains()

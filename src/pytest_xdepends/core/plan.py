@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from .garbage import gc_paused
 from .graph import Edges
 from .verdicts import Block, Cause
 
@@ -77,6 +78,7 @@ class Plan(NamedTuple):
         return json.dumps(self, separators=(",", ":"))
 
     @classmethod
+    @gc_paused()
     def from_json(cls, text: str) -> Plan:
         tests, joins, edges, ties, *rest = json.loads(text)
         return cls(

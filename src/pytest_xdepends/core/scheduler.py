@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from .barriers import add_batches, add_ties
 from .estimates import SHORT
+from .garbage import gc_paused
 from .hints import Hints
 from .plan import Plan
 from .pool import Pool, find_units
@@ -60,6 +61,7 @@ class Worker:
 
 
 class Scheduler:
+    @gc_paused()
     def __init__(
         self, plan: Plan, seconds: Sequence[float], slots: Mapping[str, int], *, in_order: bool = False
     ) -> None:
