@@ -41,8 +41,8 @@ def test_all_four_scopes(both):
     assert both.run("--ignore-unknown-dependency").outcomes["unknown"] == "passed"
 
 
-def test_its_known_faults_do_what_the_user_meant(project):
-    project.tests("""
+def test_its_known_faults_do_what_the_user_meant(both):
+    both.tests("""
         dependency = pytest.mark.dependency
         @dependency(name="shared")
         @pytest.mark.parametrize("n", [0, 1])
@@ -61,7 +61,7 @@ def test_its_known_faults_do_what_the_user_meant(project):
         @dependency(on="test_cases")
         def test_typo(): pass
     """)
-    project.run().expect(
+    both.run().expect(
         1,
         passed="cases[1] TestGood::login TestGood::shop typo",
         failed="cases[0] TestBad::login",
@@ -82,10 +82,10 @@ def test_listings(both):
     ).expect(passed="a b")
 
 
-def test_names_as_the_old_plugins_take_them(project):
-    project.write("pkg/__init__.py", "").write("pkg/sub/__init__.py", "")
-    project.write("pkg/sub/test_a.py", "@pytest.mark.dependency(name=1)\ndef test_inner(): assert 0")
-    project.write(
+def test_names_as_the_old_plugins_take_them(both):
+    both.write("pkg/__init__.py", "").write("pkg/sub/__init__.py", "")
+    both.write("pkg/sub/test_a.py", "@pytest.mark.dependency(name=1)\ndef test_inner(): assert 0")
+    both.write(
         "pkg/test_b.py",
         """
         @pytest.mark.dependency(name=1)
@@ -101,4 +101,4 @@ def test_names_as_the_old_plugins_take_them(project):
                 def test_b(self): pass
     """,
     )
-    project.run().expect(1, failed="inner", passed="outer package iterator TestA::TestB::a TestA::TestB::b")
+    both.run().expect(1, failed="inner", passed="outer package iterator TestA::TestB::a TestA::TestB::b")

@@ -185,9 +185,9 @@ def test_bad_arguments_are_named(both):
     )
 
 
-def test_a_function_given_without_on_is_an_error(project):
-    project.tests("def test_a(other=None): pass\n@depends(test_a)\ndef test_b(): pass")
-    project.run().expect(2).has("write depends(on=test_a)")
+def test_a_function_given_without_on_is_an_error(both):
+    both.tests("def test_a(other=None): pass\n@depends(test_a)\ndef test_b(): pass")
+    both.run().expect(2).has("write depends(on=test_a)")
 
 
 def test_an_unknown_keyword_warns(both):
@@ -197,8 +197,8 @@ def test_an_unknown_keyword_warns(both):
     run.has(f"test_x.py:{LINE_OFFSET + 2}: DependsWarning: depends() ignores the unknown keyword depends=")
 
 
-def test_a_custom_name_that_hides_a_test_warns(project):
-    project.tests("""
+def test_a_custom_name_that_hides_a_test_warns(both):
+    both.tests("""
         def test_a(): assert 0
         @depends(name="test_a")
         def test_b(): pass
@@ -207,9 +207,7 @@ def test_a_custom_name_that_hides_a_test_warns(project):
         @depends(on="test_c")
         def test_d(): pass
     """)
-    project.run().expect(1, failed="a", passed="b c d").once("which hides test_x.py::test_a").once(
-        "which hides"
-    )
+    both.run().expect(1, failed="a", passed="b c d").once("which hides test_x.py::test_a").once("which hides")
 
 
 def test_serial_order_keeps_files_together(project):

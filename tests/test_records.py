@@ -88,7 +88,7 @@ def test_a_record_is_saved_after_x(both):
     assert [test["verdict"] for test in both.json("s.json")["tests"]] == ["failed", "not run"]
 
 
-def test_a_version_1_record_opens_whole(project):
+def test_a_version_1_record_opens_whole(both):
     record = load(VERSION_1)
     assert [(test.id[11:], test.verdict) for test in record.tests] == [
         ("test_migrate", "passed"),
@@ -96,7 +96,7 @@ def test_a_version_1_record_opens_whole(project):
         ("test_seed", "passed"),
     ]
     assert (record.tests[0].handoff, record.edges[2]) == ({"schema": '{"version":3}'}, [(0, "on")])
-    project.tests(PIPELINE).run("-mapi", f"--depends-resume={VERSION_1}").expect(passed="api")
+    both.tests(PIPELINE).run("-mapi", f"--depends-resume={VERSION_1}").expect(passed="api")
 
 
 def changed(**fields):
@@ -130,8 +130,8 @@ def test_a_huge_record_is_refused_unread(project):
 
 
 @pytest.mark.parametrize("option", ["save=test_x.py/s.json", "html=.", "graph=test_x.py/g.dot", "trace=."])
-def test_an_unwritable_path_is_reported_first(project, option):
-    project.tests("def test_a(): pass").run(f"--depends-{option}").usage_error("cannot write")
+def test_an_unwritable_path_is_reported_first(both, option):
+    both.tests("def test_a(): pass").run(f"--depends-{option}").usage_error("cannot write")
 
 
 def test_shards(both):
@@ -195,19 +195,19 @@ SERVED = """
 BOTH_WAYS = ("--depends-resume=s.json", "--depends-save=s.json")
 
 
-def test_work_on_a_setup_that_was_cleaned_up_is_lost(project):
-    project.tests(SERVED).run("-kseed", "--depends-save=s.json").expect(passed="start seed stop")
-    run = project.run("-k", "use and not start", "--depends-resume=s.json").expect(skipped="seed use")
+def test_work_on_a_setup_that_was_cleaned_up_is_lost(both):
+    both.tests(SERVED).run("-kseed", "--depends-save=s.json").expect(passed="start seed stop")
+    run = both.run("-k", "use and not start", "--depends-resume=s.json").expect(skipped="seed use")
     assert "test_start (ruled out by -k" in run.text["use"]
-    project.run("-k", "start and not stop", *BOTH_WAYS).expect(passed="start")
-    project.run("-kuse", *BOTH_WAYS).expect(passed="seed use")
-    project.run("-kuse", *BOTH_WAYS).expect(passed="use")
+    both.run("-k", "start and not stop", *BOTH_WAYS).expect(passed="start")
+    both.run("-kuse", *BOTH_WAYS).expect(passed="seed use")
+    both.run("-kuse", *BOTH_WAYS).expect(passed="use")
 
 
-def test_a_later_skip_replaces_a_pass(project):
-    project.tests(SERVED).run("-k", "start and not stop", "--depends-save=s.json")
-    project.write("skip", "").run("-k", "start and not stop", *BOTH_WAYS).expect(skipped="start")
-    project.run("-k", "seed and not stop", *BOTH_WAYS).expect(skipped="start seed")
+def test_a_later_skip_replaces_a_pass(both):
+    both.tests(SERVED).run("-k", "start and not stop", "--depends-save=s.json")
+    both.write("skip", "").run("-k", "start and not stop", *BOTH_WAYS).expect(skipped="start")
+    both.run("-k", "seed and not stop", *BOTH_WAYS).expect(skipped="start seed")
 
 
 def test_a_run_that_only_sets_up_saves_nothing(project):

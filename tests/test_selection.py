@@ -170,29 +170,29 @@ def test_errors_count_only_where_they_touch_the_selection(both):
     both.run("test_x.py::test_c").expect(2).has("dependency cycle").lacks("nothing")
 
 
-def test_files_that_pytest_collects_only_when_named(project):
-    project.write("checks.py", "def test_a(): pass").write("build/test_b.py", "def test_b(): pass")
-    project.write("helper.py", "raise OSError").write("test_y.py", "def test_y(): pass")
-    project.tests("@depends('checks.py::test_a', 'build/test_b.py', '*.py::test_y')\ndef test_c(): pass")
-    project.run("test_x.py").expect(passed="a b c y")
+def test_files_that_pytest_collects_only_when_named(both):
+    both.write("checks.py", "def test_a(): pass").write("build/test_b.py", "def test_b(): pass")
+    both.write("helper.py", "raise OSError").write("test_y.py", "def test_y(): pass")
+    both.tests("@depends('checks.py::test_a', 'build/test_b.py', '*.py::test_y')\ndef test_c(): pass")
+    both.run("test_x.py").expect(passed="a b c y")
 
 
-def test_a_broken_file_that_is_not_needed(project):
-    project.write("test_exits.py", "raise SystemExit(3)").write("test_broken.py", "import absent")
-    project.write("test_y.py", "@depends(name='db')\ndef test_a(): pass")
-    project.tests("@depends('db', after='test_broken.py')\ndef test_b(): pass").run("test_x.py").expect(
+def test_a_broken_file_that_is_not_needed(both):
+    both.write("test_exits.py", "raise SystemExit(3)").write("test_broken.py", "import absent")
+    both.write("test_y.py", "@depends(name='db')\ndef test_a(): pass")
+    both.tests("@depends('db', after='test_broken.py')\ndef test_b(): pass").run("test_x.py").expect(
         passed="a b"
     )
 
 
-def test_stepwise_resumes_at_a_failure_that_was_pulled_in(project):
-    project.write("test_y.py", "def test_needed(): assert os.path.exists('fixed')")
-    project.write("test_a.py", "def test_a(): pass").tests("@depends('test_y.py')\ndef test_b(): pass")
-    project.run("test_a.py", "test_x.py", "--sw").expect(2, passed="a", failed="needed")
-    project.write("fixed", "").run("test_a.py", "test_x.py", "--sw").expect(passed="needed b")
+def test_stepwise_resumes_at_a_failure_that_was_pulled_in(both):
+    both.write("test_y.py", "def test_needed(): assert os.path.exists('fixed')")
+    both.write("test_a.py", "def test_a(): pass").tests("@depends('test_y.py')\ndef test_b(): pass")
+    both.run("test_a.py", "test_x.py", "--sw").expect(2, passed="a", failed="needed")
+    both.write("fixed", "").run("test_a.py", "test_x.py", "--sw").expect(passed="needed b")
 
 
-def test_the_missing_action_covers_a_prerequisite_that_was_ruled_out(project):
-    project.tests("def test_a(): pass\n@depends('test_a')\ndef test_b(): pass")
-    project.run("-k", "not test_a", "--missing-dependency-action=fail").expect(1, failed="b")
-    project.run("-k", "not test_a", "--missing-dependency-action=run").expect(passed="b")
+def test_the_missing_action_covers_a_prerequisite_that_was_ruled_out(both):
+    both.tests("def test_a(): pass\n@depends('test_a')\ndef test_b(): pass")
+    both.run("-k", "not test_a", "--missing-dependency-action=fail").expect(1, failed="b")
+    both.run("-k", "not test_a", "--missing-dependency-action=run").expect(passed="b")

@@ -64,8 +64,8 @@ def test_settings_read_the_same_from_every_file(project, form):
         ("depends_graph = graph.png", "graph.png"),
     ],
 )
-def test_a_bad_setting_is_named(project, setting, named):
-    project.tests("def test_a(): pass").ini(setting).run().usage_error(named)
+def test_a_bad_setting_is_named(both, setting, named):
+    both.tests("def test_a(): pass").ini(setting).run().usage_error(named)
 
 
 def test_an_unknown_stage_is_a_usage_error(both):

@@ -97,6 +97,9 @@ def test_same_worker_modes(project, mode, expected):
         def test_d(): pass
     """)
     assert sorted(ties(project.run("--depends-plan", f"--depends-same-worker={mode}"))) == expected
+    run = project.run("-n2", f"--depends-same-worker={mode}").expect(passed="a b c d e f")
+    for tied in expected:
+        assert len({run.worker[name] for name in tied.split()}) == 1, run
 
 
 def test_setup_module_ties_and_fixture_parameters_do_not(project):
@@ -112,6 +115,9 @@ def test_setup_module_ties_and_fixture_parameters_do_not(project):
     """)
     run = project.run("--depends-plan").has("tie 3: 2 tests").lacks("tie 4")
     assert ties(run)["c d"] == "fixture setup_module (module scope)"
+    run = project.run("-n2").expect(passed="a[x] a[y] b[x] b[y] c d")
+    for one, other in [("a[x]", "b[x]"), ("a[y]", "b[y]"), ("c", "d")]:
+        assert run.worker[one] == run.worker[other], run
 
 
 CROSSING = """

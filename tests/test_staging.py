@@ -28,17 +28,17 @@ def test_stages_order_and_gate(both):
     both.run("e2e").expect(passed="e")
 
 
-def test_stages_and_cleanups_count_in_cycles(project):
-    project.ini("depends_stages = test_x.py, test_y.py").tests("@depends('test_y.py')\ndef test_a(): pass")
-    project.write("test_y.py", "def test_b(): pass").run().expect(2).has("test_b is in a later stage than")
-    project.ini("").tests("""
+def test_stages_and_cleanups_count_in_cycles(both):
+    both.ini("depends_stages = test_x.py, test_y.py").tests("@depends('test_y.py')\ndef test_a(): pass")
+    both.write("test_y.py", "def test_b(): pass").run().expect(2).has("test_b is in a later stage than")
+    both.ini("").tests("""
         def test_a(): pass
         @depends(cleans_up="test_a")
         def test_stop(): pass
         @depends("test_a", after="test_stop")
         def test_c(): pass
     """)
-    project.run().expect(2).has("test_stop -> test_c -> test_stop")
+    both.run().expect(2).has("test_stop -> test_c -> test_stop")
 
 
 def test_rules(both):
@@ -103,11 +103,11 @@ def test_a_cleanup_follows_its_setup_into_a_selection_but_not_the_reverse(both):
     both.run("-k", "not stop").expect(1, failed="start")
 
 
-def test_a_cleanup_is_in_no_group_and_no_stage(project):
-    project.ini("depends_stages = test_x.py test_y.py")
-    project.tests("def test_start(): pass\n@depends(cleans_up='test_start')\ndef test_stop(): assert 0")
-    project.write("test_y.py", "@depends('test_x.py', 'test_x.py::test_st*')\ndef test_use(): pass")
-    project.run().expect(1, passed="start use", failed="stop").in_order("use", "stop")
+def test_a_cleanup_is_in_no_group_and_no_stage(both):
+    both.ini("depends_stages = test_x.py test_y.py")
+    both.tests("def test_start(): pass\n@depends(cleans_up='test_start')\ndef test_stop(): assert 0")
+    both.write("test_y.py", "@depends('test_x.py', 'test_x.py::test_st*')\ndef test_use(): pass")
+    both.run().expect(1, passed="start use", failed="stop").in_order("use", "stop")
 
 
 def test_a_cleanup_gets_the_values_of_a_setup_that_crashed_under_x(project):
@@ -202,18 +202,14 @@ def test_a_file_that_fails_to_import_holds_the_next_stage(both):
     both.run("--continue-on-collection-errors").expect(1, skipped="later")
 
 
-def test_a_stage_marker_that_a_conftest_outside_the_selection_registers(project):
-    project.ini("depends_stages = slow").tests("def test_a(): pass").write(
-        "sub/test_b.py", "def test_b(): pass"
-    )
-    project.write(
-        "sub/conftest.py", "def pytest_configure(config): config.addinivalue_line('markers', 'slow')"
-    )
-    project.run("test_x.py").expect(passed="a")
+def test_a_stage_marker_that_a_conftest_outside_the_selection_registers(both):
+    both.ini("depends_stages = slow").tests("def test_a(): pass").write("sub/test_b.py", "def test_b(): pass")
+    both.write("sub/conftest.py", "def pytest_configure(config): config.addinivalue_line('markers', 'slow')")
+    both.run("test_x.py").expect(passed="a")
 
 
-def test_an_inherited_cleanup_follows_its_setup(project):
-    project.write(
+def test_an_inherited_cleanup_follows_its_setup(both):
+    both.write(
         "base.py",
         """
         class Base:
@@ -222,5 +218,5 @@ def test_an_inherited_cleanup_follows_its_setup(project):
             def test_stop(self): pass
     """,
     )
-    project.tests("from base import Base\nclass TestC(Base): pass")
-    project.run("test_x.py::TestC::test_start").expect(passed="TestC::start TestC::stop")
+    both.tests("from base import Base\nclass TestC(Base): pass")
+    both.run("test_x.py::TestC::test_start").expect(passed="TestC::start TestC::stop")
