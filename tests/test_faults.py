@@ -117,7 +117,7 @@ def test_a_stuck_run_says_who_waits_for_what(project):
     project.write(
         "conftest.py",
         """
-        from pytest_xdepends.core.pool import Pool
+        from pytest_xdepends.core.scheduling.ready import Pool
         add = Pool.add
         Pool.add = lambda self, test: add(self, test) if test != 1 else None
     """,

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import pytest
 
+from .dialects.rivals import RIVALS, is_replaced, replace_rivals
 from .options import add_options
 from .public import Exchange, Handoff
 from .pytest_internals import spare_from_rewriting
-from .rivals import RIVALS, is_replaced, replace_rivals
 
 MARKERS = (
     "depends(on=None, name=None, after=None, cleans_up=None, per=None, same_worker=None, lock=None,"
@@ -51,7 +51,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
         config.pluginmanager.register(Controller(session), "xdepends-role")
     else:
-        from .run.serial import Serial
+        from .session.serial import Serial
 
         config.pluginmanager.register(Serial(session), "xdepends-role")
 

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict, deque
 
 from pytest_xdepends.core.plan import Plan, Planned, Tie
-from pytest_xdepends.core.scheduler import Recall, Scheduler
+from pytest_xdepends.core.scheduling.scheduler import Recall, Scheduler
 
 WORKERS = 256
 

@@ -2,15 +2,15 @@
 
 from collections import Counter
 
-from pytest_xdepends.core.assembly import Stages
-from pytest_xdepends.core.catalog import Catalog
 from pytest_xdepends.core.declarations import Declaration, Options, Place, Test
-from pytest_xdepends.core.links import Linker
+from pytest_xdepends.core.linking.catalog import Catalog
+from pytest_xdepends.core.linking.links import Linker
 from pytest_xdepends.core.plan import Plan, Planned
-from pytest_xdepends.core.planner import Planner
-from pytest_xdepends.core.problems import Location, Problems
-from pytest_xdepends.core.scheduler import Recall, Scheduler
-from pytest_xdepends.core.selection import Selection
+from pytest_xdepends.core.planning.draft import Stages
+from pytest_xdepends.core.planning.planner import Planner
+from pytest_xdepends.core.planning.problems import Location, Problems
+from pytest_xdepends.core.planning.selection import Selection
+from pytest_xdepends.core.scheduling.scheduler import Recall, Scheduler
 from pytest_xdepends.core.verdicts import BLOCKED, PASSED
 
 

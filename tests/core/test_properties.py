@@ -10,7 +10,7 @@ from model import World, lay_out, make_plan, make_test
 
 from pytest_xdepends.core.graph import components
 from pytest_xdepends.core.plan import Plan
-from pytest_xdepends.core.ties import State
+from pytest_xdepends.core.planning.ties import State
 from pytest_xdepends.core.values import Values
 
 seeds = st.integers(0, 2**32).map(random.Random)

@@ -1,9 +1,9 @@
 import pytest
 from model import NoFiles, lay_out, make_test
 
-from pytest_xdepends.core.catalog import Catalog
-from pytest_xdepends.core.expressions import negations_only
-from pytest_xdepends.core.references import Resolver
+from pytest_xdepends.core.linking.catalog import Catalog
+from pytest_xdepends.core.linking.references import Resolver
+from pytest_xdepends.core.planning.expressions import negations_only
 
 SUITE = {
     "asker": "t/api/test_a.py::TestC::test_me",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ..core.expressions import negations_only
+from ..core.planning.expressions import negations_only
 from ..pytest_internals import expression_test, set_stepwise_status
 from .watch import Watch
 

@@ -9,9 +9,9 @@ import pytest
 
 from ..core.declarations import Test
 from ..core.plan import Planned
-from ..core.planner import Layout
-from ..core.problems import Problems
-from .state import StateFinder, session_variant
+from ..core.planning.planner import Layout
+from ..core.planning.problems import Problems
+from .state.fixtures import StateFinder, session_variant
 
 
 def describe(

@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from ..core.declarations import Declaration, Place, Test
-from ..core.problems import Location
+from ..core.planning.problems import Location
 from .markers import MarkReader
 from .watch import MARK_NAMES
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import pytest
 
-from ..core.assembly import Stages
 from ..core.declarations import Test
+from ..core.planning.draft import Stages
 from ..core.verdicts import Cause
 from .finder import Finder
 from .reader import relative

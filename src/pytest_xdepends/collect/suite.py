@@ -11,28 +11,28 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from ..core.catalog import Catalog
 from ..core.declarations import Options, Rule, Test
 from ..core.garbage import gc_paused
-from ..core.links import Linker
-from ..core.placement import place_among
+from ..core.linking.catalog import Catalog
+from ..core.linking.links import Linker
 from ..core.plan import Plan
-from ..core.planner import Layout, Planner
-from ..core.problems import Problem, Problems
-from ..core.selection import Selection
+from ..core.planning.placement import place_among
+from ..core.planning.planner import Layout, Planner
+from ..core.planning.problems import Problem, Problems
+from ..core.planning.selection import Selection
 from ..core.verdicts import Cause, Earlier
 from ..core.words import count
+from ..dialects import pytest_depends as listings
+from ..dialects.rivals import is_replaced
 from ..public import DependsWarning
 from ..pytest_internals import recount, reorder_items
-from ..rivals import is_replaced
 from ..settings import Settings
-from . import listings
 from .choice import Choice
 from .describe import describe
 from .finder import Finder
 from .reader import Reader, locate
 from .stages import read_stages
-from .state import StateFinder
+from .state.fixtures import StateFinder
 from .watch import Watch
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from ..rivals import is_replaced
+from ..dialects.rivals import is_replaced
 
 MARK_NAMES = frozenset({"depends", "dependency"})
 
@@ -121,7 +121,7 @@ def _imports_dependency(parents: Iterable[object], config: pytest.Config) -> boo
         return False
     if config.getini("automark_dependency"):
         return True
-    from .state import imports_dependency
+    from .state.fixtures import imports_dependency
 
     modules = [node.obj for node in parents if type(node) is pytest.Module]
     return any(imports_dependency(vars(module)) for module in (*modules, *_conftests(config).values()))

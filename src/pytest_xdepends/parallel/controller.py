@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from ..run import clock
-from ..run.notices import say, warn
-from ..run.role import Role
-from . import wire
+from .. import clock
+from ..notices import say, warn
+from ..session.role import Role
+from . import messages as wire
 from .peer import Peer
 from .xdist_internals import Node, Session
 

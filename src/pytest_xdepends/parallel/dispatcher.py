@@ -8,11 +8,11 @@ from typing import Any
 import pytest
 
 from ..core.plan import Plan
+from ..execute.attempt import Result
+from ..notices import say
 from ..record import cache
-from ..run.finish import Finish
-from ..run.inputs import Inputs
-from ..run.notices import say
-from ..run.verdict import Result
+from ..session.finish import Finish
+from ..session.history import Inputs
 from ..settings import Settings
 from .lane import Lane
 from .peer import Peer

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from .. import clock
 from ..core.estimates import estimate
 from ..core.graph import DECLARED, reach
-from ..core.scheduler import Recall, Scheduler
+from ..core.scheduling.scheduler import Recall, Scheduler
 from ..core.verdicts import FAILED, Block
 from ..core.words import some
-from ..run import clock
-from ..run.ledger import Ledger
-from ..run.verdict import Result
+from ..execute.attempt import Result
+from ..session.ledger import Ledger
 from .peer import Peer
 
 

@@ -12,9 +12,9 @@ import pytest
 from ..collect.suite import Suite
 from ..core.plan import block_from_json
 from ..core.verdicts import NOT_RUN
-from ..run.gate import Gate
-from ..run.verdict import Result
-from . import wire
+from ..execute.attempt import Result
+from ..execute.runner import Gate
+from . import messages as wire
 from .xdist_internals import Interactor
 
 

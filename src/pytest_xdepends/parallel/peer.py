@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import execnet
 
-from . import wire
+from . import messages as wire
 from .xdist_internals import Node
 
 

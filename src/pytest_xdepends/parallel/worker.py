@@ -10,7 +10,7 @@ import pytest
 from .. import __version__
 from ..collect.watch import Watch
 from ..settings import Settings
-from . import wire
+from . import messages as wire
 
 if TYPE_CHECKING:
     from ..collect.suite import Suite

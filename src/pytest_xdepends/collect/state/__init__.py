@@ -1,0 +1,1 @@
+"""What a test's code reads and writes in its process."""

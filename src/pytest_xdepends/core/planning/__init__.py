@@ -1,0 +1,1 @@
+"""Edges in, a plan out."""

@@ -1,0 +1,1 @@
+"""A plan and events in, instructions out."""

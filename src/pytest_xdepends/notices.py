@@ -1,0 +1,24 @@
+"""Warnings that come up outside any test, where raising one would be an internal error."""
+
+from __future__ import annotations
+
+import warnings
+
+import pytest
+
+from .public import DependsWarning
+
+
+def warn(config: pytest.Config, text: str) -> None:
+    try:
+        config.issue_config_time_warning(DependsWarning(text), stacklevel=2)
+    except DependsWarning as warning:  # `filterwarnings = error`
+        message = warnings.WarningMessage(warning, DependsWarning, __file__, 0)
+        config.hook.pytest_warning_recorded.call_historic(
+            kwargs={"warning_message": message, "when": "config", "nodeid": "", "location": None}
+        )
+
+
+def say(config: pytest.Config, line: str) -> None:
+    if terminal := config.pluginmanager.getplugin("terminalreporter"):
+        terminal.write_line(line)

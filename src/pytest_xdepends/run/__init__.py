@@ -1,1 +1,0 @@
-"""What a test meets when it runs, and what happens when the run ends."""

@@ -1,0 +1,1 @@
+"""What happens in the process that reports the run."""
