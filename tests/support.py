@@ -45,7 +45,6 @@ class Run:
         """`expect(1, passed="a b", failed="c")`: these tests were reported once each, and no others."""
         expected = {name: outcome for outcome, listed in names.items() for name in listed.split()}
         assert (self.outcomes, self.code) == (expected, code), self.output
-        assert "INTERNALERROR" not in self.output
         return self
 
     def has(self, *texts):
@@ -146,6 +145,7 @@ class Project:
                 output, _ = process.communicate(timeout=TIMEOUT)
             finally:
                 process.kill()
+        assert "INTERNALERROR" not in output and process.returncode != 3, output
         lines = (self.probe / "events").read_text(encoding="utf-8").splitlines()
         return Run(process.returncode, output, [json.loads(line) for line in lines])
 

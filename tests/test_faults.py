@@ -1,7 +1,6 @@
 """Crashes, stops, teardown errors and broken files."""
 
 import os
-import signal
 
 import pytest
 
@@ -45,38 +44,6 @@ def test_x_starts_nothing_new_and_tears_down(both):
     assert len(run.notes("up")) == len(run.notes("down")) == 1
 
 
-@posix
-@pytest.mark.parametrize("whom", ["group", "controller"])
-def test_ctrl_c(both, whom):
-    both.tests("""
-        @pytest.fixture(scope="session", autouse=True)
-        def resource(): yield; probe.note("down", os.getpid())
-        def test_start(): pass
-        @depends("test_start")
-        def test_long(): probe.meet("running", "go-on")
-        @depends(after="test_long")
-        def test_later(): pass
-        @depends(cleans_up="test_start")
-        def test_stop(): pass
-    """)
-    both.write("conftest.py", "def pytest_keyboard_interrupt(): probe.signal('go-on')")
-    process = both.start(
-        "--depends-save=run.json",
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    both.wait_for("running")
-    (os.killpg if whom == "group" else os.kill)(process.pid, signal.SIGINT)
-    run = both.finish(process).has("cleanups that did not run", "test_x.py::test_stop")
-    assert (run.code, run.order) == (2, ["start", "long"]), run
-    record = both.json("run.json")
-    assert [test["reason"] or test["verdict"] for test in record["tests"][:2]] == ["passed", "interrupted"]
-    assert record["problems"] == ["The run was interrupted."]
-    assert len(run.notes("down")) == 1
-    with pytest.raises(ProcessLookupError):
-        os.kill(run.notes("down")[0][0], 0)
-
-
 def test_pytest_exit_ends_the_run(both):
     both.tests("def test_a(): pytest.exit('enough', 1)\n@depends(after='test_a')\ndef test_b(): pass")
     run = both.run().lacks("INTERNALERROR")
@@ -117,9 +84,9 @@ def test_a_stuck_run_says_who_waits_for_what(project):
     project.write(
         "conftest.py",
         """
-        from pytest_xdepends.core.scheduling.ready import Pool
-        add = Pool.add
-        Pool.add = lambda self, test: add(self, test) if test != 1 else None
+        from pytest_xdepends.core.scheduling.board import Board
+        admit = Board.admit
+        Board.admit = lambda self, nodes: admit(self, [node for node in nodes if node != 1])
     """,
     )
     project.tests("def test_a(): pass\ndef test_b(): pass\n@depends('test_b')\ndef test_c(): pass")

@@ -171,7 +171,7 @@ def test_a_missing_reference(both):
 
 
 def test_bad_arguments_are_named(both):
-    marks = ["on=42", 'on=""', 'name=[None], on="test_0"', "alone=1", "", "lock=3", "after=[[]]"]
+    marks = ["on=42", 'on=""', 'name=[None], on="test_0"', "alone=1", "retries=-1", "lock=3", "after=[[]]"]
     both.tests("".join(f"@depends({mark})\ndef test_{index}(): pass\n" for index, mark in enumerate(marks)))
     both.run().expect(2).lacks("Traceback").has(
         "on= takes a reference",
@@ -179,7 +179,7 @@ def test_bad_arguments_are_named(both):
         "not ''",
         "name= takes a non-empty string",
         "alone= takes True or False",
-        "write depends(on=test_a)",
+        "retries= takes a whole number",
         "lock= takes",
         "not a list",
     )

@@ -39,7 +39,7 @@ def test_a_staged_pipeline(pipeline):
     record = pipeline.json("out/s.json")
     assert [test["id"] for test in record["tests"]] == ["test_x.py::test_api"]
     assert (record["version"], len(record["earlier"]), os.listdir(pipeline.root / "out")) == (
-        1,
+        2,
         3,
         ["s.json"],
     )
@@ -110,7 +110,7 @@ def changed(**fields):
         (lambda text: text[:200], "cut off"),
         (lambda text: "", "cut off"),
         (lambda text: '{"tests": []}', "not a run record"),
-        (changed(version=2), "upgrade pytest-xdepends"),
+        (changed(version=3), "upgrade pytest-xdepends"),
         (changed(tests=[{"id": "x", "verdict": []}]), "'verdict' of 'x'"),
         (lambda text: "[" * 100_000, "nested too deeply"),
         (lambda text: text.replace('{"version":3}', "[" * 150 + "]" * 150), "nested more than 100"),
@@ -211,7 +211,7 @@ def test_a_later_skip_replaces_a_pass(both):
 
 
 def test_a_run_that_only_sets_up_saves_nothing(project):
-    project.tests(SERVED).run("--setup-plan", "--depends-save=s.json")
+    project.tests(SERVED).run("--setup-plan", "--depends-save=s.json").expect().has("test_x.py::test_stop")
     assert not (project.root / "s.json").exists()
 
 

@@ -66,5 +66,5 @@ def test_report_code_is_imported_only_when_asked_for(project):
             probe.note("loaded", [name.split(".")[-1] for name in sys.modules if "xdepends.report" in name])
     """,
     )
-    ((loaded, _),) = project.tests(SUITE).run().notes("loaded")
-    assert set(loaded) <= {"report", "summary", "timing"}
+    ((loaded, _),) = project.tests(SUITE).run().has("1 failed, 2 passed, 1 skipped").notes("loaded")
+    assert set(loaded) <= {"report", "outputs", "totals"}

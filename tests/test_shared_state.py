@@ -58,19 +58,24 @@ def ties(run):
 
 def test_the_plan_says_what_is_tied_and_why(project):
     assert ties(project.tests(STATEFUL).run("--depends-plan")) == {
-        "put get": "fixture box (module scope)",
-        "assign read": "module variable token",
-        "append pop": "module variable seen",
-        "attribute attribute_too": "same_worker=True",
-        "z a": "fixture setUpClass (class scope)",
+        "put sibling get": "fixture box (module scope) at test_x.py:8",
+        "assign read": "module variable token at test_x.py:14",
+        "append pop": "module variable seen at test_x.py:15",
+        "attribute attribute_too": "pytest.state at test_x.py:18, same_worker=True at test_x.py:30",
+        "z a": "class attribute TestUnit.rows at test_x.py:38, fixture setUpClass (class scope) at test_x.py:35",
     }
 
 
-def test_tied_tests_pass_and_run_back_to_back(both):
-    run = both.tests(STATEFUL).run().has("17 passed").lacks("warning")
+def test_tied_tests_run_back_to_back_on_a_worker(project):
+    run = project.tests(STATEFUL).run("-n2").has("17 passed").lacks("warning")
     for one, other in [("assign", "read"), ("append", "pop"), ("TestUnit::z", "TestUnit::a")]:
         there = [name for name in run.order if run.worker[name] == run.worker[one]]
         assert there[there.index(one) + 1] == other
+
+
+def test_ties_never_pull_a_test_over_another(project):
+    order = project.tests(STATEFUL).run().has("17 passed").lacks("warning").order
+    assert order[:13] == re.findall(r"def test_(\w+)", STATEFUL)[:13]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +119,7 @@ def test_setup_module_ties_and_fixture_parameters_do_not(project):
         def test_b(db): pass
     """)
     run = project.run("--depends-plan").has("tie 3: 2 tests").lacks("tie 4")
-    assert ties(run)["c d"] == "fixture setup_module (module scope)"
+    assert ties(run)["c d"] == "fixture setup_module (module scope) at test_y.py:1"
     run = project.run("-n2").expect(passed="a[x] a[y] b[x] b[y] c d")
     for one, other in [("a[x]", "b[x]"), ("a[y]", "b[y]"), ("c", "d")]:
         assert run.worker[one] == run.worker[other], run
@@ -143,16 +148,31 @@ def test_a_worker_holds_its_fixture_unless_nothing_else_can_progress(project, wo
         )
 
 
-def test_siblings_spread_out_and_a_failure_gets_a_hint(project):
-    project.tests("""
-        def test_a(): pytest.state = 1
+@pytest.mark.parametrize(
+    ("check", "is_hinted"),
+    [("assert app.recall()", True), ("assert 2 + 2 == 5", False), ("raise TimeoutError", False)],
+)
+def test_siblings_spread_out_and_a_failure_that_looks_like_lost_state_gets_a_hint(project, check, is_hinted):
+    project.ini("pythonpath = src").write(
+        "src/app.py", "_seen = []\ndef note(): _seen.append(1)\ndef recall(): return _seen"
+    )
+    suite = f"""
+        import app
+        def test_a(): app.note()
         @depends("test_a")
         @pytest.mark.parametrize("n", "xy")
         def test_b(n):
             probe.meet(n, "x", "y")
-            assert hasattr(pytest, "state")
-    """)
-    project.run("-n2").has("1 failed, 2 passed").once("add same_worker=True")
+            {check}
+    """
+    line = '@pytest.mark.depends(on="test_x.py::test_a", same_worker=True)'
+    run = project.tests(suite).run("-n2")
+    assert (run.code, run.output.count(line)) == (1, is_hinted), run
+    if is_hinted:
+        mended = suite.replace('probe.meet(n, "x", "y")', "pass").replace(
+            "@depends(", f"{line}\n        @depends("
+        )
+        project.tests(mended).run("-n2").expect(passed="a b[x] b[y]")
 
 
 def test_state_dies_with_its_worker(project):

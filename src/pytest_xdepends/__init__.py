@@ -1,7 +1,8 @@
 """Run pytest tests in dependency order, in parallel."""
 
 from .public import DependsWarning, Handoff, HandoffError
+from .shared import shared_fixture
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-__all__ = ["DependsWarning", "Handoff", "HandoffError", "__version__"]
+__all__ = ["DependsWarning", "Handoff", "HandoffError", "__version__", "shared_fixture"]

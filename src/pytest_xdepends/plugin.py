@@ -1,4 +1,4 @@
-"""The entry point: adds the options, and gives this process its role.
+"""The entry point: adds the options, markers and fixtures, and gives this process its role.
 
 A suite that declares nothing pays for what is imported here, so the rest is imported on demand.
 """
@@ -7,15 +7,19 @@ from __future__ import annotations
 
 import pytest
 
-from .dialects.rivals import RIVALS, is_replaced, replace_rivals
+from .dialects.rivals import replace_rivals, replaced_names
 from .options import add_options
-from .public import Exchange, Handoff
+from .public import Handoff
 from .pytest_internals import spare_from_rewriting
 
+ROLE = "xdepends-role"
 MARKERS = (
-    "depends(on=None, name=None, after=None, cleans_up=None, per=None, same_worker=None, lock=None,"
-    " alone=False): run this test only when the tests in 'on' have passed.",
+    "depends(on=None, name=None, after=None, cleans_up=None, allow_skipped=False, per=None, same_worker=None,"
+    " lock=None, alone=False, steps=False, retries=0, in_order=False): run this test only when the tests in"
+    " 'on' have passed. On a class or module, steps=True makes each test depend on the one before, and"
+    " in_order=True keeps them in order on one worker.",
     "dependency(name=None, depends=[], scope='module'): the same, in pytest-dependency's terms.",
+    "incremental: keep the tests of this class in order on one worker, for the hooks in pytest's manual.",
 )
 
 
@@ -25,40 +29,57 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 
 
 def pytest_report_header(config: pytest.Config) -> str | None:
-    replaced = [name for module, (name, _) in RIVALS.items() if is_replaced(config, module)]
+    replaced = replaced_names(config)
     return f"xdepends: handling the markers of {', '.join(replaced)}" if replaced else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    if not config.getoption("depends_discover") or config.option.help:
+        return None
+    from .discover.command import discover
+
+    return discover(config)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     for marker in MARKERS:
         config.addinivalue_line("markers", marker)
-    if config.getoption("depends_plan") and hasattr(config.option, "dist"):
-        config.option.dist = "no"  # a plan needs no workers
+    if (config.getoption("depends_plan") or config.getoption("depends_why")) and hasattr(
+        config.option, "dist"
+    ):
+        config.option.dist = "no"  # nothing runs, so no workers are needed
     if hasattr(config, "workerinput"):
         from .parallel.worker import Worker
 
-        config.pluginmanager.register(Worker(config), "xdepends-role")
+        config.pluginmanager.register(Worker(config), ROLE)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
-    config = session.config
-    if config.pluginmanager.has_plugin("xdepends-role"):
+    manager = session.config.pluginmanager
+    if manager.has_plugin(ROLE):
         return
-    if config.pluginmanager.has_plugin("dsession"):
+    if manager.has_plugin("dsession"):
         from .parallel.controller import Controller
 
-        config.pluginmanager.register(Controller(session), "xdepends-role")
+        manager.register(Controller(session), ROLE)
     else:
         from .session.serial import Serial
 
-        config.pluginmanager.register(Serial(session), "xdepends-role")
+        manager.register(Serial(session), ROLE)
 
 
 @pytest.fixture
 def handoff(request: pytest.FixtureRequest) -> Handoff:
     """Values that this test passes to the tests downstream of it, and gets from those upstream."""
+    exchanges = request.config.pluginmanager.getplugin("xdepends-exchanges")
+    return Handoff(exchanges.for_test() if exchanges else None)
+
+
+@pytest.fixture
+def lock_slots(request: pytest.FixtureRequest) -> dict[str, int]:
+    """For each lock that this test holds, which of its slots, counted from 0."""
     gate = request.config.pluginmanager.getplugin("xdepends-gate")
-    exchange: Exchange | None = gate.open_exchange() if gate else None
-    return Handoff(exchange)
+    return dict(gate.slots) if gate else {}

@@ -24,6 +24,8 @@ class HandoffError(Exception):
 class Exchange(Protocol):
     """One test's access to the values of the run, which are JSON text."""
 
+    upstream: str  # whose values it sees, in words
+
     def write(self, key: str, text: str | None) -> None: ...
 
     def read(self, key: str, hidden_too: bool) -> list[tuple[str, str]]: ...
@@ -55,7 +57,7 @@ class Handoff(MutableMapping[str, Any]):
             return loads(self._own[key])
         found = self._read(key)
         if not found:
-            raise _missing_key(key, self)
+            raise self._missing(key)
         if len(found) > 1:
             from .core.words import some
 
@@ -82,9 +84,9 @@ class Handoff(MutableMapping[str, Any]):
                 f"cannot write handoff[{key!r}]: this test's values would take {total:,} bytes as JSON,"
                 " and the limit is 1 MiB. Hand on a path or an id instead."
             )
-        self._own[key], self._bytes = text, total
         if self._exchange:
             self._exchange.write(key, text)
+        self._own[key], self._bytes = text, total
 
     def update(self, other: Any = (), /, **values: Any) -> None:
         __tracebackhide__ = True
@@ -102,7 +104,7 @@ class Handoff(MutableMapping[str, Any]):
         if key not in self._own:
             if key in self:
                 raise HandoffError(f"handoff[{key!r}] was written upstream, so this test cannot delete it")
-            raise _missing_key(key, self)
+            raise self._missing(key)
         self._bytes -= self._size(key, self._own.pop(key))
         if self._exchange:
             self._exchange.write(key, None)
@@ -139,13 +141,14 @@ class Handoff(MutableMapping[str, Any]):
         return f"<Handoff keys={list(self)}>"
 
     def _read(self, key: object, hidden_too: bool = False) -> list[tuple[str, str]]:
+        __tracebackhide__ = True
         return self._exchange.read(key, hidden_too) if self._exchange and isinstance(key, str) else []
 
     @staticmethod
     def _size(key: str, text: str | None) -> int:
         return 0 if text is None else len((key + text).encode("utf-8", "surrogatepass"))
 
-
-def _missing_key(key: object, handoff: Handoff) -> KeyError:
-    offered = ", ".join(map(repr, handoff)) or "none"
-    return KeyError(f"no test upstream wrote handoff[{key!r}]; keys on offer: {offered}")
+    def _missing(self, key: object) -> KeyError:
+        offered = ", ".join(map(repr, self)) or "none"
+        upstream = self._exchange.upstream if self._exchange else "upstream"
+        return KeyError(f"no test {upstream} wrote handoff[{key!r}]; keys on offer: {offered}")

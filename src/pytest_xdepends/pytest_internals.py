@@ -1,14 +1,16 @@
-"""Every private name of pytest that the plugin uses. Checked against pytest 8.0 to 9.2."""
+"""Every private name of pytest and pluggy that the plugin uses. Checked against pytest 8.0 to 9.2."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pluggy
 import pytest
 from _pytest.fixtures import reorder_items
+from _pytest.junitxml import xml_key
 from _pytest.main import resolve_collection_argument
 from _pytest.mark import KeywordMatcher, MarkMatcher
 from _pytest.mark.expression import Expression
@@ -60,6 +62,34 @@ def fixture_definitions(item: pytest.Item) -> Mapping[str, Sequence[pytest.Fixtu
     return info.name2fixturedefs if info else {}
 
 
+def all_fixture_definitions(session: pytest.Session) -> Iterator[pytest.FixtureDef[object]]:
+    """Also those that no test names, since one may ask for them at run time."""
+    manager: Any = session._fixturemanager
+    if hasattr(manager, "_arg2fixturedefs"):  # before pytest 9.2
+        lists = manager._arg2fixturedefs.values()
+    else:
+        indexes = (*manager._arg2node2fixturedefs.values(), *manager._arg2nodeid2fixturedefs.values())
+        lists = (definitions for index in indexes for definitions in index.values())
+    for definitions in lists:
+        yield from definitions
+
+
+def visible_fixtures(node: Any, name: str) -> Sequence[pytest.FixtureDef[object]]:
+    """The definitions of a name as a test under `node` sees them, the closest last."""
+    find: Any = node.session._fixturemanager.getfixturedefs
+    return find(name, node.nodeid if pytest.version_tuple < (8, 1) else node) or ()
+
+
+def requesting_item(request: pytest.FixtureRequest) -> pytest.Item:
+    """The `node` of a session fixture's request is the session, from where no conftest's fixture is seen."""
+    return request._pyfuncitem
+
+
+def wide_parameters(callspec: Any) -> tuple[str, ...]:
+    """The names of the parameters of class scope or wider. Only the call specification knows scopes."""
+    return tuple(name for name, scope in callspec._arg2scope.items() if scope.value != "function")
+
+
 def fixture_instance(definition: pytest.FixtureDef[object]) -> object:
     """An object that changes whenever the fixture is set up anew, even to an equal value."""
     return definition.cached_result
@@ -73,11 +103,111 @@ def has_leftovers(session: pytest.Session, item: pytest.Item | None) -> bool:
     return item is None or deepest not in item.listchain()
 
 
-def tear_down(last: pytest.Item, item: pytest.Item | None) -> None:
-    """End the scopes that `item` is not in. A second `pytest_runtest_teardown` breaks pytest's plugins."""
-    capture: Any = last.config.pluginmanager.getplugin("capturemanager")
-    with capture.item_capture("teardown", last) if capture else nullcontext():
-        last.session._setupstate.teardown_exact(item)
+def end_scopes(session: pytest.Session, kept: Any) -> None:
+    """End the scopes that a node is not in, with no hook around it."""
+    session._setupstate.teardown_exact(kept)
+
+
+def abandon_scopes(session: pytest.Session) -> None:
+    """Forget every pending teardown, which pytest would otherwise run on its way out."""
+    session._setupstate.stack.clear()
+
+
+@contextmanager
+def session_kept(session: pytest.Session) -> Iterator[None]:
+    """Spare the session's fixtures from a teardown with no next item, such as pytest forces on `-x`."""
+    stack = session._setupstate.stack
+    finalizers, error = stack.get(session, ([], None))
+    spared, finalizers[:] = list(finalizers), []
+    try:
+        yield
+    finally:
+        if spared:
+            stack[session] = (spared, error)
+
+
+def item_state(item: pytest.Item) -> Callable[[], None]:
+    """Returns a function that puts back what plugins keep on an item now and remove in its teardown."""
+    stash, attributes = dict(item.stash._storage), dict(vars(item))
+
+    def restore() -> None:
+        item.stash._storage.update(stash)
+        vars(item).update({**attributes, **vars(item), "funcargs": {}})
+
+    return restore
+
+
+def forget_output(item: pytest.Item) -> None:
+    """What was captured in an earlier attempt or teardown would be reported again."""
+    item._report_sections.clear()
+
+
+def reset_item(item: pytest.Item) -> None:
+    """Make an item that has run as good as new: pytest keeps its output and the instance of its class."""
+    forget_output(item)
+    item.user_properties.clear()
+    if getattr(item, "cls", None):
+        vars(item).pop("_instance", None)
+        vars(item)["_obj"] = None
+
+
+def merge_junit_case(config: pytest.Config) -> None:
+    """Move the latest element of the JUnit report into the earlier one for the same test."""
+    xml: Any = config.stash.get(xml_key, None)
+    cases = [reporter for reporter in xml.node_reporters_ordered if "to_xml" in vars(reporter)] if xml else []
+    if not cases:
+        return
+    latest = cases[-1].to_xml()
+    for case in (reporter.to_xml() for reporter in reversed(cases[:-1])):
+        if all(case.get(name) == latest.get(name) for name in ("classname", "name")):
+            case.extend(latest)
+            xml.node_reporters_ordered.remove(cases[-1])
+            xml.cnt_double_fail_tests += 1  # which is taken off the number of tests
+            return
+
+
+@contextmanager
+def calls_diverted(
+    config: pytest.Config,
+    hooks: Container[str],
+    divert: Callable[[Mapping[str, Any], Callable[[], object]], None],
+) -> Iterator[None]:
+    """Hand each call of these hooks to `divert`, with its arguments and a function that makes it after all."""
+    manager: Any = config.pluginmanager
+    execute = manager._inner_hookexec
+
+    def diverting(
+        name: str, methods: Sequence[object], kwargs: Mapping[str, Any], firstresult: bool
+    ) -> object:
+        if name not in hooks:
+            return execute(name, methods, kwargs, firstresult)
+        divert(kwargs, lambda: execute(name, methods, kwargs, firstresult))
+        return []
+
+    manager._inner_hookexec = diverting
+    try:
+        yield
+    finally:
+        manager._inner_hookexec = execute
+
+
+@contextmanager
+def called_last(hook: pluggy.HookCaller, plugins: Sequence[object]) -> Iterator[None]:
+    """Inside a wrapper of `hook`: put off these plugins' implementations until the block has ended."""
+    implementations: list[Any] = [
+        one for one in hook.get_hookimpls() if any(one.plugin is own for own in plugins)
+    ]
+    functions = [one.function for one in implementations]
+    calls: list[tuple[Any, tuple[object, ...]]] = []
+    for one, function in zip(implementations, functions, strict=True):
+        one.function = lambda *arguments, function=function: calls.append((function, arguments))
+    try:
+        yield
+    finally:
+        for one, function in zip(implementations, functions, strict=True):
+            one.function = function
+    for function, arguments in calls:
+        function(*arguments)
 
 
 def ending_finalizers(item: pytest.Item, following: pytest.Item | None) -> Iterator[tuple[object, list[Any]]]:

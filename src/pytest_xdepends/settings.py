@@ -11,6 +11,9 @@ import pytest
 from .options import OPTIONS, Option
 
 QUOTES = "\"'"
+QUOTED = r""""[^"\n]*"|'[^'\n]*'"""
+RULES_FILE = "xdepends.rules"
+OUTPUTS = ("save", "graph", "trace", "markdown", "html")
 
 
 class Settings:
@@ -21,42 +24,59 @@ class Settings:
         self._options = {option.name: option for option in OPTIONS}
         self.given: list[str] = []
         self.plan = bool(self._read("depends_plan"))
+        self.why: list[str] = self._read("depends_why") or []
+        self.reset = str(self._read("depends_reset") or "")
+        self.always = bool(self._read("depends_always"))
         self.strict_batches = self._choice("depends_schedule") == "batches"
         self.same_worker = self._choice("depends_same_worker")
+        self.stateful_fixtures = self._words("depends_stateful_fixtures")
+        self.order_marks = self._choice("depends_order_marks")
         self.failed_action = self._choice("failed_dependency_action")
         self.missing_action = self._choice("missing_dependency_action")
         self.only_selected = bool(self._read("depends_only_selected"))
         self.with_dependents = bool(self._read("depends_with_dependents"))
+        self.selectors = self._words("depends_selectors")
         self.ignore_unknown = bool(self._read("ignore_unknown_dependency"))
         self.list_names = bool(self._read("list_dependency_names"))
         self.list_processed = bool(self._read("list_processed_dependencies"))
         self.stages = self._entries("depends_stages")
-        self.rules = [_rule(line) for line in self._lines("depends_rules")]
+        self.rules = self._lines("depends_rules")
+        self.rules_file = self._path("depends_rules_file")
         self.slots = _slots(self._entries("depends_locks"))
         self.shard = _shard(self._read("depends_shard"))
+        self.keep = bool(self._read("depends_keep"))
+        self.cleanup = bool(self._read("depends_cleanup"))
         self.resume = self._paths("depends_resume")
+        self.retry = self._path("depends_retry")
         self.durations = self._paths("depends_durations")
-        self.save = self._path("depends_save")
-        self.graph = self._path("depends_graph")
-        self.trace = self._path("depends_trace")
-        self.html = self._path("depends_html")
+        paths = {kind: self._path(f"depends_{kind}") for kind in OUTPUTS}
+        self.outputs = {kind: path for kind, path in paths.items() if path}
         self.live = bool(self._read("depends_live"))
-        if self.live and not self.html:
+        if self.live and "html" not in self.outputs:
             raise pytest.UsageError("--depends-live needs --depends-html=FILE")
-        if self.graph and self.graph.suffix.lower() not in (".dot", ".mmd"):
-            raise pytest.UsageError(
-                f"--depends-graph: {self.graph} must end in .dot (Graphviz) or .mmd (Mermaid)"
-            )
+        if self.keep and self.cleanup:
+            raise pytest.UsageError("--depends-keep and --depends-cleanup exclude each other")
 
     @property
-    def wants_record(self) -> bool:
-        return bool(self.save or self.graph or self.trace or self.html)
+    def rules_path(self) -> Path | None:
+        """`none` names no file."""
+        if self.rules_file:
+            return None if self.rules_file.name == "none" else self.rules_file
+        return self._config.rootpath / RULES_FILE
+
+    @property
+    def runs_nothing(self) -> bool:
+        return self.plan or bool(self.why)
+
+    @property
+    def saves_something(self) -> bool:
+        return bool(self.outputs) or self.keep or self.cleanup
 
     @property
     def wants_plan(self) -> bool:
-        """Whether there is work for us even if no test carries a marker."""
-        asked = (self.plan, self.stages, self.rules, self.shard, self.with_dependents)
-        return any((*asked, self.list_names, self.list_processed, self.wants_record))
+        """Whether there is work for us even if no test carries a marker and there is no rule."""
+        asked = (self.runs_nothing, self.always, self.stages, self.shard, self.retry, self.with_dependents)
+        return any((*asked, self.list_names, self.list_processed, self.saves_something))
 
     def _typed(self, option: Option) -> Any:
         return None if option.where == "ini" else self._config.getoption(option.name)
@@ -86,12 +106,20 @@ class Settings:
     def _lines(self, name: str) -> list[str]:
         """A list, also where TOML's brackets and quotes were typed into an ini file."""
         value = self._read(name)
-        text = "\n".join(map(str, value)).strip() if isinstance(value, list) else str(value)
+        typed = "\n".join(map(str, value)) if isinstance(value, list) else str(value)
+        text = re.sub(
+            rf"({QUOTED})|(?:^|[ \t])#.*", lambda match: match[1] or "", typed, flags=re.MULTILINE
+        ).strip()
         if text.startswith("[") and text.endswith("]"):
-            quoted = re.findall(r"\"([^\"]*)\"|'([^']*)'", text)
-            text = "\n".join(map("".join, quoted)) if quoted else text[1:-1]
-        lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())
-        return [re.sub(r"""^(["'])([^"']*)\1,?$""", r"\2", line) for line in lines if line]
+            lines = re.findall(rf"\s*({QUOTED}|(?:\[[^]\n]*]|[^,\n])+)", text[1:-1])
+        else:
+            lines = text.splitlines()
+        return [
+            re.sub(r"""^(["'])((?:(?!\1).)*)\1,?$""", r"\2", line.strip()) for line in lines if line.strip()
+        ]
+
+    def _words(self, name: str) -> list[str]:
+        return [word.strip(QUOTES) for entry in self._entries(name) for word in entry.split()]
 
     def _entries(self, name: str) -> list[str]:
         entries = (entry.strip().strip(QUOTES) for line in self._lines(name) for entry in line.split(","))
@@ -109,15 +137,6 @@ class Settings:
 
     def _path(self, name: str) -> Path | None:
         return next(iter(self._paths(name)), None)
-
-
-def _rule(line: str) -> tuple[str, str, str]:
-    sides = re.split(r"\s+depends\s+on\s+", line)
-    if len(sides) != 2:
-        raise pytest.UsageError(
-            f"depends_rules: {line!r} is not of the form 'REFERENCE depends on REFERENCE'"
-        )
-    return line, sides[0].strip(QUOTES), sides[1].strip(QUOTES)
 
 
 def _slots(entries: list[str]) -> dict[str, int]:

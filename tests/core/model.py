@@ -2,19 +2,23 @@
 
 from collections import Counter
 
-from pytest_xdepends.core.declarations import Declaration, Options, Place, Test
+from pytest_xdepends.core.declarations import Declaration, Location, Options, Place, Test
 from pytest_xdepends.core.linking.catalog import Catalog
 from pytest_xdepends.core.linking.links import Linker
-from pytest_xdepends.core.plan import Plan, Planned
-from pytest_xdepends.core.planning.draft import Stages
-from pytest_xdepends.core.planning.planner import Planner
-from pytest_xdepends.core.planning.problems import Location, Problems
+from pytest_xdepends.core.plan import Plan, Planned, Series, Tie
+from pytest_xdepends.core.planning.planner import Planner, Sources
+from pytest_xdepends.core.planning.problems import Problems
 from pytest_xdepends.core.planning.selection import Selection
-from pytest_xdepends.core.scheduling.scheduler import Recall, Scheduler
-from pytest_xdepends.core.verdicts import BLOCKED, PASSED
+from pytest_xdepends.core.planning.stages import Stages
+from pytest_xdepends.core.planning.units import find_units
+from pytest_xdepends.core.scheduling.scheduler import Scheduler
+from pytest_xdepends.core.scheduling.workers import Recall, Settle
+from pytest_xdepends.core.verdicts import BLOCKED, FAILED, PASSED, Result
 
 
 class NoFiles:
+    root = "/project"
+
     def load(self, path):
         return ()
 
@@ -38,45 +42,68 @@ def make_test(address, *, name=(), same_worker=None, inherited=False, **referenc
     return test
 
 
-def lay_out(tests, *, stages=Stages(), states=lambda tests: (), durations=None, **options):  # noqa: B008
+def lay_out(tests, *, stages=None, uses=lambda tests: (), durations=None, **options):
+    """`stages` has a stage for some of the tests, by id. The stages are in alphabetical order."""
     options = Options(**options)
-    linker = Linker(Catalog(tests, NoFiles()), options)
-    selection = Selection(tests, linker, options, {})
-    problems = Problems(selection, options, lambda _: Location("f.py", 1))
-    planner = Planner(selection, options, stages, states)
-    return planner.lay_out(selection.run, problems, lambda test: True, durations or {}), problems
+    selection = Selection(tests, Linker(Catalog(tests, NoFiles()), options), options, {})
+    staged = (
+        Stages(sorted(set(stages.values())), lambda test: stages.get(test.id, "")) if stages else Stages()
+    )
+    sources = Sources(lambda _: Location("f.py", 1), staged, uses)
+    problems = Problems(selection, options, sources.locate)
+    for test in selection.run:
+        problems.check(test)
+    planner = Planner(selection, options, sources)
+    run = planner.cut(selection.run, problems, durations or {}).tests if options.shard else selection.run
+    return planner.lay_out(run, problems, lambda test: True), problems
 
 
 def make_plan(tests, extras=None, **options):
-    """`extras` holds further fields of `Planned`, by id."""
+    """`extras` holds further fields of `Planned` by id, and also `group`, and `fixture` for a test that uses
+    its file's module fixture."""
     layout, problems = lay_out(tests, **options)
     assert not problems.errors
     files = sorted({test.place.file for test in tests})
-    planned = [
-        Planned(
-            test.id,
-            batch,
-            files.index(test.place.file) + 1,
-            stage=stage,
-            cleanup=test.is_cleanup,
-            **(extras or {}).get(test.id, {}),
+    planned, groups = [], []
+    for index, test in enumerate(layout.tests):
+        fields = dict((extras or {}).get(test.id, {}))
+        scope = files.index(test.place.file) + 1
+        groups.append(fields.pop("group", ""))
+        fields.update(series=scope * fields.pop("fixture", False), writes=layout.ties.writes.get(index, ()))
+        if "follower" in fields:
+            fields["follower"] = [other.id for other in layout.tests].index(fields["follower"])
+        planned.append(
+            Planned(
+                test.id, layout.batch[index], scope, layout.stage[index], cleanup=test.is_cleanup, **fields
+            )
         )
-        for test, batch, stage in zip(layout.tests, layout.batch, layout.stage, strict=True)
-    ]
-    strict = options.get("strict_batches", False)
-    return Plan(
-        planned, layout.joins, layout.edges, layout.ties, [0] * (len(files) + 1), strict_batches=strict
+    plan = Plan(
+        planned,
+        layout.joins,
+        layout.edges,
+        [Tie(tie.tests, tie.reasons) for tie in layout.ties.sets],
+        scopes=[0] * (len(files) + 1),
+        series=[Series(), *(Series(file, scope) for scope, file in enumerate(files, 1))],
+        strict_batches=options.get("strict_batches", False),
     )
+    scopes = {index: test.scope for index, test in enumerate(planned)}
+    return plan._replace(units=find_units(plan, layout.ties.sets, groups, scopes))
 
 
 class World:
-    """Workers with queues, and messages that take their time. A test drives it step by step."""
+    """Workers with queues, and messages that take their time. A test drives it step by step.
 
-    def __init__(self, plan, workers, seconds=None, slots=None):
+    After every event it has the scheduler check itself, and checks the locks from outside too.
+    """
+
+    def __init__(self, plan, workers, seconds=None, slots=None, entry_costs=()):
         self.plan, self.slots = plan, slots or {}
-        self.scheduler = Scheduler(plan, seconds or [0.001] * len(plan.tests), self.slots)
-        self.queues, self.running, self.recalls = {}, {}, []
-        self.log, self.verdicts, self.causes, self.worker_of = [], {}, {}, {}
+        self.scheduler = Scheduler(
+            plan, seconds or [0.001] * len(plan.tests), self.slots, workers, entry_costs
+        )
+        self.queues, self.running, self.recalls, self.settles = {}, {}, [], []
+        self.log, self.verdicts, self.causes, self.worker_of, self.jobs = [], {}, {}, {}, {}
+        self.more_workers = False
         for number in range(workers):
             self.join(f"w{number}", dispatch=False)
         self.dispatch()
@@ -88,22 +115,28 @@ class World:
             self.dispatch()
 
     def dispatch(self):
-        for instruction in self.scheduler.dispatch():
+        self.scheduler.check()
+        for instruction in self.scheduler.dispatch(more_workers=self.more_workers):
             if isinstance(instruction, Recall):
                 self.recalls.append((instruction.worker, list(self.queues[instruction.worker])))
+            elif isinstance(instruction, Settle):
+                self.settles.append(instruction)
             else:
                 self.queues[instruction.worker] += instruction.jobs
         for worker, queue in self.queues.items():
             if queue and worker not in self.running:
                 self.running[worker] = job = queue.pop(0)
                 self.log.append(("start", self.id(job)))
-                self.worker_of[self.id(job)] = worker
+                self.worker_of[self.id(job)], self.jobs[self.id(job)] = worker, job
+        self.scheduler.check()
         self.check_locks()
 
     def check_locks(self):
         running = [self.plan.tests[job.test] for job in self.running.values()]
         held = Counter(lock for test in running for lock in test.locks)
         assert all(users <= self.slots.get(lock, 1) for lock, users in held.items())
+        slots = [pair for job in self.running.values() for pair in (job.slots or {}).items()]
+        assert len(slots) == len(set(slots)) >= held.total()
         assert len(running) < 2 or not any(test.alone for test in running)
 
     def id(self, job):
@@ -115,6 +148,9 @@ class World:
     def queued(self):
         return [self.id(job) for queue in self.queues.values() for job in queue]
 
+    def started(self):
+        return [test for event, test in self.log if event == "start"]
+
     def answer_recall(self):
         worker, jobs = self.recalls.pop(0)
         jobs = [job for job in jobs if job in self.queues[worker]]
@@ -122,21 +158,34 @@ class World:
         self.scheduler.returned(worker, [job.test for job in jobs])
         self.dispatch()
 
+    def answer_settle(self):
+        self.scheduler.settled(self.settles.pop(0).worker)
+        self.dispatch()
+
     def end(self, test, verdict=PASSED, seconds=0.001):
         worker = self.worker_of[test]
         job = self.running.pop(worker)
         self._note(job, BLOCKED if job.block else verdict)
-        self.causes[test] = job.block and job.block.cause
-        self.scheduler.ended(worker, job.test, self.verdicts[test], not job.block, seconds)
+        cause = self.causes[test] = job.block and job.block.passed_on
+        self.scheduler.ended(
+            worker, job.test, Result(self.verdicts[test], not job.block, seconds, cause=cause)
+        )
         self.dispatch()
+
+    def run_out(self, seconds=1):
+        while self.running:
+            self.end(self.id(next(iter(self.running.values()))), seconds=seconds)
+        assert self.scheduler.is_finished
+        return self
 
     def crash(self, test):
         worker = self.worker_of[test]
         job = self.running.pop(worker)
         del self.queues[worker]
         self.recalls = [recall for recall in self.recalls if recall[0] != worker]
-        self._note(job, "failed")
-        self.scheduler.lost(worker, job.test)
+        self.settles = [settle for settle in self.settles if settle.worker != worker]
+        self._note(job, FAILED)
+        self.scheduler.lost(worker, Result(FAILED, True))
         self.dispatch()
 
     def _note(self, job, verdict):

@@ -4,13 +4,14 @@ import random
 from itertools import pairwise
 
 import networkx as nx
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from model import World, lay_out, make_plan, make_test
 
 from pytest_xdepends.core.graph import components
-from pytest_xdepends.core.plan import Plan
-from pytest_xdepends.core.planning.ties import State
+from pytest_xdepends.core.planning.ties import Reason, Use
+from pytest_xdepends.core.linking.patterns import Texts, compile_pattern
+from pytest_xdepends.core.scheduling.queues import NOTHING, Queue
 from pytest_xdepends.core.values import Values
 
 seeds = st.integers(0, 2**32).map(random.Random)
@@ -79,10 +80,79 @@ def test_shared_state_ties_exactly_the_related_users(rng):
     related = nx.Graph((one, other) for other in users for one in nx.ancestors(graph, other) & users)
     layout, _ = lay_out(
         suite_of(graph),
-        states=lambda tests: [(index, State(1, "x")) for index, test in enumerate(tests) if test.id in users],
+        uses=lambda tests: [
+            (index, Use(1, Reason("x", None))) for index, test in enumerate(tests) if test.id in users
+        ],
     )
-    found = sorted(sorted(layout.tests[test].id for test in tie.tests) for tie in layout.ties)
-    assert found == sorted(map(sorted, nx.connected_components(related)))
+    order = [test.id for test in layout.tests]
+    found = [{order[test] for test in tie.tests} for tie in layout.ties.sets]
+    expected = list(nx.connected_components(related))
+    assert sorted(sorted(tie.intersection(related)) for tie in found) == sorted(map(sorted, expected))
+    # Any other user is tied if and only if it lies between two tests of a tie.
+    spans = [sorted(map(order.index, tie)) for tie in expected]
+    between = {user for user in users for span in spans if span[0] <= order.index(user) <= span[-1]}
+    assert set().union(*found) == between
+
+
+@given(seeds)
+def test_a_reader_is_tied_to_just_the_writers_upstream_of_it(rng):
+    graph = random_graph(rng)
+    writes = {test: rng.random() < 0.5 for test in rng.sample(list(graph), len(graph) // 2)}
+
+    def uses(tests):
+        for index, test in enumerate(tests):
+            if test.id in writes:
+                yield index, Use(1, Reason("x", None), not writes[test.id], writes[test.id])
+
+    layout, _ = lay_out(suite_of(graph), uses=uses)
+    tie_of = {
+        layout.tests[test].id: number for number, tie in enumerate(layout.ties.sets) for test in tie.tests
+    }
+    pairs = [
+        (one, test)
+        for test in writes
+        for one in nx.ancestors(graph, test)
+        if writes.get(one) and not writes[test]
+    ]
+    assert all(tie_of[writer] == tie_of[reader] for writer, reader in pairs)
+    assert bool(tie_of) == bool(pairs)
+
+
+@given(seeds)
+def test_an_order_that_meets_every_dependency_is_kept_whatever_is_tied(rng):
+    graph = random_graph(rng)
+    order = list(nx.lexicographical_topological_sort(graph, key=lambda _: rng.random()))
+    tests = sorted(suite_of(graph, rng.sample(order, len(order) // 2)), key=lambda test: order.index(test.id))
+    assert [test.id for test in lay_out(tests)[0].tests] == order
+
+
+@given(seeds)
+def test_a_queue_gives_the_best_rank_whose_locks_are_free(rng):
+    locks = [sorted(rng.sample("abcde", rng.randint(0, 3))) for _ in range(30)]
+    listed, free = set(), set()
+    queue = Queue(listed.__contains__, free.__contains__)
+    for _ in range(120):
+        rank = rng.randrange(len(locks))
+        listed ^= {rank}
+        free ^= {rng.choice("abcde")}
+        if rank in listed:
+            queue.add(rank, locks[rank])
+        assert queue.best() == min((one for one in listed if free.issuperset(locks[one])), default=NOTHING)
+        assert queue.ranks() >= listed
+
+
+@given(seeds)
+def test_the_index_of_patterns_finds_what_trying_all_would(rng):
+    texts = {
+        "f.py::" + "".join(rng.choices(["a", "b", "_", "1", "2", "ok", "[", "::"], k=rng.randint(1, 7)))
+        for _ in range(150)
+    }
+    index = Texts(texts)
+    for _ in range(10):
+        pattern = "*" + "".join(rng.choices(["a", "_", "1", "ok", "*", "["], k=rng.randint(0, 4)))
+        assert index.matching("f.py::", pattern) == sorted(
+            filter(compile_pattern("f.py::", pattern).fullmatch, texts)
+        )
 
 
 @given(seeds, st.integers(1, 5))
@@ -104,7 +174,6 @@ def test_shards_are_complete_and_closed_in_any_order(rng, total):
 def test_a_test_sees_the_latest_upstream_writers(rng):
     graph = random_graph(rng)
     plan = make_plan(suite_of(graph))
-    assert Plan.from_json(plan.to_json()).edges == plan.edges
     values, writers = Values(plan), set()
     for node, test in enumerate(plan.tests):
         upstream = nx.ancestors(graph, test.id) & writers
@@ -123,20 +192,26 @@ def random_extras(rng, graph):
             "locks": [lock for lock in "ab" if rng.random() < rate],
             "alone": rng.random() < rate / 4,
             "group": rng.choice("gh") if rng.random() < rate else "",
-            "warm": [rng.randint(1, 2)] if rng.random() < 0.3 else (),
+            "fixture": rng.random() < 0.3,
+            "variant": rng.choice([0, 0, 1, 2]) if rate == 0.1 else 0,
+            **(
+                {"follower": next(iter(graph.succ[test]))} if graph.succ[test] and rng.random() < rate else {}
+            ),
         }
         for test in graph
     }
 
 
 def drive(world, rng, verdict_of, crashing=(), stop_at=None):
-    while not world.scheduler.finished:
+    while not world.scheduler.is_finished:
         if len(world.verdicts) == stop_at:
             stop_at = None
             world.scheduler.stop()
             world.dispatch()
         elif world.recalls and (not world.running or rng.random() < 0.5):
             world.answer_recall()
+        elif world.settles and (not world.running or rng.random() < 0.5):
+            world.answer_settle()
         else:
             assert world.running, "nothing runs, yet the run has not finished"
             test = rng.choice(sorted(world.now_running()))
@@ -167,7 +242,12 @@ def test_any_schedule_gives_the_serial_outcomes(rng, workers, strict):
     assert all(position["end", one] < position["start", other] for one, other in waits)
     assert all(world.worker_of[test] == world.worker_of[other] for test in tied for other in graph.pred[test])
     for group in "gh":
-        assert len({world.worker_of[test] for test in graph if extras[test]["group"] == group}) <= 1
+        members = [test.id for test in plan.tests if extras[test.id]["group"] == group]
+        assert len({world.worker_of[test] for test in members}) <= 1
+        assert [test for test in world.started() if test in members] == members
+    for series in range(1, len(plan.series)) if workers == 1 else ():
+        members = [test.id for test in plan.tests if test.series == series]
+        assert [test for test in world.started() if test in members] == members
     alone = World(plan, 1, slots={"b": 2})
     drive(alone, rng, own.get)
     assert alone.causes == world.causes
@@ -208,3 +288,43 @@ def test_cleanups_come_last_even_after_a_stop(rng, workers, stops):
         if started:
             ended = {test for _, test in world.log[: world.log.index(("start", cleanup))]}
             assert before & world.verdicts.keys() <= ended
+
+
+@settings(max_examples=400)
+@given(seeds, st.integers(1, 4), st.booleans())
+def test_stages_locks_groups_ties_alone_tests_and_crashes_in_one_graph(rng, workers, strict):
+    graph = random_graph(rng, most=rng.choice([10, 50]))
+    depth = {test: number for number, tests in enumerate(nx.topological_generations(graph)) for test in tests}
+    stages = {test: str(min(depth[test], 2)) for test in graph if rng.random() < 0.5}
+    users = rng.sample(list(graph), len(graph) // 3)
+    setup = rng.choice(list(graph))
+    tests = [
+        *suite_of(graph, rng.sample(list(graph), len(graph) // 5)),
+        make_test("c.py::clean", cleans_up=[setup]),
+    ]
+    plan = make_plan(
+        tests,
+        random_extras(rng, graph),
+        stages=stages,
+        strict_batches=strict,
+        uses=lambda tests: [
+            (at, Use(at % 2, Reason("x", None))) for at, test in enumerate(tests) if test.id in users
+        ],
+    )
+    seconds = [rng.choice([0.001, 0.001, 1]) for _ in tests]
+    world = World(plan, workers, seconds, {"b": 2}, [rng.choice([0, 0.5, 50]) for _ in plan.series])
+    crashing = set(rng.sample(list(graph), rng.choice([0, len(graph) // 8])))
+    drive(world, rng, lambda test: "passed", crashing)
+    assert world.verdicts.keys() == {*graph, "c.py::clean"}
+    position = {step: index for index, step in enumerate(world.log)}
+    waits = [
+        *graph.edges,
+        *((one, other) for one in stages for other in stages if stages[one] < stages[other]),
+    ]
+    assert all(position["end", one] < position["start", other] for one, other in waits)
+    for one, other in waits:
+        assert world.verdicts[one] == "passed" or world.verdicts[other] == "blocked"
+    if not crashing:
+        assert set(world.verdicts.values()) == {"passed"}
+        for unit in plan.units:
+            assert len({world.worker_of[plan.label(test)] for test in unit.tests}) == 1

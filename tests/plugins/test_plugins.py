@@ -63,15 +63,10 @@ def test_a_random_order_holds_where_it_can(project, workers):
 
 def test_shards_ignore_a_shuffle(project):
     using(project, "randomly").tests(RANDOM_FILE + "@depends('test_a')\ndef test_z(): pass")
-    assert (
-        len(
-            {
-                frozenset(project.run("--depends-shard=1/3", f"--randomly-seed={seed}").order)
-                for seed in range(3)
-            }
-        )
-        == 1
-    )
+    runs = [
+        project.run("--depends-shard=1/3", f"--randomly-seed={seed}").has("3 passed") for seed in range(3)
+    ]
+    assert set(runs[0].order) == set(runs[1].order) == set(runs[2].order)
 
 
 def test_pytest_order(project):

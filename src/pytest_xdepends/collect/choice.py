@@ -1,39 +1,58 @@
-"""What the user selected, what was only passed over, and what was ruled out."""
+"""What the user selected, what was only passed over, and what was ruled out.
+
+Hooks choose among the items, and a test that is pulled in later has missed some of them. So it is
+*vetted*: shown to the `pytest_collection_modifyitems` hooks that have not seen it, but to no selector.
+A conftest that only our search has loaded sees just the tests of its own folder that are in the run.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from ..core.planning.expressions import negations_only
+from ..dialects.selectors import LAST_FAILED, OUTSPOKEN, STEPWISE
 from ..pytest_internals import expression_test, set_stepwise_status
-from .watch import Watch
+from .finder import Finder, origin
+from .watch import MARK_NAMES, Watch
 
-STEPWISE = "stepwiseplugin"
-# The plugins that only choose. What any other plugin removes is ruled out.
-SELECTORS = frozenset({"mark", "lfplugin", "nfplugin", STEPWISE, "pytestsplitplugin"})
-UNSEEN = ""  # in place of a selector, for an item that no hook has seen
+UNSEEN = ""  # in place of a selector, for an item that no hook is known to have seen
+SOMEONE = "a conftest or plugin"
+
+
+def without(items: Sequence[pytest.Item], *others: Iterable[pytest.Item]) -> list[pytest.Item]:
+    """By identity: items with equal node ids have equal hashes."""
+    rest = set(map(id, items))
+    for own in others if rest else ():
+        rest.difference_update(map(id, own))
+    return [item for item in items if id(item) in rest] if rest else []
 
 
 class Choice:
-    def __init__(self, watch: Watch, passed_before: Collection[str]) -> None:
+    def __init__(
+        self, watch: Watch, finder: Finder, selectors: Mapping[str, object], passed_before: Collection[str]
+    ) -> None:
         """`passed_before` holds the node ids that `--sw` may leave out."""
         self._watch = watch
+        self._finder = finder
+        self._selectors = selectors
         self._session = watch.session
         self._config = config = watch.session.config
         self.selected = list(watch.session.items)
+        self.removers: set[str] = set()  # the plugins and conftests that have ruled something out
         self._removed: dict[int, str] = {}  # by whom
         self._cut_off: dict[int, str] = {}  # the selector after which no hook saw the item
+        self._introduced: set[tuple[Path, int]] = set()  # items that a stranger has seen
         self.stepwise_resumed = any(plugin == STEPWISE for plugin, _ in watch.deselections)
-        self._note_removals(watch.collected or [], self.selected)
-        self._expressions = {
-            flag: text
-            for flag, text in (("-k", config.option.keyword), ("-m", config.option.markexpr))
-            if text.strip()
-        }
+        # Where a selector may drop items without naming them, only vetting can tell who did.
+        may_be_silent = any(name not in OUTSPOKEN for name in selectors)
+        self.note_changes(watch.collected or [], self.selected, is_silence_choice=may_be_silent)
+        typed = (("-k", config.option.keyword), ("-m", config.option.markexpr))
+        self._expressions = {flag: text for flag, text in typed if text.strip()}
         self._negations: list[tuple[str, Callable[[pytest.Item], bool]]] = [
             (f'{flag} "{text}"', expression_test(flag, negations))
             for flag, text in self._expressions.items()
@@ -43,60 +62,117 @@ class Choice:
         if self.stepwise_resumed:
             self._resume_stepwise()
 
-    def resume_stepwise_at(self, failed: str | None, running: Iterable[pytest.Item]) -> bool:
-        """Resume at a failure that pytest could not find, because it was pulled in. False otherwise."""
-        if not failed or any(item.nodeid == failed for item in self._watch.collected or ()):
-            return False
-        self.stepwise_resumed = any(item.nodeid == failed for item in running)
-        if self.stepwise_resumed:
-            self._resume_stepwise()
-        return self.stepwise_resumed
-
     def ruled_out_by(self, item: pytest.Item) -> str | None:
         """For an item that is not selected."""
         return self._removed.get(id(item)) or next(
             (by for by, allows in self._negations if not allows(item)), None
         )
 
+    def narrow(self, is_wanted: Callable[[pytest.Item], bool]) -> None:
+        """Deselect what is not wanted."""
+        dropped = [item for item in self.selected if not is_wanted(item)]
+        self.selected = without(self.selected, dropped)
+        if dropped:
+            self._config.hook.pytest_deselected(items=dropped)
+
     def add_unseen(self, items: Iterable[pytest.Item]) -> None:
         self._cut_off.update((id(item), UNSEEN) for item in items)
 
     def vet(self, items: Iterable[pytest.Item]) -> bool:
-        """Show the items to the `pytest_collection_modifyitems` hooks that they missed; false if none did."""
+        """Show the items to the hooks that pytest had loaded and that they missed. False if none did."""
         by_selector: dict[str, list[pytest.Item]] = defaultdict(list)
         for item in items:
             if id(item) in self._cut_off:
                 by_selector[self._cut_off.pop(id(item))].append(item)
-        by_selector.pop("lfplugin", None)  # it chooses last of all
-        manager = self._config.pluginmanager
+        by_selector.pop(LAST_FAILED, None)  # it chooses last of all
+        strangers = {id(plugin) for plugins in self._finder.strangers.values() for plugin in plugins}
         for selector, offered in by_selector.items():
             hooks = (
                 self._config.hook.pytest_collection_modifyitems.get_hookimpls()
             )  # the last is called first
             names = [hook.plugin_name for hook in hooks]
-            earlier = hooks[names.index(selector) :] if selector in names else []
-            skip = [hook.plugin for hook in earlier if not (hook.wrapper or hook.hookwrapper)]
-            skip += [self._watch, *(hook.plugin for hook in hooks if hook.plugin_name in SELECTORS)]
-            kept = list(offered)
-            manager.subset_hook_caller("pytest_collection_modifyitems", skip)(
-                session=self._session, config=self._config, items=kept
-            )
-            self._note_removals(offered, kept)
+            called = names.index(selector) if selector in names else len(hooks)
+            missed = [
+                hook.plugin
+                for at, hook in enumerate(hooks)
+                if at < called or hook.wrapper or hook.hookwrapper
+            ]
+            self._show(offered, [plugin for plugin in missed if id(plugin) not in strangers])
         return bool(by_selector)
 
-    def _note_removals(self, before: Sequence[pytest.Item], after: Sequence[pytest.Item]) -> None:
+    def introduce(self, items: Sequence[pytest.Item], *, are_needed: bool) -> bool:
+        """Show the items to the strangers above them. False if there are none.
+
+        Items that are not needed are shown only for the names that a hook may give them.
+        """
+        any_shown = False
+        for path, plugins in list(self._finder.strangers.items()):
+            new = [
+                item
+                for item in items
+                if (path, id(item)) not in self._introduced and item.path.is_relative_to(path)
+            ]
+            if new and any(hasattr(plugin, "pytest_collection_modifyitems") for plugin in plugins):
+                with suppress(
+                    *() if are_needed else (Exception, pytest.fail.Exception, pytest.skip.Exception)
+                ):
+                    self._show(new, plugins)
+                    self._introduced.update((path, id(item)) for item in new)
+                    any_shown = True
+        return any_shown
+
+    def dismiss_strangers(self, running: Iterable[pytest.Item]) -> None:
+        """Those that no test of the run lies under must not take part in it."""
+        files = {item.path for item in running} if self._finder.strangers else set()
+        for path, plugins in self._finder.strangers.items():
+            if not any(file.is_relative_to(path) for file in files):
+                for plugin in filter(self._config.pluginmanager.is_registered, plugins):
+                    self._config.pluginmanager.unregister(plugin)
+
+    def _show(self, items: list[pytest.Item], plugins: Sequence[object]) -> None:
+        manager = self._config.pluginmanager
+        shown = set(map(id, plugins)).difference(map(id, [self._watch, *self._selectors.values()]))
+        others = [plugin for plugin in manager.get_plugins() if id(plugin) not in shown]
+        kept = list(items)
+        hook = manager.subset_hook_caller("pytest_collection_modifyitems", others)
+        hook(session=self._session, config=self._config, items=kept)
+        self.note_changes(items, kept)
+
+    def note_changes(
+        self, before: Sequence[pytest.Item], after: Sequence[pytest.Item], *, is_silence_choice: bool = False
+    ) -> None:
+        """Note what hooks have made of a list: which items they replaced, and who dropped the others."""
         by = {id(item): plugin for plugin, items in self._watch.deselections for item in items}
         self._watch.deselections.clear()
-        for key in set(map(id, before)).difference(map(id, after)):
-            plugin = by.get(key, "")
-            if plugin in SELECTORS:
-                self._cut_off[key] = plugin
+        gone, new = without(before, after), without(after, before)
+        origins = set(map(origin, new))
+        replaced = [item for item in gone if origin(item) in origins and id(item) not in by]
+        if new:
+            _pass_on_marks(replaced, new)
+            self._finder.replace(replaced, new)
+        for item in without(gone, replaced):
+            plugin = by.get(id(item), UNSEEN)
+            if plugin in self._selectors or (plugin == UNSEEN and is_silence_choice):
+                self._cut_off[id(item)] = plugin
             elif plugin == "main":
-                self._removed[key] = "--deselect"
+                self._removed[id(item)] = "--deselect"
             else:
                 # A conftest is named by its full path, and a plugin object by its id.
-                named = plugin and not plugin.isdigit()
-                self._removed[key] = Path(plugin).name if named else "a conftest or plugin"
+                self._removed[id(item)] = Path(plugin).name if plugin and not plugin.isdigit() else SOMEONE
+                self.removers.add(self._removed[id(item)])
+
+    def resume_stepwise_at(self, failed: object, running: Iterable[pytest.Item]) -> bool:
+        """Resume at a failure that pytest could not find, because it was pulled in. False otherwise."""
+        if (
+            not failed
+            or self.stepwise_resumed
+            or any(item.nodeid == failed for item in self._watch.collected or ())
+        ):
+            return False
+        self.stepwise_resumed = any(item.nodeid == failed for item in running)
+        if self.stepwise_resumed:
+            self._resume_stepwise()
+        return self.stepwise_resumed
 
     def _resume_stepwise(self) -> None:
         """pytest drops all that is listed before the failure. Drop what really passed instead."""
@@ -106,10 +182,18 @@ class Choice:
         self.vet(unproven)
         for flag, text in self._expressions.items():
             unproven = list(filter(expression_test(flag, text), unproven))
-        later = [item for item in self.selected if item.nodeid in passed]
-        self._config.hook.pytest_deselected(items=later)
-        self.selected = [item for item in unproven if id(item) not in self._removed] + [
-            item for item in self.selected if item.nodeid not in passed
-        ]
-        left_out = len(later) + sum(item.nodeid in passed for item in early)
+        left_out = sum(item.nodeid in passed for item in (*early, *self.selected))
+        self.narrow(lambda item: item.nodeid not in passed)
+        self.selected[:0] = [item for item in unproven if id(item) not in self._removed]
         set_stepwise_status(self._config, f"skipping {left_out} already passed items.")
+
+
+def _pass_on_marks(replaced: Sequence[pytest.Item], new: Sequence[pytest.Item]) -> None:
+    """An item that is made anew from its function lacks the marks that hooks gave to the old one."""
+    marks: dict[object, list[pytest.Mark]] = {}
+    for item in replaced:
+        own = [mark for mark in item.own_markers if mark.name in MARK_NAMES]
+        # With several cases nobody knows which new item stands for which, so only what all have counts.
+        marks[origin(item)] = [mark for mark in marks.get(origin(item), own) if mark in own]
+    for item in new:
+        item.own_markers += [mark for mark in marks.get(origin(item), ()) if mark not in item.own_markers]

@@ -5,7 +5,6 @@ A second `perform_collect` would make those nodes again, and run their fixtures 
 
 from __future__ import annotations
 
-import fnmatch
 import glob
 import os
 import re
@@ -18,16 +17,24 @@ import pytest
 
 from ..core.declarations import Place, Test
 from ..core.verdicts import ERROR, SKIPPED, Cause
-from ..pytest_internals import collect_one_node, fnmatch_ex, pyarg_path
+from ..paths import relative
+from ..pytest_internals import collect_one_node, pyarg_path
 from .gap_names import declared_names
-from .reader import Reader, relative
+from .ignoring import Ignoring
+from .reader import Reader, is_file
 from .watch import Recorder
 
 
 class Finder:
     """The catalog's source. It lives through all rounds of planning, and collects nothing twice."""
 
-    def __init__(self, session: pytest.Session, recorder: Recorder, items: Iterable[pytest.Item]) -> None:
+    def __init__(
+        self, session: pytest.Session, recorder: Recorder, items: Iterable[pytest.Item], ignoring: Ignoring
+    ) -> None:
+        self._ignoring = ignoring
+        self.root = session.config.rootpath.as_posix()
+        # The conftests and plugins that only our search has loaded, by the folder or file that brought them.
+        self.strangers: dict[Path, list[object]] = {}
         self._known = {id(item): item for item in items}
         self.items = list(self._known.values())
         self.gaps: dict[str, Test] = {}
@@ -38,11 +45,12 @@ class Finder:
         self._reports = recorder.reports
         self._reported = set(recorder.reports)
         self._first = list(self.items)
+        self._positions: dict[Path, dict[object, int]] = {}
         self._walked: set[object] = set()
         self._collectors: dict[Path, list[pytest.Collector]] = defaultdict(list)
         self._listings: dict[pytest.Collector, dict[Path, list[pytest.Collector]]] = {}
         for node in self._reports:
-            if isinstance(node, (pytest.File, pytest.Directory)):
+            if is_file(node) or isinstance(node, pytest.Directory):
                 self._remember(node)
         # These would hide the files and tests that did not fail last time.
         for name in ("lfplugin-collwrapper", "lfplugin-collskip"):
@@ -78,23 +86,33 @@ class Finder:
     def glob(self, pattern: str) -> Sequence[str]:
         escaped = "*".join(map(glob.escape, pattern.split("*")))
         found = [Path(path) for path in glob.glob(escaped, root_dir=self._root)]
-        named = (
-            len(Path(pattern.partition("*")[0] + "*").parts) - 1
-        )  # what is spelt out may be outside the suite
+        # What is spelt out may be outside the suite.
+        named = len(Path(pattern.partition("*")[0] + "*").parts) - 1
 
         def in_suite(path: Path) -> bool:
             ends = range(named + 1, len(path.parts) + 1) if "*" in pattern else ()
-            return not any(self._outside_suite(self._root.joinpath(*path.parts[:end])) for end in ends)
+            return not any(
+                self._ignoring.is_outside_suite(self._root.joinpath(*path.parts[:end])) for end in ends
+            )
 
         return sorted(path.as_posix() for path in found if in_suite(path))
 
-    def reported_errors(self) -> Iterator[tuple[Path, Cause]]:
+    def broken(self) -> list[Cause]:
         """The files and folders that pytest itself has failed to collect."""
-        for node, report in self._reports.items():
-            if report.failed and node in self._reported:
-                yield node.path, _broken(report)._replace(id=relative(node.path, self._root))
+        return [
+            _broken(report)._replace(id=relative(node.path, self._root))
+            for node, report in self._reports.items()
+            if report.failed and node in self._reported
+        ]
 
-    def in_file_order(self, item: pytest.Item) -> Iterator[pytest.Item]:
+    def replace(self, old: Iterable[pytest.Item], new: Iterable[pytest.Item]) -> None:
+        """A plugin has put items of its own in the place of some."""
+        gone = set(map(id, old))
+        added = [item for item in new if id(item) not in self._known]
+        self._known.update((id(item), item) for item in added)
+        self.items = [item for item in self.items if id(item) not in gone] + added
+
+    def _in_file_order(self, item: pytest.Item) -> Iterator[pytest.Item]:
         """All the items of an item's file, as pytest would have collected them."""
         todo: list[pytest.Item | pytest.Collector] = list(reversed(self._collectors[item.path]))
         while todo:
@@ -103,6 +121,16 @@ class Finder:
                 yield node
             elif node in self._reports:
                 todo += reversed(self._reports[node].result)
+
+    def position(self, item: pytest.Item) -> int:
+        """An item's place in its file as it is written. One that replaces another has that one's place."""
+        if item.path not in self._positions:
+            positions = self._positions[item.path] = {}
+            for index, other in enumerate(self._in_file_order(item)):
+                positions[id(other)] = index
+                positions.setdefault(origin(other), index)
+        positions = self._positions[item.path]
+        return positions.get(id(item), positions.get(origin(item), 0))
 
     def _remember(self, node: pytest.Collector) -> pytest.Collector:
         """The one node of its type for its path: pytest may list a folder more than once."""
@@ -114,12 +142,16 @@ class Finder:
 
     def _collect(self, node: pytest.Collector) -> pytest.CollectReport:
         if node not in self._reports:
+            manager = self._config.pluginmanager
+            before = set(map(id, manager.get_plugins()))
             try:
                 self._reports[node] = collect_one_node(node)
             except SystemExit as error:  # a script among the tests, which nobody has asked to run
                 self._reports[node] = pytest.CollectReport(
                     node.nodeid, "failed", f"E   SystemExit: {error}", []
                 )
+            if loaded := [plugin for plugin in manager.get_plugins() if id(plugin) not in before]:
+                self.strangers.setdefault(node.path, []).extend(loaded)
         return self._reports[node]
 
     def _listing(self, folder: pytest.Collector) -> dict[Path, list[pytest.Collector]]:
@@ -143,22 +175,24 @@ class Finder:
             if found := self._listing(folder).get(path):
                 return found
             report = self._collect(folder)
-            if report.passed and target.suffix == ".py" and (named := self._as_if_named(path, folder)):
-                return [self._remember(named)]
-            self._add_gaps(target, self._ignored(path) if report.passed else _broken(report), folder)
+            if report.passed and (found := self._passed_over(path, folder, is_named=target.suffix == ".py")):
+                return found
+            self._add_gaps(target, self._ignoring.cause(path) if report.passed else _broken(report), folder)
         return []
 
-    def _as_if_named(self, path: Path, folder: pytest.Collector) -> pytest.Collector | None:
-        """A file, or a folder on the way to it, that pytest passes over unless it is named."""
-        hooks = folder.ihook
-        node: pytest.Collector | None = None
+    def _passed_over(self, path: Path, folder: pytest.Collector, *, is_named: bool) -> list[pytest.Collector]:
+        """The nodes for a path that pytest has not listed, if only a selector or a naming pattern kept it out."""
+        hooks, ignoring = folder.ihook, self._ignoring
+        is_outside = ignoring.is_outside_suite(path)
+        nodes: Sequence[pytest.Collector | None] = ()
+        if is_outside and not is_named:
+            return []
         if path.is_dir():
-            if self._ignored(path).word.endswith("norecursedirs"):
-                node = hooks.pytest_collect_directory(path=path, parent=folder)
-        elif path.name not in ("conftest.py", "__init__.py") and self._outside_suite(path):
-            if not hooks.pytest_ignore_collect(collection_path=path, config=self._config):
-                node = hooks.pytest_pycollect_makemodule(module_path=path, parent=folder)
-        return node
+            if ignoring.cause(path).word.endswith("norecursedirs") or not ignoring.is_ruled_out(path, folder):
+                nodes = [hooks.pytest_collect_directory(path=path, parent=folder)]
+        elif path.name not in ("conftest.py", "__init__.py") and not ignoring.is_ruled_out(path, folder):
+            nodes = [hooks.pytest_pycollect_makemodule(module_path=path, parent=folder)]
+        return [self._remember(node) for node in nodes if node]
 
     def _walk(self, top: pytest.Collector) -> None:
         todo: list[pytest.Item | pytest.Collector] = [top]
@@ -171,18 +205,26 @@ class Finder:
                 continue
             self._walked.add(node)
             report = self._collect(node)
-            if not isinstance(node, pytest.Directory):
-                if not report.passed:
-                    self._add_gap(self.reader.place(node), node.path, _broken(report), node)
-                todo += [child for child in reversed(report.result) if id(child) not in self._known]
-            elif not report.passed:
-                self._add_gaps(node.path, _broken(report), node)
-            else:
-                listing = self._listing(node)
-                todo += reversed([child for children in listing.values() for child in children])
-                for path in sorted(node.path.iterdir()):
-                    if path not in listing and not self._outside_suite(path):
-                        self._add_gaps(path, self._ignored(path), node)
+            if isinstance(node, pytest.Directory):
+                todo += reversed(self._children(node, report))
+                continue
+            if not report.passed:
+                self._add_gap(self.reader.place(node), node.path, _broken(report), node)
+            todo += [child for child in reversed(report.result) if id(child) not in self._known]
+
+    def _children(self, folder: pytest.Directory, report: pytest.CollectReport) -> list[pytest.Collector]:
+        """What a folder holds. The files that cannot or must not be collected become gaps."""
+        if not report.passed:
+            self._add_gaps(folder.path, _broken(report), folder)
+            return []
+        listing = self._listing(folder)
+        children = [child for own in listing.values() for child in own]
+        for path in sorted(folder.path.iterdir()):
+            if path not in listing and not self._ignoring.is_outside_suite(path):
+                children += (found := self._passed_over(path, folder, is_named=False))
+                if not found:
+                    self._add_gaps(path, self._ignoring.cause(path), folder)
+        return children
 
     @cached_property
     def _names(self) -> set[object]:
@@ -195,36 +237,9 @@ class Finder:
             item.ihook.pytest_itemcollected(item=item)
             self.items.append(item)
 
-    def _outside_suite(self, path: Path) -> bool:
-        if not path.is_dir():
-            patterns = self._config.getini("python_files")
-            return path.suffix != ".py" or not any(fnmatch_ex(pattern, path) for pattern in patterns)
-        skipped = any(
-            fnmatch_ex(pattern, path) for pattern in ("__pycache__", *self._config.getini("norecursedirs"))
-        )
-        return skipped or os.path.exists(path / "pyvenv.cfg") or os.path.exists(path / "conda-meta")
-
-    def _ignored(self, path: Path) -> Cause:
-        here, option = self._config.invocation_params.dir, self._config.option
-        if any(Path(os.path.normpath(here / entry)) == path for entry in option.ignore or ()):
-            by = "--ignore"
-        elif any(
-            fnmatch.fnmatch(str(path), os.path.normpath(here / entry)) for entry in option.ignore_glob or ()
-        ):
-            by = "--ignore-glob"
-        elif path.is_dir() and self._outside_suite(path):
-            by = "norecursedirs"
-        else:
-            by = "collect_ignore or a pytest_ignore_collect hook"
-        return Cause("", f"ruled out by {by}")
-
     def _add_gaps(self, path: Path, cause: Cause, node: pytest.Collector) -> None:
-        files = [path]
-        for folder, subfolders, names in os.walk(path):
-            subfolders[:] = sorted(name for name in subfolders if not self._outside_suite(Path(folder, name)))
-            files += [Path(folder, name) for name in sorted(names)]
-        for file in files:
-            if file.is_file() and not self._outside_suite(file) and not self._collectors.get(file):
+        for file in self._ignoring.test_files(path):
+            if not self._collectors.get(file):
                 address = relative(file, self._root)
                 self._add_gap(Place(address, address), file, cause, node)
 
@@ -238,6 +253,11 @@ class Finder:
         unreported = self._reports[node] if cause.failure and node not in self._reported else None
         gap = self.gaps[place.address] = Test(place, "", declarations, unreported)
         gap.out = cause._replace(id=place.address)
+
+
+def origin(item: pytest.Item) -> object:
+    """What an item has in common with its sibling cases, and with those that a plugin puts in its place."""
+    return id(item.parent), getattr(item, "originalname", item.name)
 
 
 def _broken(report: pytest.CollectReport) -> Cause:

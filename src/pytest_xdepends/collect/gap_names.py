@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from ..core.declarations import UNREADABLE_NAME, Declaration
+from ..dialects import pytest_dependency
 
 STRING = r""""[^"\n]*"|'[^'\n]*'"""
 ALIAS = re.compile(r"^(\w+)\s*=\s*(?:\w+\.)?mark\.(depends|dependency)\s*$", re.MULTILINE)
@@ -22,6 +23,7 @@ def declared_names(source: str) -> list[Declaration]:
         parts = [constants.get(part, part) for part in re.findall(rf"\w*(?:{STRING})|[\w.]+", value)]
         declaration = Declaration()
         declaration.names = [part[1:-1] if part[0] in "\"'" else UNREADABLE_NAME for part in parts]
-        declaration.scope = "module" if markers[marker] == "dependency" else ""
+        if markers[marker] == pytest_dependency.MARK:
+            declaration.dialect = pytest_dependency.dialect_for("module", False)
         declarations.append(declaration)
     return declarations

@@ -3,36 +3,25 @@
 from __future__ import annotations
 
 import inspect
-import os
 import posixpath
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import pytest
 
-from ..core.declarations import Declaration, Place, Test
-from ..core.planning.problems import Location
-from .markers import MarkReader
+from ..core.declarations import ROOT, Declaration, Place, Test
+from ..dialects import incremental, pytest_dependency
+from ..paths import relative
+from ..pytest_internals import wide_parameters
+from . import markers
 from .watch import MARK_NAMES
 
 Declarations = tuple[Declaration, ...]
 
 
-def relative(path: str | Path, root: Path) -> str:
-    # Another drive has no relative path.
-    return Path(os.path.relpath(path, root) if Path(path).drive == root.drive else path).as_posix()
-
-
-def locate(config: pytest.Config, node: Any) -> Location:
-    """Where an item, a class or a module is written. None stands for the configuration file."""
-    if node is None:
-        return Location(relative(config.inipath, config.rootpath) if config.inipath else "configuration")
-    path, line, _ = node.reportinfo() if hasattr(node, "reportinfo") else (node.path, None, "")
-    if isinstance(node, pytest.Module):
-        lines = node.path.read_bytes().splitlines()
-        line = next((number for number, text in enumerate(lines) if text.startswith(b"pytestmark")), 0)
-    return Location(relative(path, config.rootpath), 0 if line is None else line + 1)
+def is_file(node: object) -> bool:
+    """A plugin's block inside a module may be of the same type as the module."""
+    return isinstance(node, pytest.File) and isinstance(node.parent, (pytest.Directory, pytest.Session))
 
 
 class Reader:
@@ -40,9 +29,10 @@ class Reader:
 
     def __init__(self, config: pytest.Config) -> None:
         self._root = config.rootpath
-        self._marks = MarkReader(self._address_of)
+        self._ignore_unknown = bool(config.getoption("ignore_unknown_dependency"))
         self._parents: dict[object, tuple[Place, Declarations]] = {}
         self._read: dict[int, Declaration] = {}  # the cases of a test share their marks
+        self._incremental: dict[object, Declaration] = {}
 
     def tests(self, items: Iterable[pytest.Item]) -> list[Test]:
         tests = []
@@ -52,13 +42,13 @@ class Reader:
                 parent = item.parent
                 place, inherited = self._parent(item.parent)
             callspec = getattr(item, "callspec", None)
-            declarations = self._declarations(item, inherited, False, callspec is not None)
-            test = Test(place, item.name, declarations, item)
+            declarations = self._declarations(item, inherited, is_case=callspec is not None)
+            test = Test(place, str(item.name), declarations, item)
             if place.base:
                 test.id = test.address.removeprefix(place.base + "/")
             test.function = getattr(item, "function", None)
             if callspec:
-                test.params = callspec.params
+                test.params, test.wide_params = callspec.params, wide_parameters(callspec)
             for declaration in declarations:
                 if declaration.cleans_up:
                     test.is_cleanup = True
@@ -68,41 +58,55 @@ class Reader:
     def place(self, node: Any) -> Place:
         return self._parent(node)[0]
 
-    def _declarations(
-        self, node: Any, inherited: Declarations, is_parent: bool, shared: bool
-    ) -> Declarations:
+    def _declarations(self, node: Any, inherited: Declarations, *, is_case: bool = False) -> Declarations:
         own: Declarations = ()
-        scoped = False
         for mark in node.own_markers:
-            if mark.name not in MARK_NAMES or (scoped and mark.name == "dependency"):
-                continue
-            scoped = scoped or mark.name == "dependency"
-            declaration = self._read.get(id(mark)) if shared else None
-            if declaration is None:
-                declaration = self._marks.read(mark, node, inherited=is_parent)
-                if shared:
-                    self._read[id(mark)] = declaration
-            own += (declaration,)
-        if not (own and inherited):
+            if mark.name in MARK_NAMES:
+                declaration = self._read.get(id(mark)) if is_case else None
+                own += (declaration or self._declaration(mark, node),)
+                if is_case:
+                    self._read[id(mark)] = own[-1]
+        if len(own) + len(inherited) < 2:
             return own or inherited
-        # `depends` marks add up, but only the closest `dependency` mark counts, as in its own plugin.
-        return own + tuple(other for other in inherited if not (scoped and other.scope))
+        # Our marks add up, but only the closest of a dialect's counts, as in its own plugin.
+        closest = next((one for one in own + inherited if one.dialect), None)
+        return tuple(one for one in dict.fromkeys(own + inherited) if not one.dialect or one is closest)
+
+    def _declaration(self, mark: pytest.Mark, node: Any) -> Declaration:
+        is_item = isinstance(node, pytest.Item)
+        if mark.name == incremental.MARK:
+            owner = node.parent if is_item else node
+            return self._incremental.setdefault(owner, incremental.declare(owner))
+        declaration = Declaration(node, inherited=not is_item)
+        if mark.name == markers.MARK:
+            markers.read_mark(mark, declaration, self._address_of)
+        else:
+            pytest_dependency.read_mark(mark, declaration, self._address_of, self._ignore_unknown)
+        return declaration
 
     def _parent(self, node: Any) -> tuple[Place, Declarations]:
         if node not in self._parents:
-            outer, inherited = self._parent(node.parent) if node.parent else (Place("", ""), ())
-            if isinstance(node, (pytest.File, pytest.Directory, pytest.Session)):
-                path = relative(node.path, self._root)
-                outside = path.startswith("../") and node.nodeid and path.endswith("/" + node.nodeid)
-                base = path.removesuffix("/" + node.nodeid) if outside else ""
-                package = node.getparent(pytest.Package)
-                folder = relative(package.path, self._root) if package else posixpath.dirname(path) or "."
-                place = Place(path, path, base, folder)
+            outer, inherited = self._parent(node.parent) if node.parent else (ROOT, ())
+            if is_file(node) or isinstance(node, (pytest.Directory, pytest.Session)):
+                place = self._file_place(node)
             else:
                 cls = node.obj if isinstance(node, pytest.Class) else outer.cls
                 place = outer._replace(address=f"{outer.address}::{node.name}", cls=cls)
-            self._parents[node] = place, self._declarations(node, inherited, True, False)
+            place = place._replace(params=(*outer.params, *_parametrized(node)))
+            self._parents[node] = place, self._declarations(node, inherited)
         return self._parents[node]
+
+    def _file_place(self, node: Any) -> Place:
+        path = relative(node.path, self._root)
+        is_outside = path.startswith("../") and node.nodeid and path.endswith("/" + node.nodeid)
+        base = path.removesuffix("/" + node.nodeid) if is_outside else ""
+        package = node.getparent(pytest.Package)
+        return Place(
+            path,
+            path,
+            base,
+            relative(package.path, self._root) if package else posixpath.dirname(path) or ".",
+        )
 
     def _address_of(self, target: Any) -> str:
         target = inspect.unwrap(target)
@@ -110,3 +114,11 @@ class Reader:
         file = code.co_filename if code else getattr(inspect.getmodule(target), "__file__", None)
         where = relative(file, self._root) if file else target.__module__
         return "::".join([where, *target.__qualname__.split(".")])
+
+
+def _parametrized(node: Any) -> list[str]:
+    marks = [mark for mark in node.own_markers if mark.name == "parametrize"]
+    given = [mark.args[0] if mark.args else mark.kwargs.get("argnames", ()) for mark in marks]
+    return [
+        name.strip() for names in given for name in (names.split(",") if isinstance(names, str) else names)
+    ]

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Container, Sequence
-from typing import Any
+from collections.abc import Container, Iterator, Sequence
 
 import pytest
 
 from ..core.declarations import Test
-from ..core.planning.draft import Stages
-from ..core.verdicts import Cause
+from ..core.planning.stages import Stages
+from ..paths import relative
 from .finder import Finder
-from .reader import relative
 
 
 def read_stages(config: pytest.Config, entries: Sequence[str], finder: Finder) -> Stages:
@@ -30,21 +28,25 @@ def read_stages(config: pytest.Config, entries: Sequence[str], finder: Finder) -
     }
     _check_markers(config, [name for name, path in paths.items() if path is None], finder)
 
-    def stage(file: str, marks: Container[str]) -> str:
+    def stages(file: str, marks: Container[str]) -> Iterator[str]:
         for name, path in paths.items():
             if name in marks or (path and (path in (".", file) or file.startswith(f"{path}/"))):
-                return name
-        return ""
+                yield name
 
-    def stage_of(test: Test) -> str:
-        item: Any = test.item
-        return stage(test.place.file, {mark.name for mark in item.iter_markers()})
+    def of_test(test: Test) -> str:
+        return next(stages(test.place.file, {mark.name for mark in test.item.iter_markers()}), "")
 
-    broken: dict[str, Cause] = {}
-    for path, cause in finder.reported_errors():
-        text = path.read_text("utf-8", "replace") if path.is_file() else ""
-        broken.setdefault(stage(cause.id, re.findall(r"\bmark\.(\w+)", text)), cause)
-    return Stages(list(paths), stage_of, broken)
+    def of_file(name: str) -> list[str]:
+        """Its tests are not known, so its text has to tell. A folder stands for all that is in it."""
+        top = config.rootpath / name
+        files = [top] if top.is_file() else sorted(top.rglob("*.py"))
+        marks = {file: re.findall(r"\bmark\.(\w+)", file.read_text("utf-8", "replace")) for file in files}
+        return [
+            *stages(name, ()),
+            *(one for file in files for one in stages(relative(file, config.rootpath), marks[file])),
+        ]
+
+    return Stages(list(paths), of_test, of_file, finder.broken())
 
 
 def _check_markers(config: pytest.Config, names: Sequence[str], finder: Finder) -> None:

@@ -1,240 +1,198 @@
-"""The collection hook's work: select, pull in, plan, and hand the result back to pytest."""
+"""The collection hook's work: plan the run, hand the items back to pytest, and report the problems."""
 
 from __future__ import annotations
 
-import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import pytest
 
-from ..core.declarations import Options, Rule, Test
+from ..core.declarations import Test
 from ..core.garbage import gc_paused
-from ..core.linking.catalog import Catalog
-from ..core.linking.links import Linker
 from ..core.plan import Plan
-from ..core.planning.placement import place_among
-from ..core.planning.planner import Layout, Planner
-from ..core.planning.problems import Problem, Problems
+from ..core.planning.planner import Cut, Layout
+from ..core.planning.problems import Problem, Problems, abridged
 from ..core.planning.selection import Selection
-from ..core.verdicts import Cause, Earlier
-from ..core.words import count
-from ..dialects import pytest_depends as listings
-from ..dialects.rivals import is_replaced
+from ..dialects import pytest_depends
+from ..dialects.detection import is_depends_imported, may_call_depends
 from ..public import DependsWarning
-from ..pytest_internals import recount, reorder_items
+from ..pytest_internals import recount
 from ..settings import Settings
-from .choice import Choice
-from .describe import describe
-from .finder import Finder
-from .reader import Reader, locate
-from .stages import read_stages
-from .state.fixtures import StateFinder
+from . import notes, why
+from .brief import Brief
+from .choice import without
+from .describe import Description
+from .finder import origin
+from .selecting import Selecting, items_of
 from .watch import Watch
 
 
 class Suite(NamedTuple):
     plan: Plan
     items: list[pytest.Item]  # in the plan's order
-    # The tests and their selection take most of the memory. Only pytest-dependency's `depends()` needs them.
+    # The tests and their selection take most of the memory. Only a dialect that resolves names while
+    # tests run needs them.
     resolving: tuple[list[Test], Selection] | None
 
 
-def _items(tests: Sequence[Test]) -> list[pytest.Item]:
-    return [test.item for test in tests]  # type: ignore[misc]
+class _Draft(NamedTuple):
+    """A planned run whose problems have not been reported yet."""
+
+    suite: Suite
+    errors: list[Problem]
+    warnings: list[Problem]
+    broken: list[pytest.CollectReport]  # of files that are needed, though pytest has not seen them
 
 
-def _without(items: list[pytest.Item], *others: Iterable[pytest.Item]) -> list[pytest.Item]:
-    """By identity: items with equal node ids have equal hashes."""
-    rest = set(map(id, items))
-    if rest:
-        rest.difference_update(map(id, chain(*others)))
-    return [item for item in items if id(item) in rest]
+class Planning:
+    """Making one plans the run and puts its items into the session. `confirm` then gives the suite."""
 
-
-def plan_suite(watch: Watch, settings: Settings, brief: Mapping[str, Any]) -> Suite | None:
-    """Plan the run, or return None if pytest and xdist can be left to run it.
-
-    `brief` is what the controller knows from its own disk; see `Inputs.brief`.
-    """
-    with gc_paused():
-        suite = _Planning(watch, settings, brief).suite()
-    config = watch.session.config
-    needed = (
-        suite.plan.constrains()
-        or settings.wants_plan
-        or config.getoption("stepwise", False)
-        or is_replaced(config, "pytest_dependency")  # its `depends()` may be called from anywhere
-    )
-    return suite if needed else None
-
-
-class _Planning:
-    def __init__(self, watch: Watch, settings: Settings, brief: Mapping[str, Any]) -> None:
-        self._session = session = watch.session
-        self._config = session.config
+    @gc_paused()
+    def __init__(self, watch: Watch, settings: Settings, brief: Brief) -> None:
+        self._session = watch.session
+        self._config = watch.session.config
         self._settings = settings
         self._brief = brief
-        self._collected = watch.collected or []
-        self._reordered = self._was_reordered()
-        self._choice = Choice(watch, frozenset(brief.get("stepwise", ())))
-        self._finder = Finder(session, watch.recorder, [*self._collected, *session.items])
-        self._state = StateFinder()
-        self._options = Options(
-            settings.failed_action,
-            settings.missing_action,
-            settings.ignore_unknown,
-            settings.strict_batches,
-            settings.same_worker,
-            settings.only_selected,
-            settings.with_dependents,
-            [Rule(*rule) for rule in settings.rules],
-            settings.shard,
-        )
-        self._earlier = {
-            test: Earlier(verdict, cause and Cause(*cause), *rest)
-            for test, (verdict, cause, *rest) in brief.get("earlier", {}).items()
-        }
-        collected = len(self._finder.items)
-        self._stages = read_stages(self._config, settings.stages, self._finder)
-        self._choice.add_unseen(self._finder.items[collected:])
+        self._selecting = Selecting(watch, settings, brief)
+        self._announced = list(self._session.items)  # what the terminal has counted
+        self._cut: Cut | None = None
+        self._shard_notes: list[str] = []
+        self._pulled: set[object] = set()
+        self._draft = self._plan()
+        self._marks = self._count_marks()
 
-    def suite(self) -> Suite:
-        selection, chosen = self._select()
-        if self._choice.resume_stepwise_at(self._brief.get("stepwise_failed"), _items(selection.run)):
-            selection, chosen = self._select()
-        added = dict.fromkeys(selection.run[len(chosen) :])
-        tests = place_among(chosen, list(added), self._position_in_file())
-        problems = Problems(selection, self._options, partial(locate, self._config))
-        layout = self._planner(selection).lay_out(
-            tests,
-            problems,
-            lambda test: not self._reordered or test in added,
-            self._brief.get("durations", {}),
-        )
-        planned, scopes = describe(
-            self._config, layout, problems, self._state, added, self._brief.get("dist", "")
-        )
-        items, added_here = _items(layout.tests), [test for test in layout.tests if test in added]
-        self._update_session(items, _items(chosen), _items(added_here))
-        plan = Plan(
-            planned,
-            layout.joins,
-            layout.edges,
-            layout.ties,
-            scopes,
-            self._options.failed_action,
-            self._options.strict_batches,
-            errors=self._report(problems, layout),
-            empty_shard=bool(tests and not layout.tests),
-            stepwise_resumed=self._choice.stepwise_resumed,
-            notes=self._notes(selection, layout, added_here, len(tests)),
-        )
-        return Suite(plan, items, (layout.tests, selection) if "pytest_dependency" in sys.modules else None)
-
-    def _planner(self, selection: Selection) -> Planner:
-        return Planner(selection, self._options, self._stages, self._state)
-
-    def _select(self) -> tuple[Selection, list[Test]]:
-        """Following references collects more files, and hooks may mark those tests in turn.
-
-        So selecting starts over until a round finds nothing new. In a full run that is the first.
-        """
-        finder, choice = self._finder, self._choice
-        while True:
-            items, gaps = len(finder.items), len(finder.gaps)
-            finder.reader = Reader(self._config)
-            tests = finder.reader.tests(finder.items)
-            unselected = {id(test.item): test for test in tests}
-            # Before pytest 9, --keep-duplicates may list one item twice.
-            chosen = [
-                unselected.pop(id(item)) if id(item) in unselected else finder.reader.tests([item])[0]
-                for item in choice.selected
-            ]
-            for test in unselected.values():
-                if by := choice.ruled_out_by(test.item):  # type: ignore[arg-type]
-                    test.out = Cause(test.id, f"ruled out by {by}")
-            linker = Linker(Catalog([*tests, *finder.gaps.values()], finder), self._options)
-            selection = Selection(chosen, linker, self._options, self._earlier)
-            selection.repeat_lost_work(self._planner(selection).tied_sets)
-            selection.link_absent()
-            new = finder.items[items:]
-            choice.add_unseen(new)
-            if not choice.vet([*new, *_items(selection.run)]) and len(finder.gaps) == gaps:
-                return selection, chosen
-
-    def _was_reordered(self) -> bool:
-        """Whether a plugin has set an order, which then counts for more than keeping files together."""
-        kept = set(map(id, self._session.items))
-
-        def matches(items: Sequence[pytest.Item]) -> bool:
-            return [item for item in items if id(item) in kept] == self._session.items
-
-        return not (matches(self._collected) or matches(reorder_items(self._collected)))
-
-    def _position_in_file(self) -> Callable[[Test], int]:
-        positions: dict[str, dict[int, int]] = {}
-
-        def position(test: Test) -> int:
-            if test.place.file not in positions:
-                items = self._finder.in_file_order(test.item)  # type: ignore[arg-type]
-                positions[test.place.file] = {id(item): index for index, item in enumerate(items)}
-            return positions[test.place.file].get(id(test.item), 0)
-
-        return position
-
-    def _update_session(
-        self, items: list[pytest.Item], chosen: list[pytest.Item], added: list[pytest.Item]
-    ) -> None:
-        if self._options.shard and (other_shards := _without(chosen, items)):
-            self._config.hook.pytest_deselected(items=other_shards)
+    @gc_paused()
+    def confirm(self) -> Suite | None:
+        """The suite, planned anew if a plugin has changed the items. None if pytest and xdist can run it."""
+        items, planned = self._session.items, self._draft.suite.items
+        if items != planned or self._count_marks() != self._marks:
+            choice = self._selecting.choice
+            choice.note_changes(planned, items)
+            choice.selected = list(items)
+            self._draft = self._plan()
+        suite = self._draft.suite
+        suite = suite._replace(plan=suite.plan._replace(errors=self._report()))
+        self._selecting.choice.dismiss_strangers(suite.items)
+        collected = self._selecting.collected
         recount(
             self._config,
-            len(_without(added, self._collected, self._session.items)),
-            lambda deselected: _without(deselected, items, _without(deselected, self._collected)),
+            len(without(suite.items, collected, self._announced)),
+            lambda deselected: without(deselected, suite.items, without(deselected, collected)),
         )
-        self._session.items[:] = items
+        is_needed = (
+            self._settings.wants_plan
+            or self._config.getoption("stepwise", False)
+            or may_call_depends(self._config)
+        )
+        return suite if is_needed or suite.plan.constrains() else None
 
-    def _report(self, problems: Problems, layout: Layout) -> int:
+    def _count_marks(self) -> int:
+        return sum(len(item.own_markers) for item in self._session.items)
+
+    def _plan(self) -> _Draft:
+        selecting = self._selecting
+        selection, chosen, tests = selecting.select()
+        pulled = self._find_pulled(selection, chosen)
+        problems = Problems(selection, selecting.options, selecting.locate)
+        problems.check_rules(selecting.is_wholly_selected)
+        for test in tests:
+            problems.check(test)
+        planner = selecting.planner(selection)
+        if selecting.options.shard and not self._cut:
+            tests = self._shard(
+                planner.cut(selecting.unshuffled(tests), problems, self._brief.durations), tests, chosen
+            )
+        layout = planner.lay_out(tests, problems, lambda test: not selecting.is_reordered or test in pulled)
+        plan = self._describe(layout, selection, problems, pulled)
+        if self._settings.why:
+            explanation = why.Explanation(
+                plan, layout.tests, selection, set(chosen) - pulled, selecting.locate
+            )
+            lines = [
+                line
+                for one in self._settings.why
+                for line in ["", *explanation.lines(why.find(one, selection))]
+            ]
+            plan = plan._replace(notes=[*plan.notes, *lines])
+        items = self._session.items[:] = items_of(layout.tests)
+        broken = {id(gap.item): gap.item for gap in layout.blocking if gap.is_gap and gap.item}
+        resolving = (layout.tests, selection) if is_depends_imported() else None
+        return _Draft(
+            Suite(plan, items, resolving), problems.errors, problems.warnings, list(broken.values())
+        )
+
+    def _find_pulled(self, selection: Selection, chosen: list[Test]) -> set[Test]:
+        """A second plan starts from the first one's items, where those that were pulled in look chosen."""
+        pulled = set(selection.run[len(chosen) :])
+        if self._pulled:
+            pulled.update(test for test in chosen if origin(test.item) in self._pulled)
+        elif pulled:
+            self._pulled = {origin(test.item) for test in pulled} - {origin(test.item) for test in chosen}
+        return pulled
+
+    def _shard(self, cut: Cut, tests: list[Test], chosen: list[Test]) -> list[Test]:
+        self._cut = cut._replace(tests=[], closing=[])
+        self._shard_notes = list(notes.shard(cut, len(tests)))
+        if other_shards := without(items_of(chosen), items_of(cut.tests)):
+            self._config.hook.pytest_deselected(items=other_shards)
+        own = set(cut.tests)
+        return [test for test in tests if test in own]
+
+    def _describe(self, layout: Layout, selection: Selection, problems: Problems, pulled: set[Test]) -> Plan:
+        settings, brief, linker = self._settings, self._brief, selection.linker
+        listings = list(self._listings(layout.tests, selection))
+        owed = list(_owed(layout.tests, selection)) if settings.keep else []
+        untied = {test for (test, _), choice in linker.tie_choices.items() if choice.same_worker is False}
+        linker.forget_links()
+        plan = Description(self._session, layout, brief.mode, settings.same_worker).plan(
+            problems.blocks, pulled, untied
+        )
+        added = [test for test in layout.tests if test in pulled] if pulled else []
+        return plan._replace(
+            failed_action=settings.failed_action,
+            strict_batches=settings.strict_batches,
+            owed=owed,
+            shard=self._cut.shard if self._cut else brief.narrowing and brief.narrowing.shard,
+            may_be_empty=bool(brief.narrowing or (self._cut and selection.run)),
+            stepwise_resumed=self._selecting.choice.stepwise_resumed,
+            listings=listings,
+            notes=[*notes.additions(selection, added), *notes.reuse(layout, brief), *self._shard_notes],
+            advice=[*notes.removals(layout, self._selecting.choice.removers), *problems.advice],
+        )
+
+    def _listings(self, tests: Sequence[Test], selection: Selection) -> Iterator[str]:
+        if self._settings.list_names:
+            yield from pytest_depends.dependency_names(tests, self._config.getoption("verbose", 0) > 1)
+        if self._settings.list_processed:
+            yield from pytest_depends.processed_dependencies(tests, selection.linker)
+
+    def _report(self) -> int:
         """Report the problems, and return how many of them are errors."""
-        errors = list(problems.errors)
-        for location, message in problems.warnings:
+        errors = list(self._draft.errors)
+        for location, message in abridged(self._draft.warnings, "warning"):
             try:
-                file = str(self._config.rootpath / location.file)
-                warnings.warn_explicit(message, DependsWarning, file, location.line)
+                warnings.warn_explicit(
+                    message, DependsWarning, str(self._config.rootpath / location.file), location.line
+                )
             except DependsWarning:  # which would be an internal error in this hook
                 errors.append(Problem(location, f"DependsWarning: {message}"))
         hook = self._config.hook.pytest_collectreport
         # A broken file that a test needs is an error, just as if it had been asked for.
-        for report in {id(gap.item): gap.item for gap in layout.absent if gap.is_gap and gap.item}.values():
+        for report in self._draft.broken:
             hook(report=report)
-        # Plain text, equal on every worker: xdist shows equal reports once.
-        texts = {f"{place}: {message}" if place.line else message: place.file for place, message in errors}
-        for text, file in texts.items():
-            hook(report=pytest.CollectReport(file, "failed", text, []))
-        return len(texts)
+        errors = abridged(errors, "error")
+        for location, message in errors:
+            # Plain text, equal on every worker: xdist shows equal reports once.
+            text = f"{location}: {message}" if location.line else message
+            hook(report=pytest.CollectReport(location.file, "failed", text, [], from_xdepends=True))
+        return len(errors)
 
-    def _notes(self, selection: Selection, layout: Layout, added: list[Test], total: int) -> list[str]:
-        settings = self._settings
-        notes: list[str] = []
-        if settings.list_names:
-            notes += listings.dependency_names(layout.tests, self._config.option.verbose > 1)
-        if settings.list_processed:
-            notes += listings.processed_dependencies(layout.tests, selection.linker)
-        if added:
-            downstream = len(set(selection.selected).intersection(added))
-            cleanups = sum(test.is_cleanup for test in set(added).difference(selection.selected))
-            kinds = {
-                "prerequisite": len(added) - downstream - cleanups,
-                "dependent": downstream,
-                "cleanup": cleanups,
-            }
-            parts = [count(number, kind) for kind, number in kinds.items() if number]
-            notes.append(f"xdepends: added {', '.join(parts)} to the selection")
-        if settings.shard:
-            share = f"has {len(layout.tests)} of {count(total, 'test')}" if layout.tests else "is empty"
-            notes.append(f"xdepends: shard {settings.shard[0]}/{settings.shard[1]} {share}")
-        return notes
+
+def _owed(tests: Sequence[Test], selection: Selection) -> Iterator[tuple[str, list[int]]]:
+    setups: dict[str, list[int]] = {}
+    cleanups = selection.linker.cleanups()
+    for index, test in enumerate(tests):
+        for cleanup in cleanups.get(test, ()):
+            setups.setdefault(cleanup.id, []).append(index)
+    yield from setups.items()

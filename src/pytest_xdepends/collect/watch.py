@@ -10,9 +10,13 @@ from typing import Any
 
 import pytest
 
-from ..dialects.rivals import is_replaced
+from ..dialects import detection
+from ..pytest_internals import all_fixture_definitions, called_last
+from ..shared import recipe_of
 
-MARK_NAMES = frozenset({"depends", "dependency"})
+MARK_NAMES = detection.MARK_NAMES | {"depends"}
+
+Confirm = Callable[[], None]
 
 
 class Recorder:
@@ -37,17 +41,27 @@ class Recorder:
 
 
 class Watch:
-    """Notes who deselects what, and calls `finish` when every other plugin has had its say.
+    """Notes who deselects what, and has the run planned when collection finishes.
+
+    Other plugins see the planned items in `pytest_collection_finish`, and may change them yet again. So
+    `plan` returns a function that confirms the plan after them, or None if there is nothing to plan.
+    The `announcers`, which tell the world what was collected, come last of all.
 
     Register it during `pytest_collection`: the later a `tryfirst` wrapper comes, the further out it is.
     """
 
-    def __init__(self, session: pytest.Session, finish: Callable[[Watch], None]) -> None:
+    def __init__(
+        self,
+        session: pytest.Session,
+        plan: Callable[[Watch], Confirm | None],
+        announcers: Sequence[object] = (),
+    ) -> None:
         self.session = session
         self.recorder = Recorder(session.config)
         self.collected: list[pytest.Item] | None = None  # before any plugin changed the list
         self.deselections: list[tuple[str, list[pytest.Item]]] = []  # by the name of the plugin
-        self._finish = finish
+        self._plan = plan
+        self._announcers = announcers
         session.config.pluginmanager.register(self.recorder)
         session.config.pluginmanager.register(self)
 
@@ -71,24 +85,37 @@ class Watch:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_finish(self) -> Generator[None, object, object]:
+        config = self.session.config
         try:
-            if self.collected is not None:  # else collection has failed, and pytest is on its way out
-                self._finish(self)
+            # With nothing collected, collection has failed and pytest is on its way out.
+            confirm = None if self.collected is None else self._plan(self)
+            if confirm is None:
+                return (yield)
+            terminal = config.pluginmanager.getplugin("terminalreporter")
+            with called_last(config.hook.pytest_collection_finish, [terminal, *self._announcers]):
+                result = yield
+                confirm()
+            return result
         finally:
-            self.session.config.pluginmanager.unregister(self.recorder)
-            self.session.config.pluginmanager.unregister(self)
-        return (yield)
+            config.pluginmanager.unregister(self.recorder)
+            config.pluginmanager.unregister(self)
 
-    def sees_declarations(self) -> bool:
+    def sees_declarations(self, order_marks: str) -> bool:
+        config = self.session.config
         items = [*(self.collected or ()), *self.session.items]
         parents = {
             node for parent in {item.parent for item in items} if parent for node in parent.listchain()
         }
+        in_force = detection.order_marks_in_force(config, order_marks)
+        modules = (node.obj for node in parents if type(node) is pytest.Module)
         return (
-            _marked(items)
-            or _marked(parents)
+            _is_marked(items, in_force)
+            or _is_marked(parents, in_force)
+            or any(map(recipe_of, all_fixture_definitions(self.session)))
             or self._may_have_missed_a_cleanup()
-            or _imports_dependency(parents, self.session.config)
+            or detection.imports_depends(
+                config, (one for own in (modules, _conftests(config).values()) for one in own)
+            )
         )
 
     def _may_have_missed_a_cleanup(self) -> bool:
@@ -100,7 +127,7 @@ class Watch:
         classes = [base for node in nodes if isinstance(node, pytest.Class) for base in node.obj.__mro__]
         methods = [member for cls in classes for member in vars(cls).values() if inspect.isfunction(member)]
         return (
-            _marked(nodes)
+            _is_marked(nodes, "none")
             or any(mark.name == "depends" for method in methods for mark in getattr(method, "pytestmark", ()))
             or any(b"cleans_up" in Path(name).read_bytes() for name in _conftests(config))
         )
@@ -111,17 +138,6 @@ def _conftests(config: pytest.Config) -> dict[str, Any]:
     return {name: plugin for name, plugin in plugins if name.endswith("conftest.py") and plugin}
 
 
-def _marked(nodes: Iterable[Any]) -> bool:
-    return any(mark.name in MARK_NAMES for node in nodes for mark in node.own_markers)
-
-
-def _imports_dependency(parents: Iterable[object], config: pytest.Config) -> bool:
-    """Whether the suite may call pytest-dependency's `depends()`, which needs no mark under automark."""
-    if not is_replaced(config, "pytest_dependency"):
-        return False
-    if config.getini("automark_dependency"):
-        return True
-    from .state.fixtures import imports_dependency
-
-    modules = [node.obj for node in parents if type(node) is pytest.Module]
-    return any(imports_dependency(vars(module)) for module in (*modules, *_conftests(config).values()))
+def _is_marked(nodes: Iterable[Any], order_marks: str) -> bool:
+    marks = (mark for node in nodes for mark in node.own_markers)
+    return any(mark.name in MARK_NAMES or detection.is_order_edge(mark, order_marks) for mark in marks)

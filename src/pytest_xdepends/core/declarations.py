@@ -1,11 +1,22 @@
-"""What a suite and its settings say, before any reference is resolved."""
+"""What a suite and its settings say, before any reference is resolved.
+
+Marks, rules and other plugins' marks all end as declarations, so planning knows only this one kind.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from .verdicts import Cause
+
+
+class Location(NamedTuple):
+    file: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
 
 
 class ObjectReference(NamedTuple):
@@ -23,43 +34,6 @@ Reference = str | ObjectReference
 UNREADABLE_NAME = ""  # in a file that was not imported, so it may be any name
 
 
-class Declaration:
-    """One mark or rule. Tests that share a mark share this object."""
-
-    __slots__ = (
-        "after",
-        "alone",
-        "cleans_up",
-        "errors",
-        "inherited",
-        "locks",
-        "names",
-        "on",
-        "owner",
-        "per",
-        "rule",
-        "same_worker",
-        "scope",
-        "warnings",
-    )
-
-    def __init__(self, owner: object = None, *, inherited: bool = False) -> None:
-        self.owner = owner  # whatever tells the adapter where it was written
-        self.inherited = inherited  # from a class, a module or a rule
-        self.on: tuple[Reference, ...] = ()
-        self.after: tuple[Reference, ...] = ()
-        self.cleans_up: tuple[Reference, ...] = ()
-        self.names: Sequence[str] = ()
-        self.per: Sequence[str] = ()
-        self.locks: Sequence[str] = ()
-        self.alone = False
-        self.same_worker: bool | None = None
-        self.scope = ""  # set on pytest-dependency's marks alone
-        self.rule = ""
-        self.errors: tuple[str, ...] = ()
-        self.warnings: tuple[str, ...] = ()
-
-
 class Place(NamedTuple):
     """A file or class that holds tests. Paths are relative to rootdir, with forward slashes."""
 
@@ -68,28 +42,68 @@ class Place(NamedTuple):
     base: str = ""  # what node ids here are relative to: not rootdir, if the file is outside it
     package: str = ""
     cls: object = None
+    params: Sequence[str] = ()  # the names that a mark here, or further out, parametrizes
+
+
+ROOT = Place("", "")  # where rules ask from
+
+
+class Dialect(NamedTuple):
+    """How the references and names in another plugin's mark differ from ours."""
+
+    find: Callable[[Any, str, Place], list[Test]]  # given the Resolver; its names count only locally
+    missing_action: str
+    ties_in_file: str  # the reason for tying its edges inside one file
+
+
+class Declaration:
+    """One mark or rule. Tests that share a mark share this object.
+
+    Most say little, so what is not said stays in the class and takes no memory.
+    """
+
+    __slots__ = ("__dict__", "on", "owner")
+
+    inherited = False  # from a class, a module or a rule
+    after: tuple[Reference, ...] = ()
+    cleans_up: tuple[Reference, ...] = ()
+    allow_skipped = False
+    names: Sequence[str] = ()
+    per: tuple[str, ...] | None = None  # empty: not even by wide parameters
+    locks: Sequence[str] = ()
+    alone = False
+    same_worker: bool | None = None  # of its edges
+    # The next four speak of all the tests that carry this declaration.
+    steps = False
+    retries = 0
+    in_order = False
+    ties_all = ""  # the reason
+    dialect: Dialect | None = None
+    rule = ""  # the rule's text; its references are read from rootdir
+    errors: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def __init__(self, owner: object = None, *, inherited: bool = False) -> None:
+        self.owner = owner  # a Location, or whatever tells the adapter where it was written
+        self.on: tuple[Reference, ...] = ()
+        if inherited:
+            self.inherited = True
 
 
 class Test:
     """A collected test, or a gap: a stand-in for tests that could not or must not be collected."""
 
     __test__ = False
-    __slots__ = (
-        "address",
-        "bare",
-        "declarations",
-        "function",
-        "id",
-        "is_cleanup",
-        "is_gap",
-        "item",
-        "out",
-        "params",
-        "place",
-    )
+    __slots__ = ("__dict__", "address", "bare", "declarations", "function", "id", "item", "place")
+
+    params: Mapping[str, object] | None = None
+    wide_params: Sequence[str] = ()  # those of class scope or wider
+    is_cleanup = False
+    is_gap = False
+    out: Cause | None = None  # why it cannot be pulled in
 
     def __init__(
-        self, place: Place, name: str, declarations: Sequence[Declaration] = (), item: object = None
+        self, place: Place, name: str, declarations: Sequence[Declaration] = (), item: Any = None
     ) -> None:
         self.place = place
         self.address = f"{place.address}::{name}" if name else place.address
@@ -98,19 +112,21 @@ class Test:
         self.declarations = declarations
         self.item = item
         self.function: object = None
-        self.params: Mapping[str, object] | None = None
-        self.is_cleanup = False
-        self.is_gap = not name
-        self.out: Cause | None = None  # why it cannot be pulled in
+        if not name:
+            self.is_gap = True
 
     def __repr__(self) -> str:
         return f"<Test {self.id}>"
 
 
 class Rule(NamedTuple):
-    line: str
-    dependents: str
-    prerequisites: str
+    """`left verb right`, as in `tests/api depends on tests/test_db.py`."""
+
+    left: str
+    verb: str
+    right: str
+    text: str
+    location: Location
 
 
 class Options(NamedTuple):
@@ -118,13 +134,15 @@ class Options(NamedTuple):
 
     failed_action: str = "skip"
     missing_action: str = "error"
-    ignore_unknown: bool = False
     strict_batches: bool = False
     same_worker: str = "auto"
     only_selected: bool = False
     with_dependents: bool = False
     rules: Sequence[Rule] = ()
     shard: tuple[int, int] | None = None
+
+
+Locate = Callable[[object], Location]  # of a test's item or a declaration's owner
 
 
 def containers(address: str) -> list[str]:

@@ -1,12 +1,21 @@
-"""How long each test is expected to take."""
+"""How long tests and their fixtures are expected to take, and how a new measurement changes that."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 SHORT = 0.02  # seconds; a test this quick loses much of its time to a round trip
 LEAST = 0.002  # below this, differences are noise
+NOISE = 1.5  # a measurement within this factor of the estimate is averaged in
+
+
+class Durations(NamedTuple):
+    """What earlier runs have measured, in seconds."""
+
+    tests: Mapping[str, float] = {}  # by id, without the wide fixtures that they happened to pay for
+    fixtures: Mapping[str, float] = {}  # by series: what it costs a worker to enter it
 
 
 def estimate(ids: Sequence[str], history: Mapping[str, float]) -> list[float]:
@@ -21,6 +30,12 @@ def estimate(ids: Sequence[str], history: Mapping[str, float]) -> list[float]:
     typical = {bare: median(times) for bare, times in siblings.items()}
     usual = median(known or history.values())
     return [max(LEAST, history[test] if test in history else typical.get(_bare(test), usual)) for test in ids]
+
+
+def smooth(expected: float, previous: float, measured: float) -> float:
+    """The next estimate. One odd measurement moves it little, and two in a row are believed."""
+    believed = sorted((expected, previous, measured))[1]
+    return (believed + min(max(measured, believed / NOISE), believed * NOISE)) / 2
 
 
 def median(values: Iterable[float]) -> float:

@@ -9,15 +9,21 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import Generic, TypeVar
 
-ON = "on"  # must pass; a group's join holds its tests by this kind
-AFTER = "after"  # must end
-CLEANS_UP = "cleans_up"  # must end, and must have started
-STAGE = "stage"  # must not fail
-WAITS = "waits"  # must end; added for a cleanup or a tie
-BATCH = "batch"  # must end; added for strict batches
+# The kinds of edge. Every one makes a node wait until the other has ended.
+ON = "on"  # and it must have passed; a group's join holds its tests by this kind
+ON_OR_SKIPPED = "on_or_skipped"  # and it must have passed, skipped or xfailed
+AFTER = "after"
+ORDER = "order"  # like AFTER, but it gives way where it would make a cycle
+CLEANS_UP = "cleans_up"  # and it must have started
+STAGE = "stage"  # and it must not have failed
+WAITS = "waits"  # added by planning, and carries nothing
 
-# The kinds that users write. Values and shared state travel along these alone.
-DECLARED = frozenset({ON, AFTER, CLEANS_UP})
+KINDS = frozenset({ON, ON_OR_SKIPPED, AFTER, ORDER, CLEANS_UP, STAGE, WAITS})
+
+# What edges do. Code asks these, and not which feature made an edge.
+REQUIRES = frozenset({ON, ON_OR_SKIPPED})  # pulls the other in, and is blocked by it
+BUILDS_ON = REQUIRES | {AFTER}  # puts the node downstream, so that a cleanup waits for it
+CARRIES = BUILDS_ON | {ORDER, CLEANS_UP}  # values and shared state travel along it
 
 Edge = tuple[int, str]
 Edges = list[list[Edge]]
@@ -26,14 +32,16 @@ T = TypeVar("T", bound=Hashable)
 
 
 class CyclicError(Exception):
-    pass
+    """The graph has a cycle, so it has no order."""
 
 
 def prerequisites(edges: Edges, kinds: Container[str] | None = None) -> list[list[int]]:
+    """By node, what it waits for through these kinds of edge."""
     return [[other for other, kind in own if kinds is None or kind in kinds] for own in edges]
 
 
 def dependents(edges: Edges, kinds: Container[str] | None = None) -> list[list[int]]:
+    """By node, what waits for it through these kinds of edge."""
     result: list[list[int]] = [[] for _ in edges]
     for node, own in enumerate(edges):
         for other, kind in own:
@@ -121,6 +129,12 @@ def components(needs: Sequence[Sequence[int]]) -> list[list[int]]:
     return result
 
 
+def add_join(edges: Edges, waits: Iterable[int], kind: str = WAITS) -> int:
+    """Append a node that waits for these, and return it."""
+    edges.append([(other, kind) for other in waits])
+    return len(edges) - 1
+
+
 def batches(edges: Edges, size: int, order: Iterable[int]) -> list[int]:
     """Each node's batch, from 1. A join has the batch of its deepest test."""
     batch = [0] * len(edges)
@@ -151,6 +165,10 @@ class Partition(Generic[T]):
         root = self.find(one)
         self._parent[self.find(other)] = self._parent[root] = root
         return root
+
+    def merge_all(self, members: Sequence[T]) -> None:
+        for member in members:
+            self.merge(members[0], member)
 
     def sets(self) -> list[list[T]]:
         found: dict[T, list[T]] = {}

@@ -1,33 +1,43 @@
-"""The plan: all that running a suite takes, as plain data that can cross to another machine."""
+"""The plan: all that running a suite takes, as plain data that can cross to another machine.
+
+Features end here. Stages, cleanups, scenarios and other plugins' marks have become edges, joins, units,
+locks and tiers, and the code past the plan knows only those.
+"""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .garbage import gc_paused
 from .graph import Edges
 from .verdicts import Block, Cause
 
+SESSION = 0  # the outermost scope
+
 
 class Planned(NamedTuple):
-    """A test in the plan."""
+    """A test in the plan. Where a number stands for a set of tests, 0 means that it is in none."""
 
     id: str
     batch: int = 1
-    scope: int = 0  # its class or file, as an index into Plan.scopes
-    # Keys for its wide fixtures, outermost first. A negative one is a session fixture's parameter.
-    warm: Sequence[int] = ()
+    scope: int = SESSION  # its class or file, as an index into Plan.scopes
     stage: str = ""
-    locks: Sequence[str] = ()
+    locks: Sequence[str] = ()  # sorted
     alone: bool = False
-    cleanup: bool = False
+    cleanup: bool = False  # it still starts after the run has been stopped
     pulled: bool = False
-    first: bool = False  # put first by --ff or --nf
-    group: str = ""  # under xdist's loadscope, loadfile and loadgroup
     nodeid: str = ""  # pytest's, where a plugin has rewritten it
     block: Block | None = None
+    tier: int = 0  # a lower one starts first, whatever the durations
+    series: int = 0  # the users of its class and module fixtures, as an index into Plan.series
+    variant: int = 0  # the tests with equal parameters for their session fixtures
+    follower: int | None = None  # the dependent that should run on the same worker
+    writes: Sequence[int] = ()  # the state that it changes, of that which some unit keeps
+    shared: Sequence[str] = ()  # the shared fixtures that it needs
+
+    @property
+    def pytest_id(self) -> str:
+        return self.nodeid or self.id
 
 
 class Join(NamedTuple):
@@ -36,12 +46,50 @@ class Join(NamedTuple):
     label: str
     absent: bool = False
     cause: Cause | None = None
+    is_checkpoint: bool = False  # it also waits for the teardown of the fixtures that its tests left up
 
 
 class Tie(NamedTuple):
+    """Tests that share state in a process, and so lose it if that process dies."""
+
     tests: Sequence[int]
     reasons: Sequence[str]
-    holds: bool = True  # whether its worker waits for its next test rather than run another
+
+
+class Unit(NamedTuple):
+    """Tests that one worker runs in serial order: ties and xdist groups, merged where they meet."""
+
+    tests: Sequence[int]
+    keeps: Sequence[int]  # after each test, the scope whose fixtures must stay up for a later one
+    state: Sequence[int] = ()  # what no other test may write between them
+    starts_whole: bool = True  # its first test waits for all that the others need from outside
+
+
+class Series(NamedTuple):
+    """Tests that share instances of class or module fixtures."""
+
+    label: str = ""  # names it in the history of fixture costs
+    scope: int = SESSION  # the outermost scope of those fixtures
+
+
+class Fence(NamedTuple):
+    """Each test in `after` waits for those in `before` that precede it in serial order."""
+
+    before: Sequence[int]
+    after: Sequence[int]
+
+
+class Retry(NamedTuple):
+    """Tests that run again from the first when one of them fails."""
+
+    tests: Sequence[int]
+    times: int
+
+
+class Shard(NamedTuple):
+    which: int  # from 1
+    total: int
+    cut: str  # a digest of what decided the split, equal in all shards of one pipeline
 
 
 class Plan(NamedTuple):
@@ -49,13 +97,23 @@ class Plan(NamedTuple):
     joins: Sequence[Join] = ()
     edges: Edges = []  # noqa: RUF012
     ties: Sequence[Tie] = ()
-    scopes: Sequence[int] = (0,)  # each scope's parent; scope 0 is the session
+    units: Sequence[Unit] = ()
+    scopes: Sequence[int] = (SESSION,)  # each scope's parent
+    series: Sequence[Series] = (Series(),)
+    fences: Sequence[Fence] = ()
+    retries: Sequence[Retry] = ()
     failed_action: str = "skip"
     strict_batches: bool = False
+    shares_fixtures: bool = False  # the suite has a shared fixture, which any test might ask for
     errors: int = 0
-    empty_shard: bool = False
+    cycles: Sequence[tuple[int, int]] = ()  # the edges that were cut: a test, and what it waited for
+    owed: Sequence[tuple[str, Sequence[int]]] = ()  # cleanups left to a later run, with their setups
+    shard: Shard | None = None
+    may_be_empty: bool = False  # having no test is no mistake: an empty shard, or nothing to retry
     stepwise_resumed: bool = False
+    listings: Sequence[str] = ()  # lines to print before the count of collected tests
     notes: Sequence[str] = ()  # lines to print after collection
+    advice: Sequence[str] = ()  # lines to print below the blocked tests
 
     def label(self, node: int) -> str:
         size = len(self.tests)
@@ -65,30 +123,27 @@ class Plan(NamedTuple):
         """Whether a node is a test, in this run or not."""
         return node < len(self.tests) or self.joins[node - len(self.tests)].absent
 
+    def is_inside(self, test: int, scope: int) -> bool:
+        around = self.tests[test].scope
+        while around not in (scope, SESSION):
+            around = self.scopes[around]
+        return around == scope
+
+    @property
+    def keeps_session(self) -> bool:
+        """Whether a worker may need its session fixtures even after the last test has been sent."""
+        return self.shares_fixtures or bool(self.retries)
+
+    @property
+    def has_cleanups(self) -> bool:
+        return self.shares_fixtures or any(test.cleanup for test in self.tests)
+
     def constrains(self) -> bool:
         """Whether there is anything here that pytest or xdist alone would get wrong."""
         return bool(
             self.errors
             or self.ties
+            or self.keeps_session
             or any(self.edges)
             or any(test.locks or test.alone or test.block for test in self.tests)
         )
-
-    def to_json(self) -> str:
-        return json.dumps(self, separators=(",", ":"))
-
-    @classmethod
-    @gc_paused()
-    def from_json(cls, text: str) -> Plan:
-        tests, joins, edges, ties, *rest = json.loads(text)
-        return cls(
-            [Planned(*test[:-1], block=block_from_json(test[-1])) for test in tests],  # type: ignore[misc]
-            [Join(label, absent, cause and Cause(*cause)) for label, absent, cause in joins],
-            [[(other, kind) for other, kind in own] for own in edges],
-            [Tie(*tie) for tie in ties],
-            *rest,
-        )
-
-
-def block_from_json(block: Any) -> Block | None:
-    return Block(Cause(*block[0]), block[1]) if block else None

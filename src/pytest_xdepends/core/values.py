@@ -1,16 +1,19 @@
-"""Handoff values: what is one, and which of them a test sees."""
+"""Handoff values: what is one, which of them a test sees, and whether a message gives one away."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
-from json import dumps  # bound now, because suites mock it
+from collections.abc import Collection, Iterable, Iterator
+from json import dumps, loads  # bound now, because suites mock it
 
-from .graph import DECLARED
+from .graph import CARRIES, dependents, reach
 from .plan import Plan
 
 MOST_BYTES = 1024 * 1024  # from one test
 MOST_DEPTH = 100
+TELLTALE = 8  # characters of a string that give it away, since pytest shortens long ones
 
 
 def encode(value: object) -> str:
@@ -38,6 +41,33 @@ def encode(value: object) -> str:
                 f"{type(part).__name__} is not JSON data (dict, list, str, int, float, bool or None)"
             )
     return dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def reveals(message: str, texts: Iterable[str]) -> bool:
+    """Whether a message shows any part of these encoded values. In doubt it does."""
+    message = message.casefold()
+    pieces = {message[start : start + TELLTALE] for start in range(len(message))}
+    for part in (part.casefold() for text in texts for part in _parts(loads(text))):
+        for form in {part, repr(part)[1:-1], ascii(part)[1:-1]}:
+            if len(form) >= TELLTALE:
+                if any(form[start : start + TELLTALE] in pieces for start in range(len(form) - TELLTALE + 1)):
+                    return True
+            elif form in message and (
+                len(form) > 3 or re.search(rf"(?<![^\W_]){re.escape(form)}(?![^\W_])", message)
+            ):
+                return True
+    return False
+
+
+def _parts(value: object) -> Iterator[str]:
+    todo = [value]
+    for part in todo:
+        if isinstance(part, dict):
+            todo += [*part.values(), *(key for key in part if len(key) >= TELLTALE)]
+        elif isinstance(part, list):
+            todo += part
+        elif part not in (None, ""):
+            yield str(part)
 
 
 class Values:
@@ -76,6 +106,24 @@ class Values:
         found = self._visible(self._upstream(node) & self._by_key.get(key, 0), hidden_too)
         return [(self._plan.label(writer), self.written[writer][key]) for writer in sorted(found)]
 
+    def read_in_common(
+        self, node: int, key: str, hidden_too: bool, readers: Collection[int]
+    ) -> list[tuple[str, str]]:
+        """As `read`, but only from writers upstream of all the readers, one of which is `node`.
+
+        The others may not be ready yet, so this goes by the graph and not by their masks.
+        """
+        below = dependents(self._plan.edges, CARRIES)
+        found: list[int] = []
+        mask = self._upstream(node) & self._by_key.get(key, 0)
+        for writer in self._visible(mask, hidden_too=True):
+            is_hidden = not hidden_too and any(
+                self._upstream(later) >> self._bit[writer] & 1 for later in found
+            )
+            if not is_hidden and reach(below[writer], below.__getitem__).keys() >= set(readers):
+                found.append(writer)
+        return [(self._plan.label(writer), self.written[writer][key]) for writer in sorted(found)]
+
     def keys(self, node: int) -> list[str]:
         upstream = self._upstream(node)
         if upstream.bit_count() < len(self._by_key):
@@ -100,7 +148,7 @@ class Values:
             node = todo.pop()
             if node in masks:
                 continue
-            needs = [other for other, kind in edges[node] if kind in DECLARED]
+            needs = [other for other, kind in edges[node] if kind in CARRIES]
             if unknown := [other for other in needs if other not in masks]:
                 todo += [node, *unknown]
                 continue

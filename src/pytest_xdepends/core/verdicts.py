@@ -12,13 +12,18 @@ SKIPPED = "skipped"
 XFAILED = "xfailed"
 BLOCKED = "blocked"
 NOT_RUN = "not run"
-# The test passed, then a class, module or session fixture failed in its teardown. Which test gets
-# that error depends on the schedule, so it holds the next stage but blocks no dependent.
+# The test passed, then a wide fixture failed in its teardown. Which test gets that error depends on
+# the schedule, so it holds the next stage but blocks no dependent.
 SHARED_ERROR = "shared teardown error"
 
-VERDICTS = (PASSED, FAILED, ERROR, SKIPPED, XFAILED, BLOCKED, NOT_RUN, SHARED_ERROR)
+VERDICTS = frozenset({PASSED, FAILED, ERROR, SKIPPED, XFAILED, BLOCKED, NOT_RUN, SHARED_ERROR})
 PASSING = frozenset({PASSED, SHARED_ERROR})
 FAILING = frozenset({FAILED, ERROR, SHARED_ERROR})
+
+# The words of causes that are no verdict.
+CYCLE = "dependency cycle"
+NOT_FOUND = "not found"
+RULED_OUT = "ruled out by "  # and then by what
 
 
 class Cause(NamedTuple):
@@ -32,6 +37,10 @@ class Cause(NamedTuple):
     def __str__(self) -> str:
         return f"{self.id} ({self.word})" + (f": {self.detail}" if self.detail else "")
 
+    @property
+    def is_skip(self) -> bool:
+        return not self.failure and self.word in (SKIPPED, XFAILED)
+
 
 class Block(NamedTuple):
     """An order not to run a test, but to report it as `action` says: "skip" or "fail"."""
@@ -42,13 +51,34 @@ class Block(NamedTuple):
     def __str__(self) -> str:
         return f"blocked by {self.cause}"
 
+    @property
+    def passed_on(self) -> Cause:
+        """The cause as the test's own dependents get it. A test reported as failed is a failure."""
+        return self.cause._replace(failure=True) if self.action == "fail" else self.cause
 
-class Earlier(NamedTuple):
-    """What planning needs to know of a test's result in a resumed run."""
+
+class Result(NamedTuple):
+    """What the process that ran a test knows of it, counting all phases and attempts."""
 
     verdict: str
-    cause: Cause | None
+    started: bool = False  # it got as far as its fixtures, so there may be something to clean up
+    seconds: float = 0.0
+    reason: str = ""
+    cause: Cause | None = None  # of a blocked test
+    teardown_error: bool = False  # a wide fixture's, whatever the verdict
+    fixture_seconds: float = 0.0  # the part of `seconds` that class and module fixtures took
+    session_seconds: float = 0.0  # and the part that wider ones took
+    rebuilt: Sequence[str] = ()  # tied fixtures that had to be set up again for this test
+    retried: str = ""  # the first failure, if this test made its scenario start over
+
+
+class Earlier(NamedTuple):
+    """What planning needs to know of a result in a resumed run: a test's, or a broken file's."""
+
+    verdict: str
+    cause: Cause | None  # what it passes on, if it failed or was blocked
     stage: str
     cleaned_up: bool
     run: str
     outlives: Sequence[str]  # the runs whose work on this setup went with its cleanup, before it ran again
+    teardown_error: bool = False

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ..core.declarations import Test
-from ..core.graph import ON
-from ..core.linking.links import Group, Linker
+from ..core.graph import REQUIRES
+from ..core.linking.groups import Group
+from ..core.linking.links import Linker
 
 
 def dependency_names(tests: Sequence[Test], with_node_ids: bool) -> Iterator[str]:
@@ -33,7 +34,7 @@ def processed_dependencies(tests: Sequence[Test], linker: Linker) -> Iterator[st
     for test in sorted(tests, key=lambda test: test.id):
         found = {f"{remark.text} (MISSING)" for remark in linker.missing.get(test, ())}
         for target, kind in linker.links(test):
-            if kind == ON:
+            if kind in REQUIRES:
                 found.update(other.id for other in (target.tests if isinstance(target, Group) else [target]))
         if found:
             yield f"  {test.id} depends on"

@@ -43,5 +43,9 @@ def _names(manager: pytest.PytestPluginManager, module: str) -> list[str]:
     return [name for name, plugin in plugins if getattr(plugin, "__name__", "").partition(".")[0] == module]
 
 
+def replaced_names(config: pytest.Config) -> list[str]:
+    return [name for module, (name, _) in RIVALS.items() if is_replaced(config, module)]
+
+
 def is_replaced(config: pytest.Config, module: str) -> bool:
     return isinstance(config.pluginmanager.getplugin(module), StandIn)

@@ -11,11 +11,12 @@ from typing import NoReturn
 import pytest
 
 from ..core.declarations import Test
-from ..core.graph import ON, reach
+from ..core.graph import REQUIRES, reach
 from ..core.linking.references import Resolver
 from ..core.plan import Plan
 from ..core.planning.selection import Selection
 from ..core.verdicts import FAILING, PASSED, PASSING
+from .pytest_dependency import dialect_for
 
 
 class DynamicDependencies:
@@ -38,6 +39,7 @@ class DynamicDependencies:
         self._resolver = Resolver(selection.linker.catalog, loading=False)
 
     def install(self, config: pytest.Config) -> None:
+        """Take the place of its `DependencyManager` for this run."""
         if manager := getattr(sys.modules.get("pytest_dependency"), "DependencyManager", None):
 
             def get_manager(item: object, scope: str) -> SimpleNamespace:
@@ -57,7 +59,7 @@ class DynamicDependencies:
         assert asker is not None
         test = self._tests[asker]
         for name in [names] if isinstance(names, str) else names:
-            found = self._resolver.resolve(name, test.place, scope)
+            found = self._resolver.resolve(name, test.place, dialect_for(scope, False))
             known = [self._verdict(asker, other) for other in found] or [self._recorded(name)]
             unknown = None in known and not node.config.getoption("ignore_unknown_dependency")
             if unknown or any(verdict and verdict not in PASSING for verdict in known):
@@ -76,7 +78,7 @@ class DynamicDependencies:
         same_file = test.place.file == self._tests[asker].place.file
         if not self._parallel or (same_file and other in self._verdicts):
             return self._verdicts.get(other)
-        needs = reach([asker], lambda node: [up for up, kind in plan.edges[node] if kind == ON])
+        needs = reach([asker], lambda node: [up for up, kind in plan.edges[node] if kind in REQUIRES])
         is_sure = other in needs and plan.failed_action != "run"
         return PASSED if is_sure else _refuse(test.id, "may run on another worker, or later")
 

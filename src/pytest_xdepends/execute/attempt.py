@@ -3,70 +3,69 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import PurePath
-from typing import NamedTuple
 
 import pytest
 
+from ..core.values import reveals
 from ..core.verdicts import ERROR, FAILED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, XFAILED
 
-LONGEST_REASON = 300
-
-
-class Result(NamedTuple):
-    verdict: str
-    started: bool = False
-    reason: str = ""
-    seconds: float = 0.0
-    rebuilt: Sequence[str] = ()  # tied fixtures that had to be set up again for this test
+LONGEST_REASON = 2000
+CUT = " […]"
 
 
 class Attempt:
     def __init__(self, started: bool = False) -> None:
         self.verdict = NOT_RUN
         self.started = started  # in this attempt or an earlier one
-        self.reason = ""
-        self.where = ""
-        self.failed_finalizers: set[str] = set()  # "own" and "wider"
-
-    @property
-    def only_wider_teardown(self) -> bool:
-        return self.failed_finalizers == {"wider"}
+        self.teardown_error = False
+        self.is_wide_error = False  # whether the error of the teardown is a wide fixture's alone
+        self._report: pytest.TestReport | None = None  # that has decided the verdict
 
     def add(self, report: pytest.TestReport) -> None:
-        if self.verdict in (FAILED, ERROR):
-            return
         if report.when == "setup" and not report.skipped:
             self.started = True
-        if report.failed:  # a subtest's too, though its parent's report may say "passed"
-            shared = report.when == "teardown" and self.only_wider_teardown and self.verdict == PASSED
-            self._set(FAILED if report.when == "call" else SHARED_ERROR if shared else ERROR, report)
-        elif report.skipped:
-            if not hasattr(report, "context"):  # a skipped subtest leaves its parent's verdict alone
-                self._set(XFAILED if hasattr(report, "wasxfail") else SKIPPED, report)
+        if report.failed and report.when == "teardown" and self.is_wide_error:
+            self.teardown_error = True
+            if self.verdict == PASSED:
+                self.verdict, self._report = SHARED_ERROR, report
+        elif self.verdict in (FAILED, ERROR):
+            return
+        elif report.failed:  # a subtest's too, though its parent's report may say "passed"
+            self.verdict, self._report = FAILED if report.when == "call" else ERROR, report
+        elif report.skipped and not _is_of_subtest(report):
+            self.verdict, self._report = XFAILED if hasattr(report, "wasxfail") else SKIPPED, report
         elif report.passed and self.verdict == NOT_RUN:
             self.verdict = PASSED
 
-    def _set(self, verdict: str, report: pytest.TestReport) -> None:
-        self.verdict, self.reason = verdict, reason_of(report)
-        crash = getattr(report.longrepr, "reprcrash", None)
-        self.where = f"at {PurePath(crash.path).name}:{crash.lineno}" if crash else ""
+    def reason(self, secrets: Iterable[str]) -> str:
+        """The message, or only the exception's name and place if it shows one of these encoded values."""
+        if self._report is None:
+            return ""
+        whole = _message(self._report)
+        message = whole[:LONGEST_REASON]
+        if not reveals(message, secrets):
+            return message if message == whole else message + CUT
+        name = re.match(r"[\w.]*(Error|Exception)(?=:|$)", message)
+        raised = name[0] if name else "AssertionError" if message.startswith("assert ") else self.verdict
+        crash = getattr(self._report.longrepr, "reprcrash", None)
+        place = f" at {PurePath(crash.path).name}:{crash.lineno}" if crash else ""
+        return f"{raised}{place} (the message may hold a handed-on value)"
 
-    @property
-    def reason_without_values(self) -> str:
-        """Only the exception's name and place, for a test whose messages may quote a handoff value."""
-        name = re.match(r"[\w.]*(Error|Exception)(?=:|$)", self.reason)
-        raised = name[0] if name else "AssertionError" if self.reason.startswith("assert ") else ""
-        return f"{raised or self.verdict} {self.where}" if self.where else raised
+
+def _is_of_subtest(report: pytest.TestReport) -> bool:
+    """pytest's and pytest-subtests' have a class of their own."""
+    return any(kind.__name__.lower() == "subtestreport" for kind in type(report).__mro__)
 
 
-def reason_of(report: pytest.TestReport) -> str:
+def _message(report: pytest.TestReport) -> str:
     longrepr = report.longrepr
+    text: object
     if report.skipped and hasattr(report, "wasxfail"):
         text = report.wasxfail
-    elif isinstance(longrepr, tuple):
-        text = longrepr[2].removeprefix("Skipped: ")
+    elif isinstance(longrepr, tuple) and longrepr:
+        text = str(longrepr[-1]).removeprefix("Skipped: ")
     else:
-        text = getattr(getattr(longrepr, "reprcrash", None), "message", None) or str(longrepr)
-    return text.strip()[:LONGEST_REASON]
+        text = getattr(getattr(longrepr, "reprcrash", None), "message", None) or longrepr
+    return "" if text is None else str(text).strip()

@@ -1,184 +1,215 @@
-"""What a test meets in the process that runs it. Serial runs and workers share it."""
+"""Running the tests of a plan in this process, one at a time. Serial runs and workers share it.
+
+The caller says which test comes next and whether it is blocked:
+
+    runner.prepare(test)
+    with runner.running(test, block, slots, following):
+        ...  # pytest's protocol
+    runner.result
+
+and calls `finish` after the last.
+"""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Generator
-from typing import Protocol
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import pytest
 
-from .. import clock
-from ..collect.state.fixtures import fixture_name, variant, wide_fixtures
 from ..collect.suite import Suite
-from ..core.verdicts import BLOCKED, Block
+from ..core.verdicts import BLOCKED, NOT_RUN, Block, Result
+from ..dialects.bystanders import Allure, keep_snapshots
 from ..dialects.runtime_depends import DynamicDependencies
-from ..pytest_internals import ending_finalizers, fixture_instance, has_leftovers, has_skip_mark, tear_down
-from .attempt import Attempt, Result
+from ..pytest_internals import has_leftovers, reset_item
+from .exchanges import Exchanges
+from .gate import Gate
+from .late import STOPS, LateTeardowns
+from .requests import Forget, LateTeardown, Line, Revised
+from .scenarios import Scenario
+from .sharing import Sharing
 
-# Modules whose wrappers must cover a late teardown too. Others might count the test twice.
-GUARDS = ("warnings", "faulthandler", "pytest_timeout")
-
-
-class Store(Protocol):
-    """The run's handoff values: see `core.values.Values`."""
-
-    def write(self, node: int, key: str, text: str | None) -> None: ...
-
-    def forget(self, node: int) -> None: ...
-
-    def read(self, node: int, key: str, hidden_too: bool) -> list[tuple[str, str]]: ...
-
-    def keys(self, node: int) -> list[str]: ...
+INTERRUPTED = "interrupted"
 
 
-class Exchange:
-    def __init__(self, store: Store, test: int) -> None:
-        self._store, self._test = store, test
-
-    def write(self, key: str, text: str | None) -> None:
-        self._store.write(self._test, key, text)
-
-    def read(self, key: str, hidden_too: bool) -> list[tuple[str, str]]:
-        return self._store.read(self._test, key, hidden_too)
-
-    def keys(self) -> list[str]:
-        return self._store.keys(self._test)
-
-
-class Gate:
-    """A plugin. Call `begin` and `end` around each test's `pytest_runtest_protocol`."""
-
-    def __init__(self, session: pytest.Session, suite: Suite, store: Store, *, parallel: bool) -> None:
+class Runner:
+    def __init__(
+        self,
+        session: pytest.Session,
+        suite: Suite,
+        line: Line,
+        reporting_for: Callable[[int], None] | None = None,
+    ) -> None:
+        """A worker gives `reporting_for`, which is told whose reports come next."""
         self.items = suite.items
-        self.test: int | None = None
-        self.last: int | None = None
-        self.verdicts: dict[int, str] = {}  # of the tests that ran here
+        self.result = Result(NOT_RUN)  # of the latest test, even if it was interrupted
+        self.is_interrupted = False
+        self.is_repeating = False  # running the steps of a scenario again
         self._session = session
-        self._store = store
-        self._tie = {test: number for number, tie in enumerate(suite.plan.ties) for test in tie.tests}
-        self._instances: dict[object, object] = {}
-        self._reset(None)
-        session.config.pluginmanager.register(self, "xdepends-gate")
+        self._plan = plan = suite.plan
+        self._line = line
+        self._reporting_for = reporting_for or (lambda test: None)
+        self._allure = Allure(session.config)
+        self._late = LateTeardowns(session, self._allure)
+        self._sharing = Sharing(session.config, line) if plan.shares_fixtures else None
+        self._exchanges = Exchanges(session, suite.items, line)
+        self._gate = Gate(session, plan, self._exchanges.start_clean)
+        self._last: int | None = None
+        self._reached: dict[int, int] = {}  # by series: the last test that ran here
+        self._continuing = {test for unit in plan.units for test in unit.tests[1:]}
+        scenarios = [Scenario(plan, retry) for retry in plan.retries]
+        self._scenario_of = {step: scenario for scenario in scenarios for step in scenario.steps}
+        self._verdicts: dict[int, str] = {}
         if suite.resolving:
-            DynamicDependencies(
-                suite.plan, *suite.resolving, self.verdicts, lambda: self.test, parallel=parallel
-            ).install(session.config)
+            dynamic = DynamicDependencies(
+                plan,
+                *suite.resolving,
+                self._verdicts,
+                lambda: self._gate.test,
+                parallel=reporting_for is not None,
+            )
+            dynamic.install(session.config)
 
-    def _reset(self, block: Block | None) -> None:
-        self._block = block
-        self._attempt = Attempt()
-        self._rebuilt: list[str] = []
-        self._used_handoff = False
-        self._began = clock.now()
+    def interrupt(self) -> None:
+        """From a signal handler: cut the running test short, once. A cleanup or teardown may finish."""
+        __tracebackhide__ = True
+        was_interrupted, self.is_interrupted = self.is_interrupted, True
+        test = self._gate.test
+        if not (
+            was_interrupted or test is None or self._gate.is_tearing_down or self._plan.tests[test].cleanup
+        ):
+            raise KeyboardInterrupt
 
-    def begin(self, test: int, block: Block | None) -> None:
-        self.test = test
-        self._reset(block)
+    def prepare(self, test: int) -> None:
+        """End the scopes that a test is not in, and the fixtures that a later test has used before it."""
+        series = self._plan.tests[test].series
+        goes_back = series and self._reached.get(series, -1) > test and test not in self._continuing
+        self.tear_down_for(test, self._scope_of(test) if goes_back else None)
+        self._reached[series] = test
 
-    def end(self) -> Result:
-        assert self.test is not None
-        attempt, seconds = self._attempt, clock.now() - self._began
-        if self._block:
-            result = Result(BLOCKED, False, str(self._block), seconds)
-        else:
-            reason = attempt.reason_without_values if self._used_handoff else attempt.reason
-            result = Result(attempt.verdict, attempt.started, reason, seconds, self._rebuilt)
-        self.verdicts[self.test] = result.verdict
-        self.last, self.test = self.test, None
-        return result
+    def _scope_of(self, test: int) -> Any:
+        """The node of a test's series. Scopes are the nodes above the tests, so their depths agree."""
+        scope, depth = self._plan.series[self._plan.tests[test].series].scope, 0
+        while scope:
+            scope, depth = self._plan.scopes[scope], depth + 1
+        return self.items[test].listchain()[depth]
 
-    def open_exchange(self) -> Exchange | None:
-        self._used_handoff = True
-        return None if self.test is None else Exchange(self._store, self.test)
+    def tear_down_for(self, test: int | None, afresh: Any = None) -> None:
+        following = None if test is None else self.items[test]
+        if self._last is not None and (afresh or has_leftovers(self._session, following)):
+            self._reporting_for(self._last)
+            self._line.tell(LateTeardown(self._last))
+            is_clean = self._late.run(self.items[self._last], following, afresh, self._gate.restore_item)
+            self._line.tell(LateTeardown(self._last, not is_clean))
 
-    def has_leftovers(self, item: pytest.Item | None) -> bool:
-        return self.last is not None and has_leftovers(self._session, item)
+    @contextmanager
+    def running(
+        self,
+        test: int,
+        block: Block | None,
+        slots: Mapping[str, int],
+        following: pytest.Item | None,
+        *,
+        may_end_session: bool = False,
+    ) -> Iterator[None]:
+        scenario = self._scenario_of.get(test)
+        self._gate.may_end_session = may_end_session and not scenario
+        with self._attempt(test, block, slots):
+            yield
+        if scenario:
+            scenario.blocks[test] = block
+            self._retry(scenario, test, slots, following)
 
-    def tidy(self, item: pytest.Item | None) -> bool:
-        """End the scopes that were kept up for a test that is not coming. False if that fails.
+    @contextmanager
+    def _attempt(self, test: int, block: Block | None, slots: Mapping[str, int]) -> Iterator[None]:
+        gate, scenario, item = self._gate, self._scenario_of.get(test), self.items[test]
+        self._allure.write()
+        self._reporting_for(test)
+        self._exchanges.begin(test)
+        self._last, was_cut_short = test, False
+        try:
+            with (
+                scenario.withholding(item.config, test, gate.pytest_runtest_logreport)
+                if scenario
+                else nullcontext()
+            ):
+                gate.begin(test, block, slots)
+                yield
+        except STOPS:
+            was_cut_short = self.is_interrupted = True
+            raise
+        finally:
+            result = gate.end(
+                [*self._exchanges.end(), *(self._sharing.values.values() if self._sharing else ())]
+            )
+            self.result = Result(NOT_RUN, not block, result.seconds, INTERRUPTED) if was_cut_short else result
+            self._verdicts[test] = self.result.verdict
+            if scenario:
+                scenario.results[test] = self.result
+            if result.verdict == BLOCKED:
+                keep_snapshots(item)
 
-        The error is reported against the last test: left to the end of the session, it would be lost.
-        """
-        assert self.last is not None
-        last = self.items[self.last]
-        calls = []
+    def _retry(
+        self, scenario: Scenario, test: int, slots: Mapping[str, int], following: pytest.Item | None
+    ) -> None:
+        """After a step: run its scenario again up to here, for as long as that fails and may."""
+        first, retries_left = self.result, scenario.retries_left
+        steps, seconds = list(scenario.blocks), first.seconds
+        try:
+            while scenario.has_failed and scenario.retries_left and not self.is_interrupted:
+                scenario.start_over()
+                self._start_afresh(steps)
+                for step, nextitem in zip(
+                    steps, [*(self.items[step] for step in steps[1:]), following], strict=True
+                ):
+                    seconds += self._repeat(scenario, step, slots, nextitem)
+                    if step != test:
+                        self._line.tell(Revised(step, self.result))
+                    if scenario.has_failed and scenario.retries_left:
+                        break
+        finally:
+            if scenario.retries_left < retries_left:
+                last = scenario.results.get(test, Result(NOT_RUN, reason=INTERRUPTED))
+                retried = f"{self._plan.label(test)}: {first.reason or first.verdict}"
+                self.result = last._replace(seconds=seconds, retried=retried, started=True)
+        if test == scenario.steps[-1] or not scenario.retries_left:
+            self._report(scenario)
 
-        def end_scopes() -> bool:
-            stops = (pytest.exit.Exception, KeyboardInterrupt)
-            calls.append(pytest.CallInfo.from_call(lambda: tear_down(last, item), "teardown", reraise=stops))
-            return True
+    def _start_afresh(self, steps: list[int]) -> None:
+        first = self.items[steps[0]]
+        self.tear_down_for(
+            steps[0], next(node for node in first.listchain() if isinstance(node, pytest.File))
+        )
+        self._gate.forget_instances()
+        for step in steps:
+            self._line.tell(Forget(step))
+            reset_item(self.items[step])
 
-        manager = last.config.pluginmanager
-        hooks = last.config.hook.pytest_runtest_protocol.get_hookimpls()
-        others = [hook.plugin for hook in hooks if hook.function.__module__.rpartition(".")[2] not in GUARDS]
-        guarded = manager.subset_hook_caller("pytest_runtest_protocol", others)
-        guarded.call_extra([end_scopes], {"item": last, "nextitem": item})
-        (call,) = calls
-        if call.excinfo is None:
-            return True
-        report = pytest.TestReport.from_item_and_call(last, call)
-        if report.failed:
-            last.ihook.pytest_runtest_logreport(report=report)
-        return not report.failed
+    def _repeat(
+        self, scenario: Scenario, step: int, slots: Mapping[str, int], following: pytest.Item | None
+    ) -> float:
+        self.tear_down_for(step)
+        self.is_repeating = True
+        try:
+            with self._attempt(step, scenario.block(step), slots):
+                self._session.config.hook.pytest_runtest_protocol(item=self.items[step], nextitem=following)
+        finally:
+            self.is_repeating = False
+        return self.result.seconds
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        self._attempt = Attempt(self._attempt.started)  # a retry starts clean
-        if self._used_handoff and self.test is not None:
-            self._store.forget(self.test)
-        if self._block and self._block.action == "fail":
-            if not has_skip_mark(item):
-                pytest.fail(str(self._block), pytrace=False)
-            self._block = None
-        elif self._block:
-            pytest.skip(str(self._block))
+    def _report(self, scenario: Scenario) -> None:
+        withheld, scenario.withheld = scenario.withheld, []
+        for step, call in withheld:
+            self._reporting_for(step)
+            call()
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        if call.when == "teardown" and self._attempt.only_wider_teardown and hasattr(report, "wasxfail"):
-            del report.wasxfail  # the test's xfail mark does not excuse a fixture that others share
-            report.outcome = "failed"
-        if call.when != "setup":
-            return report
-        if self._block and self._block.action == "fail":
-            report.when = "call"  # FAILED, where a failed setup would be an ERROR
-        elif self._block:
-            path, line, _ = item.reportinfo()
-            report.longrepr = (os.fspath(path), (line or 0) + 1, f"Skipped: {self._block}")
-        elif self.test in self._tie and report.passed:
-            self._note_instances(item)
-        return report
+    def report_withheld(self) -> None:
+        """The run has been stopped, so the attempts that are under way are the last."""
+        for scenario in dict.fromkeys(self._scenario_of.values()):
+            self._report(scenario)
 
-    def _note_instances(self, item: pytest.Item) -> None:
-        assert self.test is not None
-        for definition, node in wide_fixtures(item):
-            instance = fixture_instance(definition)
-            key = (self._tie[self.test], definition, node, variant(definition, item))
-            if self._instances.get(key, instance) is not instance:
-                self._rebuilt.append(fixture_name(definition))
-            self._instances[key] = instance
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
-        if nextitem is None or nextitem.parent is not item.parent:
-            for node, finalizers in ending_finalizers(item, nextitem):
-                finalizers[:] = [self._watched(one, "own" if node is item else "wider") for one in finalizers]
-
-    def _watched(self, finalizer: Callable[[], object], whose: str) -> Callable[[], object]:
-        def watched() -> None:
-            __tracebackhide__ = True
-            try:
-                finalizer()
-            except BaseException:
-                self._attempt.failed_finalizers.add(whose)
-                raise
-
-        return watched
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._attempt.add(report)
+    def finish(self) -> None:
+        self.report_withheld()
+        self.tear_down_for(None)
+        self._allure.write()

@@ -6,13 +6,15 @@ from collections import Counter
 
 from ..core.plan import Plan
 from ..core.words import some
+from .messages import unpack
 from .peer import Peer
 
 ADVICE = "Every worker needs the same files, and collection must not depend on chance, time or the machine."
 
 
 def disagreement(one: Peer, other: Peer) -> str | None:
-    if one.plan == other.plan:
+    # Equal plans are nearly always equal as bytes too, but pickle does not promise that.
+    if one.plan == other.plan or (one.plan and other.plan and unpack(one.plan) == unpack(other.plan)):
         return None
     return f"workers {one.name} and {other.name} disagree about {_difference(one, other)}\n{ADVICE}"
 
@@ -26,7 +28,7 @@ def _difference(one: Peer, other: Peer) -> str:
         )
     if one.plan is None or other.plan is None:
         return f"the graph: only {(one if one.plan else other).name} found dependencies"
-    needs, other_needs = _needs(Plan.from_json(one.plan)), _needs(Plan.from_json(other.plan))
+    needs, other_needs = _needs(unpack(one.plan)), _needs(unpack(other.plan))
     if differing := [test for test in needs if needs[test] != other_needs.get(test)]:
         return f"the graph: what these tests wait for differs: {some(differing)}"
     return (

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import json
+import _thread
 from collections.abc import Generator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pytest
@@ -11,83 +12,87 @@ import pytest
 from .. import clock
 from ..notices import say, warn
 from ..session.role import Role
-from . import messages as wire
+from . import messages
 from .peer import Peer
-from .xdist_internals import Node, Session
+from .xdist_internals import Session, XdistWorker
 
 if TYPE_CHECKING:
     from .dispatcher import Dispatcher
 
 
 class Controller(Role):
+    _dispatcher: Dispatcher | None = None
+
     def __init__(self, session: pytest.Session) -> None:
         super().__init__(session)
         self._xdist = Session(self._config)
-        self._brief = json.dumps({**self._inputs.brief(), "dist": self._config.getoption("dist")})
-        self._peers: dict[Node, Peer] = {}
-        self._dispatcher: Dispatcher | None = None
+        self._peers: dict[XdistWorker, Peer] = {}
         self._error: BaseException | None = None
-        self._noticed = False
+        self._has_noticed_lack = False
 
     @pytest.hookimpl(trylast=True)
-    def pytest_configure_node(self, node: Node) -> None:
+    def pytest_configure_node(self, node: XdistWorker) -> None:
         peer = self._peers[node] = Peer(node)
-        node.workerinput[wire.KEY] = (peer.channel, wire.VERSION, self._brief)
+        node.workerinput[messages.KEY] = list(
+            messages.Invitation(messages.VERSION, peer.channel.id, self._wants_plan)
+        )
+        # On execnet's thread, which may only note the time and hand over.
+        peer.channel.setcallback(
+            lambda data: self._xdist.call_soon(partial(self._receive, peer, data, clock.now()))
+        )
 
-        def arrived(text: str) -> None:
-            at = clock.now()
-            self._xdist.call_soon(lambda: self._receive(peer, text, at))
-
-        peer.channel.setcallback(arrived)
-
-    def _receive(self, peer: Peer, text: str, at: float) -> None:
-        name, arguments = wire.parse(text)
-        if name == "hello":
-            peer.version, peer.release = arguments[:2]
-        elif name == "plan":
-            peer.plan = arguments[0]
-        elif name == "refused":
-            self._fail(pytest.UsageError(arguments[0]))
-        elif self._dispatcher and not peer.is_down:
-            self._dispatcher.receive(peer, name, arguments, at)
+    def _receive(self, peer: Peer, data: str | bytes, at: float) -> None:
+        match messages.unpack(data):
+            case messages.Hello() as hello:
+                peer.hello = hello
+            case messages.Asked(messages.WantsBrief(), serial):
+                peer.send(messages.Answer(serial, self._history.brief(self._xdist.mode)))
+            case messages.Planned(plan):
+                peer.plan = plan
+            case messages.Refused(usage_error):
+                self._fail(pytest.UsageError(usage_error))
+            case message if self._dispatcher and not peer.is_down:
+                self._dispatcher.receive(peer, message, at)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_testnodeready(self, node: Node) -> None:
+    def pytest_testnodeready(self, node: XdistWorker) -> None:
         self._peers[node].is_up = True
-        node.workerinput.pop(wire.KEY, None)
+        node.workerinput.pop(messages.KEY, None)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_testnodedown(self, node: Node, error: object | None) -> None:
+    def pytest_testnodedown(self, node: XdistWorker, error: object | None) -> None:
         peer = self._peers[node]
-        if error and peer.version is None and not peer.is_up and self._settings.given:
+        if peer.hello is None and self._settings.given and "unrecognized arguments" in str(error):
             # It has choked on our option, and so would every worker that xdist starts in its place.
-            last_line = str(error).strip().splitlines()[-1:]
+            complaint = next(
+                line for line in reversed(str(error).splitlines()) if "unrecognized arguments" in line
+            )
             raise pytest.UsageError(
                 f"worker {peer.name} failed to start, and may not have pytest-xdepends,"
-                f" which {self._settings.given[0]} needs: {''.join(last_line).strip()}"
+                f" which {self._settings.given[0]} needs: {complaint.strip()}"
             )
         if self._dispatcher and not peer.is_down:
             self._dispatcher.went_down(peer, crashed=error is not None)
         peer.is_down = True
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_xdist_node_collection_finished(self, node: Node, ids: Sequence[str]) -> None:
-        peer = self._peers[node]
-        peer.ids = list(ids)
-        collected = [other for other in self._peers.values() if other.ids is not None]
-        planner = next((other for other in collected if other.plan), None)
-        lack = next(filter(None, (other.lack for other in collected)), None)
-        if lack and (planner or self._settings.given):
-            why = "this suite declares dependencies" if planner else f"{self._settings.given[0]} is set"
+    def pytest_xdist_node_collection_finished(self, node: XdistWorker, ids: Sequence[str]) -> None:
+        self._peers[node].ids = list(ids)
+        collected = [peer for peer in self._peers.values() if peer.ids is not None]
+        planner = next((peer for peer in collected if peer.plan), None)
+        lack = next(filter(None, (peer.lack for peer in collected)), None)
+        is_everyone_here = sum(not peer.is_down for peer in collected) >= self._xdist.worker_count
+        if lack and (planner or self._settings.given or self._wants_plan):
+            why = (
+                f"{self._settings.given[0]} is set"
+                if self._settings.given and not planner
+                else "this suite declares dependencies"
+            )
             self._fail(pytest.UsageError(f"{lack}, but {why}: install the same version on every worker"))
         elif planner and not self._error:
             self._take_over(planner, collected)
-        elif (
-            lack
-            and not self._noticed
-            and sum(not other.is_down for other in collected) >= self._xdist.worker_count
-        ):
-            self._noticed = True
+        elif lack and is_everyone_here and not self._has_noticed_lack:
+            self._has_noticed_lack = True
             say(
                 self._config,
                 f"xdepends: {lack}, so xdist schedules this run and any dependencies are ignored",
@@ -97,16 +102,15 @@ class Controller(Role):
         from .dispatcher import Dispatcher
 
         if self._dispatcher is None:
-            self._dispatcher = Dispatcher(
-                self._session, self._xdist, self._peers, self._need_finish(), self._settings, self._inputs
-            )
+            tracker, ending = self._report_run()
+            self._dispatcher = Dispatcher(self._session, self._xdist, self._peers, tracker, ending.begin)
         return self._dispatcher
 
     def _take_over(self, planner: Peer, collected: list[Peer]) -> None:
         from .agreement import disagreement
 
-        other = self._xdist.scheduler_class
-        if self._dispatcher is None and not other.__module__.startswith("xdist."):
+        other, is_first = self._xdist.scheduler_class, self._dispatcher is None
+        if is_first and not other.__module__.startswith("xdist."):
             warn(
                 self._config,
                 f"this suite declares dependencies, so pytest-xdepends schedules it, not {other.__name__}",
@@ -114,15 +118,20 @@ class Controller(Role):
         dispatcher = self._need_dispatcher()
         for peer in collected:
             # Under `--dist each` a worker need only agree with the one that it replaces.
-            model = next((one for one in collected if one.plan and dispatcher.same_lane(one, peer)), planner)
+            model = next(
+                (one for one in collected if one.plan and dispatcher.is_same_lane(one, peer)), planner
+            )
             if text := disagreement(model, peer):
-                self._config.hook.pytest_collectreport(
-                    report=pytest.CollectReport(peer.name, "failed", text, [])
-                )
+                report = pytest.CollectReport(peer.name, "failed", text, [], from_xdepends=True)
+                self._config.hook.pytest_collectreport(report=report)
                 return self._fail(self._session.Interrupted("the workers disagree about the tests"))
-        errors = dispatcher.open_lanes(collected).errors
-        if errors and not self._config.option.continue_on_collection_errors:
-            errors = max(errors, self._session.testsfailed)
+        plan = dispatcher.open_lanes(collected, self._history.durations, self._settings.slots)
+        for line in [*plan.listings, *self._notes(plan)] if is_first else ():
+            say(self._config, line)
+        if plan.has_cleanups:
+            self._take_signals()
+        if plan.errors and not self._config.option.continue_on_collection_errors:
+            errors = max(plan.errors, self._session.testsfailed)
             self._fail(self._session.Interrupted(f"{errors} error{'s' * (errors > 1)} during collection"))
 
     def _fail(self, error: BaseException) -> None:
@@ -130,12 +139,19 @@ class Controller(Role):
         self._error = self._error or error
         self._need_dispatcher().abort()
 
+    def _stop_gently(self, reason: str) -> bool:
+        if not (self._dispatcher and self._report_run()[0].has_begun):
+            return False
+        # From another thread, since this one may have been interrupted while it held the queue's lock.
+        _thread.start_new_thread(self._xdist.call_soon, (partial(self._dispatcher.interrupt, reason),))
+        return True
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         try:
             return (yield)
         finally:
             if self._dispatcher:
-                self._dispatcher.close()
+                self._dispatcher.close(at_once=self._signalled > 1)
             if self._error:
                 raise self._error from None

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Generator, Mapping, Sequence
 
 import pytest
 
+from ..core.estimates import Durations
 from ..core.plan import Plan
-from ..execute.attempt import Result
-from ..notices import say
-from ..record import cache
-from ..session.finish import Finish
-from ..session.history import Inputs
-from ..settings import Settings
+from ..execute.requests import LateTeardown
+from ..pytest_internals import merge_junit_case
+from ..session.tracker import Tracker
+from . import messages, reports
 from .lane import Lane
 from .peer import Peer
-from .xdist_internals import Node, Session
+from .xdist_internals import Session, XdistWorker, name_of, origin_of, seat_of
 
 
 class Dispatcher:
@@ -24,245 +22,242 @@ class Dispatcher:
         self,
         session: pytest.Session,
         xdist: Session,
-        peers: dict[Node, Peer],
-        finish: Finish,
-        settings: Settings,
-        inputs: Inputs,
+        peers: dict[XdistWorker, Peer],
+        tracker: Tracker,
+        begin: Callable[[], None],
     ) -> None:
         self.config = session.config  # pytest-rerunfailures reads it
         self._session = session
         self._xdist = xdist
         self._peers = peers
-        self._finish = finish
-        self._slots = settings.slots
-        self._history = {**cache.durations(self.config), **inputs.durations}
-        self._each = self.config.getoption("dist") == "each"
+        self._tracker = tracker
+        self._begin = begin
+        self._is_each = xdist.mode == "each"
         self._lanes: dict[int, Lane] = {}
         self._told_to_start: set[Peer] = set()
         self._starting: set[Peer] = set()  # told to start, and not ready yet
-        self._crash: tuple[Peer, int] | None = None  # until xdist has reported it
-        self._retry = False
-        self._aborted = False
+        self._reported: dict[int, set[int]] = {}  # by lane: the tests whose reports have come
+        self._crashed: Peer | None = None  # in a test, until xdist has reported that
+        self._is_retried = False
+        self._is_aborted = False
         xdist.take_over(self, self._on_shutdown)
         self.config.pluginmanager.register(self)
 
-    def _key(self, node: Node) -> int:
-        return id(node.gateway.spec) if self._each else 0  # a replacement gets the same spec
+    def _key(self, worker: XdistWorker) -> int:
+        return seat_of(worker) if self._is_each else 0
 
-    def same_lane(self, one: Peer, other: Peer) -> bool:
-        return self._key(one.node) == self._key(other.node)
+    def is_same_lane(self, one: Peer, other: Peer) -> bool:
+        return self._key(one.worker) == self._key(other.worker)
 
-    def open_lanes(self, collected: Sequence[Peer]) -> Plan:
+    def open_lanes(
+        self, collected: Sequence[Peer], durations: Callable[[], Durations], slots: Mapping[str, int]
+    ) -> Plan:
         """Returns the plan of the lane with the most errors."""
         for peer in collected:
-            if self._key(peer.node) not in self._lanes and peer.plan:
-                plan = Plan.from_json(peer.plan)
-                for note in () if self._lanes else plan.notes:
-                    say(self.config, note)
-                lane = Lane(self._finish.open(plan), self._history, self._slots, each=self._each)
-                self._lanes[self._key(peer.node)] = lane
+            key = self._key(peer.worker)
+            if key not in self._lanes and peer.plan:
+                ledger = self._tracker.open(messages.unpack(peer.plan))
+                self._lanes[key] = Lane(
+                    ledger, durations(), slots, None if self._is_each else self._xdist.worker_count
+                )
+                self._reported[key] = set()
         return max((lane.plan for lane in self._lanes.values()), key=lambda plan: plan.errors)
 
-    # Events from workers
+    # Events
 
-    def receive(self, peer: Peer, name: str, arguments: list[Any], at: float) -> None:
-        lane = self._lanes.get(self._key(peer.node))
+    def receive(self, peer: Peer, message: messages.ToController, at: float) -> None:
+        lane = self._lanes.get(self._key(peer.worker))
         if lane is None or peer not in self._told_to_start:
             return
-        stop = ""
-        if name == "ended":
-            test, result, stop = arguments
-            lane.ended(peer, test, Result(*result), at)
-        elif name == "returned":
-            tests, stop = arguments
-            lane.returned(peer, tests, at)
-        elif name == "ready":
-            self._starting.discard(peer)
-            lane.ready(peer)
-            if self._starting and not self.config.getoption("ramp", 0):
-                return  # the first tests are placed best with every worker in view
-        elif name == "tidying":
-            peer.is_tidying = True
-        elif name == "tidy-done":
-            lane.tidy_done(peer)
-        elif name == "tidied":
-            succeeded, stop = arguments
-            peer.is_tidying = False
-            if not succeeded and peer.last is not None:
-                lane.teardown_failed(peer.last)
-        else:
-            return lane.values(peer, name, arguments)
-        if stop:
-            self._xdist.stop(stop)
+        match message:
+            case messages.Ended(test, result, _):
+                lane.ended(peer, test, result, at)
+            case messages.Returned(tests, _):
+                lane.returned(peer, tests, at)
+            case messages.Settled():
+                lane.scheduler.settled(peer.name)
+            case messages.Asked(request, serial) if not isinstance(request, messages.WantsBrief):
+                lane.asked(peer, request, serial)
+            case messages.Ready(unplanned):
+                self._tracker.unplanned = list(unplanned)
+                self._starting.discard(peer)
+                lane.ready(peer)
+        if stop := getattr(message, "stop", ""):
+            self._stop(stop)
+        # The first tests are placed best with every worker in view.
+        if not (
+            isinstance(message, messages.Ready) and self._starting and not self.config.getoption("ramp", 0)
+        ):
+            self._dispatch()
+
+    def interrupt(self, reason: str) -> None:
+        """After a signal."""
+        self._stop(reason)
+        for peer in self._told_to_start:
+            peer.send(messages.Interrupt(is_final=False))
         self._dispatch()
+
+    def _stop(self, reason: str) -> None:
+        self._tracker.is_stopped = True
+        self._xdist.stop(reason)
 
     def went_down(self, peer: Peer, *, crashed: bool) -> None:
         self._starting.discard(peer)
-        lane = self._lanes.get(self._key(peer.node))
-        if lane is None:
+        key = self._key(peer.worker)
+        if (lane := self._lanes.get(key)) is None:
             return
-        head = lane.head(peer)
         if not crashed:
-            if not self._finished() and self._finish.began:
-                # Ctrl-C or pytest.exit() on the worker, which end a serial run at once too.
-                if not self._aborted:
-                    self._xdist.stop(f"worker {peer.name} was interrupted")
-                self._aborted = True
+            lane.desk.lost(peer.name)
+            if self._tracker.has_begun and not self._is_finished():
+                self._stop(f"worker {peer.name} was interrupted")  # outside any test, so it has left for good
+                self._is_aborted = True
             return
-        if peer.is_tidying and peer.last is not None:
-            self._report_crash_in_teardown(peer, lane, peer.last)
-        elif head is not None:
-            self._crash, self._retry = (peer, head), False
+        for report in list(reports.withheld(lane, peer, self._reported[key])):
+            self.config.hook.pytest_runtest_logreport(report=report)
+        if (last := lane.desk.tearing_down.get(peer.name)) is not None:
+            lane.asked(peer, LateTeardown(last, True), 0)
+            text = f"worker {peer.name!r} crashed while tearing down the fixtures of {lane.plan.tests[last].pytest_id!r}"
+            self.config.hook.pytest_runtest_logreport(
+                report=reports.made_up(lane, peer, last, "teardown", text)
+            )
+            merge_junit_case(self.config)
+        elif lane.head(peer) is not None:
+            self._crashed, self._is_retried = peer, False
             return
-        self._settle(peer, None)
-
-    def _report_crash_in_teardown(self, peer: Peer, lane: Lane, last: int) -> None:
-        nodeid = lane.plan.tests[last].nodeid or lane.plan.tests[last].id
-        file = nodeid.partition("::")[0]
-        text = f"worker {peer.name!r} crashed while tearing down the fixtures of {nodeid!r}"
-        report = pytest.TestReport(nodeid, (file, None, file), {}, "failed", text, "teardown", node=peer.node)
-        lane.teardown_failed(last)
-        self.config.hook.pytest_runtest_logreport(report=report)
+        self._bury(peer, fails_its_test=False)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Any:
-        if report.failed and not self._crash:
-            self._add_hint(report)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, object, object]:
+        worker, test = origin_of(report)
+        if test is not None and (lane := self._lanes.get(self._key(worker))):
+            self._reported[self._key(worker)].add(test)
+            if report.failed and report.when != "teardown" and len(lane.ledger.workers) > 1:
+                reports.add_hint(report, lane, test, name_of(worker))
         result = yield
-        if self._crash:  # by now a plugin has had its chance to ask for a retry
-            (peer, test), self._crash = self._crash, None
-            self._settle(peer, None if self._retry else test)
+        if hasattr(report, "is_late_teardown"):
+            merge_junit_case(self.config)
+        if self._crashed:  # by now a plugin has had its chance to ask for a retry
+            peer, self._crashed = self._crashed, None
+            self._bury(peer, fails_its_test=not self._is_retried)
         return result
 
-    def _add_hint(self, report: pytest.TestReport) -> None:
-        node: Node = getattr(report, "node", None)
-        test = getattr(report, "item_index", None)
-        lane = node and self._lanes.get(self._key(node))
-        if not lane or test is None or report.when == "teardown" or len(lane.ledger.workers) < 2:
-            return
-        if elsewhere := lane.prerequisite_elsewhere(test, node.gateway.id):
-            hint = (
-                f"This test ran on {node.gateway.id}, and its prerequisite {elsewhere}:"
-                " if they share state in the process, add same_worker=True to the depends mark."
-            )
-            if hasattr(report.longrepr, "addsection"):
-                report.longrepr.addsection("xdepends", hint)  # type: ignore[union-attr]
-            else:
-                report.longrepr = f"{report.longrepr}\n{hint}"
-
-    def _settle(self, peer: Peer, crashed: int | None) -> None:
-        self._lanes[self._key(peer.node)].lost(peer, crashed)
-        if self._session.shouldfail or self._session.shouldstop:  # xdist does not count crashes for -x
-            self._xdist.stop(str(self._session.shouldfail or self._session.shouldstop))
+    def _bury(self, peer: Peer, *, fails_its_test: bool) -> None:
+        for fixture in self._lanes[self._key(peer.worker)].lost(peer, fails_its_test=fails_its_test):
+            self._tracker.faults.append(f"the shared fixture {fixture} was lost with worker {peer.name}")
+        if (
+            reason := self._session.shouldfail or self._session.shouldstop
+        ):  # xdist does not count crashes for -x
+            self._stop(str(reason))
         # Only after xdist has decided whether to go on, which it does before its next event.
         self._xdist.call_soon(self._dispatch)
 
     def _dispatch(self) -> None:
-        if self._aborted:
-            return
-        for lane in self._lanes.values():
+        for lane in () if self._is_aborted else self._lanes.values():
             if self._xdist.stop_reason:
                 lane.scheduler.stop()
-            lane.dispatch(more_workers=len(lane.peers) < len(self._xdist.active_nodes) and not self._each)
+            lane.dispatch(more_workers=len(lane.peers) < len(self._xdist.active_nodes) and not self._is_each)
 
     # The end of the run
 
     def abort(self) -> None:
-        self._aborted = True
+        self._is_aborted = True
 
     def _on_shutdown(self) -> None:
         """xdist wants to stop: for -x, for too many crashes, or because we have finished."""
-        if not self._finished():
-            if not self._xdist.stop_reason and not self._finish.cut_short:
-                self._finish.cut_short.append("Too many workers crashed: see --max-worker-restart.")
+        tracker = self._tracker
+        if not self._is_finished():
+            if not self._xdist.stop_reason and not tracker.cut_short:
+                tracker.cut_short.append("Too many workers crashed: see --max-worker-restart.")
             for lane in self._lanes.values():
                 lane.scheduler.stop()
-            if self._finish.began:
+            if tracker.has_begun:
                 self._dispatch()
-        if self._finished() or not self._finish.began:
+        if self._is_finished() or not tracker.has_begun:
             self._xdist.shut_down()
 
-    def _finished(self) -> bool:
-        if self._aborted:
-            return True
-        for key, lane in self._lanes.items():
+    def _is_finished(self) -> bool:
+        for key, lane in () if self._is_aborted else self._lanes.items():
             scheduler = lane.scheduler
-            if not scheduler.finished and (
-                scheduler.running or not scheduler.stopped or self._is_staffed(key)
-            ):
+            can_go_on = scheduler.is_busy or not scheduler.is_stopped or self._is_staffed(key)
+            if not scheduler.is_finished and can_go_on:
                 return False
-        return self._finish.began
+        return self._is_aborted or self._tracker.has_begun
 
     def _is_staffed(self, key: int) -> bool:
-        return any(
-            self._key(node) == key and not self._peers[node].is_down for node in self._xdist.active_nodes
-        )
+        return any(self._key(one) == key and not self._peers[one].is_down for one in self._xdist.active_nodes)
 
     def _check_stuck(self) -> None:
-        everyone = sum(len(lane.peers) for lane in self._lanes.values()) >= len(self._xdist.active_nodes)
-        if everyone and not self._crash:
+        is_everyone_here = sum(len(lane.peers) for lane in self._lanes.values()) >= len(
+            self._xdist.active_nodes
+        )
+        if is_everyone_here and not self._crashed:
             self._dispatch()
-            if not any(lane.is_busy for lane in self._lanes.values()) and not self._finished():
+            if not any(lane.scheduler.is_busy for lane in self._lanes.values()) and not self._is_finished():
                 waits = [line for lane in self._lanes.values() for line in lane.waits()]
-                self._finish.cut_short += ["Nothing is running and nothing can start:", *waits]
+                self._tracker.cut_short += ["Nothing is running and nothing can start.", *waits]
                 self._xdist.stop("nothing can start")
                 self.abort()
 
-    def close(self) -> None:
-        self._xdist.shut_down()  # after Ctrl-C, so that no queued test starts while the files are written
-        for lane in self._lanes.values():
-            ended = lane.scheduler.progress.ended
-            lane.ledger.dropped.update(test for test in range(len(lane.plan.tests)) if ended[test])
+    def close(self, *, at_once: bool) -> None:
+        """xdist's loop has ended, perhaps by an interrupt. No queued test must start after that."""
+        self._tracker.is_stopped |= bool(self._xdist.stop_reason) or not self._is_finished()
+        for peer in self._told_to_start if at_once else ():
+            peer.send(messages.Interrupt(is_final=True))
+        self._xdist.shut_down()
+        for peer in self._peers.values():
+            peer.channel.close()  # so that none waits for an answer
 
     # xdist's Scheduling protocol
 
     @property
-    def nodes(self) -> list[Node]:
-        return [node for node, peer in self._peers.items() if peer.is_up and not peer.is_down]
+    def nodes(self) -> list[XdistWorker]:
+        return [worker for worker, peer in self._peers.items() if peer.is_up and not peer.is_down]
 
     @property
     def collection_is_completed(self) -> bool:
         collected = sum(peer.ids is not None and not peer.is_down for peer in self._peers.values())
-        return not self._aborted and (self._finish.began or collected >= self._xdist.worker_count)
+        return not self._is_aborted and (self._tracker.has_begun or collected >= self._xdist.worker_count)
 
     @property
     def has_pending(self) -> bool:
-        return self._finish.began
+        return self._tracker.has_begun
 
     @property
     def tests_finished(self) -> bool:
         """xdist asks after every event."""
         for lane in self._lanes.values():
-            if lane.is_busy:
-                return self._aborted
-        if self._finish.began and not self._finished():
+            if lane.scheduler.is_busy:
+                return self._is_aborted
+        if self._tracker.has_begun and not self._is_finished():
             self._check_stuck()
-        return self._finished()
+        return self._is_finished()
 
     def schedule(self) -> None:
-        if not self._finish.began:
-            self._finish.workers = 0 if self._each else self._xdist.worker_count
-            self._finish.begin()
+        if not self._tracker.has_begun:
+            self._tracker.is_parallel = not self._is_each
+            self._tracker.capacity = 1 if self._is_each else self._xdist.worker_count
+            self._begin()
         for peer in self._peers.values():
             if peer.ids is not None and not peer.is_down and peer not in self._told_to_start:
                 self._told_to_start.add(peer)
                 self._starting.add(peer)
-                peer.send("start")
+                peer.send(messages.Start())
 
-    def remove_node(self, node: Node) -> str | None:
+    def remove_node(self, node: XdistWorker) -> str | None:
         """The node id of the test that a crash has taken down."""
-        if self._crash is None:
-            return None
-        planned = self._lanes[self._key(node)].plan.tests[self._crash[1]]
-        return planned.nodeid or planned.id
+        lane = self._lanes.get(self._key(node))
+        test = lane.head(self._crashed) if lane and self._crashed else None
+        return lane.plan.tests[test].pytest_id if lane and test is not None else None
 
     def mark_test_pending(self, item: str) -> None:
-        if self._crash is None:
+        if self._crashed is None:
             raise NotImplementedError("pytest-xdepends can only run a test again after it has crashed")
-        self._retry = True
+        self._is_retried = True
 
-    def add_node(self, node: Node) -> None:
+    def add_node(self, node: XdistWorker) -> None:
         """The controller has noted it in its peers."""
 
-    def add_node_collection(self, node: Node, collection: Sequence[str], group_names: object = None) -> None:
+    def add_node_collection(
+        self, node: XdistWorker, collection: Sequence[str], group_names: object = None
+    ) -> None:
         """The worker's plan holds its tests and groups."""

@@ -1,38 +1,126 @@
-"""The channel between the controller and one worker. A message is a JSON list that starts with its name.
+"""What the controller and one worker say to each other, on an execnet channel of their own.
 
-To the controller:
-    hello VERSION RELEASE          first of all
-    plan JSON | refused MESSAGE    after collection, where there is something to say
-    ready                          after `start`, and any --ramp delay
-    ended TEST RESULT STOP         STOP says why this worker wants the run to stop, if it does
-    returned TESTS STOP            tests that it has not started, and will not
-    tidying, tidied OK STOP        around a teardown that belongs to no running test
-    tidy-done                      the answer to `tidy`
-    write TEST KEY TEXT, forget TEST
-    read SERIAL TEST KEY HIDDEN_TOO, keys SERIAL TEST
-To a worker:
-    start, run JOBS, recall, tidy HINT, answer SERIAL DATA
-
-Reports and the shutdown travel on xdist's own channel. execnet keeps the order across the two.
+A worker's first message is a greeting in JSON, which every release can read. Only if the versions agree
+do the pickled messages below follow. (Both ends run each other's code anyway, which is what execnet is.)
+Reports and the shutdown travel on xdist's own channel, and execnet keeps the order across the two.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
-from json import dumps, loads  # bound now, because suites mock these
-from typing import Any
+from json import dumps, loads  # all four bound now, because suites mock them
+from pickle import dumps as pickled
+from pickle import loads as unpickled
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import execnet
 
-VERSION = 1  # raise it when a message or the plan changes
-KEY = "xdepends"  # in `workerinput`
+if TYPE_CHECKING:
+    from ..core.scheduling.workers import Job
+    from ..core.verdicts import Result
+    from ..execute.requests import Request
+
+VERSION = 2  # raise it when a message, the brief or the plan changes
+KEY = "xdepends-invitation"  # in `workerinput`
 
 
-def send(channel: execnet.Channel, *message: object) -> None:
+class Invitation(NamedTuple):
+    """In `workerinput`, as a plain list, since other plugins may write that as JSON."""
+
+    version: int
+    channel: int
+    wants_plan: bool
+
+
+class Hello(NamedTuple):
+    version: int
+    release: str
+
+
+# To the controller
+
+
+class WantsBrief(NamedTuple):
+    """It is about to plan. Answered with the brief."""
+
+
+class Planned(NamedTuple):
+    plan: bytes  # still pickled, since equal plans need be opened only once
+
+
+class Refused(NamedTuple):
+    usage_error: str
+
+
+class Ready(NamedTuple):
+    """After `Start` and any `--ramp` delay."""
+
+    unplanned: Sequence[str]  # items that a plugin has added since the plan
+
+
+class Ended(NamedTuple):
+    test: int
+    result: Result
+    stop: str  # why this worker wants the run to stop, if it does
+
+
+class Returned(NamedTuple):
+    """Tests that it has not started, and will not."""
+
+    tests: Sequence[int]
+    stop: str = ""
+
+
+class Settled(NamedTuple):
+    stop: str = ""
+
+
+class Asked(NamedTuple):
+    request: Request | WantsBrief
+    serial: int  # 0 if it wants no answer
+
+
+# To a worker
+
+
+class Start(NamedTuple):
+    pass
+
+
+class Run(NamedTuple):
+    jobs: Sequence[Job]
+
+
+class Recall(NamedTuple):
+    pass
+
+
+class Settle(NamedTuple):
+    keep_for: int
+
+
+class Answer(NamedTuple):
+    serial: int
+    value: Any
+
+
+class Interrupt(NamedTuple):
+    is_final: bool  # the process is to end at once
+
+
+ToController = Hello | Planned | Refused | Ready | Ended | Returned | Settled | Asked
+ToWorker = Start | Run | Recall | Settle | Answer | Interrupt
+
+
+def pack(value: object) -> bytes:
+    return pickled(value, 4)
+
+
+def send(channel: execnet.Channel, message: ToController | ToWorker) -> None:
     with suppress(OSError):  # the other side is gone, which xdist reports
-        channel.send(dumps(message))
+        channel.send(dumps(["hello", *message]) if isinstance(message, Hello) else pack(message))
 
 
-def parse(text: str) -> tuple[str, list[Any]]:
-    name, *arguments = loads(text)
-    return name, arguments
+def unpack(data: str | bytes) -> Any:
+    return Hello(*loads(data)[1:3]) if isinstance(data, str) else unpickled(data)

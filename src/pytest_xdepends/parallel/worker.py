@@ -2,52 +2,68 @@
 
 from __future__ import annotations
 
-import json
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from .. import __version__
-from ..collect.watch import Watch
+from ..collect.watch import Confirm, Watch
 from ..settings import Settings
-from . import messages as wire
+from . import messages
+from .xdist_internals import Interactor
 
 if TYPE_CHECKING:
-    from ..collect.suite import Suite
+    from ..collect.suite import Planning, Suite
+    from .inbox import Inbox
 
 
 class Worker:
     def __init__(self, config: pytest.Config) -> None:
-        # Taken out again, since a channel would make `workerinput` unfit for JSON.
         workerinput: dict[str, Any] = config.workerinput  # type: ignore[attr-defined]
-        self._channel, self._version, self._brief = workerinput.pop(wire.KEY, (None, None, "{}"))[:3]
-        self._ramp = float(workerinput.get("rampdelay", 0.0))
-        self._suite: Suite | None = None
-        if self._channel:
-            wire.send(self._channel, "hello", wire.VERSION, __version__)
+        invitation = workerinput.pop(messages.KEY, None)
+        self._invitation: messages.Invitation | None = None
+        self._planned: tuple[Suite, Inbox] | None = None
+        self._saves_something = False
+        if invitation:
+            self._xdist = Interactor(config)
+            self._channel = self._xdist.channel(invitation[1])
+            messages.send(self._channel, messages.Hello(messages.VERSION, __version__))
+            self._invitation = messages.Invitation(*invitation) if invitation[0] == messages.VERSION else None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
-        if self._version == wire.VERSION:
-            Watch(session, self._plan)
+        if self._invitation:
+            Watch(session, partial(self._plan, self._invitation.wants_plan), [self._xdist.plugin])
 
-    def _plan(self, watch: Watch) -> None:
+    def _plan(self, is_wanted: bool, watch: Watch) -> Confirm | None:
         try:
             settings = Settings(watch.session.config)
-            if settings.wants_plan or watch.sees_declarations():
-                from ..collect.suite import plan_suite
+            if not (is_wanted or watch.sees_declarations(settings.order_marks)):
+                return None
+            from ..collect.suite import Planning
+            from .inbox import Inbox
 
-                self._suite = plan_suite(watch, settings, json.loads(self._brief))
+            inbox = Inbox(self._channel)
+            self._saves_something = settings.saves_something
+            return partial(self._confirm, Planning(watch, settings, inbox.ask(messages.WantsBrief())), inbox)
         except pytest.UsageError as error:  # raised here, xdist would take it for a crash
-            wire.send(self._channel, "refused", str(error))
-        if self._suite:
-            wire.send(self._channel, "plan", self._suite.plan.to_json())
+            messages.send(self._channel, messages.Refused(str(error)))
+            return None
+
+    def _confirm(self, planning: Planning, inbox: Inbox) -> None:
+        if suite := planning.confirm():
+            self._planned = suite, inbox
+            inbox.send(messages.Planned(messages.pack(suite.plan)))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
-        if self._suite is None:
+        if self._planned is None:
             return None
         from .loop import Loop
 
-        Loop(session, self._suite, self._channel).run(self._ramp)
+        suite, inbox = self._planned
+        Loop(session, suite, inbox, self._xdist).run(
+            takes_signals=self._saves_something or suite.plan.has_cleanups
+        )
         return True

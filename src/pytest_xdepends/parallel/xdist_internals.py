@@ -1,13 +1,47 @@
-"""Every private name of xdist that the plugin uses. Checked against xdist 3.6.1 to 3.9."""
+"""Every private name of xdist and execnet that the plugin uses. Checked against xdist 3.6.1 to 3.9."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
+import execnet
 import pytest
 
-Node = Any  # xdist's WorkerController
+XdistWorker = Any  # xdist's WorkerController
+
+# By the name of the scheduler's class.
+MODES = {
+    "LoadFileScheduling": "loadfile",
+    "LoadGroupScheduling": "loadgroup",
+    "LoadScopeScheduling": "loadscope",
+    "EachScheduling": "each",
+}
+
+
+def name_of(worker: XdistWorker) -> str:
+    return str(worker.gateway.id)
+
+
+def seat_of(worker: XdistWorker) -> int:
+    """The same for a worker and the one that replaces it."""
+    return id(worker.gateway.spec)
+
+
+def new_channel(worker: XdistWorker) -> execnet.Channel:
+    channel: execnet.Channel = worker.gateway.newchannel()
+    return channel
+
+
+def origin_of(report: pytest.TestReport) -> tuple[XdistWorker, int | None]:
+    """The worker that a report came from, and the index of its item."""
+    return getattr(report, "node", None), getattr(report, "item_index", None)
+
+
+def attribute_to(report: pytest.TestReport, worker: XdistWorker) -> pytest.TestReport:
+    vars(report)["node"] = worker
+    return report
 
 
 class Session:
@@ -24,11 +58,20 @@ class Session:
         self._session.queue.put(("xdepends", {"call": call}))
 
     @property
+    def mode(self) -> str:
+        """By the scheduler that was made, since a conftest may have chosen another than `--dist` names."""
+        return next(
+            (MODES[kind.__name__] for kind in self.scheduler_class.__mro__ if kind.__name__ in MODES), "load"
+        )
+
+    @cached_property
     def scheduler_class(self) -> type:
+        """As it is when first asked for, which is before the take-over."""
         return type(self._session.sched)
 
     def take_over(self, scheduler: object, on_shutdown: Callable[[], None]) -> None:
         """xdist makes its scheduler before collection, and shuts down before cleanups could run."""
+        _ = self.scheduler_class
         self._session.sched = scheduler
         self._session.triggershutdown = on_shutdown
 
@@ -40,9 +83,9 @@ class Session:
         return len(self._session.nodemanager.specs)
 
     @property
-    def active_nodes(self) -> set[Node]:
+    def active_nodes(self) -> set[XdistWorker]:
         """Those that are still starting too, which no hook announces as gone or coming."""
-        nodes: set[Node] = self._session._active_nodes
+        nodes: set[XdistWorker] = self._session._active_nodes
         return nodes
 
     @property
@@ -59,12 +102,23 @@ class Interactor:
 
     def __init__(self, config: pytest.Config) -> None:
         plugins: set[Any] = config.pluginmanager.get_plugins()
-        self._plugin = next(plugin for plugin in plugins if type(plugin).__name__ == "WorkerInteractor")
+        self.plugin = next(plugin for plugin in plugins if type(plugin).__name__ == "WorkerInteractor")
+        self.ramp_delay: float = getattr(self.plugin, "rampdelay", 0.0)
+        self._set_title = self.plugin.pytest_runtestloop.__globals__["worker_title"]
+
+    def channel(self, number: int) -> execnet.Channel:
+        """Our end of a channel that the controller has made, as execnet makes it of one that it is sent."""
+        channel: execnet.Channel = self.plugin.channel.gateway._channelfactory.new(number)
+        return channel
+
+    def show(self, item: pytest.Item | None) -> None:
+        """In the title of the process, as xdist's own loop does."""
+        self._set_title(f"[pytest-xdist running] {item.nodeid}" if item else "[pytest-xdist idle]")
 
     def on_shutdown(self, call: Callable[[], None]) -> None:
         """With our scheduler, a shutdown and a closed connection are all that xdist's channel brings."""
-        self._plugin.channel.setcallback(lambda _: call(), endmarker=None)
+        self.plugin.channel.setcallback(lambda _: call(), endmarker=None)
 
     def reports_are_for(self, test: int) -> None:
         """It labels each report with this index, and checks the node id against it."""
-        self._plugin.item_index = test
+        self.plugin.item_index = test

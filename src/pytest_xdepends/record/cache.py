@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container
 from typing import Any
 
 import pytest
 
+from ..core.estimates import LEAST, Durations, smooth
+from . import OWED
+
 DURATIONS = "xdepends/durations"  # {"version": 1, "seconds": {test id: seconds}}
+MEASURED = "xdepends/measured"  # the costs of fixtures, and the latest measurements that were odd
 STEPWISE = "xdepends/stepwise"  # the node ids that have passed since --sw last started over
 LAST_FAILED = "cache/lastfailed"  # pytest's own
 
@@ -22,18 +26,52 @@ def _set(config: pytest.Config, key: str, value: object) -> None:
         config.cache.set(key, value)
 
 
-def durations(config: pytest.Config) -> dict[str, float]:
-    seconds = _get(config, DURATIONS, dict).get("seconds")
+def _seconds(config: pytest.Config, key: str, field: str) -> dict[str, float]:
+    seconds = _get(config, key, dict).get(field)
     if not isinstance(seconds, dict):
         return {}
     return {
-        test: value for test, value in seconds.items() if type(value) in (int, float) and 0 <= value < 1e12
+        name: value for name, value in seconds.items() if type(value) in (int, float) and 0 <= value < 1e12
     }
 
 
-def add_durations(config: pytest.Config, seconds: Mapping[str, float]) -> None:
-    if seconds:
-        _set(config, DURATIONS, {"version": 1, "seconds": {**durations(config), **seconds}})
+def durations(config: pytest.Config) -> Durations:
+    return Durations(_seconds(config, DURATIONS, "seconds"), _seconds(config, MEASURED, "fixtures"))
+
+
+def learn(config: pytest.Config, measured: Durations, cut_short: Container[str]) -> None:
+    """Take a run's durations in. Those of tests that were `cut_short` count only if there are no others."""
+    if not measured.tests:
+        return
+    tests, fixtures = map(dict, durations(config))
+    last_tests, last_fixtures = (
+        _seconds(config, MEASURED, field) for field in ("last tests", "last fixtures")
+    )
+    for expected, last, new in (
+        (tests, last_tests, measured.tests),
+        (fixtures, last_fixtures, measured.fixtures),
+    ):
+        for name, seconds in new.items():
+            if name not in expected:
+                expected[name] = round(seconds, 6)
+            elif name not in cut_short:
+                expected[name] = round(smooth(expected[name], last.pop(name, expected[name]), seconds), 6)
+                # An ordinary measurement is as good as the estimate, so only an odd one is worth keeping.
+                if abs(seconds - expected[name]) > max(LEAST, expected[name] / 10):
+                    last[name] = round(seconds, 6)
+    _set(config, DURATIONS, {"version": 1, "seconds": tests})
+    if fixtures or last_tests or _get(config, MEASURED, dict):
+        _set(
+            config, MEASURED, {"fixtures": fixtures, "last tests": last_tests, "last fixtures": last_fixtures}
+        )
+
+
+def owed_cleanups(config: pytest.Config) -> list[str]:
+    return [test for test in _get(config, OWED, list) if isinstance(test, str)]
+
+
+def set_owed_cleanups(config: pytest.Config, tests: Collection[str]) -> None:
+    _set(config, OWED, sorted(tests))
 
 
 def stepwise_passed(config: pytest.Config) -> list[str]:

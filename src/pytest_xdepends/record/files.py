@@ -17,6 +17,12 @@ def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
         temporary.unlink(missing_ok=True)
 
 
+def append(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+        file.write(text)
+
+
 def check_writable(path: Path) -> None:
     """Raise the OSError that writing would, and leave an existing file as it is."""
     if path.exists() and not path.is_file():

@@ -1,158 +1,243 @@
-"""The run record as a JSON file. Every later release must open what this one writes."""
+"""The run record as a JSON file. Every later release must open what this one writes.
+
+Version 2 only adds fields to version 1, and a test leaves out those that have their default. So one
+reader serves both, and `_migrate` works out what version 1 has only as text.
+"""
 
 from __future__ import annotations
 
 import json
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
-from ..core.graph import AFTER, CLEANS_UP, ON, STAGE, WAITS, Edge
-from ..core.plan import Join
+from ..core.garbage import gc_paused
+from ..core.graph import KINDS, Edge
+from ..core.plan import Join, Shard, Tie
 from ..core.values import encode
-from ..core.verdicts import VERDICTS, Cause
+from ..core.verdicts import ERROR, VERDICTS, Cause
+from ..paths import expand
+from .checks import (
+    COUNTS,
+    LIST,
+    REQUIRED,
+    TEXT,
+    TEXTS,
+    Check,
+    RecordError,
+    are_seconds,
+    column,
+    each,
+    lists,
+    of,
+    tuples,
+)
 from .files import write_atomically
 from .model import Entry, Record
 
 FORMAT = "pytest-xdepends-run"
-VERSION = 1
+VERSION = 2
 MOST_MIB = 512
 
+FIRST_FIELDS = Entry._fields[: Entry._fields.index("teardown_error")]
+LATER_FIELDS = {name: Entry._field_defaults[name] for name in Entry._fields[len(FIRST_FIELDS) :]}
 
-class RecordError(Exception):
-    pass
+
+ENTRY: Mapping[str, Check] = {
+    **dict.fromkeys(("id", "reason", "worker", "stage", "run", "retried", "series", "waited_for"), TEXT),
+    **dict.fromkeys(("start", "end", "fixture_seconds", "session_seconds"), are_seconds),
+    **dict.fromkeys(("cleaned_up", "teardown_error", "cleanup", "alone"), of(bool)),
+    **dict.fromkeys(("replaces", "outlives", "locks", "shared"), TEXTS),
+    "verdict": lambda values: TEXT(values) and VERDICTS.issuperset(values),
+    "cause": of(dict, NoneType),
+    "duration": lambda values: are_seconds([value for value in values if value is not None]),
+    "batch": of(int),
+    "handoff": of(dict),
+    "waited_on": of(int, NoneType),
+}
 
 
+class NotARecordError(RecordError):
+    """It is sound JSON, but something else."""
+
+
+@gc_paused()
 def save(record: Record, path: Path) -> None:
-    def entry(entry: Entry) -> dict[str, object]:
-        handoff = {key: json.loads(text) for key, text in entry.handoff.items()}
-        return {**entry._asdict(), "cause": entry.cause and entry.cause._asdict(), "handoff": handoff}
-
-    size = len(record.tests)
-    document = {
-        "format": FORMAT,
-        "version": VERSION,
-        "run": record.run,
-        "started": record.started,
-        "workers": record.workers,
-        "problems": record.problems,
-        "tests": [
-            {**entry(test), "edges": own} for test, own in zip(record.tests, record.edges, strict=False)
-        ],
-        "joins": [
-            {**join._asdict(), "cause": join.cause and join.cause._asdict(), "edges": own}
-            for join, own in zip(record.joins, record.edges[size:], strict=True)
-        ],
-        "earlier": [entry(test) for test in record.earlier],
-    }
+    nodes = [*map(_entry_fields, record.tests), *map(_fields, record.joins)]
+    for node, own in zip(nodes, record.edges, strict=True):
+        node["edges"] = own
+    document = {"format": FORMAT, "version": VERSION, **record._asdict()}
+    del document["edges"]
+    document.update(
+        tests=nodes[: len(record.tests)],
+        joins=nodes[len(record.tests) :],
+        earlier=list(map(_entry_fields, record.earlier)),
+        files=list(map(_entry_fields, record.files)),
+        ties=[tie._asdict() for tie in record.ties],
+        shards=[shard._asdict() for shard in record.shards],
+        shard=record.shard and record.shard._asdict(),
+    )
     write_atomically(
         path, json.dumps(document, ensure_ascii=False, separators=(",", ":")) + "\n", private=True
     )
 
 
+def _fields(holder: Entry | Join) -> dict[str, Any]:
+    return {**holder._asdict(), "cause": holder.cause and holder.cause._asdict()}
+
+
+def _entry_fields(entry: Entry) -> dict[str, Any]:
+    fields = _fields(entry)
+    fields["handoff"] = {key: json.loads(text) for key, text in entry.handoff.items()}
+    for name, default in LATER_FIELDS.items():
+        if fields[name] == default or fields[name] == []:
+            del fields[name]
+    return fields
+
+
+@gc_paused()
 def load(path: Path) -> Record:
+    document = _document(path)
+    (version,) = column([document], "version", of(int))
+    if not 1 <= version <= VERSION:
+        advice = "; upgrade pytest-xdepends" if version > VERSION else ""
+        raise RecordError(
+            f"it has format version {version}, and this release reads versions 1 to {VERSION}{advice}"
+        )
+
+    def field(name: str, check: Check) -> Any:
+        is_optional = version == 1 and name in Record._fields[Record._fields.index("files") :]
+        return Record._field_defaults[name] if is_optional else column([document], name, check)[0]
+
+    tests, joins = field("tests", LIST), field("joins", LIST)
+    size = len(tests)
+    is_test = each(lambda node: type(node) is int and 0 <= node < size)
+    entries = _entries(tests)
+    column(tests, "waited_on", lambda nodes: is_test([node for node in nodes if node is not None]), None)
+    record = Record(
+        field("run", TEXT),
+        field("started", TEXT),
+        field("workers", TEXTS),
+        entries,
+        _joins(joins),
+        _edges(tests + joins),
+        _entries(field("earlier", LIST)),
+        field("problems", TEXTS),
+        _entries(field("files", LIST)),
+        tuples(Tie, field("ties", LIST), lists(is_test), TEXTS),
+        [
+            tuple(pair)
+            for pair in field(
+                "cycles", lists(each(lambda pair: type(pair) is list and len(pair) == 2 and is_test(pair)))
+            )
+        ],
+        field("slots", COUNTS),
+        field("capacity", of(int)),
+        field("strict_batches", of(bool)),
+        field("is_partial", of(bool)),
+        field("is_planned", of(bool)),
+        field("faults", TEXTS),
+        _shards(field("shards", LIST)),
+        next(iter(_shards(filter(None, [field("shard", of(dict, NoneType))]))), None),
+        field("resumed", TEXTS),
+        field("outcomes", COUNTS),
+        field("findings", TEXTS),
+        field("jobs", TEXTS),
+    )
+    return _migrate(record) if version == 1 else record
+
+
+def load_all(paths: Iterable[Path]) -> dict[Path, Record]:
+    """The records in files and folders and behind patterns. A folder may hold other JSON files too."""
+    records = {}
+    passed_over: list[tuple[Path, RecordError]] = []
+    for path, is_named in expand(paths):
+        try:
+            records[path] = load(path)
+        except RecordError as error:
+            if is_named or not isinstance(error, NotARecordError):
+                raise RecordError(f"cannot use {path}: {error}") from None
+            passed_over.append((path, error))
+    if passed_over and not records:
+        raise RecordError("cannot use {}: {}".format(*passed_over[0]))
+    return records
+
+
+def _document(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MOST_MIB * 2**20:
             raise RecordError(f"it is larger than the limit of {MOST_MIB} MiB")
         document = json.loads(path.read_bytes())
     except OSError as error:
-        raise RecordError(error.strerror) from None
+        raise RecordError(
+            "it is a folder with no record in it" if path.is_dir() else error.strerror
+        ) from None
     except RecursionError:
         raise RecordError("it is nested too deeply") from None
     except ValueError as error:
         raise RecordError(f"it is cut off, or not JSON: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise RecordError("it is not a run record of pytest-xdepends")
-    version = _field(document, "version", int)
-    if version != VERSION:
-        advice = "; upgrade pytest-xdepends" if version > VERSION else ""
-        raise RecordError(
-            f"it has format version {version}, and this release reads version {VERSION}{advice}"
+        raise NotARecordError("it is not a run record of pytest-xdepends")
+    return document
+
+
+def _migrate(record: Record) -> Record:
+    """From version 1."""
+    broken = (
+        re.match(r"Collection error: ([^\s:]+)(?:::\S+)?: (?!\d)(.*)", text) for text in record.problems
+    )
+    is_partial = any(not text.startswith("Collection error") for text in record.problems)
+    return record._replace(
+        files=[Entry(match[1], ERROR, reason=match[2], run=record.run) for match in broken if match],
+        capacity=len(record.workers),
+        is_partial=is_partial,
+        is_planned=bool(record.tests) or not record.problems,
+        resumed=sorted({entry.run for entry in record.earlier}),
+    )
+
+
+def _shards(holders: Iterable[Any]) -> list[Shard]:
+    is_count = each(lambda number: type(number) is int and 0 < number < 10**9)
+    return tuples(Shard, holders, is_count, is_count, TEXT)
+
+
+def _causes(causes: list[Any]) -> list[Cause | None]:
+    found = iter(tuples(Cause, [cause for cause in causes if cause is not None], TEXT, TEXT, of(bool), TEXT))
+    return [None if cause is None else next(found) for cause in causes]
+
+
+def _joins(joins: list[Any]) -> list[Join]:
+    causes = _causes(column(joins, "cause", ENTRY["cause"]))
+    checkpoints = column(joins, "is_checkpoint", of(bool), False)
+    return list(
+        map(Join, column(joins, "label", TEXT), column(joins, "absent", of(bool)), causes, checkpoints)
+    )
+
+
+def _edges(nodes: list[Any]) -> list[list[Edge]]:
+    def is_edge(edge: Any) -> bool:
+        return (
+            type(edge) is list
+            and len(edge) == 2
+            and type(edge[0]) is int
+            and 0 <= edge[0] < len(nodes)
+            and edge[1] in KINDS
         )
-    tests, joins = _field(document, "tests", list), _field(document, "joins", list)
-    return Record(
-        _field(document, "run", str),
-        _field(document, "started", str),
-        _strings(document, "workers"),
-        [_entry(test) for test in tests],
-        [Join(_field(join, "label", str), _field(join, "absent", bool), _cause(join)) for join in joins],
-        [_edges(node, len(tests) + len(joins)) for node in tests + joins],
-        [_entry(test) for test in _field(document, "earlier", list)],
-        _strings(document, "problems"),
-    )
+
+    return [[(other, kind) for other, kind in own] for own in column(nodes, "edges", lists(each(is_edge)))]
 
 
-def _damaged(holder: object, name: str) -> RecordError:
-    where = f" of {holder['id']!r}" if isinstance(holder, dict) and isinstance(holder.get("id"), str) else ""
-    return RecordError(f"it is damaged: the field {name!r}{where} is missing or has a wrong value")
-
-
-def _field(holder: object, name: str, *kinds: type) -> Any:
-    if not isinstance(holder, dict) or name not in holder or type(holder[name]) not in kinds:
-        raise _damaged(holder, name)
-    return holder[name]
-
-
-def _strings(holder: object, name: str) -> list[str]:
-    strings: list[str] = _field(holder, name, list)
-    if not all(isinstance(string, str) for string in strings):
-        raise _damaged(holder, name)
-    return strings
-
-
-def _seconds(holder: object, name: str) -> float:
-    seconds: float = _field(holder, name, int, float)
-    if not 0 <= seconds < 1e12:
-        raise _damaged(holder, name)
-    return seconds
-
-
-def _cause(holder: object) -> Cause | None:
-    cause = _field(holder, "cause", dict, type(None))
-    if cause is None:
-        return None
-    kinds = zip(Cause._fields, (str, str, bool, str), strict=True)
-    return Cause(*(_field(cause, name, kind) for name, kind in kinds))
-
-
-def _edges(holder: object, nodes: int) -> list[Edge]:
-    edges = []
-    for edge in _field(holder, "edges", list):
-        match edge:
-            case [int(other), str(kind)] if 0 <= other < nodes and kind in (
-                ON,
-                AFTER,
-                CLEANS_UP,
-                STAGE,
-                WAITS,
-            ):
-                edges.append((other, kind))
-            case _:
-                raise _damaged(holder, "edges")
-    return edges
-
-
-def _entry(test: Any) -> Entry:
-    test_id = _field(test, "id", str)
-    if _field(test, "verdict", str) not in VERDICTS:
-        raise _damaged(test, "verdict")
-    try:
-        handoff = {key: encode(value) for key, value in _field(test, "handoff", dict).items()}
-    except ValueError as error:
-        raise RecordError(f"a handoff value of {test_id!r} is past a limit: {error}") from None
-    return Entry(
-        test_id,
-        test["verdict"],
-        _cause(test),
-        _field(test, "reason", str),
-        _field(test, "worker", str),
-        _seconds(test, "start"),
-        _seconds(test, "end"),
-        None if test.get("duration") is None else _seconds(test, "duration"),
-        _field(test, "batch", int),
-        _field(test, "stage", str),
-        handoff,
-        _field(test, "cleaned_up", bool),
-        _field(test, "run", str),
-        _strings(test, "replaces"),
-        _strings(test, "outlives"),
-    )
+def _entries(tests: list[Any]) -> list[Entry]:
+    defaults = {**LATER_FIELDS, "duration": None}
+    columns = {name: column(tests, name, ENTRY[name], defaults.get(name, REQUIRED)) for name in Entry._fields}
+    columns["cause"] = _causes(columns["cause"])
+    for place, values in enumerate(columns["handoff"]):
+        try:
+            columns["handoff"][place] = values and {key: encode(value) for key, value in values.items()}
+        except ValueError as error:
+            raise RecordError(
+                f"a handoff value of {columns['id'][place]!r} is past a limit: {error}"
+            ) from None
+    return list(map(Entry._make, zip(*columns.values(), strict=True)))

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..core.graph import Edges
-from ..core.plan import Join
+from ..core.plan import Join, Shard, Tie
 from ..core.verdicts import BLOCKED, FAILING, NOT_RUN, PASSED, Cause
 
 
 class Entry(NamedTuple):
+    """A test's result, or that of a file that failed to import."""
+
     id: str
     verdict: str = NOT_RUN
     cause: Cause | None = None  # of a blocked test
@@ -27,6 +29,34 @@ class Entry(NamedTuple):
     run: str = ""
     replaces: Sequence[str] = ()  # the runs whose result for this test this one supersedes
     outlives: Sequence[str] = ()  # the runs before it was last cleaned up and run again
+    # Format version 1 has none of the rest.
+    teardown_error: bool = False  # a wide fixture's has landed on it
+    fixture_seconds: float = 0.0  # the part of `duration` that class and module fixtures took
+    session_seconds: float = 0.0  # and the part that wider ones took
+    retried: str = ""  # the first failure, if this test made its scenario start over
+    cleanup: bool = False
+    locks: Sequence[str] = ()
+    alone: bool = False
+    shared: Sequence[str] = ()  # fixtures
+    series: str = ""  # the scope of its class and module fixtures
+    waited_for: str = ""  # why it did not start sooner; see report/waits.py
+    waited_on: int | None = None  # the test whose end let it start
+
+    @property
+    def is_failure(self) -> bool:
+        return self.verdict in FAILING or self.teardown_error
+
+    @property
+    def is_blocked_by_failure(self) -> bool:
+        return bool(self.cause and self.cause.failure)
+
+    @property
+    def needs_retry(self) -> bool:
+        return self.is_failure or self.is_blocked_by_failure or self.verdict == NOT_RUN
+
+    @property
+    def own_seconds(self) -> float:
+        return max(0.0, (self.duration or 0.0) - self.fixture_seconds - self.session_seconds)
 
 
 class Record(NamedTuple):
@@ -38,6 +68,25 @@ class Record(NamedTuple):
     edges: Edges
     earlier: Sequence[Entry] = ()  # carried over from resumed runs
     problems: Sequence[str] = ()  # what went wrong outside any test
+    # Format version 1 has none of the rest.
+    files: Sequence[Entry] = ()  # that failed to import, in this run or a resumed one
+    ties: Sequence[Tie] = ()  # with xdist's groups
+    cycles: Sequence[tuple[int, int]] = ()  # edges that were cut: a test, and what it waited for
+    slots: Mapping[str, int] = {}
+    capacity: int = 0  # how many workers ran at once
+    strict_batches: bool = False
+    is_partial: bool = False  # it was stopped before all its tests had ended
+    is_planned: bool = True  # it got far enough to know its tests
+    faults: Sequence[str] = ()  # what made it fail though no test did
+    shards: Sequence[Shard] = ()  # that it has the results of, its own first
+    shard: Shard | None = None
+    resumed: Sequence[str] = ()  # the runs that it went on from
+    outcomes: Mapping[str, int] = {}  # the counts in pytest's last line
+    findings: Sequence[str] = ()  # what limited its time, in words
+    jobs: Sequence[str] = ()  # of a merged record
+
+    def entries(self) -> list[Entry]:
+        return [*self.tests, *self.earlier, *self.files]
 
 
 def merge(entries: Iterable[Entry]) -> dict[str, Entry]:
@@ -45,22 +94,24 @@ def merge(entries: Iterable[Entry]) -> dict[str, Entry]:
     by_id: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         by_id[entry.id].append(entry)
-    merged = {}
-    for test, results in by_id.items():
-        replaced = {run for entry in results for run in entry.replaces}
-        current = [entry for entry in results if entry.run not in replaced] or results
-        merged[test] = max(current, key=_weight)._replace(
-            cleaned_up=any(entry.cleaned_up for entry in current), replaces=sorted(replaced)
-        )
-    return merged
+    return {test: results[0] if len(results) == 1 else _decisive(results) for test, results in by_id.items()}
 
 
-def _weight(entry: Entry) -> tuple[bool, bool, bool, bool, str]:
+def _decisive(results: list[Entry]) -> Entry:
+    replaced = {run for entry in results for run in entry.replaces}
+    current = [entry for entry in results if entry.run not in replaced] or results
+    cleaned_up = any(entry.cleaned_up for entry in current)
+    return max(current, key=_weight)._replace(cleaned_up=cleaned_up, replaces=sorted(replaced))
+
+
+def _weight(entry: Entry) -> tuple[object, ...]:
     verdict = entry.verdict
+    has_run = verdict not in (BLOCKED, NOT_RUN)
     return (
-        verdict in FAILING,
+        entry.is_failure,
         verdict == PASSED,
-        verdict not in (BLOCKED, NOT_RUN),
+        has_run,
         verdict == BLOCKED,
+        entry.is_blocked_by_failure,
         entry.run,
     )

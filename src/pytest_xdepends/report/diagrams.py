@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ..core.graph import AFTER, CLEANS_UP, ON, STAGE, WAITS
+from ..core.graph import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED, ORDER, STAGE, WAITS
 from ..core.verdicts import BLOCKED, ERROR, FAILED, PASSED, SHARED_ERROR, SKIPPED, XFAILED
 from ..record.model import Record
 
@@ -23,7 +23,15 @@ STYLE_OF = {
     BLOCKED: "blocked",
     **dict.fromkeys((SKIPPED, XFAILED), "skipped"),
 }
-EDGE_LABELS = {ON: "", AFTER: "after", CLEANS_UP: "cleanup", STAGE: "", WAITS: ""}
+EDGE_LABELS = {
+    ON: "",
+    ON_OR_SKIPPED: "or skipped",
+    ORDER: "order",
+    AFTER: "after",
+    CLEANS_UP: "cleanup",
+    STAGE: "",
+    WAITS: "",
+}
 MERMAID_PLAIN = r"[^\W_]|[][]|(?<=[^\W_])(?:[-./]|_(?=[^\W_]))"
 LINE = 200  # characters; Graphviz refuses very long strings and very wide nodes
 

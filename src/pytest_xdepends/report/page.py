@@ -8,10 +8,12 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Literal
 
+from ..core.verdicts import NOT_RUN
 from ..record.model import Entry, Record
+from . import totals
 from .timing import measure
 
-SCRIPTS = ("model.js", "folds.js", "layout.js", "graph.js", "timeline.js", "panel.js", "live.js", "main.js")
+SCRIPTS = "model folds labels layout graph timeline place causes panel live main".split()
 
 
 def _json(data: object) -> str:
@@ -22,10 +24,25 @@ def _json(data: object) -> str:
 def _result(test: int, entry: Entry) -> list[object]:
     """A row of what the page shows of a result. Handoff values are never part of it."""
     cause = entry.cause and [entry.cause.id, str(entry.cause), entry.cause.failure]
-    return [test, entry.verdict, cause, entry.reason, entry.worker, entry.start, entry.end]
+    row = [test, entry.verdict, cause, entry.reason, entry.worker, entry.start, entry.end]
+    return [*row, entry.waited_for, entry.waited_on, entry.teardown_error, entry.retried]
+
+
+def _traits(entry: Entry) -> dict[str, object]:
+    traits = {
+        "stage": entry.stage,
+        "cleanup": entry.cleanup,
+        "locks": entry.locks,
+        "alone": entry.alone,
+        "shared": entry.shared,
+    }
+    return {name: value for name, value in traits.items() if value}
 
 
 def page(record: Record, title: str, mode: Literal["plan", "live", "done"], script: str = "") -> str:
+    has_result = [
+        (test, entry) for test, entry in enumerate(record.tests) if entry.worker or entry.verdict != NOT_RUN
+    ]
     data = {
         "title": title,
         "mode": mode,
@@ -33,18 +50,38 @@ def page(record: Record, title: str, mode: Literal["plan", "live", "done"], scri
         "run": record.run,
         "started": record.started,
         "workers": record.workers,
-        "problems": record.problems,
-        "tests": [(entry.id, entry.batch, entry.stage) for entry in record.tests],
-        "results": [_result(test, entry) for test, entry in enumerate(record.tests) if entry.worker],
-        "joins": [(join.label, join.absent, join.cause and str(join.cause)) for join in record.joins],
+        "capacity": record.capacity,
+        "jobs": record.jobs,
+        "problems": [*record.problems, *totals.faults(record)] if record.jobs else record.problems,
+        "tests": [(entry.id, entry.batch, _traits(entry)) for entry in record.tests],
+        "results": [_result(test, entry) for test, entry in has_result],
+        "joins": [
+            (
+                join.label,
+                join.absent,
+                join.cause and [str(join.cause), join.cause.failure],
+                join.is_checkpoint,
+            )
+            for join in record.joins
+        ],
         "edges": record.edges,
-        "timing": measure(record, len(record.workers))._asdict(),
+        "cycles": record.cycles,
+        "ties": record.ties,
+        "slots": record.slots,
+        "isPartial": record.is_partial,
+        "timing": measure(record)._asdict(),
+        "findings": record.findings,
+        "pytestLine": totals.as_pytest_counts(record),
     }
 
     def asset(name: str) -> str:
         return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
 
-    parts = {"style": asset("page.css"), "data": _json(data), "script": "\n".join(map(asset, SCRIPTS))}
+    parts = {
+        "style": asset("page.css"),
+        "data": _json(data),
+        "script": "\n".join(asset(f"{name}.js") for name in SCRIPTS),
+    }
     return re.sub(r"/\*\{(\w+)\}\*/", lambda match: parts[match[1]], asset("page.html"))
 
 

@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..core.graph import AFTER, CLEANS_UP, ON, STAGE, WAITS, tests_behind
+from ..core.graph import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED, ORDER, STAGE, WAITS, tests_behind
 from ..core.plan import Plan
 from ..core.words import count, some
 
-VERBS = {ON: "waits for", AFTER: "runs after", CLEANS_UP: "cleans up after", STAGE: "waits for"}
+VERBS = {
+    ON: "waits for",
+    ON_OR_SKIPPED: "waits for a pass or skip of",
+    ORDER: "runs after",
+    AFTER: "runs after",
+    CLEANS_UP: "cleans up after",
+    STAGE: "waits for",
+}
 MOST_LISTED = 8  # tests of one group; listing them all for each dependent would be n squared
 
 
@@ -19,18 +26,19 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         batches[planned.batch].append(test)
     names = _names(plan)
     tie_of = {test: number for number, tie in enumerate(plan.ties, 1) for test in tie.tests}
+    retries = {test: retry.times for retry in plan.retries for test in retry.tests}
     for batch, tests in sorted(batches.items()):
         yield f"batch {batch} ({count(len(tests), 'test')})"
         for test in tests:
             yield "  " + "  ".join(
-                [plan.tests[test].id, *_tags(plan, test, tie_of), *_waits(plan, test, names)]
+                [plan.tests[test].id, *_tags(plan, test, tie_of, retries), *_waits(plan, test, names)]
             )
     for number, tie in enumerate(plan.ties, 1):
         yield f"tie {number}: {count(len(tie.tests), 'test')} tied to one worker by {', '.join(tie.reasons)}"
         yield from (f"  {plan.tests[test].id}" for test in tie.tests)
 
 
-def _tags(plan: Plan, test: int, tie_of: dict[int, int]) -> list[str]:
+def _tags(plan: Plan, test: int, tie_of: dict[int, int], retries: dict[int, int]) -> list[str]:
     planned = plan.tests[test]
     tags = {
         "pulled in": planned.pulled,
@@ -38,6 +46,8 @@ def _tags(plan: Plan, test: int, tie_of: dict[int, int]) -> list[str]:
         f"tie {tie_of.get(test)}": test in tie_of,
         f"lock {', '.join(planned.locks)}": planned.locks,
         "alone": planned.alone,
+        f"retries {retries.get(test)}": test in retries,
+        f"shared fixture {', '.join(key.partition('@')[0] for key in planned.shared)}": planned.shared,
         str(planned.block): planned.block,
     }
     return [f"[{tag}]" for tag, applies in tags.items() if applies]
@@ -46,8 +56,10 @@ def _tags(plan: Plan, test: int, tie_of: dict[int, int]) -> list[str]:
 def _waits(plan: Plan, test: int, names: list[str]) -> list[str]:
     by_verb: dict[str, dict[str, None]] = defaultdict(dict)
     for other, kind in plan.edges[test]:
-        if kind == WAITS:
+        if kind == WAITS and plan.tests[test].cleanup:
             by_verb["and"]["all that depends on it"] = None
+        elif kind == WAITS:
+            by_verb["waits for the last attempt of"][names[other]] = None
         else:
             by_verb[VERBS[kind]][names[other]] = None
     return [f"{verb} {', '.join(others)}" for verb, others in by_verb.items()]
@@ -60,7 +72,7 @@ def _names(plan: Plan) -> list[str]:
         absent = str(join.cause) if join.cause else f"{join.label} (not in this run)"
         names.append(absent if join.absent else join.label)
     for node, join in enumerate(plan.joins, len(plan.tests)):
-        if not join.absent and all(kind == ON for _, kind in plan.edges[node]):
+        if not join.absent and all(kind in (ON, ORDER) for _, kind in plan.edges[node]):
             members = [names[test] for test in tests_behind(plan.edges, plan.is_test, [node])]
             many = f"the {len(members)} tests of {join.label} ({some(members, 2)})"
             names[node] = many if len(members) > MOST_LISTED else ", ".join(members)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from ..core.graph import DECLARED, topological
+from ..core.graph import CARRIES, topological
 from ..record.model import Record
 
 
@@ -21,7 +21,12 @@ def trace(record: Record) -> str:
         if entry.worker:
             start, end = round(entry.start * 1e6), round(entry.end * 1e6)
             starts[test] = {"pid": 1, "tid": tracks[entry.worker], "ts": start}
-            details = {"verdict": entry.verdict, "reason": entry.reason, "batch": entry.batch}
+            details = {
+                "verdict": entry.verdict,
+                "reason": entry.reason,
+                "batch": entry.batch,
+                "waited for": entry.waited_for,
+            }
             events.append(
                 {
                     "ph": "X",
@@ -46,7 +51,7 @@ def _arrows(record: Record) -> Iterator[tuple[int, int]]:
     last = {test: test for test, entry in enumerate(record.tests) if entry.worker}
     for node in topological(record.edges):
         sources = dict.fromkeys(
-            last[other] for other, kind in record.edges[node] if kind in DECLARED and other in last
+            last[other] for other, kind in record.edges[node] if kind in CARRIES and other in last
         )
         if node in last:
             yield from ((source, node) for source in sources)

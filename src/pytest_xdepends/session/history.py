@@ -1,99 +1,146 @@
-"""The files that a run reads and writes, checked before any test runs. Never used on a worker."""
+"""What a run takes from earlier ones and leaves for later ones: records, the rules file and the cache.
+
+It is never used on a worker, which may be on another machine. A suite that declares nothing makes one
+too, so it imports only what its settings call for.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
 from ..notices import warn
+from ..record import OWED
 from ..settings import Settings
 
 if TYPE_CHECKING:
-    from ..record.model import Entry
+    from ..collect.brief import Brief, Narrowing
+    from ..core.declarations import Rule
+    from ..core.estimates import Durations
+    from ..record.model import Entry, Record
+    from .kept import Kept
 
 
-class Inputs:
+class History:
+    """Raises a one-line UsageError for a file that is no use."""
+
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config = config
         self._settings = settings
+        self.notes: list[str] = []
+        self.rules = self._read_rules()
+        self.retried = self._read_retried()
+        self.resumed = [*_records("--depends-resume", settings.resume), *filter(None, [self.retried])]
+        self._timed = _records("--depends-durations", settings.durations)
         self.earlier: dict[str, Entry] = {}
-        self.durations: dict[str, float] = {}
-        if settings.resume:
-            from ..record.model import merge
+        self.kept: Kept | None = None
+        if self.resumed:
+            self._resume()
+        if settings.keep or settings.cleanup:
+            from .kept import Kept
 
-            self.earlier = merge(_entries("--depends-resume", settings.resume))
-            files = {test.partition("::")[0] for test in self.earlier}
-            if files and not any(os.path.exists(config.rootpath / file) for file in files):
-                warn(
-                    config,
-                    f"no test in the resumed records is under the rootdir {config.rootpath}. If that is the"
-                    " wrong rootdir, write --depends-resume=FILE with the equals sign.",
-                )
-        for entry in _entries("--depends-durations", settings.durations):
-            if entry.duration is not None:
-                # The longest, so that the order of the files does not matter.
-                self.durations[entry.id] = max(entry.duration, self.durations.get(entry.id, 0.0))
-        if settings.wants_record:
-            _check_outputs(settings)
+            self.kept = Kept(config)
+            self.earlier = {**self.kept.entries, **self.earlier}
 
-    def brief(self) -> dict[str, Any]:
-        """What planning needs from this machine's disk, as JSON data. It holds no handoff value."""
-        brief: dict[str, Any] = {"durations": self.durations if self._settings.shard else {}}
-        if self.earlier:
-            from ..core.verdicts import FAILING, Cause
+    def owed_cleanups(self) -> list[object]:
+        owed = self._config.cache.get(OWED, []) if hasattr(self._config, "cache") else []
+        return owed if isinstance(owed, list) else []
 
-            brief["earlier"] = {
-                test: (
-                    entry.verdict,
-                    Cause(test, entry.verdict, True, "in an earlier run")
-                    if entry.verdict in FAILING
-                    else entry.cause,
-                    entry.stage,
-                    entry.cleaned_up,
-                    entry.run,
-                    entry.outlives,
-                )
-                for test, entry in self.earlier.items()
-            }
-        if self._config.getoption("stepwise", False):
-            from ..record.cache import stepwise_failure, stepwise_passed
+    def _read_rules(self) -> list[Rule]:
+        settings, config = self._settings, self._config
+        path = settings.rules_path
+        if path and not (settings.rules_file or os.path.exists(path)):
+            path = None
+        if not (settings.rules or path):
+            return []
+        from .. import rule_text
 
-            brief["stepwise"] = stepwise_passed(self._config)
-            if not self._config.getoption("stepwise_reset", False):
-                brief["stepwise_failed"] = stepwise_failure(self._config)
+        rules = rule_text.from_configuration(settings.rules, config.inipath, config.rootpath)
+        return rules + (rule_text.from_file(path, config.rootpath) if path else [])
+
+    def _read_retried(self) -> Record | None:
+        path, wanted = self._settings.retry, self._settings.shard
+        if path is None:
+            return None
+        if not path.exists():
+            self.notes.append(f"xdepends: there is no {path.name} to retry yet, so this is the first attempt")
+            return None
+        record, *others = _records("--depends-retry", [path])
+        if others:
+            raise pytest.UsageError(
+                f"--depends-retry: {path} has several records; merge them with `xdepends report --save`"
+            )
+        if wanted and record.shard and record.shard[:2] != wanted:
+            raise pytest.UsageError(
+                f"--depends-retry: {path} is of shard {record.shard.which}/{record.shard.total}, not {wanted[0]}/{wanted[1]}"
+            )
+        return record
+
+    def _resume(self) -> None:
+        from ..record.model import merge
+
+        root = self._config.rootpath
+        self.earlier = merge(entry for record in self.resumed for entry in record.entries())
+        files = {test.partition("::")[0] for test in self.earlier}
+        if files and not any(os.path.exists(root / file) for file in files):
+            warn(
+                self._config,
+                f"no test in the resumed records is under the rootdir {root}. If that is the"
+                " wrong rootdir, write --depends-resume=FILE with the equals sign.",
+            )
+
+    def durations(self) -> Durations:
+        """The cache's, with those of the given records over them."""
+        from ..record import cache
+
+        cached, given = cache.durations(self._config), self._given_durations()
+        return cached._replace(
+            tests={**cached.tests, **given.tests}, fixtures={**cached.fixtures, **given.fixtures}
+        )
+
+    def _given_durations(self) -> Durations:
+        from .learning import measured
+
+        return measured(entry for record in self._timed for entry in record.entries())
+
+    def brief(self, mode: str = "") -> Brief:
+        from ..collect.brief import Brief
+        from ..record import cache
+        from .learning import as_earlier
+
+        config, kept = self._config, self.kept
+        earlier = {test: as_earlier(entry) for test, entry in self.earlier.items()}
+        brief = Brief(self.rules, earlier, self._narrowing(), kept.ages() if kept else {}, mode=mode)
+        if self._settings.shard:
+            brief = brief._replace(durations=self._given_durations().tests)
+        if config.getoption("stepwise", False):
+            failed = None if config.getoption("stepwise_reset", False) else cache.stepwise_failure(config)
+            brief = brief._replace(stepwise_passed=cache.stepwise_passed(config), stepwise_failed=failed)
         return brief
 
+    def _narrowing(self) -> Narrowing | None:
+        from ..collect.brief import Narrowing
 
-def _entries(flag: str, paths: Sequence[Path]) -> list[Entry]:
-    entries: list[Entry] = []
-    for path in paths:
-        from ..record.format import RecordError, load
-
-        try:
-            record = load(path)
-        except RecordError as error:
-            raise pytest.UsageError(f"{flag}: cannot use {path}: {error}") from None
-        entries += [*record.tests, *record.earlier]
-    return entries
+        if self.kept and self._settings.cleanup:
+            return Narrowing(self.kept.owed, overrides_selection=True)
+        record = self.retried
+        if record is None or not record.is_planned:
+            return None
+        again = {entry.id for entry in record.entries() if self.earlier[entry.id].needs_retry}
+        return Narrowing(again, {name for name in again if "::" not in name}, record.shard)
 
 
-def _check_outputs(settings: Settings) -> None:
-    from ..record.files import check_writable
+def _records(flag: str, paths: Sequence[Path]) -> list[Record]:
+    if not paths:
+        return []
+    from ..record.checks import RecordError
+    from ..record.format import load_all
 
-    outputs = {"save": settings.save, "graph": settings.graph, "trace": settings.trace, "html": settings.html}
-    taken: dict[Path, str] = {}
-    for name, path in outputs.items():
-        if path is None:
-            continue
-        if taken.setdefault(path.resolve(), name) != name:
-            raise pytest.UsageError(
-                f"--depends-{name} and --depends-{taken[path.resolve()]} both name {path}"
-            )
-        try:
-            check_writable(path)
-        except OSError as error:
-            raise pytest.UsageError(f"--depends-{name}: cannot write {path}: {error.strerror}") from None
+    try:
+        return list(load_all(paths).values())
+    except RecordError as error:
+        raise pytest.UsageError(f"{flag}: {error}") from None

@@ -1,4 +1,4 @@
-"""What has happened so far in a run, as the controller sees it, and the record made from that."""
+"""What has become of each test of one plan, and the record's entries made from that."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from .. import clock
+from ..core.declarations import containers
 from ..core.graph import CLEANS_UP, tests_behind
 from ..core.plan import Plan
 from ..core.values import Values
-from ..core.verdicts import BLOCKED, FAILING, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, XFAILED, Block
-from ..execute.attempt import Result
+from ..core.verdicts import BLOCKED, NOT_RUN, PASSED, SHARED_ERROR, Result
+from ..execute.runner import INTERRUPTED
 from ..record.model import Entry
 
 
@@ -24,7 +25,7 @@ class Ledger:
         self.running: dict[str, tuple[int, float]] = {}  # by worker: its test, and since when
         self.workers: dict[str, None] = {}
         self.rebuilt: dict[str, list[int]] = defaultdict(list)  # by fixture
-        self.dropped: set[int] = set()  # tests that the scheduler ended without running them
+        self.fixtures_up: dict[str, str] = {}  # shared ones, with their owners
         self._earlier = earlier
         self._zero = clock.now()
         for node, join in enumerate(plan.joins, len(plan.tests)):
@@ -39,75 +40,117 @@ class Ledger:
         self.workers[worker] = None
         self.running[worker] = (test, at - self._zero)
 
-    def ended(self, worker: str, test: int, result: Result, block: Block | None, at: float) -> None:
+    def ended(self, worker: str, test: int, result: Result, at: float) -> None:
         _, sent = self.running.pop(worker, (test, 0.0))
         end = max(sent, at - self._zero)
-        planned = self.plan.tests[test]
-        self.entries[test] = Entry(
-            planned.id,
-            result.verdict,
-            block.cause if block and result.verdict == BLOCKED else None,
-            result.reason,
-            worker,
-            round(max(sent, end - result.seconds), 6),
-            round(end, 6),
-            round(result.seconds, 6) if result.started else None,
-            planned.batch,
-            planned.stage,
+        self.entries[test] = self._entry(
+            test, result, worker, round(max(sent, end - result.seconds), 6), round(end, 6)
         )
         for fixture in result.rebuilt:
             self.rebuilt[fixture].append(test)
 
+    def revised(self, test: int, result: Result) -> None:
+        if entry := self.entries[test]:
+            new = self._entry(test, result, entry.worker, entry.start, entry.end)
+            self.entries[test] = new._replace(duration=entry.duration, retried=entry.retried)
+
+    def teardown_failed(self, test: int) -> None:
+        if entry := self.entries[test]:
+            entry = entry._replace(teardown_error=True)
+            if entry.verdict == PASSED:
+                entry = entry._replace(verdict=SHARED_ERROR, reason="a wider fixture's teardown failed")
+            self.entries[test] = entry
+
     def close(self) -> None:
         """A test that is still running has no verdict, but it is the one to look for after a hang."""
         for worker, (test, since) in list(self.running.items()):
-            self.ended(
-                worker, test, Result(NOT_RUN, False, "interrupted", self.now() - since), None, clock.now()
-            )
+            self.ended(worker, test, Result(NOT_RUN, True, self.now() - since, INTERRUPTED), clock.now())
 
-    def teardown_failed(self, test: int) -> None:
-        entry = self.entries[test]
-        if entry and entry.verdict == PASSED:
-            self.entries[test] = entry._replace(
-                verdict=SHARED_ERROR, reason="a wider fixture's teardown failed"
-            )
+    def _entry(
+        self, test: int, result: Result, worker: str = "", start: float = 0.0, end: float = 0.0
+    ) -> Entry:
+        planned = self.plan.tests[test]
+        return Entry(
+            planned.id,
+            result.verdict,
+            result.cause if result.verdict == BLOCKED else None,
+            result.reason,
+            worker,
+            start,
+            end,
+            round(result.seconds, 6) if result.started else None,
+            planned.batch,
+            planned.stage,
+            teardown_error=result.teardown_error,
+            fixture_seconds=round(result.fixture_seconds, 6),
+            session_seconds=round(result.session_seconds, 6),
+            retried=result.retried,
+            cleanup=planned.cleanup,
+            locks=planned.locks,
+            alone=planned.alone,
+            shared=planned.shared and [key.partition("@")[0] for key in planned.shared],
+            series=self.plan.series[planned.series].label,
+        )
 
     def snapshot(self) -> list[Entry]:
+        return [entry or self._unrun(test) for test, entry in enumerate(list(self.entries))]
+
+    def _unrun(self, test: int) -> Entry:
+        """A test that planning has blocked is blocked, even if the run never got to it."""
+        block = self.plan.tests[test].block
+        return self._entry(
+            test, Result(BLOCKED, reason=str(block), cause=block.passed_on) if block else Result(NOT_RUN)
+        )
+
+    def unpaid_cleanups(self) -> list[str]:
+        """The cleanups that did not run, or not to their end, though a setup of theirs has started."""
+        entries = self.snapshot()
         return [
-            entry or Entry(planned.id, batch=planned.batch, stage=planned.stage)
-            for planned, entry in zip(self.plan.tests, list(self.entries), strict=True)
+            entry.id
+            for test, entry in enumerate(entries)
+            if entry.cleanup
+            and entry.verdict == NOT_RUN
+            and any(
+                setup >= len(entries) or entries[setup].duration is not None for setup in self._setups([test])
+            )
         ]
 
     def results(self, run: str) -> tuple[list[Entry], list[Entry]]:
         """This run's entries, and the earlier ones that still stand."""
-        cleaned = self._cleaned_up()
+        entries = self.snapshot()
+        cleanups = [
+            test for test, entry in enumerate(entries) if entry.cleanup and entry.duration is not None
+        ]
+        cleaned = set(map(self.plan.label, self._setups(cleanups)))
         earlier = {
             test: entry._replace(cleaned_up=True) if test in cleaned else entry
             for test, entry in self._earlier.items()
         }
         earlier_runs = sorted({entry.run for entry in earlier.values()})
-        entries = []
-        for test, entry in enumerate(self.snapshot()):
+        for test, entry in enumerate(entries):
             before = self._earlier.get(entry.id)
-            # A skip says more than an old pass, but only a pass or a new failure replaces a failure.
-            decisive = entry.verdict == PASSED or entry.verdict in FAILING
-            if before and (
-                decisive or (entry.verdict in (SKIPPED, XFAILED) and before.verdict not in FAILING)
-            ):
+            if before and _supersedes(entry, before):
                 outlives = earlier_runs if before.cleaned_up else before.outlives
                 entry = entry._replace(replaces=sorted({*before.replaces, before.run}), outlives=outlives)
                 earlier.pop(entry.id, None)
-            handoff = self.values.written.get(test, {})
-            entries.append(entry._replace(handoff=handoff, cleaned_up=entry.id in cleaned, run=run))
+            entries[test] = entry._replace(
+                handoff=self.values.written.get(test, {}), cleaned_up=entry.id in cleaned, run=run
+            )
         return entries, list(earlier.values())
 
-    def _cleaned_up(self) -> set[str]:
-        plan = self.plan
-        named = [
-            other
-            for test, entry in enumerate(self.entries)
-            if entry and entry.duration is not None and plan.tests[test].cleanup
-            for other, kind in plan.edges[test]
-            if kind == CLEANS_UP
-        ]
-        return set(map(plan.label, tests_behind(plan.edges, plan.is_test, named)))
+    def paths_that_ran(self) -> set[str]:
+        files = {entry.id.partition("::")[0] for entry in self.entries if entry}
+        return {path for file in files for path in containers(file)}
+
+    def _setups(self, cleanups: list[int]) -> list[int]:
+        named = [other for test in cleanups for other, kind in self.plan.edges[test] if kind == CLEANS_UP]
+        return tests_behind(self.plan.edges, self.plan.is_test, named)
+
+
+def _supersedes(entry: Entry, before: Entry) -> bool:
+    """A skip says more than an old pass, but only a pass or a new failure replaces a failure."""
+    if entry.verdict == PASSED or entry.is_failure:
+        return True
+    if entry.verdict == BLOCKED:
+        return before.verdict in (BLOCKED, NOT_RUN) and not before.is_failure
+    return entry.verdict != NOT_RUN and not before.is_failure

@@ -22,8 +22,9 @@ class Live:
         self._ledger = ledger
         self._state = LiveState(record.run)
         self._done = Event()
-        self._write_state()  # the page takes a missing script to mean that the run has ended
-        write_atomically(path, page(record, title, "live", self._script.name))
+        with suppress(OSError):  # the final page will meet the same fault, and report it
+            self._write_state()  # the page takes a missing script to mean that the run has ended
+            write_atomically(path, page(record, title, "live", self._script.name))
         self._thread = Thread(target=self._follow, name="xdepends-live", daemon=True)
         self._thread.start()
 
@@ -43,4 +44,10 @@ class Live:
         self._thread.join()
 
     def remove_script(self) -> None:
-        self._script.unlink(missing_ok=True)
+        """Windows refuses while a browser is reading it. If it stays, it tells the page to reload."""
+        for _ in range(10):
+            with suppress(OSError):
+                return self._script.unlink(missing_ok=True)
+            Event().wait(0.02)
+        with suppress(OSError):
+            self._script.write_text(LiveState("").script([], {}, 0), "utf-8")

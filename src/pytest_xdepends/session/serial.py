@@ -3,53 +3,69 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pytest
 
-from ..collect.watch import Watch
+from ..collect.watch import Confirm, Watch
+from ..notices import say
 from .role import Role
 
 if TYPE_CHECKING:
-    from ..collect.suite import Suite
+    from ..collect.suite import Planning, Suite
+    from .serial_loop import SerialLoop
 
 
 class Serial(Role):
     _suite: Suite | None = None
+    _loop: SerialLoop | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
         Watch(self._session, self._plan)
 
-    def _plan(self, watch: Watch) -> None:
-        if self._settings.wants_plan or watch.sees_declarations():
-            from ..collect.suite import plan_suite
+    def _plan(self, watch: Watch) -> Confirm | None:
+        if not (self._wants_plan or watch.sees_declarations(self._settings.order_marks)):
+            return None
+        from ..collect.suite import Planning
 
-            if suite := plan_suite(watch, self._settings, self._inputs.brief()):
-                self._suite = suite
-                self._need_finish().open(suite.plan)
+        return partial(self._confirm, Planning(watch, self._settings, self._history.brief()))
+
+    def _confirm(self, planning: Planning) -> None:
+        self._suite = planning.confirm()
+        if self._suite:
+            self._report_run()[0].open(self._suite.plan)
+            for line in self._suite.plan.listings:
+                say(self._config, line)
 
     def pytest_report_collectionfinish(self) -> list[str]:
-        return list(self._suite.plan.notes) if self._suite else []
+        return self._notes(self._suite.plan) if self._suite else []
 
-    @pytest.hookimpl(wrapper=True)
+    def _stop_gently(self, reason: str) -> bool:
+        __tracebackhide__ = True
+        if self._loop:
+            self._loop.interrupt(reason)
+        return self._loop is not None
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         config, suite = session.config, self._suite
-        refused = session.testsfailed and not config.option.continue_on_collection_errors
-        if self._settings.plan:
+        is_refused = session.testsfailed and not config.option.continue_on_collection_errors
+        if self._settings.runs_nothing:
             config.option.collectonly = True  # only now, or pytest would print its tree too
-            if suite and not refused:
-                from ..notices import say
-                from ..report.plan import plan_lines
+        if self._settings.plan and suite and not is_refused:
+            from ..report.plan import plan_lines
 
-                say(config, "\n".join(["", *plan_lines(suite.plan)]))
-        if suite is None or refused or config.option.collectonly:
+            say(config, "\n".join(["", *plan_lines(suite.plan)]))
+        if suite is None or is_refused or config.option.collectonly:
             return (yield)
-        from .serial_loop import Steps
+        from .serial_loop import SerialLoop
 
-        steps = Steps(session, suite, self._need_finish())
-        try:
+        tracker, ending = self._report_run()
+        self._loop = SerialLoop(session, suite, tracker)
+        if suite.plan.has_cleanups:
+            self._take_signals()
+        ending.begin()
+        with self._loop.running(lambda: self._signalled > 1):
             return (yield)
-        except (session.Failed, session.Interrupted):
-            steps.clean_up()
-            raise

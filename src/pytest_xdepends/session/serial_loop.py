@@ -1,67 +1,141 @@
-"""Gating each test of a serial run, and the cleanups that follow an early stop."""
+"""Gating each test as pytest's own loop comes to it, and running the cleanups after an early stop."""
 
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import pytest
 
 from .. import clock
 from ..collect.suite import Suite
 from ..core.scheduling.progress import Progress
-from ..core.verdicts import NOT_RUN
-from ..execute.runner import Gate
-from .finish import Finish
+from ..core.verdicts import NOT_RUN, Cause, Result
+from ..execute.attempt import Attempt
+from ..execute.requests import Request
+from ..execute.runner import Runner
+from ..pytest_internals import abandon_scopes
+from .desk import Desk
+from .tracker import Tracker
 
 WORKER = "main"
 
 
-class Steps:
-    def __init__(self, session: pytest.Session, suite: Suite, finish: Finish) -> None:
+class SerialLoop:
+    """A plugin, and the runner's line to the desk."""
+
+    def __init__(self, session: pytest.Session, suite: Suite, tracker: Tracker) -> None:
         self._session = session
         self._plan = suite.plan
-        self._ledger = finish.ledgers[0]
+        self._tracker = tracker
+        self._ledger = tracker.ledgers[0]
         self._progress = Progress(suite.plan)
         self._progress.start()
-        self._gate = Gate(session, suite, self._ledger.values, parallel=False)
+        self._desk = Desk(self._ledger, self._progress, self._fixture_done)
+        self._runner = Runner(session, suite, self)
         self._next = 0
+        self._interruption = ""
+        self._is_cleaning_up = False
+        self._bypassed: dict[str, Attempt] = defaultdict(Attempt)  # by node id
         self._numbers: dict[int, deque[int]] = defaultdict(deque)  # one item may be listed twice
-        for test, item in enumerate(self._gate.items):
+        for test, item in enumerate(suite.items):
             self._numbers[id(item)].append(test)
-        if session.items != self._gate.items:  # a plugin has reordered them since
-            session.items.sort(key=lambda item: (self._numbers.get(id(item)) or [-1])[0])
+        if session.items != suite.items:  # a plugin has reordered them since
+            session.items.sort(key=lambda item: (self._numbers.get(id(item)) or [len(suite.items)])[0])
         session.config.pluginmanager.register(self)
-        finish.begin()
+
+    def tell(self, request: Request) -> None:
+        self.ask(request)
+
+    def ask(self, request: Request) -> Any:
+        answers: list[object] = []
+        self._desk.handle(WORKER, request, answers.append)
+        return answers[0] if answers else None
+
+    def _fixture_done(self, fixture: str, cause: Cause | None) -> None:
+        if cause:
+            self._progress.break_fixture(fixture, cause)
+
+    def interrupt(self, reason: str) -> None:
+        __tracebackhide__ = True
+        self._interruption = reason
+        self._runner.interrupt()
+
+    @contextmanager
+    def running(self, is_in_a_hurry: Callable[[], bool]) -> Iterator[None]:
+        """Around pytest's loop. A run that is in a hurry, after a second signal, leaves all as it is."""
+        session = self._session
+        try:
+            try:
+                yield
+                self._raise_if_interrupted()
+            except (session.Failed, KeyboardInterrupt, pytest.exit.Exception):
+                self._tracker.is_stopped = True
+                if not is_in_a_hurry():
+                    self._clean_up()
+                    self._runner.finish()
+                raise
+            self._runner.finish()
+            self._count_bypassed()
+        finally:
+            if is_in_a_hurry():
+                abandon_scopes(session)
+
+    def _raise_if_interrupted(self) -> None:
+        if self._interruption and not self._is_cleaning_up:
+            raise self._session.Interrupted(self._interruption)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        if not self._numbers.get(id(item)):  # added or repeated by another plugin's loop
+    def pytest_runtest_protocol(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> Generator[None, object, object]:
+        if self._runner.is_repeating or not self._numbers.get(id(item)):  # or added by another plugin's loop
             return (yield)
+        self._raise_if_interrupted()
         test = self._numbers[id(item)].popleft()
+        if self._progress.ended[
+            test
+        ]:  # another plugin's loop has put it off, and its dependents were blocked
+            return (yield)
         self._pass_over(test)
         self._next = test + 1
-        block = self._progress.block(test)
+        self._runner.prepare(test)
         self._ledger.began(WORKER, test, clock.now())
-        self._gate.begin(test, block)
-        done = yield
-        result = self._gate.end()
-        self._ledger.ended(WORKER, test, result, block, clock.now())
-        self._progress.end(test, result.verdict, result.started)
-        return done
+        slots = dict.fromkeys(self._plan.tests[test].locks, 0)
+        block = self._progress.block(test)
+        try:
+            with self._runner.running(test, block, slots, nextitem, may_end_session=not self._is_cleaning_up):
+                return (yield)
+        finally:
+            self._ledger.ended(WORKER, test, self._runner.result, clock.now())
+            self._progress.end(test, self._runner.result)
 
     def _pass_over(self, until: int) -> None:
         for test in range(self._next, until):
-            self._progress.end(test, NOT_RUN, False)
-            self._ledger.dropped.add(test)
+            self._progress.end(test, Result(NOT_RUN))
         self._next = max(self._next, until)
 
-    def clean_up(self) -> None:
-        gate = self._gate
-        if gate.has_leftovers(None) and not gate.tidy(None) and gate.last is not None:
-            self._ledger.teardown_failed(gate.last)
+    def _clean_up(self) -> None:
+        self._is_cleaning_up = True
+        self._runner.report_withheld()
         for test in range(self._next, len(self._plan.tests)):
             self._pass_over(test)
-            if self._plan.tests[test].cleanup and self._progress.unstarted_setup(test) is None:
-                self._session.config.hook.pytest_runtest_protocol(item=gate.items[test], nextitem=None)
-        self._pass_over(len(self._plan.tests))
+            if self._progress.survives_stop(test):
+                self._session.config.hook.pytest_runtest_protocol(
+                    item=self._runner.items[test], nextitem=None
+                )
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if not self._ledger.running:
+            self._bypassed[report.nodeid].add(report)
+
+    def _count_bypassed(self) -> None:
+        """A plugin that runs tests without pytest's protocol does no harm where they wait for nothing."""
+        for test, planned in enumerate(self._plan.tests if self._bypassed else ()):
+            attempt = self._bypassed.get(planned.pytest_id)
+            if attempt and not (self._ledger.entries[test] or self._plan.edges[test]):
+                self._ledger.ended(
+                    WORKER, test, Result(attempt.verdict, reason=attempt.reason(())), clock.now()
+                )

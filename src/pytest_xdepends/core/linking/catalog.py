@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-import re
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Protocol
 
-from ..declarations import Place, Test, containers
+from ..declarations import Declaration, Place, Test, containers
+from .patterns import Texts
 
 
 class Source(Protocol):
     """Where tests come from that pytest has not collected. Paths are relative to rootdir."""
 
+    root: str  # rootdir itself, absolute and with forward slashes
+
     def load(self, path: str) -> Sequence[Test]:
         """The tests in a file or folder that were not known before."""
 
-    def suite(self) -> Sequence[str]: ...
+    def suite(self) -> Sequence[str]:
+        """The paths that a run with no arguments collects."""
 
-    def glob(self, pattern: str) -> Sequence[str]: ...
+    def glob(self, pattern: str) -> Sequence[str]:
+        """The existing paths that match."""
 
 
 class Wide(list[Test]):
@@ -27,20 +31,6 @@ class Wide(list[Test]):
 
     def __init__(self, tests: Iterable[Test]) -> None:
         super().__init__(dict.fromkeys(test for test in tests if not test.is_cleanup))
-
-
-def compile_pattern(literal: str, pattern: str) -> re.Pattern[str]:
-    """Only `*` is special, and outside brackets it crosses neither `/` nor `::`."""
-    path, separator, rest = pattern.partition("::")
-    if not separator:
-        path, rest = "", pattern
-    names, bracket, case = rest.partition("[")
-
-    def translate(text: str, star: str) -> str:
-        return star.join(map(re.escape, re.split(r"\*+", text)))
-
-    outside = translate(path + separator + names, "(?:(?!::)[^/])*")
-    return re.compile(re.escape(literal) + outside + translate(bracket + case, ".*"), re.DOTALL)
 
 
 class Catalog:
@@ -53,15 +43,15 @@ class Catalog:
         self.exact: dict[str, list[Test]] = {}  # by address, with and without the case
         self.inside: dict[str, list[Test]] = {}  # by class, file and folder
         self.names: dict[str, list[Test]] = {}
-        self.scoped_names: dict[str, list[Test]] = {}  # given in pytest-dependency's marks
+        self.local_names: dict[str, list[Test]] = {}  # given in a dialect's marks
         self.loaded: set[str] = set()
         self._gaps: dict[str, Test] = {}
-        self._homes: dict[str, list[list[Test]]] = {}
+        self._lists_of: dict[str, list[list[Test]]] = {}
         self._add(tests)
 
     def _add(self, tests: Iterable[Test]) -> None:
         self._found: dict[object, list[Test]] = {}
-        self._sorted: list[str] = []
+        self._texts: dict[str, Texts] = {}
         self._objects: dict[int, list[Test]] = defaultdict(list)
         exact = self.exact
         for test in tests:
@@ -74,19 +64,23 @@ class Catalog:
                     exact.setdefault(test.bare, []).append(test)
             if test.is_cleanup:
                 self.cleanups.append(test)
-            for home in self._homes.get(test.place.address) or self._open(test.place):
-                home.append(test)
+            for tests_inside in self._lists_of.get(test.place.address) or self._open(test.place):
+                tests_inside.append(test)
             for declaration in test.declarations:
-                for name in declaration.names:
-                    index = self.scoped_names if declaration.scope else self.names
-                    group = index.setdefault(name, [])
-                    if test not in group[-1:]:
-                        group.append(test)
+                if declaration.names:
+                    self._add_names(test, declaration)
+
+    def _add_names(self, test: Test, declaration: Declaration) -> None:
+        index = self.local_names if declaration.dialect else self.names
+        for name in declaration.names:
+            group = index.setdefault(name, [])
+            if test not in group[-1:]:
+                group.append(test)
 
     def _open(self, place: Place) -> list[list[Test]]:
-        homes = [self.inside.setdefault(address, []) for address in containers(place.address)]
-        self._homes[place.address] = homes
-        return homes
+        lists = [self.inside.setdefault(address, []) for address in containers(place.address)]
+        self._lists_of[place.address] = lists
+        return lists
 
     def load(self, path: str) -> None:
         if path not in self.loaded:
@@ -117,24 +111,24 @@ class Catalog:
     def matching(self, literal: str, pattern: str) -> list[Test]:
         """What has an address that starts with `literal` and goes on like `pattern`."""
         if (found := self._found.get((literal, pattern))) is None:
-            self._sorted = self._sorted or sorted([*self.exact, *self.inside])
-            start = literal + pattern.partition("*")[0]
-            nearby = self._sorted[
-                bisect_left(self._sorted, start) : bisect_left(self._sorted, start + "\U0010ffff")
-            ]
-            addresses = filter(compile_pattern(literal, pattern).fullmatch, nearby)
+            addresses = self._indexed("addresses", self.exact, self.inside).matching(literal, pattern)
             tests = [test for address in addresses for test in self.at(address) or ()]
             # A file that was not collected may hold anything that the pattern names inside it.
-            files = compile_pattern(literal, pattern.partition("::")[0])
-            tests += [gap for address, gap in self._gaps.items() if files.fullmatch(address)]
+            files = self._indexed("gaps", self._gaps).matching(literal, pattern.partition("::")[0])
+            tests += [self._gaps[file] for file in files]
             found = self._found[literal, pattern] = Wide(tests)
         return found
 
     def named_like(self, pattern: str) -> list[Test]:
         if (found := self._found.get(("names", pattern))) is None:
-            names = filter(compile_pattern("", pattern).fullmatch, self.names)
+            names = self._indexed("names", self.names).matching("", pattern)
             found = self._found["names", pattern] = Wide(test for name in names for test in self.names[name])
         return found
+
+    def _indexed(self, title: str, *texts: Iterable[str]) -> Texts:
+        if title not in self._texts:
+            self._texts[title] = Texts(chain(*texts))
+        return self._texts[title]
 
     def made_from(self, target: object) -> list[Test]:
         """The tests that were collected from this function or class."""

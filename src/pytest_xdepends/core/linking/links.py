@@ -1,35 +1,32 @@
-"""From declarations to edges. A test is linked when first asked for, since that may load files."""
+"""From declarations to links: the edges of the graph, before its tests have numbers.
+
+A test is linked when first asked for, since that may load files. Each reference goes through the same
+steps: resolve it, pair the cases, and see what it means if it names the asking test too.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from ..declarations import Declaration, Options, Reference, Test
-from ..graph import AFTER, CLEANS_UP, ON
+from ..declarations import ROOT, Declaration, Options, Reference, Test
+from ..graph import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED
 from .catalog import Catalog, Wide
-from .pairing import PairingError, Partners
-from .references import ROOT, Resolver, split_path
+from .groups import Group, Groups
+from .pairing import Keys, PairingError, Partners, WidePartners
+from .references import Resolver
+from .rules import apply_rules
+from .steps import previous_steps
 
+Target = Test | Group
+Link = tuple[Target, str]  # with the kind of edge
+Match = tuple[str, Reference, list[Test]]  # a kind of edge, a reference, and the tests that it names
+InOrder = Callable[[Sequence[Test]], list[Test]]  # puts tests of one file into their collected order
 
-class Group:
-    """Several tests behind one reference. It becomes a join, which keeps the graph linear."""
-
-    def __init__(self, label: str, tests: Sequence[Test]) -> None:
-        self.label = label
-        self.tests = tests
-        self.without: dict[str, Node | None] = {}  # by the bare address of the member that asks
-
-    @cached_property
-    def members(self) -> frozenset[Test]:
-        return frozenset(self.tests)
-
-
-Node = Test | Group
-Link = tuple[Node, str]
+NO_EDGE = "this names only the tests that it applies to, so it makes none of them wait"
 
 
 class Remark(NamedTuple):
@@ -40,34 +37,63 @@ class Remark(NamedTuple):
 
 
 class Linker:
-    def __init__(self, catalog: Catalog, options: Options) -> None:
+    def __init__(self, catalog: Catalog, options: Options, in_order: InOrder = list) -> None:
         self.catalog = catalog
+        self.in_order = in_order
         self.missing: dict[Test, list[Remark]] = defaultdict(list)
         self.errors: dict[Test, list[Remark]] = defaultdict(list)
         self.warnings: dict[Test, list[Remark]] = defaultdict(list)
-        self.empty_rules: list[Remark] = []
-        # True or False as the user said; None where pytest-dependency's default applies.
-        self.same_worker: dict[tuple[Test, Node], bool | None] = {}
+        self.tie_choices: dict[tuple[Test, Target], Declaration] = {}  # the marks that tie or untie a link
         self.resolver = Resolver(catalog)
         self._peek = Resolver(catalog, loading=False)
-        self._options = options
-        self._links: dict[Node, Sequence[Link]] = {}
-        self._groups: dict[int, Group] = {}
-        self._partners: dict[tuple[int, Sequence[str]], Partners] = {}
-        self._rules = self._apply_rules()
+        self._links: dict[Target, Sequence[Link]] = {}
+        self._shared_links: dict[str, dict[Target, Link]] = defaultdict(dict)  # one tuple serves all askers
+        self._groups = Groups(self._awaited)
+        self._keys = Keys()
+        self._partners: dict[tuple[Group, Sequence[str]], Partners] = {}
+        self._wide_partners: dict[tuple[Group, Sequence[str]], WidePartners] = {}
+        self._steps: dict[Declaration, dict[Test, list[Test]]] = {}
+        self._is_idle: dict[Declaration, bool] = {}
+        self.stray_rules = [Remark(*stray) for stray in apply_rules(options.rules, self.resolver, self._peek)]
 
-    def links(self, node: Node) -> Sequence[Link]:
-        known = self._links.get(node)
+    def links(self, target: Target) -> Sequence[Link]:
+        known = self._links.get(target)
         if known is None:
             links: list[Link] = []
-            if isinstance(node, Group):
-                links += [(test, ON) for test in node.tests]
-            elif not node.is_gap:
-                self.catalog.load(node.place.file)
-                for declaration in (*node.declarations, *self._rules.get(node, ())):
-                    self._link(node, declaration, links)
-            known = self._links[node] = tuple(links)
+            if isinstance(target, Group):
+                links += [(test, ON) for test in target.tests]
+            elif not target.is_gap:
+                self.catalog.load(target.place.file)
+                for declaration in target.declarations:
+                    links += self.links_by(target, declaration)
+            known = self._links[target] = tuple(links)
         return known
+
+    def links_by(self, test: Test, declaration: Declaration) -> list[Link]:
+        """The links that one of a test's declarations gives it."""
+        matches = self._matches(test, declaration, self.resolver)
+        links = []
+        for kind, reference, found in (
+            self._inherit(test, declaration, matches) if declaration.inherited else matches
+        ):
+            if (target := self._target(test, declaration, reference, found)) is not None:
+                links.append(self._shared_links[kind].setdefault(target, (target, kind)))
+        if matches and not links and self._names_all_its_tests(declaration, matches):
+            self.warnings[test].append(Remark(declaration, NO_EDGE))
+        if declaration.steps:
+            kind = AFTER if test.is_cleanup else _requiring(declaration)
+            links += [(step, kind) for step in self.steps(declaration).get(test, ())]
+        if declaration.same_worker is not None or declaration.dialect or declaration.steps:
+            for target, _ in links:
+                self._note_tie_choice(test, target, declaration)
+        return links
+
+    def steps(self, declaration: Declaration) -> dict[Test, list[Test]]:
+        """For each step of a scenario, those just before it."""
+        if declaration not in self._steps:
+            steps = self.in_order(self._carriers.get(declaration, []))
+            self._steps[declaration] = previous_steps(steps, declaration.per, self._keys)
+        return self._steps[declaration]
 
     def cleanups(self) -> dict[Test, list[Test]]:
         """The cleanups of each setup, among the tests that are known already."""
@@ -82,104 +108,115 @@ class Linker:
                         found[setup].append(cleanup)
         return found
 
-    def _apply_rules(self) -> dict[Test, list[Declaration]]:
-        applied: dict[Test, list[Declaration]] = defaultdict(list)
-        for rule in self._options.rules:
-            declaration = Declaration(inherited=True)
-            declaration.rule = rule.line
-            declaration.on = (rule.prerequisites,)
-            # A rule's left side pulls nothing in, so files are loaded for it only to spot a typo.
-            tests = self._peek.resolve(rule.dependents, ROOT)
-            path, rest = split_path(rule.dependents)
-            known = rest and path in self.catalog.inside
-            if not tests and (known or not self.catalog.source.glob(path)):
-                tests = self.resolver.resolve(rule.dependents, ROOT)
-                if not tests:
-                    self.empty_rules.append(Remark(declaration, rule.dependents))
-            for test in tests:
-                applied[test].append(declaration)
-        return applied
+    def forget_links(self) -> None:
+        """They take as much memory as the graph that has been made from them."""
+        self._links.clear()
+        self._shared_links.clear()
 
-    def _link(self, test: Test, declaration: Declaration, links: list[Link]) -> None:
-        place = ROOT if declaration.rule else test.place
-        resolve, scope, names = self.resolver.resolve, declaration.scope, self.catalog.names
-        kinds = ((ON, declaration.on), (AFTER, declaration.after), (CLEANS_UP, declaration.cleans_up))
-        matches = [
-            (kind, one, resolve(one, place, scope)) for kind, references in kinds for one in references
+    @cached_property
+    def _carriers(self) -> dict[Declaration, list[Test]]:
+        """Tests that are loaded later are not here, but then linking starts over."""
+        carriers: dict[Declaration, list[Test]] = defaultdict(list)
+        for test in self.catalog.tests:
+            for declaration in test.declarations:
+                carriers[declaration].append(test)
+        return carriers
+
+    def _matches(self, test: Test, declaration: Declaration, resolver: Resolver) -> list[Match]:
+        place, dialect = ROOT if declaration.rule else test.place, declaration.dialect
+        kinds = (
+            (_requiring(declaration), declaration.on),
+            (AFTER, declaration.after),
+            (CLEANS_UP, declaration.cleans_up),
+        )
+        return [
+            (kind, one, resolver.resolve(one, place, dialect))
+            for kind, references in kinds
+            for one in references
         ]
-        if declaration.inherited:
-            matches = self._inherit(test, declaration, matches)
-        for kind, reference, found in matches:
-            if not found:
-                self.missing[test].append(Remark(declaration, str(reference)))
-                continue
-            if names and isinstance(reference, str) and found is names.get(reference):
-                self._check_hiding(test, declaration, reference, found)
-            if declaration.per:
-                try:
-                    found = self._pair(test, declaration, reference, found)
-                except PairingError as error:
-                    self.errors[test].append(Remark(declaration, str(error)))
-                    continue
-            if scope and self._options.ignore_unknown and any(other.out for other in found):
-                found = [other for other in found if not other.out]
-            is_plain = len(found) == 1 and found[0] is not test
-            target = found[0] if is_plain else self._group_target(test, reference, found)
-            if target is None:
-                continue
-            links.append((target, kind))
-            if scope:
-                self.same_worker.setdefault((test, target), None)
-            elif declaration.same_worker is not None and not self.same_worker.get((test, target)):
-                self.same_worker[test, target] = declaration.same_worker
 
-    def _inherit(
-        self, test: Test, declaration: Declaration, matches: list[tuple[str, Reference, list[Test]]]
-    ) -> list[tuple[str, Reference, list[Test]]]:
+    def _awaited(self, test: Test) -> Iterator[tuple[Reference, list[Test]]]:
+        for declaration in test.declarations:
+            yield from (match[1:] for match in self._matches(test, declaration, self._peek))
+
+    def _inherit(self, test: Test, declaration: Declaration, matches: list[Match]) -> list[Match]:
         """What a class's or module's mark, or a rule, means for one test under it."""
-        others = [match for match in matches if not self._holds(match[1], match[2], test)]
-        if len(others) < len(matches):
+        has = self._groups.has
+        if any(has(reference, found, test) for _, reference, found in matches):
             # Two tests that one mark names would otherwise wait for each other.
-            others = [match for match in others if not (match[2] and declaration in match[2][0].declarations)]
-        if test.is_cleanup and not declaration.cleans_up:
-            if any(name not in (test.params or ()) for name in declaration.per):
-                return []
-            return [(AFTER, reference, found) for _, reference, found in others if found]
-        return others
+            matches = [
+                (kind, reference, found)
+                for kind, reference, found in matches
+                if has(reference, found, test) or not (found and declaration in found[0].declarations)
+            ]
+        if test.is_cleanup and not declaration.cleans_up:  # it is ordered, but never blocked
+            can_pair = all(name in (test.params or ()) for name in declaration.per or ())
+            return [(AFTER, reference, found) for _, reference, found in matches if found and can_pair]
+        return matches
 
-    def _holds(self, reference: Reference, found: list[Test], test: Test) -> bool:
-        return test in (found if len(found) < 2 else self._group(reference, found).members)
-
-    def _group(self, reference: Reference, tests: list[Test]) -> Group:
-        # The group keeps the list alive, so its id is never reused.
-        if id(tests) not in self._groups:
-            self._groups[id(tests)] = Group(str(reference), tests)
-        return self._groups[id(tests)]
+    def _target(
+        self, test: Test, declaration: Declaration, reference: Reference, found: list[Test]
+    ) -> Target | None:
+        if not found:
+            self.missing[test].append(Remark(declaration, str(reference)))
+            return None
+        if self.catalog.names and isinstance(reference, str) and found is self.catalog.names.get(reference):
+            self._check_hiding(test, declaration, reference, found)
+        if self._groups.has(reference, found, test):
+            rest = self._groups.rest(self._groups.of(reference, found))
+            if rest is None:
+                names_only_itself = found[0].bare == found[-1].bare and not isinstance(found, Wide)
+                return test if names_only_itself and not declaration.inherited else None  # a cycle
+            found = rest.tests
+        if test.params or declaration.per:
+            try:
+                found = self._pair(test, declaration, reference, found)
+            except PairingError as error:
+                self.errors[test].append(Remark(declaration, str(error)))
+                return None
+        return found[0] if len(found) == 1 else self._groups.of(reference, found)
 
     def _pair(
         self, test: Test, declaration: Declaration, reference: Reference, found: list[Test]
     ) -> list[Test]:
-        if not declaration.per or not found:
-            return found
-        key = (id(self._group(reference, found)), declaration.per)
-        if key not in self._partners:
-            self._partners[key] = Partners(found, declaration.per)
-        return self._partners[key].of(test, str(reference))
+        if declaration.per and found:
+            key = (self._groups.of(reference, found), declaration.per)
+            if key not in self._partners:
+                self._partners[key] = Partners(found, declaration.per, self._keys)
+            found = self._partners[key].of(test, str(reference))
+        names_cases = isinstance(reference, str) and "[" in reference
+        if test.wide_params and len(found) > 1 and declaration.per != () and not names_cases:
+            wide = (self._groups.of(reference, found), test.wide_params)
+            if wide not in self._wide_partners:
+                self._wide_partners[wide] = WidePartners(found, test.wide_params, self._keys)
+            found = self._wide_partners[wide].of(test) or found
+        return found
 
-    def _group_target(self, test: Test, reference: Reference, found: list[Test]) -> Node | None:
-        group = self._group(reference, found)
-        if test not in group.members:
-            return group if found else None
-        if test.bare not in group.without:
-            if len(group.without) >= 2:
-                return group  # those two are a cycle already; more copies would cost n squared
-            rest = [other for other in found if other.bare != test.bare]
-            group.without[test.bare] = Group(group.label, rest) if rest else None
-        # A test that names nothing but itself is a cycle, unless it named what is around it.
-        return group.without[test.bare] or (None if isinstance(found, Wide) else test)
+    def _names_all_its_tests(self, declaration: Declaration, matches: list[Match]) -> bool:
+        if declaration not in self._is_idle:
+            self._is_idle[declaration] = all(found for _, _, found in matches) and all(
+                test.is_cleanup
+                or any(self._groups.has(reference, found, test) for _, reference, found in matches)
+                for test in self._carriers.get(declaration, ())
+            )
+        return self._is_idle[declaration]
+
+    def _note_tie_choice(self, test: Test, target: Target, declaration: Declaration) -> None:
+        """A mark that ties outranks one that unties, and that outranks a dialect's default."""
+
+        def weight(one: Declaration) -> int:
+            return {True: 2, False: 1, None: 2 * one.steps}[one.same_worker]
+
+        self.tie_choices[test, target] = max(
+            self.tie_choices.get((test, target), declaration), declaration, key=weight
+        )
 
     def _check_hiding(self, test: Test, declaration: Declaration, name: str, named: list[Test]) -> None:
         hidden = self.resolver.local(name, test.place)
-        if hidden and not declaration.rule and not self._holds(name, named, hidden[0]):
+        if hidden and not declaration.rule and not self._groups.has(name, named, hidden[0]):
             text = f"{name!r} is the custom name of {named[0].id}, which hides {hidden[0].bare}"
             self.warnings[test].append(Remark(declaration, text))
+
+
+def _requiring(declaration: Declaration) -> str:
+    return ON_OR_SKIPPED if declaration.allow_skipped else ON

@@ -1,11 +1,18 @@
-"""`per=`: which cases of a prerequisite belong to a case of its dependent."""
+"""Which cases of a prerequisite belong to a case of its dependent: those with equal parameters.
+
+`per=` pairs by the parameters that it names, and it is an error if it cannot. Parameters of class scope
+or wider pair by themselves, as far as they can.
+"""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import fields, is_dataclass
 
 from ..declarations import Test
+
+MOST_COMPARED = 64
 
 
 class PairingError(Exception):
@@ -25,52 +32,115 @@ def comparable(value: object) -> Hashable:
     return frozenset(value if isinstance(value, set) else [value]), isinstance(value, set)
 
 
-class Partners:
-    """The cases of one reference, sorted by their values for the paired parameters."""
+class Keys:
+    """Keys for parameter values, also for those that can only be compared with `==`.
 
-    def __init__(self, cases: Sequence[Test], names: Sequence[str]) -> None:
+    Comparing each of those with all the others would cost their square. So past a few, a value is
+    compared only with those that have the same plain attributes.
+    """
+
+    def __init__(self) -> None:
+        self._by_identity: dict[int, Hashable] = {}  # the tests keep their values alive
+        self._first: list[object] = []
+        self._by_attributes: dict[Hashable, list[object]] = defaultdict(list)
+
+    def of(self, test: Test, names: Sequence[str]) -> tuple[Hashable, ...]:
+        params = test.params or {}
+        return tuple(self._key(params[name]) for name in names)
+
+    def _key(self, value: object) -> Hashable:
+        if id(value) not in self._by_identity:
+            try:
+                self._by_identity[id(value)] = comparable(value)
+            except (TypeError, RecursionError):
+                self._by_identity[id(value)] = (Keys, id(self._first_equal(value)))
+        return self._by_identity[id(value)]
+
+    def _first_equal(self, value: object) -> object:
+        names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+        attributes = (getattr(value, name, None) for name in names)
+        alike = self._by_attributes[
+            frozenset(one for one in attributes if isinstance(one, (str, int, float)))
+        ]
+        for other in (*alike, *self._first):
+            if _are_equal(other, value):
+                return other
+        (self._first if len(self._first) < MOST_COMPARED else alike).append(value)
+        return value
+
+
+def _have_equal(test: Test, other: Test, names: Sequence[str]) -> bool:
+    params, others = test.params or {}, other.params or {}
+    return all(_are_equal(params[name], others[name]) for name in names)
+
+
+def _are_equal(one: object, other: object) -> bool:
+    try:
+        return bool(one == other)
+    except Exception:  # an array will not say, and a careless `__eq__` trips over another type
+        return False
+
+
+class Partners:
+    """The cases of one reference, sorted by their values for the parameters in `per=`."""
+
+    def __init__(self, cases: Sequence[Test], names: Sequence[str], keys: Keys) -> None:
         self._names = names
-        self._unhashable: list[object] = []
-        self._keys: dict[int, Hashable] = {}
+        self._keys = keys
         # Nobody knows the cases of a file that was not collected, so it is everyone's partner.
         self._gaps = [case for case in cases if case.is_gap]
+        self._cases = [case for case in cases if not case.is_gap]
+        self._error = next(filter(None, map(self._lack, self._cases)), "")
         self._by_values: dict[Hashable, list[Test]] = {}
-        self._error = ""
-        try:
-            for case in cases:
-                if not case.is_gap:
-                    self._by_values.setdefault(self._values(case), list(self._gaps)).append(case)
-        except PairingError as error:
-            self._error = str(error)
+        for case in () if self._error else self._cases:
+            self._by_values.setdefault(keys.of(case, names), list(self._gaps)).append(case)
 
     def of(self, test: Test, reference: str) -> list[Test]:
-        values = self._values(test)
-        if self._error:
-            raise PairingError(self._error)
-        if found := self._by_values.get(values, self._gaps):
+        if error := self._lack(test) or self._error:
+            raise PairingError(error)
+        values = self._keys.of(test, self._names)
+        if values not in self._by_values:  # an `==` that looks past the attributes, or no partner
+            equal = [case for case in self._cases if _have_equal(test, case, self._names)]
+            self._by_values[values] = [*self._gaps, *equal]
+        if found := self._by_values[values]:
             return found
         shown = " and ".join(self._names)
         raise PairingError(f"per: no case of {reference!r} has the same {shown} as {test.id}")
 
-    def _values(self, test: Test) -> Hashable:
+    def _lack(self, test: Test) -> str:
         params = test.params or {}
         for name in self._names:
             if name not in params:
                 has = f"it has {', '.join(params)}" if params else "it is not parametrized"
-                raise PairingError(f"per={name!r}: {test.bare} has no such parameter; {has}")
-        return tuple(self._key(params[name]) for name in self._names)
+                return f"per={name!r}: {test.bare} has no such parameter; {has}"
+        return ""
 
-    def _key(self, value: object) -> Hashable:
-        try:
-            return comparable(value)
-        except TypeError:
-            if id(value) not in self._keys:
-                self._keys[id(value)] = (Partners, self._position(value))
-            return self._keys[id(value)]
 
-    def _position(self, value: object) -> int:
-        try:
-            return self._unhashable.index(value)
-        except ValueError:  # absent, or an array that will not say whether it is equal
-            self._unhashable.append(value)
-            return len(self._unhashable) - 1
+class WidePartners:
+    """The cases of one reference, sorted by their values for those of the wide `names` that they have.
+
+    A function with no case for a dependent's values counts with all its cases.
+    """
+
+    def __init__(self, cases: Sequence[Test], names: Sequence[str], keys: Keys) -> None:
+        self._cases = cases
+        self._names = names
+        self._keys = keys
+        self._found: dict[Hashable, list[Test]] = {}
+        # By function and the names that it shares, then by the values for those.
+        self._functions: dict[tuple[str, tuple[str, ...]], dict[Hashable, list[Test]]] = defaultdict(dict)
+        for case in cases:
+            shared = tuple(name for name in names if name in case.wide_params)
+            self._functions[case.bare if shared else "", shared].setdefault(keys.of(case, shared), []).append(
+                case
+            )
+
+    def of(self, test: Test) -> list[Test] | None:
+        """None if that leaves all the cases."""
+        values = self._keys.of(test, self._names)
+        if values not in self._found:
+            found = self._found[values] = []
+            for (_, shared), by_values in self._functions.items():
+                partners = by_values.get(self._keys.of(test, shared))
+                found += partners or [case for cases in by_values.values() for case in cases]
+        return self._found[values] if len(self._found[values]) < len(self._cases) else None

@@ -1,14 +1,16 @@
-"""From a reference to its tests: the order of precedence, and which files that takes."""
+"""From a reference to its tests: the order of precedence, and which files that takes.
+
+The first form that matches wins: a custom name, a test or class next door, a path, a pattern, and last
+a path from a folder above the test. Only a reference that may be a custom name loads the whole suite.
+"""
 
 from __future__ import annotations
 
 import posixpath
 from difflib import get_close_matches
 
-from ..declarations import UNREADABLE_NAME, ObjectReference, Place, Reference, Test, containers
+from ..declarations import UNREADABLE_NAME, Dialect, ObjectReference, Place, Reference, Test, containers
 from .catalog import Catalog, Wide
-
-ROOT = Place("", "")  # where rules ask from
 
 
 def split_path(text: str) -> tuple[str, str]:
@@ -29,34 +31,36 @@ class Resolver:
     def __init__(self, catalog: Catalog, *, loading: bool = True) -> None:
         self.catalog = catalog
         self._loading = loading
-        self._known: dict[tuple[str, object, str], list[Test]] = {}
+        self._known: dict[tuple[str, object, object], list[Test]] = {}
 
-    def resolve(self, reference: Reference, place: Place, scope: str = "") -> list[Test]:
+    def resolve(self, reference: Reference, place: Place, dialect: Dialect | None = None) -> list[Test]:
         """The tests that a reference means to a test in `place`; none if it matches nothing."""
+        if isinstance(reference, ObjectReference):
+            key = (place.address, id(reference.target), None)
+            if key not in self._known:
+                self._known[key] = self._by_object(reference, place)
+            return self._known[key]
+        if not dialect and (found := self._plainly(reference, place)):
+            return found
+        if (place.address, reference, dialect) not in self._known:
+            found = dialect.find(self, reference, place) if dialect else self._by_text(reference, place)
+            if not found and (escaped := _as_pytest_writes(reference)):
+                found = self.resolve(escaped, place, dialect)
+            self._known[place.address, reference, dialect] = found
+        return self._known[place.address, reference, dialect]
+
+    def _plainly(self, text: str, place: Place) -> list[Test] | None:
+        """A test next door and a whole node id are by far the commonest, so they skip the cache."""
         catalog = self.catalog
-        if isinstance(reference, str):
-            # A test next door and a whole node id are by far the commonest, so they skip the cache.
-            if not scope and reference not in catalog.names:
-                file, is_id, _ = reference.partition(".py::")
-                if is_id and reference in catalog.exact:
-                    self._load(file + ".py")  # it may have more cases
-                    return catalog.exact[reference]
-                if "::" not in reference and (near := catalog.exact.get(f"{place.address}::{reference}")):
-                    return near
-            key: tuple[str, object, str] = (place.address, reference, scope)
-        else:
-            key = (place.address, id(reference.target), scope)
-        if (found := self._known.get(key)) is None:
-            if isinstance(reference, ObjectReference):
-                found = self._by_object(reference, place)
-            elif scope:
-                found = self._scoped(reference, place, scope)
-            else:
-                found = self._by_text(reference, place)
-            if not found and isinstance(reference, str) and (escaped := _as_pytest_writes(reference)):
-                found = self.resolve(escaped, place, scope)
-            self._known[key] = found
-        return found
+        if text in catalog.names:
+            return None
+        if "::" not in text:
+            return catalog.exact.get(f"{place.address}::{text}")
+        file, is_id, _ = text.partition(".py::")
+        if is_id and text in catalog.exact:
+            self.load(file + ".py")  # it may have more cases
+            return catalog.exact[text]
+        return None
 
     def local(self, text: str, place: Place) -> list[Test] | None:
         """A test or class in the same class or module."""
@@ -79,22 +83,23 @@ class Resolver:
         is_path = path.endswith(".py")
         by_path = None
         if text not in catalog.names:
-            by_path = self._by_path(text, place)
+            by_path = self._by_path(text, self._paths(path, place))
             # A folder of nothing but gaps, such as build/, must not hide a custom name.
             if by_path and (is_path or not all(test.is_gap for test in by_path)):
                 return by_path
             if "*" in text and not catalog.named_like(text) and (like := self._by_pattern(text, place)):
                 return like
         if text in catalog.names or not is_path:
-            self._load_suite()
+            self.load_suite()
         if is_path and text in catalog.names and (also := catalog.at(text)):
             return list(dict.fromkeys([*catalog.names[text], *also]))  # as in pytest-depends
         return (
             catalog.names.get(text)
             or by_path
-            or self._scoped_name(text, place, place.file)
-            or catalog.scoped_names.get(text)
+            or self.named_within(text, place, place.file)
+            or catalog.local_names.get(text)
             or (catalog.named_like(text) if "*" in text else [])
+            or self._from_above(text, place)
             or ([] if is_path else catalog.names.get(UNREADABLE_NAME, []))
         )
 
@@ -105,10 +110,24 @@ class Resolver:
         # pytest-node-dependency writes "/" for rootdir.
         return [path.lstrip("/") for path in paths if path.strip("/")]
 
-    def _by_path(self, text: str, place: Place) -> list[Test] | None:
+    def paths_from_above(self, path: str, place: Place) -> list[str]:
+        """Where a path leads from each folder above the test, even above rootdir, if that is inside it."""
+        root = posixpath.normpath(f"/{self.catalog.source.root.lstrip('/')}")
+        folder = posixpath.dirname(posixpath.normpath(posixpath.join(root, place.file or "rule")))
+        paths = []
+        while folder != "/":
+            folder = posixpath.dirname(folder)
+            paths.append(posixpath.relpath(posixpath.join(folder, path), root))
+        return [path for path in paths if not path.startswith("..")]
+
+    def _from_above(self, text: str, place: Place) -> list[Test] | None:
+        paths = self.paths_from_above(split_path(text)[0], place)
+        return self._by_path(text, paths) or ("*" in text and self._by_path_pattern(text, paths)) or None
+
+    def _by_path(self, text: str, candidates: list[str]) -> list[Test] | None:
         path, rest = split_path(text)
-        for candidate in self._paths(path, place) if path else ():
-            self._load(candidate)
+        for candidate in candidates if path else ():
+            self.load(candidate)
             found = self.catalog.at(candidate + rest)
             if not found and "*" not in rest:
                 found = self.catalog.gap_at(candidate + rest)
@@ -120,19 +139,20 @@ class Resolver:
         for around in self._surroundings(text, place):
             if found := self.catalog.matching(f"{around}::", text):
                 return found
-        path, rest = split_path(text)
-        for candidate in self._paths(path, place):
-            if self._loading:
-                for match in self.catalog.source.glob(candidate):
-                    self.catalog.load(match)
-            if found := self.catalog.matching("", candidate + rest):
+        return self._by_path_pattern(text, self._paths(split_path(text)[0], place))
+
+    def _by_path_pattern(self, text: str, candidates: list[str]) -> list[Test] | None:
+        for candidate in candidates:
+            for match in self.catalog.source.glob(candidate) if self._loading else ():
+                self.catalog.load(match)
+            if found := self.catalog.matching("", candidate + split_path(text)[1]):
                 return found
         return None
 
     def _by_object(self, reference: ObjectReference, place: Place) -> list[Test]:
-        home = reference.address.partition("::")[0]
+        file = reference.address.partition("::")[0]
         if not self.catalog.made_from(reference.target):
-            self._load(home)
+            self.load(file)
         made = self.catalog.made_from(reference.target)
         if isinstance(reference.target, type):
             made = Wide(made)
@@ -142,54 +162,38 @@ class Resolver:
                 return made if len(near) == len(made) else near
         return made or self.catalog.at(reference.address) or self.catalog.gap_at(reference.address) or []
 
-    def _scoped(self, text: str, place: Place, scope: str) -> list[Test]:
-        """A name in pytest-dependency's terms: only tests have one, and only within the scope."""
-        catalog = self.catalog
-        if scope in ("class", "module"):
-            within = place.address if scope == "class" else place.file
-            return (
-                self._scoped_name(text, place, within)
-                or catalog.exact.get(f"{within}::{text}")
-                or catalog.exact.get("::".join([*within.split("::")[:2], text]))  # from the outermost class
-                or (self._inherited_method(text, place))
-            )
-        within = place.package if scope == "package" else "."
-        path, rest = split_path(text)
-        address = posixpath.normpath(posixpath.join(place.base, path)) + rest
-        if path.endswith(".py"):
-            self._load(address.partition("::")[0])
-        else:
-            self._load_suite()
-        by_id = catalog.exact.get(address) or catalog.gap_at(address) or []
-        found = self._scoped_name(text, place, within) or _inside(by_id, within)
-        # A package's own tests come before those of its subpackages.
-        return [test for test in found if scope == "package" and test.place.package == within] or found
+    def named_within(self, text: str, place: Place, container: str) -> list[Test]:
+        """The tests of a container with this name, from our marks or a dialect's."""
+        named = [*self.catalog.local_names.get(text, ()), *self.catalog.names.get(text, ())]
+        found = inside(list(dict.fromkeys(named)), container)
+        own = {_method_name(test) for test in found if test.place is place and place.cls}
+        # Where related classes inherit or override a named method, each has its own copy of the name.
+        return [
+            test
+            for test in found
+            if test.place is place or _method_name(test) not in own or not _has_common_base(test, place)
+        ]
 
-    def _scoped_name(self, text: str, place: Place, within: str) -> list[Test]:
-        named = [*self.catalog.scoped_names.get(text, ()), *self.catalog.names.get(text, ())]
-        found = _inside(list(dict.fromkeys(named)), within)
-        # Where subclasses inherit a named method, each has its own copy of the name.
-        own = {id(test.function) for test in found if test.place is place and place.cls}
-        return [test for test in found if test.place is place or id(test.function) not in own]
-
-    def _inherited_method(self, text: str, place: Place) -> list[Test]:
-        """`Base::test` or a bare `test`, written in a base class of the asking test's class."""
-        owner, _, name = text.rpartition("::")
-        for base in getattr(place.cls, "__mro__", ())[1:]:
-            if owner in ("", base.__name__) and hasattr(base, name.partition("[")[0]):
-                return self.catalog.exact.get(f"{place.address}::{name}", [])
-        return []
-
-    def _load(self, path: str) -> None:
+    def load(self, path: str) -> None:
         if self._loading:
             self.catalog.load(path)
 
-    def _load_suite(self) -> None:
+    def load_suite(self) -> None:
         if self._loading:
             self.catalog.load_suite()
 
 
-def _inside(tests: list[Test], container: str) -> list[Test]:
+def _method_name(test: Test) -> str:
+    return test.bare.rpartition("::")[2]
+
+
+def _has_common_base(test: Test, place: Place) -> bool:
+    """Whether the test's class and the place's have the method from one base, or override that one's."""
+    bases = set(getattr(place.cls, "__mro__", ())).intersection(getattr(test.place.cls, "__mro__", ()))
+    return any(hasattr(base, _method_name(test)) for base in bases)
+
+
+def inside(tests: list[Test], container: str) -> list[Test]:
     if container == ".":
         return tests
     starts = (f"{container}::", f"{container}/")
@@ -198,7 +202,7 @@ def _inside(tests: list[Test], container: str) -> list[Test]:
 
 def closest(text: str, place: Place, catalog: Catalog) -> list[str]:
     """Real names that the user may have meant, written so that they resolve from `place`."""
-    meant = {name: name for name in (*catalog.names, *catalog.scoped_names)}
+    meant = {name: name for name in (*catalog.names, *catalog.local_names)}
     whole = "::" in text or split_path(text)[0].endswith(".py") or "/" in text
     for address in (*catalog.exact, *catalog.inside):
         file, _, inner = address.partition("::")

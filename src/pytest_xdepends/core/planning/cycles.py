@@ -1,4 +1,8 @@
-"""Finding every cycle, and a short path to show for each."""
+"""Finding every cycle, a short path to show for each, and cutting them so that planning can go on.
+
+A *knot* is a strongly connected set of nodes. It may hold countless cycles, so a few of the shortest are
+shown, until each of its tests has been in one.
+"""
 
 from __future__ import annotations
 
@@ -33,6 +37,13 @@ def find_knots(edges: Edges, size: int) -> list[Knot]:
         counted.update(behind)
         knots.append(Knot(nodes, tests, _paths(edges, size, tests, set(nodes)), waiting))
     return knots
+
+
+def cut(edges: Edges, size: int, knot: Knot) -> None:
+    """Remove the edges inside a knot. A join keeps its tests, which other dependents still wait for."""
+    inside = set(knot.nodes)
+    for node in knot.nodes:
+        edges[node] = [edge for edge in edges[node] if edge[0] not in inside or edge[0] < size <= node]
 
 
 def _paths(edges: Edges, size: int, tests: list[int], knot: set[int]) -> list[list[Edge]]:

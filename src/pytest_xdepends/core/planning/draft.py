@@ -1,23 +1,16 @@
-"""From linked tests to a numbered graph, with the edges that stages and cleanups imply."""
+"""From linked tests to a numbered graph, which the other modules here then add to."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
-from ..declarations import Test
-from ..graph import AFTER, CLEANS_UP, ON, STAGE, WAITS, Edge, Edges, dependents, reach, tests_behind
-from ..linking.links import Group, Node
+from ..declarations import Declaration, Test
+from ..graph import Edge, Edges, add_join
+from ..linking.groups import Group
+from ..linking.links import Link, Target
 from ..plan import Join
-from ..verdicts import BLOCKED, FAILING, Cause, Earlier
 from .selection import Selection
-
-
-class Stages(NamedTuple):
-    names: Sequence[str] = ()
-    of: Callable[[Test], str] = lambda test: ""
-    broken: Mapping[str, Cause] = {}  # a file of the stage that failed to import
 
 
 class Draft:
@@ -26,113 +19,42 @@ class Draft:
     def __init__(self, tests: Sequence[Test], selection: Selection) -> None:
         self.tests = tests
         self.size = len(tests)
+        self.selection = selection
         self.edges: Edges = []
         self.joins: list[Join] = []
-        self.nodes: list[Node] = list(tests)  # tests, then groups and absent tests
-        self.number: dict[Node, int] = {test: index for index, test in enumerate(tests)}
+        self.targets: list[Target] = list(tests)  # by node: tests, then groups and absent tests
+        self.number: dict[Target, int] = {test: index for index, test in enumerate(tests)}
         self.stage = [""] * self.size
-        self._selection = selection
-        number, links = self.number, selection.linker.links
-        for index, node in enumerate(self.nodes):
-            own: list[Edge] = []
-            self.edges.append(own)
-            if index < self.size or selection.keeps_edges(node):
-                for other, kind in links(node):
-                    if other not in number:
-                        self._admit(other)
-                    own.append((number[other], kind))
+        made: dict[Link, Edge] = {}  # one tuple serves all that wait for the same
+        for node, target in enumerate(self.targets):
+            links = selection.links(target) if node < self.size or selection.keeps_edges(target) else ()
+            for link in links:
+                if link not in made:
+                    made[link] = (self._admit(link[0]), link[1])
+            self.edges.append(list(map(made.__getitem__, links))[:])  # the copy has no room to spare
 
-    def _admit(self, node: Node) -> None:
-        self.number[node] = len(self.nodes)
-        self.nodes.append(node)
-        if isinstance(node, Group):
-            self.joins.append(Join(node.label))
-        else:
-            self.joins.append(Join(node.id, absent=True, cause=self._selection.cause(node)))
+    def _admit(self, target: Target) -> int:
+        if target not in self.number:
+            self.number[target] = len(self.targets)
+            self.targets.append(target)
+            if isinstance(target, Group):
+                self.joins.append(Join(target.label))
+            else:
+                self.joins.append(Join(target.id, absent=True, cause=self.selection.cause(target)))
+        return self.number[target]
 
-    def _join(self, join: Join, edges: list[Edge]) -> int:
+    def add_join(self, join: Join, waits: Iterable[int], kind: str) -> int:
         self.joins.append(join)
-        self.edges.append(edges)
-        return len(self.edges) - 1
+        return add_join(self.edges, waits, kind)
 
-    def add_stages(self, stages: Stages) -> None:
-        if not stages.names:
-            return
-        members: dict[str, list[int]] = defaultdict(list)
-        for index, test in enumerate(self.tests):
-            if not test.is_cleanup:
-                self.stage[index] = stages.of(test)
-                members[self.stage[index]].append(index)
-        failures = self._earlier_failures()
-        for name, cause in stages.broken.items():
-            failures[name].append(cause)
-        gate: list[Edge] = []
-        for name in stages.names:
-            for index in members[name]:
-                self.edges[index] += gate
-            held = [self._join(Join(cause.id, absent=True, cause=cause), []) for cause in failures[name][:1]]
-            if members[name] or held:
-                edges = gate + [(node, STAGE) for node in members[name] + held]
-                gate = [(self._join(Join(f"stage {name}"), edges), STAGE)]
+    def runs(self, target: Target) -> bool:
+        return self.number.get(target, self.size) < self.size
 
-    def _earlier_failures(self) -> dict[str, list[Cause]]:
-        """By stage, the recorded failures that this run does not try again."""
-        earlier = self._selection.earlier
-        running = {test.id for test in self.tests} if earlier else set()
-
-        def stands(result: Earlier, cause: Cause) -> bool:
-            if result.verdict != BLOCKED:
-                return result.verdict in FAILING
-            root = earlier.get(cause.id)
-            return cause.failure and cause.id not in running and (root is None or root.verdict in FAILING)
-
-        failures: dict[str, list[Cause]] = defaultdict(list)
-        for test_id, result in sorted(earlier.items()):
-            if result.cause and test_id not in running and stands(result, result.cause):
-                failures[result.stage].append(result.cause)
-        return failures
-
-    def add_cleanups(self) -> None:
-        """Make each cleanup wait for all that is downstream of its setup, inner cleanups included.
-
-        Every node downstream of a setup gets one join that ends when all below that node has ended,
-        so many cleanups over one graph cost no more than one.
-        """
-        cleanups = [index for index, test in enumerate(self.tests) if test.is_cleanup]
-        if not cleanups:
-            return
-        is_cleanup = set(cleanups)
-        below = [
-            [node for node in own if node not in is_cleanup] for own in dependents(self.edges, (ON, AFTER))
-        ]
-        setups = {cleanup: self._setups(cleanup) for cleanup in cleanups}
-        cleaned_by: dict[int, list[int]] = defaultdict(list)
-        users: list[tuple[int, int]] = []
-        for cleanup, own in setups.items():
-            needs = [other for other, kind in self.edges[cleanup] if kind == ON]
-            inner: dict[int, None] = {}
-            if len(own) > 1 or needs:
-                inner = reach([node for setup in own for node in below[setup]], below.__getitem__)
-            # Only its outermost setups count, or a cleanup would wait for itself.
-            for setup in own:
-                if setup not in inner:
-                    cleaned_by[setup].append(cleanup)
-            users += [(other, cleanup) for other in needs if other not in inner and other not in own]
-        for other, cleanup in users:
-            below[other].append(cleanup)
-
-        def step(node: int) -> list[int]:
-            return [] if node in is_cleanup and node not in cleaned_by else below[node]
-
-        region = reach([setup for own in setups.values() for setup in own], step)
-        drained = {node: self._join(Join(""), []) for node in region if step(node)}
-        for node, join in drained.items():
-            for other in below[node]:
-                ends = [other, *cleaned_by.get(other, ()), *([drained[other]] if other in drained else [])]
-                self.edges[join] += [(end, WAITS) for end in ends]
-        for cleanup, own in setups.items():
-            self.edges[cleanup] += [(drained[setup], WAITS) for setup in own if setup in drained]
-
-    def _setups(self, cleanup: int) -> list[int]:
-        named = [other for other, kind in self.edges[cleanup] if kind == CLEANS_UP]
-        return tests_behind(self.edges, lambda node: isinstance(self.nodes[node], Test), named)
+    def carriers(self) -> dict[Declaration, list[int]]:
+        """The tests of each declaration that speaks of all its tests together."""
+        found: dict[Declaration, list[int]] = defaultdict(list)
+        for node, test in enumerate(self.tests):
+            for declaration in test.declarations:
+                if declaration.ties_all or declaration.in_order:
+                    found[declaration].append(node)
+        return found

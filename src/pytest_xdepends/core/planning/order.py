@@ -1,35 +1,39 @@
-"""The serial order: the given order, changed no more than dependencies and ties demand."""
+"""The serial order: the given order, changed no more than dependencies demand.
+
+It orders folders, then the files in each, and so on down to tests. At each level a *block* moves ahead
+of the first that needs it, so that its fixtures still run once. Blocks that need each other cannot stay
+whole, so they are ordered together on the next level.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from heapq import heappop, heappush
 
+from ..declarations import Test, containers
 from ..graph import Edges, components
 
 Path = tuple[Hashable, ...]  # what a test should stay together with, outermost first
 
 
-def with_ties(paths: list[Path], ties: Sequence[Sequence[int]]) -> list[Path]:
-    """Put each tied set into the paths, just below all that its tests have in common."""
-    for number, tests in enumerate(ties):
-        common = 0
-        for keys in zip(*(paths[test] for test in tests), strict=False):
-            if len(set(keys)) > 1:
-                break
-            common += 1
-        for test in tests:
-            paths[test] = (*paths[test][:common], ("tie", number), *paths[test][common:])
+def paths_of(tests: Sequence[Test], may_move: Callable[[Test], bool]) -> list[Path]:
+    """Each unbroken stretch of a folder, file or class is a block: what was apart stays apart."""
+    paths: list[Path] = []
+    place = ""
+    starts: dict[str, int] = {}  # of the stretches that are open
+    path: Path = ()
+    for index, test in enumerate(tests):
+        if may_move(test) and test.place.address != place:
+            place = test.place.address
+            starts = {address: starts.get(address, index) for address in reversed(containers(place))}
+            path = tuple(starts.items())
+        paths.append(path if may_move(test) else ())
     return paths
 
 
 def serial_order(edges: Edges, paths: Sequence[Path]) -> list[int]:
-    """Order folders, then the files in each, and so on down to tests.
-
-    At each level a unit moves ahead of the first that needs it. Units that need each other cannot
-    stay whole, so they are ordered together on the next level.
-    """
+    """The tests of an acyclic graph. `paths` is by test."""
     size = len(paths)
     order = []
     todo = [(list(range(len(edges))), 0)]
@@ -40,18 +44,18 @@ def serial_order(edges: Edges, paths: Sequence[Path]) -> list[int]:
             continue
         keys = [paths[node][level] if node < size and level < len(paths[node]) else node for node in nodes]
         blocks = _blocks(edges, nodes, keys)
-        homes = [paths[block[0]][:level] if block[0] < size else None for block in blocks]
-        if len(set(homes) - {None}) > 1:
-            blocks = _fewer_moves(edges, blocks, homes)
+        parents = [paths[block[0]][:level] if block[0] < size else None for block in blocks]
+        if len(set(parents) - {None}) > 1:
+            blocks = _fewer_moves(edges, blocks, parents)
         todo += [(block, level + 1) for block in reversed(blocks)]
     return [node for node in order if node < size]
 
 
-def _contract(edges: Edges, units: Sequence[Sequence[int]]) -> list[list[int]]:
-    unit_of = {node: unit for unit, nodes in enumerate(units) for node in nodes}
+def _contract(edges: Edges, pieces: Sequence[Sequence[int]]) -> list[list[int]]:
+    piece_of = {node: piece for piece, nodes in enumerate(pieces) for node in nodes}
     return [
-        sorted({unit_of.get(other, unit) for node in nodes for other, _ in edges[node]} - {unit})
-        for unit, nodes in enumerate(units)
+        sorted({piece_of.get(other, piece) for node in nodes for other, _ in edges[node]} - {piece})
+        for piece, nodes in enumerate(pieces)
     ]
 
 
@@ -61,14 +65,15 @@ def _blocks(edges: Edges, nodes: list[int], keys: list[Hashable]) -> list[list[i
         by_key[key].append(node)
     if len(by_key) == 1:
         return [nodes]
-    units = list(by_key.values())
+    pieces = list(by_key.values())
     return [
-        sorted(node for unit in knot for node in units[unit]) for knot in components(_contract(edges, units))
+        sorted(node for piece in knot for node in pieces[piece])
+        for knot in components(_contract(edges, pieces))
     ]
 
 
-def _fewer_moves(edges: Edges, blocks: list[list[int]], homes: list[Path | None]) -> list[list[int]]:
-    """Reorder blocks to stay in one home for as long as it has a block that can go."""
+def _fewer_moves(edges: Edges, blocks: list[list[int]], parents: list[Path | None]) -> list[list[int]]:
+    """Reorder blocks to stay in one parent for as long as it has a block that can go."""
     needs = _contract(edges, blocks)
     waiting = [len(own) for own in needs]
     below: list[list[int]] = [[] for _ in blocks]
@@ -77,17 +82,17 @@ def _fewer_moves(edges: Edges, blocks: list[list[int]], homes: list[Path | None]
         for other in own:
             below[other].append(block)
         if not own:
-            ready[homes[block]].append(block)
+            ready[parents[block]].append(block)
     placed: dict[int, None] = {}
     # The given order is valid, so its first block that is still open can always go.
-    for first, home in enumerate(homes):
+    for first, parent in enumerate(parents):
         if first in placed:
             continue
-        while ready[None] or ready[home]:
-            block = heappop(ready[None] or ready[home])
+        while ready[None] or ready[parent]:
+            block = heappop(ready[None] or ready[parent])
             placed[block] = None
             for other in below[block]:
                 waiting[other] -= 1
                 if not waiting[other]:
-                    heappush(ready[homes[other]], other)
+                    heappush(ready[parents[other]], other)
     return [blocks[block] for block in placed]

@@ -32,6 +32,7 @@ def place_among(
     }
 
     def key(test: Test) -> tuple[float, list[str], int]:
+        """The selected tests have whole numbers. A closer container gives a smaller fraction after one."""
         file = test.place.file
         if indices := by_file[file]:
             before = bisect_right(furthest[file], position(test))
@@ -41,7 +42,6 @@ def place_among(
             index = last.get(around, len(selected)) + 0.5 + 0.25 / (2 + around.count("/") - (around == "."))
         return index, file.split("/"), position(test)
 
-    keyed = [((index, [], 0), test) for index, test in enumerate(selected)] + [
-        (key(test), test) for test in added
-    ]  # type: ignore[var-annotated]
+    keyed: list[tuple[tuple[float, list[str], int], Test]] = [(key(test), test) for test in added]
+    keyed += [((index, [], 0), test) for index, test in enumerate(selected)]
     return [test for _, test in sorted(keyed, key=lambda pair: pair[0])]

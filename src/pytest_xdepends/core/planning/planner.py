@@ -1,23 +1,38 @@
-"""From a selection to a plan: the graph, its problems, ties, the shard and the serial order."""
+"""From a selection to a layout: the graph, its problems, the shard, the serial order and the ties."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
+from zlib import crc32
 
-from ..barriers import add_batches
-from ..declarations import Options, Test, containers
+from ..declarations import Locate, Options, Test
 from ..estimates import estimate
-from ..graph import ON, CyclicError, Edges, batches, prerequisites, reach, topological
-from ..plan import Join, Tie
-from . import shards
-from .cycles import find_knots
-from .draft import Draft, Stages
-from .order import Path, serial_order, with_ties
+from ..graph import REQUIRES, CyclicError, Edges, batches, prerequisites, reach, topological
+from ..plan import Join, Retry, Shard
+from ..scheduling.barriers import add_batches
+from . import cycles, shards
+from .cleanups import add_cleanups
+from .draft import Draft
+from .order import paths_of, serial_order
+from .orderings import FindOrderings, add_orderings
 from .problems import Problems
+from .retries import add_retries
 from .selection import Selection
-from .ties import FIXTURE, FindState, find_ties
+from .stages import Stages, add_stages
+from .ties import FindUses, Tied, Ties, find_ties
+
+LOPSIDED = 1.3  # times the load that the heaviest shard would have without its closing tests
+MOST_CLOSING = 8
+
+
+class Sources(NamedTuple):
+    """What planning asks the adapter about the tests of a run."""
+
+    locate: Locate
+    stages: Stages = Stages()
+    find_uses: FindUses = lambda tests: ()
+    find_orderings: FindOrderings = lambda tests: ()
 
 
 class Layout(NamedTuple):
@@ -28,133 +43,157 @@ class Layout(NamedTuple):
     stage: list[str]
     joins: list[Join]
     edges: Edges
-    ties: list[Tie]
-    absent: list[Test]  # those that block something
+    ties: Ties
+    retries: list[Retry]
+    cycles: list[tuple[int, int]]  # the edges that were cut
+    blocking: list[Test]  # absent tests that block something
+
+
+class Cut(NamedTuple):
+    """One shard of a run."""
+
+    tests: list[Test]
+    shard: Shard
+    closing: list[Test]  # tests that need so much that they make the split lopsided
+
+
+class _Graph(NamedTuple):
+    draft: Draft
+    order: list[int]  # topological
+    batch: list[int]
+    retries: list[Retry]
+    cycles: list[tuple[int, int]]
 
 
 class Planner:
-    def __init__(self, selection: Selection, options: Options, stages: Stages, find_state: FindState) -> None:
+    def __init__(self, selection: Selection, options: Options, sources: Sources) -> None:
         self._selection = selection
         self._options = options
-        self._stages = stages
-        self._find_state = find_state
+        self._sources = sources
 
     def tied_sets(self, tests: list[Test]) -> list[list[Test]]:
-        _, _, ties = self._draft(tests, None)
-        return [[tests[test] for test in tied] for tied, _ in ties]
+        return [
+            [tests[test] for test in tie.tests]
+            for tie in self._ties(self._graph(tests), range(len(tests))).sets
+        ]
 
-    def lay_out(
-        self,
-        tests: list[Test],
-        problems: Problems,
-        may_move: Callable[[Test], bool],
-        durations: Mapping[str, float],
-    ) -> Layout:
+    def lay_out(self, tests: list[Test], problems: Problems, may_move: Callable[[Test], bool]) -> Layout:
         """`may_move` says whether a test may be moved to keep its file or class together."""
-        options = self._options
-        for test in tests:
-            problems.check(test)
-        draft, order, ties = self._draft(tests, problems)
-        if options.shard:
-            which, total = options.shard
-            weights = [round(seconds * 1000) for seconds in estimate([test.id for test in tests], durations)]
-            parts = shards.split(draft, order, [tied for tied, _ in ties], weights, total)
-            tests = [tests[test] for test in parts[which - 1]] if which <= len(parts) else []
-            draft, order, ties = self._draft(tests, None)
-        size, edges = draft.size, draft.edges
-        batch = batches(edges, size, order)[:size]
-        serial = list(range(size))
-        if (
-            options.strict_batches
-            or [node for node in order if node < size] != serial
-            or any(tied[-1] - tied[0] >= len(tied) for tied, _ in ties)
-        ):
-            paths = with_ties(_paths(tests, may_move), [tied for tied, _ in ties])
-            serial = serial_order(add_batches(edges, batch) if options.strict_batches else edges, paths)
-            number = list(range(len(edges)))
-            for new, old in enumerate(serial):
-                number[old] = new
+        graph = self._graph(tests, problems)
+        draft = graph.draft
+        serial = self._serial_order(graph, may_move)
+        number = list(range(len(draft.edges)))
+        for new, old in enumerate(serial):
+            number[old] = new
+        ties = self._ties(graph, number)
+        edges = draft.edges
+        if serial != range(draft.size):
             edges = [[(number[other], kind) for other, kind in own] for own in edges]
-            edges[:size] = [edges[old] for old in serial]
-            ties = sorted((sorted(number[test] for test in tied), reasons) for tied, reasons in ties)
-        layout = Layout(
+            edges[: draft.size] = [edges[old] for old in serial]
+        return Layout(
             [tests[old] for old in serial],
-            [batch[old] for old in serial],
+            [graph.batch[old] for old in serial],
             [draft.stage[old] for old in serial],
             draft.joins,
             edges,
-            [],
+            Ties(
+                sorted(Tied(sorted(number[test] for test in tie.tests), *tie[1:]) for tie in ties.sets),
+                {number[test]: state for test, state in ties.writes.items()},
+            ),
+            [Retry(sorted(number[test] for test in retry.tests), retry.times) for retry in graph.retries],
+            [(number[test], number[other]) for test, other in graph.cycles],
             _blocking(draft),
         )
-        return layout._replace(ties=self._with_holding(layout, ties))
 
-    def _draft(
-        self, tests: list[Test], problems: Problems | None
-    ) -> tuple[Draft, list[int], list[tuple[list[int], list[str]]]]:
+    def cut(self, tests: list[Test], problems: Problems, durations: Mapping[str, float]) -> Cut:
+        """This run's shard. `tests` must come in an order that no shuffle has touched."""
+        assert self._options.shard
+        which, total = self._options.shard
+        seconds = estimate([test.id for test in tests], durations)
+        weight = {test: round(own * 1000) for test, own in zip(tests, seconds, strict=True)}
+        parts = self._split(tests, weight, total, problems)
+        digest = repr([sorted((test.id, weight[test]) for test in part) for part in parts])
+        shard = Shard(which, total, f"{crc32(digest.encode('utf-8', 'surrogatepass')):08x}")
+        return Cut(
+            parts[which - 1] if which <= len(parts) else [], shard, self._closing(tests, weight, parts)
+        )
+
+    def _split(
+        self, tests: list[Test], weight: Mapping[Test, int], total: int, problems: Problems | None = None
+    ) -> list[list[Test]]:
+        graph = self._graph(tests, problems)
+        ties = [tie.tests for tie in self._ties(graph, range(len(tests))).sets]
+        parts = shards.split(graph.draft, graph.batch, ties, [weight[test] for test in tests], total)
+        return [[tests[test] for test in part] for part in parts]
+
+    def _closing(self, tests: list[Test], weight: Mapping[Test, int], parts: list[list[Test]]) -> list[Test]:
+        """Leave out the last tests of the heaviest shard, a batch at a time, and see whether that helps."""
+        assert self._options.shard
+        total = self._options.shard[1]
+
+        def load(part: list[Test]) -> int:
+            return sum(weight[test] for test in part)
+
+        heaviest = max(parts, key=load, default=[])
+        if load(heaviest) * total < LOPSIDED * load(tests):
+            return []
+        batch = dict(zip(tests, self._graph(tests).batch, strict=False))
+        depths = sorted({batch[test] for test in heaviest if not test.is_cleanup}, reverse=True)
+        # One test less helps a little in any case, so that much does not count.
+        for depth in depths[:-1][:3]:
+            closing = [test for test in tests if batch[test] >= depth and not test.is_cleanup]
+            if len(closing) > MOST_CLOSING:
+                break
+            rest = self._split([test for test in tests if test not in closing], weight, total)
+            if LOPSIDED * max(map(load, rest)) <= load(heaviest) - load(closing):
+                return closing
+        return []
+
+    def _graph(self, tests: list[Test], problems: Problems | None = None) -> _Graph:
         draft = Draft(tests, self._selection)
-        draft.add_stages(self._stages)
-        draft.add_cleanups()
+        retries = add_retries(draft)
+        add_stages(draft, self._sources.stages)
+        add_cleanups(draft)
+        cut_edges = []
         try:
             order = topological(draft.edges)
-        except CyclicError:
-            _cut_cycles(draft, problems)
+        except CyclicError:  # its tests will be blocked, and the rest is planned all the same
+            for knot in cycles.find_knots(draft.edges, draft.size):
+                if problems:
+                    problems.add_knot(knot, draft)
+                for path in filter(None, knot.paths):
+                    cut_edges += [
+                        (one[0], other[0]) for one, other in zip(path, [*path[1:], path[0]], strict=True)
+                    ]
+                cycles.cut(draft.edges, draft.size, knot)
             order = topological(draft.edges)
-        linker = self._selection.linker
-        return draft, order, find_ties(draft, order, linker, self._options.same_worker, self._find_state)
+        order = add_orderings(draft, order, self._sources.find_orderings(tests))
+        return _Graph(draft, order, batches(draft.edges, draft.size, order), retries, cut_edges)
 
-    def _with_holding(self, layout: Layout, ties: list[tuple[list[int], list[str]]]) -> list[Tie]:
-        """Waiting out a whole stage or batch is worth it only for a fixture that a serial run keeps."""
-        if not ties:
-            return []
-        moves = [0, *accumulate(one.place.file != other.place.file for one, other in pairwise(layout.tests))]
-        result = []
-        for tied, reasons in ties:
-            crosses = len({layout.stage[test] for test in tied} - {""}) > 1 or (
-                self._options.strict_batches and len({layout.batch[test] for test in tied}) > 1
-            )
-            kept = moves[tied[0]] == moves[tied[-1]] and any(reason.startswith(FIXTURE) for reason in reasons)
-            result.append(Tie(tied, reasons, holds=kept or not crosses))
-        return result
+    def _ties(self, graph: _Graph, position: Sequence[int]) -> Ties:
+        sources = self._sources
+        return find_ties(
+            graph.draft, graph.order, position, self._options.same_worker, sources.find_uses, sources.locate
+        )
+
+    def _serial_order(self, graph: _Graph, may_move: Callable[[Test], bool]) -> Sequence[int]:
+        draft, edges = graph.draft, graph.draft.edges
+        given = range(draft.size)
+        if self._options.strict_batches:
+            edges = list(edges)
+            add_batches(edges, graph.batch[: draft.size])
+        elif all(
+            node == test for node, test in zip(filter(given.__contains__, graph.order), given, strict=True)
+        ):
+            return given
+        return serial_order(edges, paths_of(draft.tests, may_move))
 
 
 def _blocking(draft: Draft) -> list[Test]:
     if not any(join.cause for join in draft.joins):
         return []
-    needed = reach(range(draft.size), prerequisites(draft.edges, (ON,)).__getitem__)
+    needed = reach(range(draft.size), prerequisites(draft.edges, REQUIRES).__getitem__)
     absent = [
-        draft.nodes[node] for node in needed if node >= draft.size and draft.joins[node - draft.size].cause
+        draft.targets[node] for node in needed if node >= draft.size and draft.joins[node - draft.size].cause
     ]
-    return [node for node in absent if isinstance(node, Test)]
-
-
-def _cut_cycles(draft: Draft, problems: Problems | None) -> None:
-    """Report each cycle, and cut it so that the rest can be planned. Its tests will be blocked."""
-    for knot in find_knots(draft.edges, draft.size):
-        if problems:
-            problems.add_knot(knot, draft)
-        inside = set(knot.nodes)
-        for node in knot.nodes:
-            # A join keeps its tests, which other dependents still have to wait for.
-            draft.edges[node] = [
-                (other, kind)
-                for other, kind in draft.edges[node]
-                if other not in inside or other < draft.size <= node
-            ]
-
-
-def _paths(tests: Sequence[Test], may_move: Callable[[Test], bool]) -> list[Path]:
-    """Each unbroken stretch of a folder, file or class is a unit: what was apart stays apart."""
-    paths: list[Path] = []
-    place, path = "", list[tuple[str, int]]()
-    shared: tuple[Hashable, ...] = ()
-    for index, test in enumerate(tests):
-        if not may_move(test):
-            paths.append(())
-            continue
-        if test.place.address != place:
-            place = test.place.address
-            before = dict(path)
-            path = [(address, before.get(address, index)) for address in reversed(containers(place))]
-            shared = tuple(path)
-        paths.append(shared)
-    return paths
+    return [target for target in absent if isinstance(target, Test)]

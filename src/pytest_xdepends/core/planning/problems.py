@@ -2,36 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..declarations import Declaration, Options, Test
-from ..graph import AFTER, CLEANS_UP, ON, STAGE, WAITS
-from ..linking.links import Group, Remark
-from ..linking.references import ROOT, closest
-from ..verdicts import Block, Cause
-from ..words import count
+from ..declarations import ROOT, Declaration, Locate, Location, Options, Test
+from ..graph import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED, REQUIRES, STAGE, WAITS, Edge
+from ..linking.groups import Group
+from ..linking.links import Remark
+from ..linking.references import Resolver, closest
+from ..verdicts import CYCLE, NOT_FOUND, Block, Cause
+from ..words import count, some
 from .cycles import Knot
 from .draft import Draft
 from .selection import Selection
 
 MOST_SUGGESTIONS = 10  # each search for a close name reads the whole catalog
+MOST_STEPS = 12  # shown of one cycle
+MOST_PROBLEMS = 10  # errors shown, and warnings
 
 VERBS = {
     ON: "depends on",
+    ON_OR_SKIPPED: "depends on",
     AFTER: "runs after",
     CLEANS_UP: "cleans up after",
-    WAITS: "is a cleanup, so it waits for",
+    WAITS: "as a cleanup, or for a retry, waits for",
     STAGE: "is in a later stage than",
 }
-
-
-class Location(NamedTuple):
-    file: str
-    line: int = 0
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}" if self.line else self.file
 
 
 class Problem(NamedTuple):
@@ -39,23 +35,27 @@ class Problem(NamedTuple):
     message: str
 
 
-Locate = Callable[[object], Location]  # of a test's item or a declaration's owner
-
-
 class Problems:
     def __init__(self, selection: Selection, options: Options, locate: Locate) -> None:
         self.errors: list[Problem] = []
         self.warnings: list[Problem] = []
+        self.advice: list[str] = []  # for the summary
         self.blocks: dict[Test, Block] = {}
         self._selection = selection
-        self._linker = linker = selection.linker
+        self._linker = selection.linker
         self._options = options
         self._locate = locate
         self._said: set[Remark] = set()
         self._action = "fail" if options.failed_action == "fail" else "skip"
-        for remark in linker.empty_rules:
-            if options.missing_action == "error":
+        self._suggestions = 0
+
+    def check_rules(self, is_touched: Callable[[str], bool]) -> None:
+        """A rule for no test stops only a run that has all of what its reference might have meant."""
+        for remark in self._linker.stray_rules if self._options.missing_action == "error" else ():
+            if is_touched(remark.text):
                 self._unknown(None, remark)
+            else:
+                self._say(self.warnings, remark._replace(text=f"{remark.text!r} matches no test"))
 
     def check(self, test: Test) -> None:
         linker = self._linker
@@ -74,69 +74,78 @@ class Problems:
             self._fail_if_left_out(test)
 
     def _fail_if_left_out(self, test: Test) -> None:
-        """To pytest-depends a reference whose tests were all ruled out is missing."""
+        """A reference whose tests were all ruled out counts as missing."""
         for target, kind in self._linker.links(test):
             tests = target.tests if isinstance(target, Group) else [target]
-            if (
-                kind == ON
-                and all(other.out and self._selection.cause(other) for other in tests)
-                and tests[0].out
-            ):
-                self.blocks.setdefault(test, Block(tests[0].out, "fail"))
+            is_left_out = kind in REQUIRES and all(
+                other.out and self._selection.cause(other) for other in tests
+            )
+            if is_left_out and (cause := tests[0].out):
+                self.blocks.setdefault(test, Block(cause, "fail"))
 
     def _error(self, test: Test, remark: Remark) -> None:
         self._say(self.errors, remark)
         self.blocks.setdefault(test, Block(Cause(test.bare, "bad declaration", True), self._action))
 
     def _missing(self, test: Test, remarks: list[Remark]) -> None:
-        options = self._options
-        scoped_action = "run" if options.ignore_unknown else "skip"
-        actions = [
-            scoped_action if remark.declaration.scope else options.missing_action for remark in remarks
-        ]
-        for remark, action in zip(remarks, actions, strict=True):
+        actions = {remark: (remark.declaration.dialect or self._options).missing_action for remark in remarks}
+        for remark, action in actions.items():
             if action == "error":
                 self._unknown(test, remark)
-        if names := [remark.text for remark, action in zip(remarks, actions, strict=True) if action != "run"]:
-            cause = Cause(", ".join(names), "not found", "error" in actions)
-            action = self._action if cause.failure else "fail" if "fail" in actions else "skip"
+            elif action != "run" and remark not in self._said:
+                self._said.add(remark)
+                if names := self._closest(test, remark):
+                    self.advice.append(f"{remark.text!r} matches no test. Did you mean {' or '.join(names)}?")
+        if missing := [remark.text for remark, action in actions.items() if action != "run"]:
+            cause = Cause(some(missing), NOT_FOUND, "error" in actions.values())
+            action = self._action if cause.failure else "fail" if "fail" in actions.values() else "skip"
             self.blocks.setdefault(test, Block(cause, action))
+
+    def _closest(self, test: Test | None, remark: Remark) -> list[str]:
+        self._suggestions += 1
+        if self._suggestions > MOST_SUGGESTIONS:
+            return []
+        declaration = remark.declaration
+        place = test.place if test and not declaration.rule else ROOT
+        names = closest(remark.text, place, self._linker.catalog)
+        if not declaration.dialect:
+            return names
+        # A dialect may want a longer name than ours does.
+        found = [other for name in names for other in self._linker.resolver.resolve(name, place)[:1]]
+        forms = [form for other in found for form in (other.bare.partition("::")[2], other.bare)]
+        resolver = Resolver(self._linker.catalog, loading=False)
+        usable = [name for name in (*names, *forms) if resolver.resolve(name, place, declaration.dialect)]
+        return list(dict.fromkeys(usable))[:1] or [
+            f"{other.bare} (which is out of its scope)" for other in found[:1]
+        ]
 
     def _unknown(self, test: Test | None, remark: Remark) -> None:
         if remark in self._said:
             return
         self._said.add(remark)
-        asker = None if remark.declaration.rule else test
-        lines = [f"{remark.text!r} matches no test" + (f" (named by {asker.bare})" if asker else "")]
-        if len(self.errors) < MOST_SUGGESTIONS:
-            if names := closest(remark.text, asker.place if asker else ROOT, self._linker.catalog):
-                lines.append(f"Closest names: {', '.join(names)}")
+        asker = f" (named by {test.bare})" if test and not remark.declaration.rule else ""
+        lines = [f"{remark.text!r} matches no test{asker}"]
+        if names := self._closest(test, remark):
+            lines.append(f"Closest names: {', '.join(names)}")
         lines.append(
             "To go on without it, set --missing-dependency-action (ini missing_dependency_action)"
             " to skip, fail or run."
         )
-        self.errors.append(self._problem(remark.declaration, "\n".join(lines)))
+        self._add(self.errors, remark.declaration, "\n".join(lines))
 
     def _say(self, problems: list[Problem], remark: Remark) -> None:
         if remark not in self._said:
             self._said.add(remark)
-            problems.append(self._problem(*remark))
+            self._add(problems, *remark)
 
-    def _problem(self, declaration: Declaration, text: str) -> Problem:
-        rule = f"depends_rules entry {declaration.rule!r}: " if declaration.rule else ""
-        return Problem(self._locate(declaration.owner), rule + text)
+    def _add(self, problems: list[Problem], declaration: Declaration, text: str) -> None:
+        rule = f"the rule {declaration.rule!r}: " if declaration.rule else ""
+        problems.append(Problem(self._locate(declaration.owner), rule + text))
 
     def add_knot(self, knot: Knot, draft: Draft) -> None:
         if not knot.tests:
             return  # among tests that are not in the run
-        lines = []
-        for path in knot.paths:
-            tests = [draft.tests[node] for node, _ in path]
-            names = [test.address.partition("::")[2] for test in (*tests, tests[0])]
-            lines.append(f"dependency cycle: {' -> '.join(names)}")
-            for test, (_, kind) in zip(tests, path, strict=True):
-                lines.append(f"  {self._locate(test.item)}: {test.id} {VERBS[kind]}")
-            lines.append(f"  {self._locate(tests[0].item)}: {tests[0].id}")
+        lines = [line for path in knot.paths for line in self._cycle_lines(path, draft)]
         if unshown := len(knot.tests) - len({node for path in knot.paths for node, _ in path}):
             lines.append(f"Further cycles through these tests hold {count(unshown, 'more test')}.")
         if knot.dependents:
@@ -145,4 +154,26 @@ class Problems:
         first = draft.tests[knot.tests[0]]
         self.errors.append(Problem(Location(self._locate(first.item).file), "\n".join(lines)))
         for node in knot.tests:
-            self.blocks[draft.tests[node]] = Block(Cause(first.id, "dependency cycle", True), self._action)
+            self.blocks[draft.tests[node]] = Block(Cause(first.id, CYCLE, True), self._action)
+
+    def _cycle_lines(self, path: list[Edge], draft: Draft) -> list[str]:
+        steps = [(draft.tests[node], kind) for node, kind in path[:MOST_STEPS]]
+        first, _ = steps[0]
+        more = [f"({len(path) - len(steps)} more)"] if len(path) > len(steps) else []
+        names = [test.address.partition("::")[2] for test, _ in steps]
+        return [
+            f"{CYCLE}: {' -> '.join([*names, *more, names[0]])}",
+            *(f"  {self._locate(test.item)}: {test.id} {VERBS[kind]}" for test, kind in steps),
+            *(f"  {text}" for text in more),
+            f"  {self._locate(first.item)}: {first.id}",
+        ]
+
+
+def abridged(problems: Sequence[Problem], noun: str) -> list[Problem]:
+    """Each problem once, and only the first few of a long list."""
+    distinct = list(dict.fromkeys(problems))
+    if len(distinct) <= MOST_PROBLEMS:
+        return distinct
+    location, message = distinct[MOST_PROBLEMS]
+    more = f"{count(len(distinct) - MOST_PROBLEMS, f'more {noun}')}, of which this is the first: "
+    return [*distinct[:MOST_PROBLEMS], Problem(location, more + message.partition("\n")[0])]

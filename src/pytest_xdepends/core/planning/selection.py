@@ -1,4 +1,10 @@
-"""Which tests a run holds: the selected ones and what they need."""
+"""Which tests a run holds: the selected ones and what they need.
+
+From the selected tests it follows the links that require a test, and adds the cleanups of all that it
+finds. It stops at a test that is ruled out, and at one whose result is known from an earlier run.
+
+What stays true: `run` starts with the given tests, in their order.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +12,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from ..declarations import Options, Test
-from ..graph import CLEANS_UP, ON, reach
-from ..linking.links import Group, Linker, Node
-from ..verdicts import ERROR, FAILED, PASSING, Cause, Earlier
+from ..graph import BUILDS_ON, ON, REQUIRES, reach
+from ..linking.groups import Group
+from ..linking.links import Link, Linker, Target
+from ..verdicts import ERROR, FAILED, PASSING, RULED_OUT, Cause, Earlier
 
 FindTies = Callable[[list[Test]], Iterable[Sequence[Test]]]
 
 
 class Selection:
-    """`run` holds the tests that will run, the given ones first. The rest speaks for those that will not."""
+    """`run` holds the tests that will run. The rest speaks for those that will not."""
 
     def __init__(
         self, selected: Sequence[Test], linker: Linker, options: Options, earlier: Mapping[str, Earlier]
@@ -22,17 +29,16 @@ class Selection:
         self.linker = linker
         self.earlier = earlier
         self._options = options
-        self._again: set[Node] = set()  # recorded as passed, but what they left behind is gone
-        self.selected = list(selected)
-        if options.with_dependents:
-            self.selected = self._with_dependents(selected)
+        self._again: set[Target] = set()  # recorded as passed, but what they left behind is gone
+        self._doomed: set[Target] = set()  # sure to be blocked
+        self.selected = self._with_dependents(selected) if options.with_dependents else list(selected)
         self.run = self._closure(self.selected, self._is_pulled)
 
     def repeat_lost_work(self, find_ties: FindTies) -> None:
         """Pull in the recorded passes that are of no use in a new process."""
         if not self.earlier or self._options.only_selected:
             return
-        needed = self._closure(self.selected, lambda test: self._passed(test) or self._is_pulled(test))
+        needed = self._closure(self.selected, lambda test: self.is_reused(test) or self._is_pulled(test))
         self._again.update(self._cleaned_away(needed))
         ties = list(find_ties([test for test in needed if not test.is_gap]))
         roots = self.selected
@@ -47,9 +53,74 @@ class Selection:
                 return
             roots = [*self.run, *lost]
 
-    def _cleaned_away(self, needed: list[Test]) -> list[Node]:
+    def spare_doomed_work(self) -> None:
+        """Pull in nothing for the sake of a test that is known to be blocked before anything runs."""
+        if len(self.run) == len(self.selected) or self._options.failed_action == "run" or self._again:
+            return
+        below: dict[Target, list[Target]] = defaultdict(list)
+        running: set[Target] = set(self.run)
+        for target in reach(running, self._groups):
+            for other, kind in self.links(target):
+                if kind == ON:
+                    below[other].append(target)
+        causes: list[Target] = [
+            test for test in below if isinstance(test, Test) and test not in running and self.cause(test)
+        ]
+        self._doomed = set(reach(causes, below.__getitem__))
+        if self._doomed:
+            self.run = self._closure(self.selected, self._is_pulled)
+
+    def link_absent(self) -> None:
+        """Link the absent tests whose edges count, so that the files they name are loaded."""
+        if self.earlier or self._options.only_selected:
+            running: set[Target] = set(self.run)
+
+            def step(target: Target) -> list[Target]:
+                counts = target in running or self.keeps_edges(target)
+                return [other for other, _ in self.linker.links(target)] if counts else []
+
+            reach(running, step)
+
+    def links(self, target: Target) -> Sequence[Link]:
+        """A group leaves out the tests that were ruled out, unless that is all of them."""
+        links = self.linker.links(target)
+        if isinstance(target, Group) and any(test.out for test in target.tests):
+            return [(test, ON) for test in target.tests if not self._is_ruled_out(test)] or links
+        return links
+
+    def keeps_edges(self, absent: Target) -> bool:
+        """Whether order and values pass through something that is not in the run."""
+        return isinstance(absent, Group) or self._options.only_selected or absent.id in self.earlier
+
+    def cause(self, absent: Test) -> Cause | None:
+        """Why the dependents of a test that is not in the run are blocked, if they are."""
+        if self._has_failed(absent):
+            return self.earlier[absent.id].cause
+        if self._options.only_selected or self.is_reused(absent) or not absent.out:
+            return None
+        # A test that is ruled out counts as missing, for that setting.
+        return absent.out if absent.out.failure or self._options.missing_action != "run" else None
+
+    def is_reused(self, test: Test) -> bool:
+        """Whether an earlier run's pass stands for a test that is not in the run."""
+        return (
+            test.id in self.earlier and self.earlier[test.id].verdict in PASSING and test not in self._again
+        )
+
+    def _has_failed(self, test: Test) -> bool:
+        return (
+            test.id in self.earlier and self.earlier[test.id].verdict in (FAILED, ERROR) and not test.is_gap
+        )
+
+    def _is_ruled_out(self, test: Test) -> bool:
+        return bool(test.out and test.out.word.startswith(RULED_OUT) and self.cause(test) == test.out)
+
+    def _is_pulled(self, test: Test) -> bool:
+        return not (test.out or self.is_reused(test) or self._has_failed(test))
+
+    def _cleaned_away(self, needed: list[Test]) -> list[Target]:
         """The setups that have been cleaned up since they passed, and what was built on them."""
-        passed = {test: self.earlier[test.id] for test in needed if self._passed(test)}
+        passed = {test: self.earlier[test.id] for test in needed if self.is_reused(test)}
         gone = list(self._downstream([test for test, result in passed.items() if result.cleaned_up], needed))
         for run in {run for result in passed.values() for run in result.outlives}:
             restarted = [test for test, result in passed.items() if run in result.outlives]
@@ -57,61 +128,25 @@ class Selection:
             gone += [test for test, result in passed.items() if result.run == run and test in below]
         return gone
 
-    def link_absent(self) -> None:
-        """Link the absent tests whose edges count, so that the files they name are loaded."""
-        if self.earlier or self._options.only_selected:
-            running: set[Node] = set(self.run)
-            reach(
-                running,
-                lambda node: (
-                    [other for other, _ in self.linker.links(node)]
-                    if node in running or self.keeps_edges(node)
-                    else ()
-                ),
-            )
-
-    def keeps_edges(self, absent: Node) -> bool:
-        """Whether order and values pass through a node that is not in the run."""
-        return isinstance(absent, Group) or self._options.only_selected or absent.id in self.earlier
-
-    def cause(self, absent: Test) -> Cause | None:
-        """Why the dependents of a test that is not in the run are blocked, if they are."""
-        if self._failed(absent):
-            return self.earlier[absent.id].cause
-        if self._options.only_selected or self._passed(absent) or not absent.out:
-            return None
-        # To pytest-depends such a test is missing, and its setting keeps its meaning.
-        return absent.out if absent.out.failure or self._options.missing_action != "run" else None
-
-    def _is_pulled(self, test: Test) -> bool:
-        return not (test.out or self._passed(test) or self._failed(test))
-
-    def _passed(self, test: Test) -> bool:
-        return (
-            test.id in self.earlier and self.earlier[test.id].verdict in PASSING and test not in self._again
-        )
-
-    def _failed(self, test: Test) -> bool:
-        return test.id in self.earlier and self.earlier[test.id].verdict in (FAILED, ERROR)
-
     def _closure(self, roots: Iterable[Test], admits: Callable[[Test], bool]) -> list[Test]:
-        links = self.linker.links
-        found: dict[Node, None] = dict.fromkeys(roots)
+        links, doomed = self.linker.links, self._doomed
+        found: dict[Target, None] = dict.fromkeys(roots)
         todo = list(found)
         while todo:
-            for node in todo:
-                for other, kind in links(node):
-                    if other in found or kind != ON or self._options.only_selected:
+            for target in todo:
+                for other, kind in links(target):
+                    if other in found or kind not in REQUIRES or self._options.only_selected:
                         continue
-                    if isinstance(other, Group) or admits(other):
+                    is_wanted = target not in doomed or other in doomed
+                    if is_wanted and (isinstance(other, Group) or admits(other)):
                         found[other] = None
                         todo.append(other)
             # Linking has loaded the setups' files, where their cleanups are looked for.
             todo = list(dict.fromkeys(self._cleanups(found)))
             found.update(dict.fromkeys(todo))
-        return [node for node in found if isinstance(node, Test)]
+        return [target for target in found if isinstance(target, Test)]
 
-    def _cleanups(self, found: Mapping[Node, None]) -> Iterator[Test]:
+    def _cleanups(self, found: Mapping[Target, None]) -> Iterator[Test]:
         if not self._options.only_selected:
             for setup, cleanups in self.linker.cleanups().items():
                 if setup in found:
@@ -120,17 +155,15 @@ class Selection:
     def _with_dependents(self, selected: Sequence[Test]) -> list[Test]:
         self.linker.catalog.load_suite()
         allowed = [test for test in self.linker.catalog.tests if not test.out]
-        return [node for node in self._downstream(selected, allowed) if isinstance(node, Test)]
+        return [target for target in self._downstream(selected, allowed) if isinstance(target, Test)]
 
-    def _downstream(self, starts: Iterable[Node], among: Iterable[Node]) -> Iterable[Node]:
-        dependents: dict[Node, list[Node]] = defaultdict(list)
-        links = self.linker.links
+    def _groups(self, target: Target) -> list[Target]:
+        return [other for other, _ in self.linker.links(target) if isinstance(other, Group)]
 
-        def groups(node: Node) -> list[Node]:
-            return [other for other, _ in links(node) if isinstance(other, Group)]
-
-        for node in reach(among, groups):
-            for other, kind in links(node):
-                if kind != CLEANS_UP:
-                    dependents[other].append(node)
+    def _downstream(self, starts: Iterable[Target], among: Iterable[Target]) -> Iterable[Target]:
+        dependents: dict[Target, list[Target]] = defaultdict(list)
+        for target in reach(among, self._groups):
+            for other, kind in self.linker.links(target):
+                if kind in BUILDS_ON:
+                    dependents[other].append(target)
         return reach(starts, dependents.__getitem__)

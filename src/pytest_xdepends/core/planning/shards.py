@@ -1,4 +1,13 @@
-"""Splitting a run into self-contained shards. Only ids, edges and weights decide, never the order."""
+"""Splitting a run into self-contained shards. Only ids, edges and weights decide, never the order.
+
+First each prerequisite is merged with its dependents into a *cluster*, from the last batch up. One that
+would make its cluster more than one shard's share stays out of all clusters: it is *common*, and every
+shard that needs it runs it. Then the clusters go to the lightest shard, the heaviest first, each with
+all that it needs.
+
+What stays true: every test is in some shard, and a shard has what its tests require, what they are tied
+to, their cleanups, and those cleanups' setups. Weights are whole numbers, so sums are exact in any order.
+"""
 
 from __future__ import annotations
 
@@ -7,28 +16,21 @@ from collections.abc import Sequence
 from heapq import heappop, heappush
 from itertools import pairwise
 
-from ..graph import CLEANS_UP, ON, Partition, batches, dependents, prerequisites, reach, tests_behind
+from ..graph import CLEANS_UP, REQUIRES, Partition, dependents, prerequisites, reach, tests_behind
 from .draft import Draft
 
 
 def split(
-    draft: Draft, order: Sequence[int], ties: Sequence[Sequence[int]], weights: Sequence[int], shards: int
+    draft: Draft, batch: Sequence[int], ties: Sequence[Sequence[int]], weights: Sequence[int], shards: int
 ) -> list[list[int]]:
-    """The tests of each shard that has any. Weights are whole numbers, so sums are exact in any order."""
-    size, edges = draft.size, draft.edges
-    needs = prerequisites(edges, (ON,))
-    followers = set()
-    for test in range(size):
-        named = [other for other, kind in edges[test] if kind == CLEANS_UP]
-        for setup in tests_behind(edges, lambda node: node < size, named) if named else ():
-            needs[setup].append(test)  # a cleanup goes wherever its setup goes
-            needs[test].append(setup)  # and may read the values of all its setups
-            followers.add(test)
-    batch = batches(edges, size, order)
-    clusters = _clusters(draft, batch, ties, weights, sum(weights) / shards, followers)
+    """The tests of each shard that has any."""
+    size = draft.size
+    needs = prerequisites(draft.edges, REQUIRES)
+    cleanups = _bind_cleanups(draft, needs)
+    clusters = _Clustering(draft, ties, weights, sum(weights) / shards, cleanups).clusters(batch)
     clustered = {test for tests in clusters for test in tests}
     for tied in ties:
-        # A shared test takes along what may have left state for it, and the set's own shard has it all.
+        # A common test takes along what may have left state for it, and the tie's own shard has it all.
         in_order = sorted(tied, key=lambda test: (batch[test], draft.tests[test].id))
         for earlier, test in pairwise(in_order):
             needs[test].append(earlier)
@@ -38,70 +40,86 @@ def split(
     def heaviest_first(tests: list[int]) -> tuple[int, str]:
         return -sum(weights[test] for test in tests), min(draft.tests[test].id for test in tests)
 
-    held: list[set[int]] = [set() for _ in range(min(shards, len(clusters)))]
-    loads = [(0, shard) for shard in range(len(held))]
+    contents: list[set[int]] = [set() for _ in range(min(shards, len(clusters)))]
+    loads = [(0, shard) for shard in range(len(contents))]
     for tests in sorted(clusters, key=heaviest_first):
         load, shard = heappop(loads)
-        nodes = held[shard]
-        new = reach(tests, lambda node: [other for other in needs[node] if other not in nodes]).keys() - nodes  # noqa: B023
-        nodes.update(new)
+        new = _missing(tests, needs, contents[shard])
+        contents[shard].update(new)
         heappush(loads, (load + sum(weights[node] for node in new if node < size), shard))
-    return [sorted(node for node in nodes if node < size) for nodes in held]
+    return [sorted(node for node in nodes if node < size) for nodes in contents]
 
 
-def _clusters(
-    draft: Draft,
-    batch: Sequence[int],
-    ties: Sequence[Sequence[int]],
-    weights: Sequence[int],
-    fair_share: float,
-    followers: set[int],
-) -> list[list[int]]:
-    """Merge each prerequisite with its dependents, from the last batch up.
+def _missing(tests: list[int], needs: list[list[int]], present: set[int]) -> set[int]:
+    return (
+        reach(tests, lambda node: [other for other in needs[node] if other not in present]).keys() - present
+    )
 
-    A prerequisite that would make its cluster more than one shard's share stays out of all
-    clusters. It is shared: every shard that needs it runs it.
-    """
-    size = draft.size
-    below = dependents(draft.edges, (ON,))
-    tie_of = {test: number for number, tests in enumerate(ties) for test in tests}
-    anchors: dict[int, int] = {}
-    sets: Partition[int] = Partition()
-    weight = dict(enumerate(weights))
-    shared: set[int] = set()
 
-    def merge(node: int, others: set[int]) -> None:
-        for other in others:
-            one, other = sets.find(node), sets.find(other)
+def _bind_cleanups(draft: Draft, needs: list[list[int]]) -> set[int]:
+    """Make cleanups and their setups need each other. Returns the cleanups with a setup in the run."""
+    cleanups = set()
+    for test in range(draft.size):
+        named = [other for other, kind in draft.edges[test] if kind == CLEANS_UP]
+        for setup in tests_behind(draft.edges, lambda node: node < draft.size, named) if named else ():
+            needs[setup].append(test)
+            needs[test].append(setup)
+            cleanups.add(test)
+    return cleanups
+
+
+class _Clustering:
+    def __init__(
+        self,
+        draft: Draft,
+        ties: Sequence[Sequence[int]],
+        weights: Sequence[int],
+        share: float,
+        cleanups: set[int],
+    ) -> None:
+        self._draft = draft
+        self._share = share
+        self._cleanups = cleanups  # these go wherever their setups go
+        self._below = dependents(draft.edges, REQUIRES)
+        self._tie_of = {test: number for number, tests in enumerate(ties) for test in tests}
+        self._anchors: dict[int, int] = {}  # by tie: a test of it that is in a cluster
+        self._sets: Partition[int] = Partition()
+        self._weight = dict(enumerate(weights))  # by the root of each cluster
+        self._common: set[int] = set()
+        # The tests of a group have the same dependents. What the first of them joined stands for those
+        # from then on, which keeps the cost linear. None says that it is common.
+        self._joined: dict[tuple[int, ...], set[int] | None] = {}
+
+    def clusters(self, batch: Sequence[int]) -> list[list[int]]:
+        tests = [test for test in range(self._draft.size) if test not in self._cleanups]
+        for test in sorted(tests, key=lambda test: (-batch[test], self._draft.tests[test].id)):
+            self._place(test)
+        clusters: dict[int, list[int]] = defaultdict(list)
+        for test in tests:
+            if test not in self._common:
+                clusters[self._sets.find(test)].append(test)
+        return list(clusters.values())
+
+    def _place(self, test: int) -> None:
+        key, sets, weight = tuple(self._below[test]), self._sets, self._weight
+        if key not in self._joined:
+            users = self._tests_below(test)
+            self._joined[key] = users if self._common.isdisjoint(users) else None
+        known = self._joined[key]
+        roots = {sets.find(other) for other in known or ()}
+        if known is None or (len(roots) > 1 and sum(weight[root] for root in roots) >= self._share):
+            self._joined[key] = None
+            self._common.add(test)
+            return
+        self._joined[key] = {test} if roots else set()
+        if test in self._tie_of:
+            roots.add(self._anchors.setdefault(self._tie_of[test], test))
+        for root in roots:
+            one, other = sets.find(test), sets.find(root)
             if one != other:
                 weight[sets.merge(one, other)] = weight[one] + weight[other]
 
-    def tests_below(node: int) -> list[int]:
-        found = reach(below[node], lambda other: below[other] if other >= size else ())
-        return [other for other in found if other < size and other not in followers]
-
-    # The tests of a group have the same dependents. What the first one joined (None: it is shared)
-    # stands for them from then on, which keeps the cost linear.
-    joined: dict[tuple[int, ...], set[int] | None] = {}
-    for node in sorted(range(size), key=lambda test: (-batch[test], draft.tests[test].id)):
-        if node in followers:
-            continue
-        key = tuple(below[node])
-        if key not in joined:
-            users = tests_below(node)
-            joined[key] = set(users) if shared.isdisjoint(users) else None
-        known = joined[key]
-        roots = {sets.find(other) for other in known or ()}
-        if known is None or (len(roots) > 1 and sum(weight[root] for root in roots) >= fair_share):
-            joined[key] = None
-            shared.add(node)
-            continue
-        joined[key] = {node} if roots else set()
-        if node in tie_of:
-            roots.add(anchors.setdefault(tie_of[node], node))
-        merge(node, roots)
-    clusters: dict[int, list[int]] = defaultdict(list)
-    for test in range(size):
-        if test not in shared and test not in followers:
-            clusters[sets.find(test)].append(test)
-    return list(clusters.values())
+    def _tests_below(self, test: int) -> set[int]:
+        size, below = self._draft.size, self._below
+        found = reach(below[test], lambda node: below[node] if node >= size else ())
+        return {node for node in found if node < size} - self._cleanups

@@ -1,39 +1,40 @@
-"""A stand-in for the test that a worker will run next, which nobody knows yet.
+"""A guess at the test that a worker will run next, which nobody knows yet.
 
-pytest tears down what the next test does not need. The hint is an unsent test that shares the
-deepest scope, so a scope stays up exactly while it has tests left.
+pytest tears down what the next test does not need. The guess is an unsent test that shares the deepest
+scope, so a scope stays up exactly while it has tests left. What stays true: every unsent test is in
+the list of each scope around it. Sent ones are dropped when they come to the end of a list.
 """
 
 from __future__ import annotations
 
-from ..plan import Plan
+from ..plan import SESSION, Plan
+from .states import SENT, States
 
 
-class Hints:
-    def __init__(self, plan: Plan) -> None:
+class Guesses:
+    def __init__(self, plan: Plan, states: States) -> None:
         self._tests = plan.tests
         self._parents = plan.scopes
-        self.sent = bytearray(len(plan.tests))
-        self._unsent: list[list[int]] = [[] for _ in plan.scopes]  # sent ones are dropped from the end
+        self._states = states
+        self._unsent: list[list[int]] = [[] for _ in plan.scopes]
         for test in reversed(range(len(plan.tests))):
             self.put_back(test)
 
     def put_back(self, test: int) -> None:
-        self.sent[test] = False
         scope = self._tests[test].scope
         self._unsent[scope].append(test)
-        while scope:
+        while scope != SESSION:
             scope = self._parents[scope]
             self._unsent[scope].append(test)
 
     def after(self, test: int) -> int | None:
-        scope, sent = self._tests[test].scope, self.sent
+        scope, state = self._tests[test].scope, self._states.of
         while True:
             unsent = self._unsent[scope]
-            while unsent and sent[unsent[-1]]:
+            while unsent and state[unsent[-1]] >= SENT:
                 unsent.pop()
             if unsent:
                 return unsent[-1]
-            if not scope:
+            if scope == SESSION:
                 return None
             scope = self._parents[scope]

@@ -1,20 +1,27 @@
-"""Which tests are ready and which are blocked, as verdicts come in. Serial and parallel runs share it."""
+"""Which tests are ready and which are blocked, as results come in. Serial and parallel runs share it.
+
+Each node counts what it still waits for, and is ready at zero. A ready join ends at once, and takes
+over the worst cause among its own.
+
+What stays true: a node ends once, and a test is judged only when all that it waits for has ended. So
+no schedule changes a root cause.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..graph import CLEANS_UP, DECLARED, ON, STAGE, Edges, dependents, reach
+from ..graph import BUILDS_ON, CLEANS_UP, ON, ON_OR_SKIPPED, STAGE, Edges, dependents, reach
 from ..plan import Plan
-from ..verdicts import BLOCKED, FAILING, PASSED, SHARED_ERROR, Block, Cause
+from ..verdicts import FAILING, PASSING, SHARED_ERROR, Block, Cause, Result
+from .states import SchedulingError
 
 _ABSENT, _NEVER_STARTED, _STARTED = range(3)  # ordered, so that a group has the greatest of its tests'
 
 
 class Progress:
-    """A test is judged only when all that it waits for has ended, so no schedule changes its root cause."""
-
-    def __init__(self, plan: Plan, edges: Edges | None = None) -> None:
+    def __init__(self, plan: Plan, edges: Edges | None = None, *, stops_at_checkpoints: bool = False) -> None:
+        """With `stops_at_checkpoints`, such joins are returned like tests, for `pass_checkpoint`."""
         self.plan = plan
         self.edges = plan.edges if edges is None else edges
         self.below = dependents(self.edges)
@@ -22,25 +29,72 @@ class Progress:
         self.size = len(plan.tests)
         self.open = self.size  # tests that have not ended
         self.ended = bytearray(len(self.edges))
-        self._lost: dict[int, Cause] = {}  # tests whose tied state died with its worker
-        self._causes: dict[int, Cause] = {}
+        self._checkpoints = {
+            node
+            for node, join in enumerate(plan.joins, self.size)
+            if stops_at_checkpoints and join.is_checkpoint and self.below[node]
+        }
         self._started = bytearray(len(self.edges))
+        self._causes: dict[int, Cause] = {}  # of the nodes that did not pass
+        self._teardown_errors: dict[int, Cause] = {}  # which pass along stage edges alone
+        self._lost: dict[int, Cause] = {}  # tests whose tied state died with its worker
+        self._broken: dict[str, Cause] = {}  # shared fixtures
 
     def start(self) -> list[int]:
         """The tests that are ready from the outset."""
-        return self._settle([node for node, waiting in enumerate(self.waiting) if not waiting])
+        return self._end_joins([node for node, waiting in enumerate(self.waiting) if not waiting])
+
+    def end(self, test: int, result: Result) -> list[int]:
+        """Take a result, and return the tests that it makes ready."""
+        if self.ended[test]:
+            raise SchedulingError(f"test {test} has ended twice")
+        self._note(test, result)
+        self.open -= 1
+        ready = self._release(test)
+        return self._end_joins(ready) if ready else ready
+
+    def pass_checkpoint(self, join: int) -> list[int]:
+        self._checkpoints.remove(join)
+        return self._end_joins([join])
+
+    def revise(self, test: int, result: Result) -> None:
+        """Replace the result of a test that has ended. Tests that were sent since keep their verdicts."""
+        self._causes.pop(test, None)
+        self._note(test, result._replace(started=result.started or self._started[test] == _STARTED))
+        self._pass_on(test)
+
+    def teardown_failed(self, test: int) -> None:
+        """A wide fixture has failed in its teardown after the test had ended."""
+        self._teardown_errors[test] = Cause(self.plan.tests[test].id, SHARED_ERROR, True)
+        self._pass_on(test)
+
+    def break_fixture(self, name: str, cause: Cause) -> None:
+        self._broken.setdefault(name, cause)
+
+    def lose_state(self, writers: Iterable[int], detail: str) -> None:
+        """The process that ran these tests is gone. Block the tests that are tied to them and need them."""
+        tie_of = {test: tie for tie in self.plan.ties if not self.ended[tie.tests[-1]] for test in tie.tests}
+        below = dependents(self.plan.edges, BUILDS_ON) if tie_of else []
+        for writer in writers:
+            if writer in tie_of and writer not in self._lost:
+                cause = Cause(self.plan.tests[writer].id, "state lost", True, detail)
+                for test in reach(below[writer], below.__getitem__):
+                    if tie_of.get(test) is tie_of[writer] and not self.plan.tests[test].cleanup:
+                        self._lost.setdefault(test, cause)
 
     def block(self, test: int) -> Block | None:
         """Whether and why a ready test must not run."""
-        planned = self.plan.tests[test]
+        planned, action = self.plan.tests[test], self.plan.failed_action
         if planned.block:
             return planned.block
         if planned.cleanup and (setup := self.unstarted_setup(test)) is not None:
             return Block(self._causes.get(setup) or Cause(self.plan.label(setup), "never started"), "skip")
-        if not (self._causes or self._lost) or self.plan.failed_action == "run":
+        if not (self._causes or self._teardown_errors or self._lost or self._broken):
             return None
-        cause = self._inherited(test) or self._lost.get(test)
-        return cause and Block(cause, self.plan.failed_action)
+        if action != "run" and (cause := self._inherited(test) or self._lost.get(test)):
+            return Block(cause, action)
+        broken = next((self._broken[name] for name in planned.shared if name in self._broken), None)
+        return broken and Block(broken, "fail" if action == "fail" and broken.failure else "skip")
 
     def unstarted_setup(self, cleanup: int) -> int | None:
         """A cleanup's setup, if there is nothing to clean up after."""
@@ -48,40 +102,17 @@ class Progress:
         furthest = max(setups, key=self._started.__getitem__, default=None)
         return furthest if furthest is not None and self._started[furthest] == _NEVER_STARTED else None
 
-    def end(self, test: int, verdict: str, started: bool, detail: str = "") -> list[int]:
-        """Take a verdict, and return the tests that it makes ready."""
-        if verdict == BLOCKED and (block := self.block(test)):
-            self._causes[test] = block.cause._replace(failure=block.cause.failure or block.action == "fail")
-        elif verdict != PASSED:
-            self._causes[test] = Cause(self.plan.tests[test].id, verdict, verdict in FAILING, detail)
-        self._started[test] = _STARTED if started else _NEVER_STARTED
-        self.open -= 1
-        ready = self._release(test)
-        return self._settle(ready) if ready else ready
+    def survives_stop(self, test: int) -> bool:
+        """Whether a ready test still starts after the run has been stopped."""
+        return self.plan.tests[test].cleanup and self.unstarted_setup(test) is None
 
-    def teardown_failed(self, test: int) -> None:
-        """A wider fixture has failed in its teardown after the test had ended. It holds later stages."""
-        cause = Cause(self.plan.tests[test].id, SHARED_ERROR, True)
-
-        def stages(node: int) -> list[int]:
-            return [
-                other for other in self.below[node] if other >= self.size and self.edges[other][0][1] == STAGE
-            ]
-
-        for node in reach([test], stages):
-            if self.ended[node]:
-                self._causes.setdefault(node, cause)
-
-    def lose_state(self, holders: Iterable[int], detail: str) -> None:
-        """The process that ran these tests is gone. Block the tests that are tied to them and need them."""
-        tie_of = {test: tie for tie in self.plan.ties if not self.ended[tie.tests[-1]] for test in tie.tests}
-        below = dependents(self.plan.edges, DECLARED) if tie_of else []
-        for holder in holders:
-            if holder in tie_of and holder not in self._lost:
-                cause = Cause(self.plan.tests[holder].id, "state lost", True, detail)
-                for test in reach(below[holder], below.__getitem__):
-                    if tie_of.get(test) is tie_of[holder] and not self.plan.tests[test].cleanup:
-                        self._lost.setdefault(test, cause)
+    def _note(self, test: int, result: Result) -> None:
+        verdict = result.verdict
+        if verdict not in PASSING:
+            self._causes[test] = result.cause or Cause(self.plan.tests[test].id, verdict, verdict in FAILING)
+        if result.teardown_error:
+            self._teardown_errors[test] = Cause(self.plan.tests[test].id, SHARED_ERROR, True)
+        self._started[test] = _STARTED if result.started else _NEVER_STARTED
 
     def _release(self, node: int) -> list[int]:
         self.ended[node] = True
@@ -93,31 +124,48 @@ class Progress:
                 ready.append(other)
         return ready
 
-    def _settle(self, ready: list[int]) -> list[int]:
-        """End the joins among `ready`, and the joins that this makes ready in turn."""
-        joins = self.plan.joins
-        tests = []
+    def _end_joins(self, ready: list[int]) -> list[int]:
+        """End the joins among `ready`, and the joins that this makes ready in turn. Returns the rest."""
+        rest = []
         for node in ready:
-            if node < self.size:
-                tests.append(node)
-                continue
-            if node - self.size < len(joins):  # the rest are barriers, which pass nothing on
-                join = joins[node - self.size]
-                if cause := join.cause or (self._causes and self._inherited(node)):
-                    self._causes[node] = cause
-                if not join.absent:
-                    members = (self._started[other] for other, _ in self.edges[node])
-                    self._started[node] = max(members, default=_ABSENT)
-            ready += self._release(node)
-        return tests
+            if node < self.size or node in self._checkpoints:
+                rest.append(node)
+            else:
+                self._judge_join(node)
+                ready += self._release(node)
+        return rest
+
+    def _judge_join(self, node: int) -> None:
+        if node >= len(self.plan.edges):
+            return  # a barrier, which passes nothing on
+        join = self.plan.joins[node - self.size]
+        if cause := join.cause or ((self._causes or self._teardown_errors) and self._inherited(node)):
+            self._causes[node] = cause
+        if not join.absent:
+            self._started[node] = max(
+                (self._started[other] for other, _ in self.edges[node]), default=_ABSENT
+            )
+
+    def _pass_on(self, test: int) -> None:
+        """Judge again the joins that have ended below a test whose result has changed."""
+
+        def ended_joins(node: int) -> list[int]:
+            return [other for other in self.below[node] if other >= self.size and self.ended[other]]
+
+        for node in list(reach([test], ended_joins))[1:]:
+            self._judge_join(node)
 
     def _inherited(self, node: int) -> Cause | None:
-        """The first failure among what a node waits for, else the first other cause."""
+        """The first failure among what a node waits for, else the first other cause, and a skip last."""
         found = None
         for other, kind in self.edges[node]:
             cause = self._causes.get(other)
-            if cause and ((kind == ON and cause.word != SHARED_ERROR) or (kind == STAGE and cause.failure)):
-                if cause.failure:
-                    return cause
-                found = found or cause
+            if kind == STAGE:
+                cause = cause if cause and cause.failure else self._teardown_errors.get(other)
+            elif not (cause and (kind == ON or (kind == ON_OR_SKIPPED and not cause.is_skip))):
+                continue
+            if cause and cause.failure:
+                return cause
+            if cause and (found is None or (found.is_skip and not cause.is_skip)):
+                found = cause
         return found

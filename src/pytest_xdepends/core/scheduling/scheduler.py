@@ -1,362 +1,323 @@
-"""Which worker runs which test, and when. Events go in; `dispatch` gives the instructions.
+"""Which worker runs which test, and when. Events go in, and `dispatch` gives the instructions.
 
 The rules:
-- A test is sent only when it is ready, and to one worker at a time.
-- A worker runs the first test of its queue. The rest were sent ahead: they are short, hold no lock
-  and are not tied, and they can be recalled until they start.
-- A unit (a tied set or an xdist group) is pinned to the worker that takes its first test.
-- Between two tests of a tied set a worker holds: it takes nothing else while any test is running.
-- An `alone` test starts when nothing runs. Once it is the most urgent, nothing else starts.
+- A test is sent only when it is ready and its locks are free, and to one worker at a time.
+- A worker runs the first test of its queue. The rest were sent ahead: they are short and bound to
+  nothing, and can be recalled until they start.
+- A unit is pinned to the worker that takes its first test. Between its tests that worker keeps the
+  unit's state intact, unless nothing else in the run can move.
+- An `alone` test starts when nothing runs. Other tests are held back for it only when it cannot wait.
 - After `stop`, only cleanups are sent.
+
+board.py has the state and its moves, and choice.py picks among the ready tests.
 """
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
-from typing import NamedTuple
 
-from ..barriers import add_batches, add_ties
 from ..estimates import SHORT
-from ..garbage import gc_paused
 from ..plan import Plan
-from ..verdicts import FAILED, NOT_RUN, Block
-from .guesses import Hints
-from .priorities import priorities
-from .progress import Progress
-from .ready import Pool, find_units
+from ..verdicts import Cause, Result
+from .board import Board
+from .locks import fixture_lock
+from .states import READY, SENT
+from .workers import Instruction, Worker
 
 MOST_AHEAD = 200  # enough to keep a worker busy while the controller catches up on reports
-URGENT = 1.5  # a test with this many times the priority of queued ones does not wait behind them
-
-
-class Job(NamedTuple):
-    test: int
-    block: Block | None
-    hint: int | None  # see hints.py
-
-
-class Send(NamedTuple):
-    worker: str
-    jobs: list[Job]
-
-
-class Recall(NamedTuple):
-    """Asks for all of a worker's tests that have not started. It answers with `returned`."""
-
-    worker: str
-
-
-class Worker:
-    __slots__ = ("held", "name", "queue", "recalling", "streak", "tied_next")
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.queue: deque[int] = deque()
-        self.streak = 0  # short tests in a row, which is how far ahead it may be sent
-        self.recalling = False
-        self.tied_next: int | None = None
-        self.held: dict[int, int] = {}  # tied tests that it waits for, each with where serial order is
+URGENT = 1.5  # a test with this many times the urgency of queued ones does not wait behind them
 
 
 class Scheduler:
-    @gc_paused()
     def __init__(
-        self, plan: Plan, seconds: Sequence[float], slots: Mapping[str, int], *, in_order: bool = False
+        self,
+        plan: Plan,
+        seconds: Sequence[float],
+        slots: Mapping[str, int],
+        workers: int = 2,
+        entry_costs: Sequence[float] = (),
     ) -> None:
-        """`seconds` are the estimates, and `slots` the sizes of the locks that have more than one."""
-        edges = (
-            add_batches(plan.edges, [test.batch for test in plan.tests])
-            if plan.strict_batches
-            else plan.edges
-        )
-        edges = edges if in_order else add_ties(edges, [tie.tests for tie in plan.ties])
-        units = find_units(plan)
+        """`seconds` and `entry_costs` are the estimates for tests and series. `slots` has the sizes of
+        the locks with more than one, and `workers` is how many are expected."""
+        self._board = board = Board(plan, seconds, slots, workers, entry_costs or [0.0] * len(plan.series))
         self.plan = plan
-        self.progress = Progress(plan, edges)
-        self.workers: dict[str, Worker] = {}
-        self.stopped = False
-        self._in_order = in_order
+        self.progress = board.progress
+        self.workers = board.workers
+        self.check = board.check
         self._seconds = seconds
-        self._unsent_seconds = sum(seconds)
-        self._priority = [0.0] * len(seconds) if in_order else priorities(plan, edges, seconds, units)
-        self._pool = Pool(plan, self._priority, units, slots)
-        self._hints = Hints(plan)
-        self._tie = {test: tie for tie in plan.ties for test in tie.tests}
-        self._next = {test: following for tie in plan.ties for test, following in pairwise(tie.tests)}
-        self._ran_on: dict[int, str] = {}  # of tied tests
-        self._idle: dict[str, Worker] = {}  # and not holding; the last one is the warmest
+        self._tied_on: dict[str, list[int]] = {}  # by worker: the tests of units that it has started
         self._stacked: dict[str, Worker] = {}  # with queued tests that another worker could run
-        self._busy = 0
-        self._alone_running = False
-        self._fresh: list[int] = []  # made ready since the last dispatch
-        self._out: list[Send | Recall] = []
-        self._admit(self.progress.start())
+        self._locked_out: dict[str, None] = {}  # idle, with tests of their own that wait for a lock
+        self._is_alone_running = False
+        self._unsent_rank = 0  # no test of a lower rank is unsent
 
     @property
-    def finished(self) -> bool:
+    def is_finished(self) -> bool:
         return not self.progress.open
 
     @property
-    def running(self) -> bool:
-        return bool(self._busy)
+    def is_stopped(self) -> bool:
+        return self._board.is_stopped
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether some worker owes an answer."""
+        return self._board.is_anything_running or bool(self._board.checkpoints.open)
+
+    # Events
 
     def joined(self, name: str) -> None:
-        self._rest(self.workers.setdefault(name, Worker(name)))
+        board = self._board
+        board.idle[name] = board.workers[name] = Worker(name)
+        board.ready.open_queue(name)
+        self._tied_on[name] = []
 
-    def ended(self, name: str, test: int, verdict: str, started: bool, seconds: float) -> None:
-        worker = self.workers[name]
-        worker.streak = worker.streak + 1 if seconds < SHORT else 0
+    def ended(self, name: str, test: int, result: Result) -> None:
+        board, worker = self._board, self.workers[name]
+        worker.streak = worker.streak + 1 if result.seconds - result.session_seconds < SHORT else 0
+        worker.is_settled = False
+        self._unqueue(worker, test)
         if not worker.streak and name in self._stacked:
             self._recall(worker)  # the estimates were wrong
-        if test in self._tie:
-            self._follow_tie(worker, test, started)
-        self._unqueue(worker, test)
-        self._pool.stirred[name] = None
-        if ready := self.progress.end(test, verdict, started):
-            self._admit(ready)
+        if test in board.pins.unit_of:
+            if result.started:
+                self._tied_on[name].append(test)
+            if not board.is_stopped:
+                board.holds.ended(name, test)
+        follower = self.plan.tests[test].follower
+        if follower is not None and result.started and board.holds.admit(name, follower):
+            board.pin(follower, name)
+        board.end(test, result)
 
     def returned(self, name: str, tests: Iterable[int]) -> None:
         worker = self.workers[name]
-        worker.recalling = False
+        worker.is_recalling = False
+        self._board.stirred[name] = None
         for test in tests:
             self._unqueue(worker, test)
-            self._put_back(test)
-        self._pool.stirred[name] = None
+            self._put_back(name, test)
 
-    def lost(self, name: str, crashed: int | None) -> None:
-        """A worker is gone. `crashed` fails for it; the rest of its queue will run elsewhere."""
-        worker = self.workers[name]
+    def settled(self, name: str) -> None:
+        self._board.pass_checkpoints(self._board.checkpoints.answered(name))
+
+    def fixture_done(self, name: str, cause: Cause | None) -> None:
+        """A shared fixture is up, or else broken for this cause."""
+        self._board.locks.lift(fixture_lock(name))
+        self._stir_locked_out()
+        if cause:
+            self.progress.break_fixture(name, cause)
+            for worker in self.workers.values():
+                self._recall(worker)  # its queued users were sent unblocked
+
+    def lost(self, name: str, crash: Result | None) -> None:
+        """A worker is gone. `crash` is the result of its running test, unless that is to run again.
+
+        The rest of its queue will run elsewhere.
+        """
+        board, worker = self._board, self.workers[name]
         queue = list(worker.queue)
         for test in queue:
             self._unqueue(worker, test)
-        del self.workers[name]
-        self._idle.pop(name, None)
-        holders = [test for test, worker in self._ran_on.items() if worker == name]
-        self.progress.lose_state(
-            holders if crashed is None else [*holders, crashed], f"worker {name} crashed"
-        )
-        self._pool.forget(name)
+        del board.workers[name], board.idle[name], board.ready.pinned[name]
+        crashed = [queue.pop(0)] if crash else []
+        self.progress.lose_state([*self._tied_on.pop(name), *crashed], f"worker {name} crashed")
+        board.holds.release(name)
+        if cooled := board.warmth.leave(name):
+            board.ready.cooled(cooled)
+        for test in board.pins.release(name):
+            if board.states.of[test] == READY:
+                board.list_ready(test)
         for test in queue:
-            if test == crashed:
-                self._admit(self.progress.end(test, FAILED, True, f"worker {name} crashed"))
-            else:
-                self._put_back(test)
+            self._put_back(name, test)
+        if crash:
+            board.end(crashed[0], crash)
+        board.pass_checkpoints(board.checkpoints.lost(name))
 
     def stop(self) -> None:
-        if not self.stopped:
-            self.stopped = True
-            self._admit(self._pool.drain())
-            for worker in self.workers.values():
-                worker.held.clear()
-                if len(worker.queue) > 1:
-                    self._recall(worker)
-                elif not worker.queue:
-                    self._rest(worker)
-
-    def hint_after(self, test: int) -> int | None:
-        return self._hints.after(test)
-
-    def dispatch(self, *, more_workers: bool = False) -> list[Send | Recall]:
-        """`more_workers` says that some are still starting, so no holder need give up its fixtures."""
-        if not self._alone_running and not self._make_room_for_alone():
-            self._serve()
-            if not self._busy and not more_workers:
-                self._break_hold()
-            if self._stacked and (self._idle or self._fresh):
-                self._take_back()
-        self._fresh.clear()
-        out, self._out = self._out, []
-        return out
-
-    def _admit(self, ready: list[int]) -> None:
-        for test in ready:
-            if not self.stopped or (
-                self.plan.tests[test].cleanup and self.progress.unstarted_setup(test) is None
-            ):
-                self._pool.add(test)
-                self._fresh.append(test)
-            else:
-                self._hints.sent[test] = True
-                ready += self.progress.end(test, NOT_RUN, False)
-
-    def _put_back(self, test: int) -> None:
-        self._hints.put_back(test)
-        self._unsent_seconds += self._seconds[test]
-        self._admit([test])
+        board = self._board
+        if board.is_stopped:
+            return
+        board.is_stopped = True
+        for worker in self.workers.values():
+            board.holds.release(worker.name)
+            board.stirred[worker.name] = None
+            self._recall(worker)
+        for test in board.states.all_in(READY):
+            if not self.progress.survives_stop(test):
+                board.admit(board.drop(test))
 
     def _unqueue(self, worker: Worker, test: int) -> None:
-        worker.queue.remove(test)
-        self._pool.release(test)
-        self._alone_running = False  # while one runs, it is all that there is to unqueue
+        self._board.unqueue(worker, test)
+        self._is_alone_running = False  # while one runs, it is all that there is to unqueue
         if len(worker.queue) < 2:
             self._stacked.pop(worker.name, None)
-        if not worker.queue:
-            self._busy -= 1
-            self._rest(worker)
+        if self._locked_out and self._board.locks.of[test]:
+            self._stir_locked_out()
 
-    def _rest(self, worker: Worker) -> None:
-        self._pool.stirred[worker.name] = None
-        if not worker.held:
-            self._idle[worker.name] = worker
+    def _stir_locked_out(self) -> None:
+        self._board.stirred.update(self._locked_out)
+        self._locked_out.clear()
 
-    def _follow_tie(self, worker: Worker, test: int, started: bool) -> None:
-        if started:
-            self._ran_on[test] = worker.name
-        worker.held.pop(test, None)
-        worker.tied_next = following = self._next.get(test)
-        if following is not None and self._tie[test].holds and not (self.stopped or self._in_order):
-            worker.held[following] = test
-
-    def _serve(self) -> None:
-        pool, idle = self._pool, self._idle
-        topped_up = []
-        while True:
-            if pool.stirred:
-                worker = self.workers.get(pool.stirred.popitem()[0])
-                if worker and (worker.queue or self._start_own(worker)):
-                    topped_up.append(worker)
-            elif idle and pool.best() is not None:
-                worker = next(reversed(idle.values()))
-                test = pool.choose(worker.name, self._unhurried())
-                assert test is not None
-                if (warm := self.plan.tests[test].warm) and test not in pool.home:
-                    holders = pool.holders[warm[0]]
-                    if worker.name not in holders:
-                        worker = next((idle[name] for name in holders if name in idle), worker)
-                self._send(worker, test)
-                topped_up.append(worker)
-            elif not pool.stirred:
-                break
-        for worker in topped_up:
-            if worker.streak > 1:
-                self._send_ahead(worker)
-
-    def _start_own(self, worker: Worker) -> bool:
-        """Give an idle worker a test that only it can run, if there is one."""
-        pool = self._pool
-        if worker.tied_next is not None or worker.held:
-            for test in (*reversed(worker.held), None if self._in_order else worker.tied_next):
-                if test is not None and self._can_start(worker, test):
-                    self._send(worker, test)
-                    return True
-        if worker.held or (test := pool.own(worker.name)) is None:
-            return False
-        self._send(worker, test)
-        return True
-
-    def _can_start(self, worker: Worker, test: int) -> bool:
-        pool = self._pool
-        mine = pool.home.get(test, worker.name) == worker.name
-        return bool(pool.ready[test]) and mine and not self.plan.tests[test].alone and pool.unlocked(test)
-
-    def _unhurried(self) -> float:
-        """The priority up to which a test is far from deciding when the run ends."""
-        return self._unsent_seconds / len(self.workers) / 2
-
-    def _send_ahead(self, worker: Worker) -> None:
-        queue, depth = worker.queue, min(worker.streak, MOST_AHEAD)
-        if len(queue) > depth // 2 or worker.recalling or worker.held or not self._is_light(queue[-1]):
-            return
-        if self.stopped or (self._idle and not self._pool.home):
-            return
-        pool, unhurried = self._pool, self._unhurried()
-        while len(queue) < depth:
-            test = pool.choose(worker.name, unhurried)
-            if test is None or not self._is_light(test):
-                break
-            if test not in pool.home:
-                if test in pool.unit or self._priority[test] > unhurried:
-                    break
-                self._stacked[worker.name] = worker
-            self._send(worker, test)
-
-    def _is_light(self, test: int) -> bool:
-        planned = self.plan.tests[test]
-        return self._seconds[test] <= SHORT and not (planned.locks or planned.alone or test in self._tie)
-
-    def _send(self, worker: Worker, test: int) -> None:
-        self._pool.take(test, worker.name)
-        if not worker.queue:
-            self._busy += 1
-            self._idle.pop(worker.name, None)
-        self._hints.sent[test] = True
-        self._unsent_seconds -= self._seconds[test]
-        hint = self._next.get(test)
-        if hint is None and (hint := self._hints.after(test)) is None:
-            # With no next test pytest ends the session's fixtures, but queued tests may yet come back.
-            hint = next((other.queue[-1] for other in self._stacked.values() if other is not worker), None)
-            hint = next((other.queue[-1] for other in self._recalled(worker)), None) if hint is None else hint
-        worker.queue.append(test)
-        job = Job(test, self.progress.block(test), hint)
-        last = self._out[-1] if self._out else None
-        if type(last) is Send and last.worker == worker.name:
-            last.jobs.append(job)
-        else:
-            self._out.append(Send(worker.name, [job]))
-
-    def _recalled(self, but: Worker) -> Iterable[Worker]:
-        return (
-            other for other in self.workers.values() if other.recalling and other.queue and other is not but
-        )
+    def _put_back(self, worker: str, test: int) -> None:
+        self._unsent_rank = min(self._unsent_rank, self._board.ready.rank[test])
+        self._board.put_back(worker, test)
 
     def _recall(self, worker: Worker) -> None:
         self._stacked.pop(worker.name, None)
-        if not worker.recalling:
-            worker.recalling = True
-            self._out.append(Recall(worker.name))
+        self._board.recall(worker)
+
+    # Decisions
+
+    def dispatch(self, *, more_workers: bool = False) -> list[Instruction]:
+        """`more_workers` says that some are still starting, so none need give up what it holds."""
+        board = self._board
+        if self.workers and not self._is_alone_running and not self._make_room_for_alone():
+            for worker in self._serve():
+                if worker.streak > 1:
+                    self._send_ahead(worker)
+            if not (self.is_busy or more_workers):
+                self._break_standstill()
+            if self._stacked and (board.idle or board.fresh):
+                self._take_back()
+        board.fresh.clear()
+        instructions, board.instructions = board.instructions, []
+        return instructions
+
+    def _serve(self) -> list[Worker]:
+        """Give each idle worker a test, if there is one for it. Returns those with news in their queues."""
+        board = self._board
+        served = []
+        while board.stirred:
+            worker = self.workers.get(board.stirred.popitem()[0])
+            if worker and (worker.queue or self._start_own(worker)):
+                served.append(worker)
+        passed_over: set[str] = set()
+        while len(passed_over) < len(board.idle) and board.ready.best(board.ready.anywhere) is not None:
+            worker = self._next_idle(passed_over)
+            if (test := board.choice.free(worker.name)) is None:
+                passed_over.add(worker.name)
+            else:
+                served.append(self._best_placed(worker, test))
+                board.send(served[-1], test)
+        return served
+
+    def _start_own(self, worker: Worker) -> bool:
+        board = self._board
+        if (test := board.choice.own(worker.name)) is not None:
+            board.send(worker, test)
+        elif board.ready.pinned[worker.name].may_wait_for_locks:
+            self._locked_out[worker.name] = None
+        return test is not None
+
+    def _next_idle(self, passed_over: set[str]) -> Worker:
+        """The last to come free is the warmest. One that holds state goes last, to be free for its unit."""
+        holder = None
+        for name, worker in reversed(self._board.idle.items()):
+            if name not in passed_over:
+                if not self._board.holds.of.get(name):
+                    return worker
+                holder = holder or worker
+        assert holder
+        return holder
+
+    def _best_placed(self, worker: Worker, test: int) -> Worker:
+        """Another idle worker, if it has the test's fixtures up, or would not have to go back for it."""
+        board = self._board
+        if not self.plan.tests[test].series:
+            return worker
+        inside = board.warmth.inside(test)
+        names = [*([worker.name] if worker.name in inside else ()), *inside, worker.name, *board.idle]
+        for name in names:
+            if (
+                name in board.idle
+                and not board.warmth.has_passed(name, test)
+                and board.holds.admit(name, test)
+            ):
+                return board.idle[name]
+        return worker
+
+    def _send_ahead(self, worker: Worker) -> None:
+        board, name, queue = self._board, worker.name, worker.queue
+        depth = min(worker.streak, MOST_AHEAD)
+        has_room = len(queue) <= depth // 2 and not worker.is_recalling and self._is_light(queue[-1])
+        is_wanted_elsewhere = board.idle or board.ready.best(board.ready.pinned[name]) is not None
+        if not has_room or is_wanted_elsewhere or board.is_stopped or board.holds.on_fixture(name):
+            return
+        while len(queue) < depth:
+            test = board.choice.free(name)
+            if (
+                test is None
+                or not self._is_light(test)
+                or board.choice.is_urgent(test)
+                or self._is_early(test)
+            ):
+                break
+            self._stacked[name] = worker
+            board.send(worker, test)
+
+    def _is_light(self, test: int) -> bool:
+        """Whether a test is short, and nothing hangs on where or when it runs."""
+        planned, board = self.plan.tests[test], self._board
+        is_bound = planned.alone or planned.follower is not None or test in board.pins.unit_of
+        return self._seconds[test] <= SHORT and not is_bound and not board.locks.restrain(test)
+
+    def _is_early(self, test: int) -> bool:
+        """Whether a lower tier still has an unsent test, which could then not go first."""
+        by_rank, state = self._board.priorities.by_rank, self._board.states.of
+        while state[by_rank[self._unsent_rank]] >= SENT:
+            self._unsent_rank += 1
+        return self.plan.tests[by_rank[self._unsent_rank]].tier < self.plan.tests[test].tier
 
     def _take_back(self) -> None:
-        priority = self._priority
-        urgency = max((priority[test] for test in self._fresh if self._pool.ready[test]), default=0.0)
-        if self._idle or urgency:
-            for worker in list(self._stacked.values()):
-                if self._idle or urgency > URGENT * priority[worker.queue[1]]:
-                    self._recall(worker)
+        """Recall queued tests for an idle worker, or to let a more urgent test go first."""
+        board = self._board
+        urgency, state = board.priorities.urgency, board.states.of
+        highest = max((urgency[test] for test in board.fresh if state[test] == READY), default=0.0)
+        for worker in list(self._stacked.values()) if board.idle or highest else ():
+            if board.idle or highest > URGENT * urgency[worker.queue[1]]:
+                self._recall(worker)
 
     def _make_room_for_alone(self) -> bool:
-        """Start an `alone` test or wait for its turn; false if other tests may start."""
-        pool = self._pool
-        test = pool.best_alone()
-        if test is None or not self.workers:
+        """Start an `alone` test, or let the workers run dry for it. False if other tests may start."""
+        board = self._board
+        test = board.ready.best(board.ready.alone)
+        if test is None:
             return False
-        best = pool.best()
-        is_due = best is None or pool.rank[test] < pool.rank[best]
-        if self._busy:
-            for worker in self.workers.values() if is_due else ():
-                if len(worker.queue) > 1:
-                    self._recall(worker)
-            return is_due
-        # Nothing runs, so this is the cheapest moment, unless it would cost a holder its fixtures.
-        home = pool.home.get(test)
-        worker = self.workers[home] if home else next(reversed((self._idle or self.workers).values()))
-        if (self._in_order and not is_due) or (
-            worker.held and test not in worker.held and self._has_other_work()
-        ):
-            return False
-        self._send(worker, test)
-        self._alone_running = True
-        return True
+        best = board.ready.best(board.ready.anywhere)
+        lead = 0 if best is None else self.plan.tests[best].tier - self.plan.tests[test].tier
+        if not board.is_anything_running:
+            return lead >= 0 and self._start_alone(test)  # the cheapest moment that there is
+        # Each drain idles workers, so a test that nothing waits for is left for one that comes anyway.
+        has_dependents = board.priorities.urgency[test] > self._seconds[test]
+        goes_first = best is not None and board.ready.rank[test] < board.ready.rank[best]
+        is_due = lead > 0 or (goes_first and has_dependents and board.choice.is_urgent(test))
+        for worker in self.workers.values() if is_due else ():
+            self._recall(worker)
+        return is_due
 
-    def _has_other_work(self) -> bool:
-        return any(self._pool.choose(name, 0.0) is not None for name in self.workers)
+    def _start_alone(self, test: int) -> bool:
+        board = self._board
+        names = [board.pins.worker_of[test]] if test in board.pins.worker_of else reversed(board.idle)
+        name = next((name for name in names if board.holds.admit(name, test)), None)
+        if name is not None:
+            board.send(self.workers[name], test)
+            self._is_alone_running = True
+        return name is not None
 
-    def _break_hold(self) -> None:
-        """Nothing runs, so a holder must take another test: the one a serial run would, if it can."""
-        tests, sent = self.plan.tests, self._hints.sent
-        for worker in self.workers.values():
-            for awaited, position in reversed(worker.held.items()):
-                while position < awaited and sent[position]:
-                    position += 1
-                worker.held[awaited] = position
-                if self._can_start(worker, position):
-                    return self._send(worker, position)
-        for worker in self.workers.values():
-            if (test := self._pool.choose(worker.name, 0.0)) is not None:
-                file = tests[test].id.partition("::")[0] + "::"
-                # Leaving the file ends its fixtures, and with them the reason to hold.
-                worker.held = {
-                    other: at for other, at in worker.held.items() if tests[other].id.startswith(file)
-                }
-                return self._send(worker, test)
+    def _break_standstill(self) -> None:
+        """Nothing runs, and no worker accepts a ready test. One must: the test that a serial run would."""
+        board = self._board
+        state, worker_of = board.states.of, board.pins.worker_of
+        name, test = next(iter(self.workers)), state.find(READY)
+        for holder in self.workers:
+            hold = board.holds.on_fixture(holder) or next(reversed(board.holds.of[holder].values()), None)
+            between = state.find(READY, hold.last, hold.awaited + 1) if hold else -1
+            if between >= 0:
+                name, test = holder, between
+                break
+            name = name if hold else holder
+        if test >= 0:
+            name = worker_of.get(test, name)
+            board.holds.give_up_fixtures(name, test)
+            board.send(self.workers[name], test)
+            self._is_alone_running = self.plan.tests[test].alone

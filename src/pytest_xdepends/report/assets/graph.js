@@ -1,6 +1,9 @@
 // The graph. Only what is in or near the window is in the document, so its size does not matter.
 
 const MARGIN = 600; // pixels drawn beyond the window
+const ZOOM_KEYS = { "+": 1, "=": 1, "-": -1 };
+
+const firstBatchOf = new Map(batches.flatMap(({ number, members }) => members.map((test) => [test.stage, number])).reverse());
 
 const graph = {
   pane: byId("graph"),
@@ -47,7 +50,15 @@ const graph = {
       const through = to.unit ? "m-5 -3l5 3l-5 3" : `h${to.width}`;
       paths[2 * lit + !solid] += `M${x1} ${y1}C${middle} ${y1} ${middle} ${y2} ${x2} ${y2}${through}`;
     }
+    paths.push(cycleEdges.map(([test, other]) => this.loop(other.row, test.row)).join(""));
     paths.forEach((path, at) => byId("edges").children[at].setAttribute("d", path));
+  },
+
+  /** An edge of a cycle. It may lead back or stay in its column, so it swings out to the right. */
+  loop(from, to) {
+    const [x1, y1, x2, y2] = [from.x + from.width, from.y + 8, to.x + to.width, to.y - 8];
+    const swing = Math.max(x1, x2) + (y1 < y2 ? 20 : 38);
+    return `M${x1} ${y1}C${swing} ${y1} ${swing} ${y2} ${x2} ${y2}m6 -4l-6 4l6 4`;
   },
 
   heading({ number, members }, column) {
@@ -56,7 +67,9 @@ const graph = {
     const inset = (BOX.pitch - BOX.width) / 2;
     const style = `left:${BOX.left + column * BOX.pitch - inset}px;width:${BOX.pitch}px;padding-left:${inset}px`;
     const title = number ? `Batch ${number}` : "Not in this run";
-    return element("div", { class: column % 2 ? "column odd" : "column", style }, title, element("span", {}, note));
+    const begun = stages.find((stage) => firstBatchOf.get(stage) === number);
+    const classes = ["column", column % 2 && "odd", begun && "stage-start"].filter(Boolean).join(" ");
+    return element("div", { class: classes, style }, title, begun && element("em", {}, `stage ${begun}`), element("span", {}, note));
   },
 
   box(row) {
@@ -65,9 +78,12 @@ const graph = {
     const [verdict] = counts[0];
     const summary = counts.map(([name, number]) => `${number} ${name}`).join(", ");
     const isSelected = !row.isOpen && unit.tests.some((test) => test.index === view.selected);
-    const isCase = !unit.children && unit.parent?.label === unit.tests[0].bare;
+    const isCleanup = unit.tests.every((test) => test.cleanup);
+    const isInCycle = unit.tests.some((test) => test.isInCycle);
+    const kind = isInCycle ? "↻ in a cycle" : isCleanup && "↩ cleanup";
+    const note = (counts.length === 1 && !unit.isCase && unit.shortPlace) || (unit.children ? summary : verdict);
     const classes = {
-      fold: unit.children, selected: isSelected, cursor: unit === this.cursor,
+      fold: unit.children, selected: isSelected, cursor: unit === this.cursor, cleanup: isCleanup, cycle: isInCycle,
       lit: this.lit && unit.tests.some((test) => this.lit.has(test)),
     };
     const box = element(
@@ -80,9 +96,9 @@ const graph = {
         onclick: () => this.activate(row),
       },
       sign(verdict),
-      element("b", {}, isCase ? unit.label.slice(unit.parent.label.length) || unit.label : unit.label),
+      element("b", {}, unit.text),
       element("span", { class: "size" }, unit.children && `${unit.tests.length} ${row.isOpen ? "▾" : "▸"}`),
-      element("small", {}, (counts.length === 1 && !isCase && unit.place) || (unit.children ? summary : verdict)),
+      element("small", {}, kind ? `${kind} · ${note}` : note),
     );
     if (unit.children) box.setAttribute("aria-expanded", row.isOpen);
     if (classes.cursor) box.id = "cursor";
@@ -140,6 +156,8 @@ const graph = {
     };
     if (event.key === "Enter" || event.key === " ") {
       this.activate(row);
+    } else if (event.key in ZOOM_KEYS) {
+      this.zoom(1.2 ** ZOOM_KEYS[event.key]);
     } else if (event.key in moves) {
       const next = moves[event.key]() ?? row;
       this.cursor = next.unit;
@@ -161,8 +179,8 @@ const graph = {
   start() {
     const isFirstVisit = view.graphZoom === null;
     this.relayout();
-    this.cursor = this.layout.columns[0]?.[0].unit;
-    const failure = tests.find((test) => styleOf(test.verdict) === "failed");
+    this.cursor = unitsByKey.get(view.cursor) ?? this.layout.columns[0]?.[0].unit;
+    const failure = tests.find((test) => styleOf(test.verdict) === "failed" || test.isInCycle);
     if (failure && isFirstVisit) {
       // A few cases are worth opening at once. A big fold would hide the rest of the graph.
       if (foldsAround(failure.unit).every((fold) => fold.tests.length <= TALLEST)) this.reveal(failure);

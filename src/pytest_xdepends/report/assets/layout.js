@@ -58,6 +58,16 @@ function isDrawn(test, target) {
   return !needs(test).has(target) || ![...needs(test)].some((other) => other.isTest && needs(other).has(target));
 }
 
+const MOST_CLEANUPS = 200; // whose waits are drawn; each costs a walk over the graph
+
+/** For each cleanup, the tests that it waits for and that none of the others is built on. */
+const lastAwaited = new Map(tests.filter((test) => test.cleanup).slice(0, MOST_CLEANUPS).map((cleanup) => {
+  const awaited = awaitedBy(cleanup);
+  const needed = new Set(awaited.flatMap((test) => test.needs).filter(([, kind]) => DECLARED.has(kind)).map(([other]) => other));
+  for (const node of needed) if (!node.isTest) for (const [other] of node.needs) needed.add(other);
+  return [cleanup, awaited.filter((test) => !needed.has(test))];
+}));
+
 /** One link for each pair of rows, with the edges that it stands for. */
 function connect() {
   const links = new Map();
@@ -66,7 +76,7 @@ function connect() {
     if (!links.has(from)) links.set(from, new Map());
     const own = links.get(from);
     if (!own.has(to)) own.set(to, { from, to, solid: false, edges: [] });
-    own.get(to).solid ||= kind === "on";
+    own.get(to).solid ||= REQUIRED.has(kind);
     own.get(to).edges.push(edge);
   };
   const declared = (edges) => edges.filter(([other, kind]) => other.isTest && DECLARED.has(kind));
@@ -74,6 +84,7 @@ function connect() {
     const needs = declared(node.needs).filter(([other]) => isDrawn(node, other));
     if (node.isTest) {
       for (const [other, kind] of needs) link(other.row, node.row, kind, [other, node]);
+      for (const other of lastAwaited.get(node) ?? []) link(other.row, node.row, "waits", [other, node]);
       continue;
     }
     const users = declared(node.neededBy).filter(([test]) => isDrawn(test, node));

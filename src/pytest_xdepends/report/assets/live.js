@@ -1,7 +1,6 @@
 // Following a run. A page on disk cannot fetch, but it can load a script again and again.
 
 const live = { status: "", now: null, stillFor: 0, heard: false };
-const SCROLLERS = ["graph", "timeline", "side"];
 
 /** Called by the state script. */
 function xdependsLive({ run, now, running }, results) {
@@ -12,20 +11,14 @@ function xdependsLive({ run, now, running }, results) {
   for (const test of tests) if (test.verdict === "running") Object.assign(test, { verdict: "waiting", worker: null });
   applyResults(Object.entries(running).map(([worker, [test, start]]) => [test, "running", null, "", worker, start, now]));
   applyResults(results);
-  timeline.draw();
-  refresh();
+  refresh(() => timeline.draw());
 }
 
 function reloadInPlace() {
-  for (const id of SCROLLERS) view.scroll[id] = [byId(id).scrollLeft, byId(id).scrollTop];
-  view.focus = document.activeElement.id;
+  Object.assign(view, { place: savePlace(), cursor: graph.cursor?.key });
+  history.scrollRestoration = "manual";
   history.replaceState({ run: data.run, view }, "");
   location.reload();
-}
-
-function restorePlace() {
-  for (const [id, position] of Object.entries(view.scroll)) byId(id).scrollTo(...position);
-  if (view.focus) byId(view.focus)?.focus({ preventScroll: true });
 }
 
 function follow() {

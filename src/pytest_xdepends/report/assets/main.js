@@ -1,15 +1,20 @@
 // Ties the views together.
 
-function refresh() {
+/** Redraws all that depends on the run or on the reader's choices, after any `change`. */
+function refresh(change) {
+  const place = savePlace();
+  change?.();
   const lit = litNodes();
   document.body.classList.toggle("focused", Boolean(lit));
   if (view.theme) document.documentElement.dataset.theme = view.theme;
   drawHeader(data.mode === "plan" ? "Plan" : live.status);
   drawFound();
   drawCauses();
+  drawFindings();
   drawDetails();
   graph.light(lit);
   timeline.light(lit);
+  restorePlace(place);
 }
 
 function select(test) {
@@ -29,6 +34,9 @@ search.onkeydown = (event) => {
   if (event.key === "Enter" && matches()?.length) select(matches()[0]);
 };
 
+const clearFilter = () => Object.assign(view, { query: (search.value = ""), outcome: null });
+byId("filter").onclick = () => refresh(clearFilter);
+
 byId("theme").onclick = () => {
   const isDark = view.theme ? view.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   view.theme = isDark ? "light" : "dark";
@@ -41,7 +49,7 @@ document.onkeydown = (event) => {
     search.focus();
   } else if (event.key === "Escape") {
     event.preventDefault(); // a search box would clear itself
-    if (view.selected === null) Object.assign(view, { query: (search.value = ""), outcome: null });
+    if (view.selected === null) clearFilter();
     select(null);
   }
 };
@@ -49,5 +57,5 @@ document.onkeydown = (event) => {
 timeline.start();
 graph.start();
 refresh();
-restorePlace();
+if (view.place) restorePlace(view.place);
 if (data.mode === "live") follow();

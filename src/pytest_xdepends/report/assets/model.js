@@ -17,20 +17,22 @@ const OUTCOMES = {
   "xfailed": { sign: "~", style: "skipped" },
   "not in this run": { sign: "·", style: "waiting" },
 };
-const DECLARED = new Set(["on", "after", "cleans_up"]);
+const DECLARED = new Set(["on", "on_or_skipped", "after", "order", "cleans_up"]);
+const REQUIRED = new Set(["on", "on_or_skipped"]);
 
-function makeTest(id, batch, stage, verdict) {
+function makeTest(id, batch, verdict, traits = {}) {
   const cut = id.includes("::") ? id.indexOf("::") : id.length;
   const name = id.slice(cut + 2) || id;
-  return { id, batch, stage, verdict, name, file: id.slice(0, cut), bare: name.split("[")[0], isTest: true };
+  const defaults = { stage: "", locks: [], shared: [], isTest: true };
+  return { ...defaults, ...traits, id, batch, verdict, name, file: id.slice(0, cut), bare: name.split("[")[0] };
 }
 
 const unfinished = { plan: "planned", live: "waiting", done: "not run" }[data.mode];
 // Tests, then joins. A test that is not in this run is a join, and is drawn like a test in batch 0.
 const nodes = [
-  ...data.tests.map(([id, batch, stage]) => makeTest(id, batch, stage, unfinished)),
+  ...data.tests.map(([id, batch, traits]) => makeTest(id, batch, unfinished, traits)),
   ...data.joins.map(([label, absent, cause]) =>
-    absent ? { ...makeTest(label, 0, "", "not in this run"), reason: cause } : { isTest: false }),
+    absent ? { ...makeTest(label, 0, "not in this run"), reason: cause?.[0], isAbsent: true } : { isTest: false }),
 ];
 nodes.forEach((node, index) => Object.assign(node, { index, needs: [], neededBy: [] }));
 data.edges.forEach((own, index) => {
@@ -41,10 +43,17 @@ data.edges.forEach((own, index) => {
 });
 const tests = nodes.slice(0, data.tests.length);
 const drawn = nodes.filter((node) => node.isTest);
+for (const [members, reasons] of data.ties) {
+  const tie = { tests: members.map((index) => nodes[index]), reasons };
+  for (const test of tie.tests) test.tie = tie;
+}
+const cycleEdges = data.cycles.map((pair) => pair.map((index) => nodes[index]));
+for (const [test] of cycleEdges) test.isInCycle = true;
 
 function applyResults(rows) {
-  for (const [index, verdict, cause, reason, worker, start, end] of rows) {
-    Object.assign(nodes[index], { verdict, cause, reason, worker, start, end });
+  for (const [index, verdict, cause, reason, worker, start, end, waitedFor, waitedOn, teardownError, retried] of rows) {
+    const wait = { waitedFor, waitedOn: nodes[waitedOn] };
+    Object.assign(nodes[index], { verdict, cause, reason, worker, start, end, teardownError, retried }, wait);
   }
 }
 applyResults(data.results);
@@ -52,7 +61,7 @@ applyResults(data.results);
 // All that makes up the reader's place. It survives the reload at the end of a live run.
 const view = {
   selected: null, query: "", outcome: null, open: [], openCauses: {}, theme: null,
-  graphZoom: null, timelineZoom: 1, scroll: {},
+  graphZoom: null, timelineZoom: 1, cursor: null, shown: {}, place: null,
   ...(history.state?.run === data.run ? history.state.view : {}),
 };
 
@@ -70,8 +79,24 @@ function reach(start, direction, { kinds, throughTests = true }) {
 function matches() {
   const query = view.query.trim().toLowerCase();
   if (!query && !view.outcome) return null;
-  return drawn.filter((test) =>
+  const found = drawn.filter((test) =>
     test.id.toLowerCase().includes(query) && (!view.outcome || test.verdict === view.outcome));
+  const typed = view.query.trim();
+  const distance = ({ id, name }) => [id === typed, name === typed, id.toLowerCase().endsWith(query), true].indexOf(true);
+  return found.sort((one, other) => distance(one) - distance(other));
+}
+
+/** What a cleanup waits for beside its setup: all that is built on that. */
+const awaitedBy = (cleanup) =>
+  [...reach(cleanup, "needs", { kinds: (kind) => kind === "waits", throughTests: false })].filter((node) => node.isTest);
+
+/** Why a test did not start sooner, in words. */
+function waitInWords({ waitedFor, waitedOn }) {
+  const words = {
+    prerequisite: "its prerequisite", stage: "the end of the stage before, with", batch: "the end of the batch before, with",
+    tie: "the worker that it is tied to, busy with", alone: "a test that runs alone, so for", worker: "a free worker, after",
+  };
+  return waitedOn ? `${words[waitedFor] ?? `the ${waitedFor}, held by`} ${waitedOn.name}` : "";
 }
 
 /** The nodes to light up, or null if the reader has chosen nothing. */
@@ -79,7 +104,7 @@ function litNodes() {
   if (view.selected === null) return matches() && new Set(matches());
   const test = nodes[view.selected];
   const kinds = (kind) => kind !== "waits";
-  return new Set([test, ...reach(test, "needs", { kinds }), ...reach(test, "neededBy", { kinds })]);
+  return new Set([test, ...awaitedBy(test), ...reach(test, "needs", { kinds }), ...reach(test, "neededBy", { kinds })]);
 }
 
 /** Makes an element. Strings become text nodes, so users' text is never read as HTML. */

@@ -26,7 +26,7 @@ const timeline = {
         class: `slice ${styleOf(test.verdict)}${critical.has(test) ? " critical" : ""}`,
         style: `left:${percent(test.start - zero)};width:${percent(seconds)}`,
         title: `${some.length > 1 ? count(some.length, "test") : test.id}\n${test.verdict}, ${duration(seconds)}`,
-      }, pixels(seconds) > 44 && `${OUTCOMES[test.verdict].sign} ${test.name.replace(/^test_/, "")}`);
+      }, pixels(seconds) > 44 && `${OUTCOMES[test.verdict].sign} ${test.unit.text.includes("…") ? test.unit.text : test.name.replace(/^test_/, "")}`);
       this.slices.push(Object.assign(made, { tests: some }));
       return made;
     };
@@ -41,8 +41,20 @@ const timeline = {
       }
       return groups.map(slice);
     };
+    // An idle stretch is explained by the next test to start: on that worker, or after its last one, on any.
+    const idle = (inOrder) => [null, ...inOrder].flatMap((before, at) => {
+      const [from, to] = [before?.end ?? zero, inOrder[at]?.start ?? zero + span];
+      const isBetweenJobs = data.jobs.length && !(before && inOrder[at]);
+      if (pixels(to - from) < 3 * NARROWEST || isBetweenJobs || data.mode === "live") return [];
+      const next = inOrder[at] ?? ran.find((test) => test.start > from && test.waitedOn && test.waitedFor !== "worker");
+      const why = next?.waitedOn ? `${next.name} waited for ${waitInWords(next)}` : next ? "it was starting" : "no test was left for it";
+      const style = `left:${percent(from - zero)};width:${percent(to - from)}`;
+      const label = next?.waitedOn ? `waits: ${next.waitedFor}` : next ? "starting" : "nothing left";
+      const made = element("div", { class: "idle", style, title: `Idle for ${duration(to - from)}: ${why}` }, pixels(to - from) > 44 && label);
+      return Object.assign(made, next && { tests: [next] });
+    });
     const lane = (name, children, extra = "") =>
-      element("div", { class: `lane ${extra}` }, element("b", {}, name), element("div", { class: "track" }, children));
+      element("div", { class: `lane ${extra}` }, element("b", { title: name }, name), element("div", { class: "track" }, children));
 
     const rough = span / (8 * view.timelineZoom);
     const step = [1, 2, 5, 10].map((first) => first * 10 ** Math.floor(Math.log10(rough))).find((one) => one >= rough);
@@ -55,11 +67,11 @@ const timeline = {
     lanes.classList.toggle("dense", pixels(span) * workers.length < 6 * ran.length);
     lanes.replaceChildren(
       lane("", ticks, "axis"),
-      ...(critical.size ? [lane("critical path", slices(critical), "path")] : []),
-      ...workers.map((worker, at) => lane(worker, slices(this.lanes[at]))),
+      ...(critical.size ? [lane(data.isPartial ? "partial path" : "critical path", slices(critical), "path")] : []),
+      ...workers.map((worker, at) => lane(worker, [...idle(this.lanes[at]), ...slices(this.lanes[at])])),
     );
     byId("timeline-note").textContent = critical.size
-      ? "Outlined: the critical path, the longest chain of tests by time."
+      ? `Outlined: the ${data.isPartial ? "partial " : ""}critical path, from the last test back along what each waited for.`
       : "";
   },
 
@@ -81,6 +93,7 @@ const timeline = {
       ArrowUp: () => sameTime(lanes[at - 1]),
       ArrowDown: () => sameTime(lanes[at + 1]),
     };
+    if (event.key in ZOOM_KEYS) return this.zoom(2 ** ZOOM_KEYS[event.key]);
     if (!(event.key in moves) || !lanes.length) return;
     event.preventDefault();
     select(at < 0 ? lanes[0][0] : moves[event.key]() ?? test);

@@ -1,0 +1,53 @@
+"""Where items, classes and modules are written, for messages."""
+
+from __future__ import annotations
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ..core.declarations import Location
+from ..paths import relative
+
+MOST_DECORATORS = 40  # lines that are searched below the first
+
+
+class Locator:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._known: dict[int, Location] = {}
+        self._name_of = cache(lambda path: relative(path, config.rootpath))
+
+    def __call__(self, node: Any) -> Location:
+        if isinstance(node, Location):
+            return node
+        if id(node) not in self._known:
+            path, line, _ = node.reportinfo() if hasattr(node, "reportinfo") else (node.path, None, "")
+            if isinstance(node, pytest.Module):
+                line = next(
+                    (at for at, text in enumerate(_lines(node.path)) if text.startswith("pytestmark")), 0
+                )
+            self._known[id(node)] = Location(self._name_of(path), 0 if line is None else line + 1)
+        return self._known[id(node)]
+
+    def of_mark(self, owner: object, word: str) -> Location:
+        """The very line, among an owner's decorators, that has a word."""
+        file, first = self(owner)
+        lines = _lines(self._config.rootpath / file)[max(first - 1, 0) :][:MOST_DECORATORS]
+        for offset, text in enumerate(() if isinstance(owner, Location) else lines):
+            if text.lstrip().startswith(("def ", "async def ", "class ")):
+                break
+            if word in text:
+                return Location(file, first + offset)
+        return Location(file, first)
+
+    def of_setting(self, name: str) -> Location:
+        path = self._config.inipath
+        line = next((at for at, text in enumerate(_lines(path), 1) if name in text), 0) if path else 0
+        return Location(self._name_of(path) if path and line else name, line)
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text("utf-8", "replace").split("\n") if path.is_file() else []

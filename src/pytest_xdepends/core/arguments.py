@@ -1,0 +1,73 @@
+"""Reading the arguments of a mark into a declaration, and saying what is wrong with them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, KeysView, Mapping, Sequence, ValuesView
+from difflib import get_close_matches
+from typing import Any
+
+from .declarations import Declaration, ObjectReference, Reference
+
+COLLECTIONS = (list, tuple, set, frozenset, dict, KeysView, ValuesView)
+REFERENCES = "a reference (a non-empty string, or a test function or class), or a list, tuple or set of them"
+NAMES = "a non-empty string, or a list, tuple or set of them"
+
+AddressOf = Callable[[Any], str]  # where a function or class is defined
+
+
+def check_keywords(
+    declaration: Declaration, marker: str, kwargs: Any, known: Sequence[str], meant: Mapping[str, str]
+) -> None:
+    """`meant` has what other plugins call the same things."""
+    for keyword, value in kwargs.items():
+        if hasattr(value, "__next__") and not isinstance(value, type):  # it can be read only once
+            kwargs[keyword] = list(value)
+        if keyword not in known:
+            close = meant.get(keyword) or next(iter(get_close_matches(keyword, known, 1)), None)
+            advice = (
+                f"did you mean {close}=?" if close else f"it takes {', '.join(f'{name}=' for name in known)}"
+            )
+            declaration.warnings += (f"{marker}() ignores the unknown keyword {keyword}=; {advice}",)
+
+
+def several(value: Any) -> Any:
+    return value if not isinstance(value, str) and isinstance(value, COLLECTIONS) else (value,)
+
+
+def references(
+    declaration: Declaration, keyword: str, value: object, address_of: AddressOf
+) -> tuple[Reference, ...]:
+    found: list[Reference] = []
+    for part in several(value):
+        if isinstance(part, str) and part.strip():
+            found.append(plain(part))
+        elif inspect.isclass(target := getattr(part, "__func__", part)) or inspect.isfunction(target):
+            found.append(ObjectReference(target, address_of(target)))
+        else:
+            wrong(declaration, keyword, REFERENCES, part)
+    if isinstance(value, (set, frozenset)):
+        found.sort(key=str)  # every process must see the same order
+    return tuple(found)
+
+
+def names(declaration: Declaration, keyword: str, value: object) -> tuple[str, ...]:
+    found = set()
+    for part in several(value):
+        if isinstance(part, str) and part.strip():
+            found.add(plain(part))
+        else:
+            wrong(declaration, keyword, NAMES, part)
+    return tuple(sorted(found))
+
+
+def plain(text: str) -> str:
+    """The text of an enum's member, or of any other kind of string."""
+    return text if type(text) is str else str.__str__(text)
+
+
+def wrong(declaration: Declaration, keyword: str, takes: str, value: object) -> None:
+    # A default repr holds an address, which would differ between workers.
+    is_plain = value is None or isinstance(value, (str, bytes, int, float))
+    shown = repr(value) if is_plain else f"a {type(value).__name__}"
+    declaration.errors += (f"{keyword}= takes {takes}, not {shown}",)

@@ -1,0 +1,67 @@
+"""From rules to declarations on the tests that they name, just as if those had been marked."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from ..declarations import ROOT, Declaration, Rule, Test
+from .references import Resolver, split_path
+
+DEPENDS_ON, RUNS_AFTER, SHARES = "depends on", "runs after", "shares a worker with"
+IN_ORDER, AS_STEPS, ALONE, LOCKS = "runs in order", "runs as steps", "runs alone", "locks"
+
+
+def apply_rules(rules: Iterable[Rule], loading: Resolver, peeking: Resolver) -> list[tuple[Declaration, str]]:
+    """Returns each rule that names no test to apply to, with that reference."""
+    stray = []
+    for rule in rules:
+        tests: dict[Test, None] = {}
+        for reference in (rule.left, rule.right) if rule.verb == SHARES else (rule.left,):
+            found = _subjects(reference, loading, peeking)
+            if found is None:
+                stray.append((_declare(rule), reference))
+            tests.update(dict.fromkeys(test for test in found or () if not test.is_gap))
+        for carriers in _by_container(rule, list(tests)) if rule.verb in (IN_ORDER, AS_STEPS) else [tests]:
+            declaration = _declare(rule)
+            for test in carriers:
+                test.declarations = (*test.declarations, declaration)
+    return stray
+
+
+def _subjects(reference: str, loading: Resolver, peeking: Resolver) -> list[Test] | None:
+    """None for a typo. A rule pulls in none of these tests, so files are loaded only to spot one."""
+    if tests := peeking.resolve(reference, ROOT):
+        return tests
+    path, rest = split_path(reference)
+    is_collected = rest and path in peeking.catalog.inside
+    if not is_collected and peeking.catalog.source.glob(path):
+        return []
+    return loading.resolve(reference, ROOT) or None
+
+
+def _by_container(rule: Rule, tests: Sequence[Test]) -> Iterable[Iterable[Test]]:
+    """Each class if the rule names something inside files, else each file."""
+    names_classes = bool(split_path(rule.left)[1])
+    depth = rule.left.partition("[")[0].count("::") + 1 if names_classes else 1
+    found: dict[tuple[str, ...], list[Test]] = defaultdict(list)
+    for test in tests:
+        found[tuple(test.place.address.split("::")[:depth])].append(test)
+    return found.values()
+
+
+def _declare(rule: Rule) -> Declaration:
+    declaration = Declaration(rule.location, inherited=True)
+    declaration.rule = rule.text
+    if rule.verb == DEPENDS_ON:
+        declaration.on = (rule.right,)
+    elif rule.verb == RUNS_AFTER:
+        declaration.after = (rule.right,)
+    elif rule.verb == LOCKS:
+        declaration.locks = tuple(name.strip() for name in rule.right.split(",") if name.strip())
+    elif rule.verb == ALONE:
+        declaration.alone = True
+    else:
+        declaration.steps, declaration.in_order = rule.verb == AS_STEPS, rule.verb == IN_ORDER
+        declaration.ties_all = f"the rule {rule.text!r}"
+    return declaration

@@ -1,0 +1,49 @@
+"""Which step of a scenario comes before which.
+
+A step's *values* are those of its wide parameters, of its class's, and of any in `per=`. It follows the
+latest steps whose values do not contradict its own. So each value is a scenario of its own, and a step
+without the parameter belongs to them all:
+
+    setup <- add[eu] <- pay[eu] <- report
+          <- add[us] <- pay[us] <-'
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from ..declarations import Test
+from .pairing import Keys
+
+Names = tuple[str, ...]
+Values = tuple[Hashable, ...]
+
+
+def previous_steps(steps: Sequence[Test], per: Sequence[str] | None, keys: Keys) -> dict[Test, list[Test]]:
+    """`steps` are in order. `per=[]` makes them one scenario, whatever their parameters."""
+    latest: dict[Names, dict[Values, Test]] = defaultdict(dict)
+    previous: dict[Test, list[Test]] = {}
+    for step in steps:
+        wanted = () if per == () else {*step.wide_params, *step.place.params, *(per or ())}
+        names = tuple(sorted(name for name in step.params or () if name in wanted))
+        previous[step] = []
+        for other_names, by_values in latest.items():
+            for values in _agreeing(step, names, other_names, by_values, keys):
+                previous[step].append(by_values[values])
+                # A step that has no parameter of its own stands in for the other from now on.
+                if set(names) <= set(other_names) and not step.is_cleanup:
+                    del by_values[values]
+        if not step.is_cleanup:  # which runs after all that is built on its setup, wherever it is written
+            latest[names][keys.of(step, names)] = step
+    return previous
+
+
+def _agreeing(
+    step: Test, names: Names, other_names: Names, others: dict[Values, Test], keys: Keys
+) -> list[Values]:
+    common = [name for name in other_names if name in names]
+    own = keys.of(step, common)
+    if len(common) == len(other_names):
+        return [own] if own in others else []
+    return [values for values, other in others.items() if keys.of(other, common) == own]

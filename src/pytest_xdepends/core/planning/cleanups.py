@@ -1,0 +1,61 @@
+"""Cleanups as edges: each waits for all that is downstream of its setup, inner cleanups included.
+
+An edge to each of those tests would cost the square of a chain with many cleanups. So every node
+downstream of a setup gets one join, which ends when all below that node has ended.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from ..declarations import Test
+from ..graph import BUILDS_ON, CLEANS_UP, REQUIRES, WAITS, dependents, reach, tests_behind
+from ..plan import Join
+from .draft import Draft
+
+
+def add_cleanups(draft: Draft) -> None:
+    setups = {node: _setups(draft, node) for node, test in enumerate(draft.tests) if test.is_cleanup}
+    if not setups:
+        return
+    below = [[node for node in own if node not in setups] for own in dependents(draft.edges, BUILDS_ON)]
+    cleaned_by = _place_cleanups(draft, setups, below)
+
+    def step(node: int) -> list[int]:
+        return [] if node in setups and node not in cleaned_by else below[node]
+
+    region = reach([setup for own in setups.values() for setup in own], step)
+    drained = {node: draft.add_join(Join(""), (), WAITS) for node in region if step(node)}
+    for node, join in drained.items():
+        for other in below[node]:
+            ends = [other, *cleaned_by.get(other, ()), *([drained[other]] if other in drained else [])]
+            draft.edges[join] += [(end, WAITS) for end in ends]
+    for cleanup, own in setups.items():
+        draft.edges[cleanup] += [(drained[setup], WAITS) for setup in own if setup in drained]
+
+
+def _setups(draft: Draft, cleanup: int) -> list[int]:
+    named = [other for other, kind in draft.edges[cleanup] if kind == CLEANS_UP]
+    return tests_behind(draft.edges, lambda node: isinstance(draft.targets[node], Test), named)
+
+
+def _place_cleanups(
+    draft: Draft, setups: dict[int, list[int]], below: list[list[int]]
+) -> dict[int, list[int]]:
+    """The cleanups of each setup. A cleanup that requires another test is also put below that one.
+
+    Neither counts where it lies downstream of the cleanup's own setups, or it would wait for itself.
+    """
+    cleaned_by: dict[int, list[int]] = defaultdict(list)
+    users: list[tuple[int, int]] = []
+    for cleanup, own in setups.items():
+        needs = [other for other, kind in draft.edges[cleanup] if kind in REQUIRES]
+        may_nest = len(own) > 1 or needs
+        inner = reach([node for setup in own for node in below[setup]], below.__getitem__) if may_nest else {}
+        for setup in own:
+            if setup not in inner:
+                cleaned_by[setup].append(cleanup)
+        users += [(other, cleanup) for other in needs if other not in inner and other not in own]
+    for other, cleanup in users:
+        below[other].append(cleanup)
+    return cleaned_by

@@ -1,0 +1,63 @@
+"""Wishes for an order, as edges: those of `in_order`, and those that other plugins' marks express.
+
+They order what is in the run, and neither block nor pull in. A dependency outranks them: where they
+would make a cycle, those that run against the order of the other edges are left out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from ..declarations import Test
+from ..graph import ORDER, CyclicError, components, prerequisites, topological
+from ..plan import Join
+from .draft import Draft
+
+
+class Ordering(NamedTuple):
+    """All of `after` wait until all of `before` have ended."""
+
+    before: Sequence[int]
+    after: Sequence[int]
+    label: str = ""
+
+
+FindOrderings = Callable[[Sequence[Test]], Iterable[Ordering]]
+
+
+def add_orderings(draft: Draft, order: list[int], others: Iterable[Ordering]) -> list[int]:
+    """`order` is topological for the graph so far. Returns such an order for the new graph."""
+    orderings = [*_in_order(draft), *others]
+    if not orderings:
+        return order
+    position: dict[int, float] = {node: index for index, node in enumerate(order)}
+    for before, after, label in orderings:
+        node = before[0]
+        if len(before) > 1:
+            node = draft.add_join(Join(label), before, ORDER)
+            position[node] = max(position[test] for test in before) + 0.5
+        for test in after:
+            draft.edges[test].append((node, ORDER))
+    try:
+        return topological(draft.edges)
+    except CyclicError:
+        for nodes in components(prerequisites(draft.edges)):
+            knot = set(nodes)
+            for node in nodes:
+                draft.edges[node] = [
+                    edge
+                    for edge in draft.edges[node]
+                    if edge[0] not in knot or position[edge[0]] < position[node]
+                ]
+        return topological(draft.edges)
+
+
+def _in_order(draft: Draft) -> Iterator[Ordering]:
+    for declaration, nodes in draft.carriers().items():
+        if declaration.in_order:
+            tests = draft.selection.linker.in_order([draft.tests[node] for node in nodes])
+            yield from (
+                Ordering([draft.number[one]], [draft.number[other]]) for one, other in pairwise(tests)
+            )

@@ -1,0 +1,42 @@
+"""Scenarios that retry, as edges: whatever waits for one of the steps waits for the last as well.
+
+Until then a step's pass is not final, since a later failure makes it run again.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from ..graph import WAITS, Partition, dependents, reach
+from ..plan import Retry
+from .draft import Draft
+
+
+def add_retries(draft: Draft) -> list[Retry]:
+    scenarios = _scenarios(draft)
+    below = dependents(draft.edges) if scenarios else []
+    for retry in scenarios:
+        steps = set(retry.tests)
+        last = [step for step in retry.tests if steps.isdisjoint(below[step])]
+        covered = set.intersection(*(set(below[step]) for step in last)) if last else set()
+
+        def step(node: int, steps: set[int] = steps, covered: set[int] = covered) -> list[int]:
+            is_inside = node in steps or node >= draft.size
+            return [other for other in below[node] if other not in covered] if is_inside else []
+
+        for node in reach(retry.tests, step):
+            if node < draft.size and node not in steps:
+                draft.edges[node] += [(other, WAITS) for other in last]
+    return scenarios
+
+
+def _scenarios(draft: Draft) -> list[Retry]:
+    sets: Partition[int] = Partition()
+    times: dict[int, int] = defaultdict(int)
+    for node, test in enumerate(draft.tests):
+        for declaration in test.declarations:
+            if declaration.retries and not test.is_cleanup:
+                before = draft.selection.linker.steps(declaration).get(test, ())
+                sets.merge_all([node, *(draft.number[step] for step in before if draft.runs(step))])
+                times[node] = max(times[node], declaration.retries)
+    return [Retry(tests, max(times[test] for test in tests)) for tests in sets.sets()]

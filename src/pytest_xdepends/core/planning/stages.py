@@ -1,0 +1,73 @@
+"""Stages as edges: each stage is a join of its tests and of the stage before, and the next waits for it.
+
+A failure that is not in this run holds a stage too, as an absent node: a file that did not import, or
+a recorded failure that this run does not try again.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ..declarations import Test, containers
+from ..graph import STAGE
+from ..plan import Join
+from ..verdicts import BLOCKED, FAILING, PASSING, SHARED_ERROR, Cause, Earlier
+from .draft import Draft
+
+
+class Stages(NamedTuple):
+    names: Sequence[str] = ()
+    of_test: Callable[[Test], str] = lambda test: ""
+    of_file: Callable[[str], Sequence[str]] = lambda path: ()  # those that its tests may be in
+    broken: Sequence[Cause] = ()  # the files that failed to import
+
+
+def add_stages(draft: Draft, stages: Stages) -> None:
+    if not stages.names:
+        return
+    members: dict[str, list[int]] = defaultdict(list)
+    for node, test in enumerate(draft.tests):
+        if not test.is_cleanup:
+            draft.stage[node] = stages.of_test(test)
+            members[draft.stage[node]].append(node)
+    failures = dict(reversed(list(_failures(draft, stages))))  # the first of each stage
+    before: list[int] = []
+    for name in stages.names:
+        for node in members[name]:
+            draft.edges[node] += [(join, STAGE) for join in before]
+        waits = list(members[name])
+        if cause := failures.get(name):
+            waits.append(draft.add_join(Join(cause.id, absent=True, cause=cause), (), STAGE))
+        if waits:
+            before = [draft.add_join(Join(f"stage {name}", is_checkpoint=True), before + waits, STAGE)]
+
+
+def _failures(draft: Draft, stages: Stages) -> Iterator[tuple[str, Cause]]:
+    earlier = draft.selection.earlier
+    tried_again = {test.id for test in draft.tests} if earlier else set()
+    for place in {test.place.address for test in draft.tests} if earlier else ():
+        tried_again.update(containers(place))
+    for name, result in sorted(earlier.items()):
+        if name not in tried_again and (cause := _standing_failure(name, result, earlier, tried_again)):
+            yield from (
+                (stage, cause) for stage in ([result.stage] if "::" in name else stages.of_file(name))
+            )
+    for cause in stages.broken:
+        yield from ((stage, cause) for stage in stages.of_file(cause.id))
+
+
+def _standing_failure(
+    name: str, result: Earlier, earlier: Mapping[str, Earlier], tried_again: set[str]
+) -> Cause | None:
+    cause = result.cause
+    if result.verdict in FAILING:
+        return cause
+    if result.teardown_error:
+        return Cause(name, SHARED_ERROR, True, "in an earlier run")
+    if result.verdict != BLOCKED or not (cause and cause.failure) or cause.id in tried_again:
+        return None
+    root = earlier.get(cause.id)
+    is_mended = root and root.verdict in PASSING and root.verdict not in FAILING
+    return None if is_mended else cause

@@ -1,0 +1,13 @@
+"""The `incremental` mark from pytest's manual. The suite's own hooks act on it, in one process."""
+
+from __future__ import annotations
+
+from ..core.declarations import Declaration
+
+MARK = "incremental"
+
+
+def declare(owner: object) -> Declaration:
+    declaration = Declaration(owner, inherited=True)
+    declaration.in_order, declaration.ties_all = True, "the incremental mark"
+    return declaration

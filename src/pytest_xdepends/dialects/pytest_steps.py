@@ -1,0 +1,23 @@
+"""pytest-steps, which makes a case of each step of a test. The steps share a generator or a holder."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+
+from ..core.declarations import Test
+from ..core.linking.pairing import Keys
+from ..core.planning.ties import Reason, Use
+
+STEP_PARAMETERS = ("________step_name_", "test_step")
+
+
+def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
+    keys = Keys()
+    for index, test in enumerate(tests if "pytest_steps" in sys.modules else ()):
+        if test.params and any(name in test.params for name in STEP_PARAMETERS):
+            others = keys.of(test, sorted(set(test.params).difference(STEP_PARAMETERS)))
+            yield (
+                index,
+                Use((test.bare, others), Reason("the steps of one test", test.item), always_ties=True),
+            )

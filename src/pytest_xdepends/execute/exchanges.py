@@ -1,0 +1,132 @@
+"""The `handoff` fixture's access to the values of the run: a test's own, and a wide fixture's.
+
+A wide fixture serves many tests, and any of them may be the first. So it sees only what was written
+upstream of them all, which is the same in every schedule, and it cannot write.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Sequence
+from functools import partial
+from typing import Any
+
+import pytest
+
+from ..collect.state.fixtures import instance_of
+from ..dialects.bystanders import will_fork
+from ..public import Handoff, HandoffError
+from ..pytest_internals import all_fixture_definitions, fixture_definitions
+from .requests import Forget, Keys, Line, Read, Write
+
+FIXTURE = "handoff"
+FORKED = "in a forked process, which has no line to the rest of the run. Run this test without forking."
+
+
+class Exchange:
+    def __init__(self, line: Line, test: int, readers: Sequence[int] = (), fixture: str = "") -> None:
+        self.upstream = f"upstream of all the users of the fixture {fixture}" if fixture else "upstream"
+        self.seen: set[str] = set()  # the values that have passed through, which no report may show
+        self.has_written = False
+        self._line = line
+        self._test = test
+        self._readers = readers
+        self._fixture = fixture
+        self._process = os.getpid()
+        self._fetched: dict[tuple[str, bool], list[tuple[str, str]]] | None = None
+
+    def fetch_all(self) -> None:
+        """For a process that is about to be forked."""
+        self._fetched = {
+            (key, hidden_too): self.read(key, hidden_too)
+            for key in self.keys()
+            for hidden_too in (False, True)
+        }
+
+    def write(self, key: str, text: str | None) -> None:
+        __tracebackhide__ = True
+        if self._fixture:
+            raise HandoffError(
+                f"the fixture {self._fixture} outlives its tests, so it can only read handoff."
+                " To give its own value to every worker, use @pytest_xdepends.shared_fixture."
+            )
+        if os.getpid() != self._process:
+            raise HandoffError(f"handoff cannot be written {FORKED}")
+        self.seen.add(text or "null")
+        self.has_written = True
+        self._line.tell(Write(self._test, str.__str__(key), text))
+
+    def read(self, key: str, hidden_too: bool) -> list[tuple[str, str]]:
+        __tracebackhide__ = True
+        if self._fetched is not None:
+            return self._fetched.get((key, hidden_too), [])
+        found: list[tuple[str, str]] = self._line.ask(
+            Read(self._test, str.__str__(key), hidden_too, self._readers)
+        )
+        self.seen.update(text for _, text in found)
+        return found
+
+    def keys(self) -> list[str]:
+        if self._fetched is not None:
+            return sorted({key for key, _ in self._fetched})
+        keys: list[str] = self._line.ask(Keys(self._test))
+        return [key for key in keys if self.read(key, False)] if self._fixture else keys
+
+
+class Exchanges:
+    """A plugin."""
+
+    def __init__(self, session: pytest.Session, items: Sequence[pytest.Item], line: Line) -> None:
+        self._items = items
+        self._line = line
+        self._test: int | None = None
+        self._own: Exchange | None = None
+        self._wide: list[Exchange] = []
+        self._users: dict[object, list[int]] = {}  # by instance of a wide fixture
+        self._readers = {
+            definition
+            for definition in all_fixture_definitions(session)
+            if definition.scope != "function"
+            and FIXTURE in definition.argnames
+            and definition.argname != FIXTURE
+        }
+        # pytest would refuse them the fixture, which has function scope. They get their own below.
+        for definition in self._readers:
+            vars(definition)["argnames"] = tuple(name for name in definition.argnames if name != FIXTURE)
+        for test, item in enumerate(items if self._readers else ()):
+            for definition in self._readers.intersection(
+                one for found in fixture_definitions(item).values() for one in found
+            ):
+                self._users.setdefault(instance_of(definition, item), []).append(test)
+        session.config.pluginmanager.register(self, "xdepends-exchanges")
+
+    def begin(self, test: int) -> None:
+        self._test, self._own = test, Exchange(self._line, test)
+        if FIXTURE in getattr(self._items[test], "fixturenames", ()) and will_fork(self._items[test]):
+            self._own.fetch_all()
+
+    def end(self) -> list[str]:
+        """Returns the values that the test may have seen."""
+        own, self._test, self._own = self._own, None, None
+        return [text for exchange in (own, *self._wide) if exchange for text in exchange.seen]
+
+    def for_test(self) -> Exchange | None:
+        return self._own
+
+    def start_clean(self) -> None:
+        if self._test is not None and self._own and self._own.has_written:
+            self._line.tell(Forget(self._test))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
+        if fixturedef not in self._readers or self._test is None:
+            return (yield)
+        users = self._users.get(instance_of(fixturedef, self._items[self._test]), [])
+        self._wide.append(Exchange(self._line, self._test, [self._test, *users], fixturedef.argname))
+        function = fixturedef.func
+        fixturedef.func = partial(function, handoff=Handoff(self._wide[-1]))
+        vars(fixturedef.func)["__name__"] = fixturedef.argname
+        try:
+            return (yield)
+        finally:
+            fixturedef.func = function

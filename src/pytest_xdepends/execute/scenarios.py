@@ -1,0 +1,65 @@
+"""Steps that retry. Each must count once, so their reports are withheld until the last attempt is known.
+
+The scheduler knows nothing of this. To it a step that fails and has retries left just takes longer:
+within that job the steps run again from the first, up to this one. If an earlier step then fails for
+good, its result is revised, which is safe because all that waits for a step waits for the last too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import pytest
+
+from ..core.graph import ON, ON_OR_SKIPPED
+from ..core.plan import Plan, Retry
+from ..core.verdicts import ERROR, FAILED, PASSING, Block, Cause, Result
+from ..pytest_internals import calls_diverted
+
+REPORTING = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
+
+
+class Scenario:
+    def __init__(self, plan: Plan, retry: Retry) -> None:
+        self.steps = retry.tests
+        self.retries_left = retry.times
+        self.results: dict[int, Result] = {}  # of this attempt
+        self.blocks: dict[int, Block | None] = {}  # that the steps were sent with
+        self.withheld: list[tuple[int, Callable[[], object]]] = []
+        self._plan = plan
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.results) and self.results[next(reversed(self.results))].verdict in (FAILED, ERROR)
+
+    @contextmanager
+    def withholding(
+        self, config: pytest.Config, step: int, read: Callable[[pytest.TestReport], None]
+    ) -> Iterator[None]:
+        def withhold(arguments: Mapping[str, Any], call: Callable[[], object]) -> None:
+            self.withheld.append((step, call))
+            if "report" in arguments:
+                read(arguments["report"])
+
+        with calls_diverted(config, REPORTING, withhold):
+            yield
+
+    def start_over(self) -> None:
+        self.retries_left -= 1
+        self.results.clear()
+        self.withheld.clear()
+
+    def block(self, step: int) -> Block | None:
+        """Whether a step must not run in this attempt."""
+        plan = self._plan
+        for other, kind in plan.edges[step] if plan.failed_action != "run" else ():
+            result = self.results.get(other)
+            if result and result.verdict not in PASSING:
+                cause = result.cause or Cause(
+                    plan.label(other), result.verdict, result.verdict in (FAILED, ERROR)
+                )
+                if kind == ON or (kind == ON_OR_SKIPPED and not cause.is_skip):
+                    return Block(cause, plan.failed_action)
+        return self.blocks[step]

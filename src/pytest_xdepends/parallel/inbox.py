@@ -1,0 +1,102 @@
+"""A worker's end of its channel. execnet's thread fills it, also while a test is running."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from threading import Condition
+from typing import Any
+
+import execnet
+
+from ..core.scheduling.workers import Job
+from ..execute.exchanges import FORKED
+from ..execute.requests import Request
+from ..public import HandoffError
+from . import messages
+
+
+class Inbox:
+    """It is also the runner's line to the desk. A value is sent at once, so that it outlives a crash."""
+
+    def __init__(self, channel: execnet.Channel) -> None:
+        self.changed = Condition()
+        self.jobs: deque[Job] = deque()
+        self.is_started = False
+        self.is_closed = False
+        self.is_disconnected = False
+        self.on_interrupt: Callable[[], None] = lambda: None
+        self._channel = channel
+        self._process = os.getpid()
+        self._settles: deque[messages.Settle] = deque()
+        self._is_in_test = False
+        self._serials = count(1)
+        self._answers: dict[int, Any] = {}
+        channel.setcallback(self._receive, endmarker=None)
+
+    def send(self, message: messages.ToController) -> None:
+        __tracebackhide__ = True
+        if os.getpid() != self._process:  # where execnet's thread does not exist
+            raise HandoffError(f"handoff cannot be used {FORKED}")
+        messages.send(self._channel, message)
+
+    def _receive(self, data: bytes | None) -> None:
+        with self.changed:
+            match None if data is None else messages.unpack(data):
+                case None:
+                    self.is_disconnected = self.is_closed = True
+                case messages.Run(jobs):
+                    self.jobs += jobs
+                case messages.Recall():
+                    # Under the lock: the controller must hear of it before any later test starts.
+                    self.send(messages.Returned([job.test for job in self.jobs]))
+                    self.jobs.clear()
+                case messages.Settle() as settle:
+                    self._settles.append(settle)
+                    self._answer_settles()
+                case messages.Answer(serial, value):
+                    self._answers[serial] = value
+                case messages.Interrupt(is_final):
+                    os._exit(2) if is_final else self.on_interrupt()
+                case messages.Start():
+                    self.is_started = True
+            self.changed.notify_all()
+
+    def _answer_settles(self) -> None:
+        """A running test has had its leftovers ended before it began, and needs the rest."""
+        while self._is_in_test and self._settles:
+            self._settles.pop()
+            self.send(messages.Settled())
+
+    def set_in_test(self, is_in_test: bool) -> None:
+        with self.changed:
+            self._is_in_test = is_in_test
+            self._answer_settles()
+
+    def close(self) -> None:
+        with self.changed:
+            self.is_closed = True
+            self.changed.notify_all()
+
+    def take(self) -> Job | messages.Settle | None:
+        """What to do next. Nothing after a shutdown: nothing new starts then."""
+        with self.changed:
+            while not (self.jobs or self._settles or self.is_closed):
+                self.changed.wait()
+            return None if self.is_closed else self.jobs.popleft() if self.jobs else self._settles.popleft()
+
+    def tell(self, request: Request) -> None:
+        __tracebackhide__ = True
+        self.send(messages.Asked(request, 0))
+
+    def ask(self, request: Request | messages.WantsBrief) -> Any:
+        __tracebackhide__ = True
+        serial = next(self._serials)
+        self.send(messages.Asked(request, serial))
+        with self.changed:
+            self.changed.wait_for(lambda: serial in self._answers or self.is_disconnected)
+            if serial not in self._answers:
+                raise ConnectionError("the controller is gone, and the values of the run with it")
+            return self._answers.pop(serial)

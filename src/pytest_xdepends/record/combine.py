@@ -1,0 +1,143 @@
+"""One record from those of many jobs, and what is wrong with the pipeline that they come from.
+
+Each test has one result, by the rules of `merge`, and takes its edges from the job that gave it. A test
+that was absent from one job is the test of that name in another, which is how the graphs join up.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+from ..core.graph import CyclicError, Edges, batches, components, prerequisites, topological
+from ..core.plan import Join, Shard, Tie
+from ..core.words import some
+from .model import Entry, Record, merge
+
+
+def combine(jobs: Mapping[str, Record]) -> Record:
+    """`jobs` is by name."""
+    records = dict(sorted(jobs.items(), key=lambda job: (job[1].started, job[0])))
+    results = merge(entry for record in records.values() for entry in (*record.tests, *record.earlier))
+    graph = _Graph(results)
+    zero = min(map(_moment, records.values()))
+    for name, record in records.items():
+        graph.add(record, "" if record.jobs or len(records) == 1 else f"{name}/", _moment(record) - zero)
+    graph.finish()
+    every = list(records.values())
+    superseded = {run for record in every for run in record.resumed}
+    current = {name: record for name, record in records.items() if record.run not in superseded}
+    files = merge(entry for record in every for entry in record.files)
+    return Record(
+        os.urandom(16).hex(),
+        every[0].started,
+        list(graph.workers),
+        graph.tests,
+        graph.joins,
+        graph.edges,
+        problems=[f"{name}: {text}" for name, record in current.items() for text in record.problems],
+        files=list(files.values()),
+        ties=graph.ties,
+        slots={lock: size for record in every for lock, size in record.slots.items()},
+        capacity=len(graph.workers),
+        faults=[f"{name}: {text}" for name, record in current.items() for text in _faults(record)],
+        shards=sorted({shard for record in every for shard in record.shards}),
+        resumed=sorted(superseded.union(record.run for record in every)),
+        jobs=[job for name, record in records.items() for job in record.jobs or [name]],
+    )
+
+
+def _faults(record: Record) -> list[str]:
+    return [*record.faults, *["it ended before it knew its tests"] * (not record.is_planned)]
+
+
+def _moment(record: Record) -> float:
+    try:
+        return datetime.fromisoformat(record.started).timestamp()
+    except (ValueError, OverflowError):
+        return 0.0
+
+
+class _Graph:
+    def __init__(self, results: Mapping[str, Entry]) -> None:
+        self._number = {test: number for number, test in enumerate(results)}
+        self.tests = list(results.values())
+        self.edges: Edges = [[] for _ in self.tests]
+        self.joins: list[Join] = []
+        self.ties: list[Tie] = []
+        self.workers: dict[str, None] = {}
+        self._placed = bytearray(len(self.tests))
+
+    def add(self, record: Record, prefix: str, offset: float) -> None:
+        number = [self._number[entry.id] for entry in record.tests]
+        new_joins = []
+        for node, join in enumerate(record.joins, len(record.tests)):
+            if join.absent and join.label in self._number:
+                number.append(self._number[join.label])
+            else:
+                number.append(len(self.tests) + len(self.joins))
+                self.joins.append(join)
+                new_joins.append(node)
+        self.edges += ([(number[other], kind) for other, kind in record.edges[node]] for node in new_joins)
+        self.workers.update((prefix + worker, None) for worker in record.workers)
+        own = set()
+        for node, entry in enumerate(record.tests):
+            test = number[node]
+            if self.tests[test].run == entry.run and not self._placed[test]:
+                self._placed[test] = True
+                own.add(node)
+                self.edges[test] = [(number[other], kind) for other, kind in record.edges[node]]
+                self.tests[test] = self.tests[test]._replace(
+                    worker=entry.worker and prefix + entry.worker,
+                    start=entry.start + offset,
+                    end=entry.end + offset,
+                    waited_on=None if entry.waited_on is None else number[entry.waited_on],
+                )
+        ties = (Tie([number[test] for test in tie.tests if test in own], tie.reasons) for tie in record.ties)
+        self.ties += (tie for tie in ties if len(tie.tests) > 1)
+
+    def finish(self) -> None:
+        try:
+            order = topological(self.edges)
+        except CyclicError:  # the jobs ran different versions of the suite
+            knot = {
+                node: number
+                for number, nodes in enumerate(components(prerequisites(self.edges)))
+                for node in nodes
+            }
+            self.edges = [
+                [edge for edge in own if knot[edge[0]] != knot[node]] for node, own in enumerate(self.edges)
+            ]
+            order = topological(self.edges)
+        batch = batches(self.edges, len(self.tests), order)
+        for test, entry in enumerate(self.tests):
+            if not self._placed[test]:  # from a job whose own record is not here, so its times mean nothing
+                entry = entry._replace(worker="", start=0.0, end=0.0, waited_for="", waited_on=None)
+            self.tests[test] = entry if entry.batch == batch[test] else entry._replace(batch=batch[test])
+
+
+def shard_faults(shards: Sequence[Shard]) -> Iterator[str]:
+    """Each split must be there whole. A pipeline may have several, as for its stages."""
+    present: dict[tuple[int, str], set[int]] = defaultdict(set)
+    for shard in shards:
+        present[shard.total, shard.cut].add(shard.which)
+    incomplete: dict[int, list[set[int]]] = defaultdict(list)
+    for (total, _), numbers in present.items():
+        if len(numbers) < total:
+            incomplete[total].append(numbers)
+    for total, splits in incomplete.items():
+        every = set().union(*splits)
+        if len(splits) > 1 or len(incomplete) > 1:
+            groups = " | ".join(
+                ", ".join(f"{which}/{total}" for which in sorted(numbers)) for numbers in splits
+            )
+            yield f"shards were cut from different suites, selections or durations, so tests may lie in none: {groups}"
+        missing = [
+            f"shard {which}/{total}"
+            for which in range(1, min(total, len(every) + 100) + 1)
+            if which not in every
+        ]
+        if missing:
+            yield f"{some(missing, 20)} {'is' if len(missing) == 1 else 'are'} missing"

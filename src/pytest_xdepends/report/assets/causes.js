@@ -1,0 +1,66 @@
+// The root causes: every failure, with the tests that it has blocked.
+
+const MOST_TRACED = 50; // failures whose dependents are looked for; each costs a walk over the graph
+
+/** Every failure, and whatever else has blocked a test. Failures come first, then the most blocking. */
+function rootCauses() {
+  const causes = new Map();
+  for (const test of tests) {
+    if (styleOf(test.verdict) === "failed" || test.teardownError) causes.set(test.id, { id: test.id, test, failure: true, blocked: [] });
+  }
+  const byName = new Map(drawn.map((test) => [test.id, test]));
+  for (const test of tests.filter((one) => one.cause)) {
+    const [id, text, failure] = test.cause;
+    if (!causes.has(id)) causes.set(id, { id, test: byName.get(id), text, failure, blocked: [] });
+    causes.get(id).blocked.push(test);
+  }
+  // A blocked test names one cause, but any failure among its prerequisites would have blocked it.
+  const failures = [...causes.values()].filter(({ test }) => ["failed", "error"].includes(test?.verdict));
+  for (const cause of failures.length > 1 ? failures.slice(0, MOST_TRACED) : []) {
+    cause.blocked = [...new Set([...cause.blocked, ...blockedBelow(cause.test)])].sort((one, other) => one.index - other.index);
+  }
+  return [...causes.values()].sort((one, other) => other.failure - one.failure || other.blocked.length - one.blocked.length);
+}
+
+function blockedBelow(failure) {
+  const seen = new Set([failure]);
+  for (const node of seen) {
+    for (const [other, kind] of node.neededBy) {
+      if ((REQUIRED.has(kind) || kind === "stage") && (!other.isTest || other.verdict === "blocked")) seen.add(other);
+    }
+  }
+  return [...seen].filter((node) => node.verdict === "blocked");
+}
+
+function causeCard({ id, test, text, failure, blocked }, position) {
+  const isOpen = view.openCauses[id] ?? position === 0;
+  const toggle = (event) => {
+    event.preventDefault();
+    view.openCauses[id] = !isOpen;
+    refresh();
+  };
+  const reason = (test?.verdict !== "blocked" && test?.reason) || text;
+  return element(
+    "div", { class: `cause ${failure ? "failed" : "blocked"}` },
+    test && testButton(test, `cause ${id}`),
+    reason && element("p", { class: "reason" }, reason),
+    blocked.length > 0 && element(
+      "details", isOpen ? { open: "" } : {},
+      element("summary", { "data-key": `toggle ${id}`, onclick: toggle }, `Blocked ${count(blocked.length, "test")}`),
+      isOpen && testList(`blocked by ${id}`, blocked),
+    ),
+  );
+}
+
+function drawCauses() {
+  const causes = rootCauses();
+  const calm = data.mode === "live" ? "None so far." : "Nothing failed, and nothing was blocked.";
+  byId("causes").hidden = data.mode === "plan" && !data.problems.length && !causes.length;
+  redraw(
+    "causes", element("h2", {}, "Root causes"),
+    data.problems.length > 0 && longList("problems", "cause-list", data.problems, (text) =>
+      element("p", { class: "cause failed reason" }, text)),
+    causes.length > 0 && longList("causes", "cause-list", causes, causeCard),
+    !causes.length && !data.problems.length && element("p", { class: "note" }, calm),
+  );
+}

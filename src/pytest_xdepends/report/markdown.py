@@ -1,0 +1,108 @@
+"""A summary in Markdown, for a CI's job summary or a merge request.
+
+Every list and text has a limit, so the whole stays under 200 kB at any size of suite. Users' text goes
+only into code spans and blocks, where nothing is read as Markdown or HTML.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from ..core.graph import CARRIES, STAGE, dependents, reach
+from ..core.words import count
+from ..record.model import Record
+from . import totals
+from .diagrams import mermaid
+from .totals import RootCause
+
+MOST_CAUSES, MOST_LISTED, MOST_NODES, MOST_EDGES = 20, 8, 30, 90
+LONGEST_NAME, LONGEST_MESSAGE = 160, 1000
+
+
+def markdown(record: Record, title: str) -> str:
+    causes = totals.root_causes(record)
+    problems = list(dict.fromkeys([*record.problems, *totals.faults(record)]))
+    has_failed = problems or any(cause.is_failure for cause in causes)
+    parts = [f"## {'❌' if has_failed else '✅'} {_code(title)}: {totals.totals(record.tests)}"]
+    if record.jobs:
+        parts.append(f"From {count(len(record.jobs), 'job')}.")
+    elif record.shard:
+        parts.append(f"Shard {record.shard.which}/{record.shard.total}.")
+    if problems:
+        parts += ["### Problems", *map(_block, problems[:MOST_LISTED]), _more(problems, MOST_LISTED)]
+    if causes:
+        parts += [
+            "### Root causes",
+            *(part for cause in causes[:MOST_CAUSES] for part in _cause(record, cause)),
+        ]
+        parts += [_more(causes, MOST_CAUSES), _graph(record, causes)]
+    if retries := totals.retry_lines(record.tests):
+        parts += [
+            "### Scenarios that needed a retry",
+            _block("\n".join(retries[:MOST_LISTED])),
+            _more(retries, MOST_LISTED),
+        ]
+    if record.findings:
+        parts += ["### What limited the time", _block("\n".join(record.findings))]
+    return "\n" + "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _cause(record: Record, cause: RootCause) -> Iterator[str]:
+    yield f"**{_code(cause.title)}**" + f" blocked {count(len(cause.blocked), 'test')}" * bool(cause.blocked)
+    yield cause.message and _block(cause.message)
+    yield "\n".join(f"- {_code(record.tests[test].id)}" for test in cause.blocked[:MOST_LISTED])
+    yield _more(cause.blocked, MOST_LISTED)
+
+
+def _graph(record: Record, causes: Sequence[RootCause]) -> str:
+    """The first failures, with the nearest of the nodes that they needed and blocked."""
+    failures = [cause.node for cause in causes if cause.node is not None][: MOST_NODES // 4]
+    if not failures:
+        return ""
+    size, below = len(record.tests), dependents(record.edges, CARRIES | {STAGE})
+
+    def step(node: int) -> list[int]:
+        needs = [other for other, _ in record.edges[node] if other < size][:2] if node in failures else []
+        blocked = [other for other in below[node] if other >= size or record.tests[other].cause]
+        return needs + blocked[:4] if node in failures or node >= size or record.tests[node].cause else []
+
+    nodes = sorted(list(reach(failures, step))[:MOST_NODES])
+    number = {node: place for place, node in enumerate(nodes)}
+    edges = [
+        [(number[other], kind) for other, kind in record.edges[node] if other in number][
+            : MOST_EDGES // MOST_NODES
+        ]
+        for node in nodes
+    ]
+    tests = [
+        record.tests[node]._replace(id=_cut(record.tests[node].id, LONGEST_NAME))
+        for node in nodes
+        if node < size
+    ]
+    joins = [record.joins[node - size] for node in nodes if node >= size]
+    joins = [join._replace(label=_cut(join.label, LONGEST_NAME)) for join in joins]
+    return f"```mermaid\n{mermaid(record._replace(tests=tests, joins=joins, edges=edges), coloured=True)}```"
+
+
+def _more(items: Sequence[object], shown: int) -> str:
+    return f"… and {len(items) - shown} more." if len(items) > shown else ""
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 :]}"
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in _cut(text, LONGEST_NAME))
+    pad = " " * ("`" in text)
+    return f"{_fence(text, 1)}{pad}{text}{pad}{_fence(text, 1)}"
+
+
+def _block(text: str) -> str:
+    text = _cut(text, LONGEST_MESSAGE)
+    return f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}"

@@ -1,0 +1,102 @@
+"""What would have made a run shorter, and by how much: each change is tried by replaying the recorded
+durations through the scheduler, and set against a replay with no change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ..core.plan import SESSION, Plan, Planned, Series, Unit
+from ..core.scheduling.replay import replay
+from ..core.words import count
+from ..record.model import Record
+from .timing import Limit, seconds_of
+
+
+class Remedy(NamedTuple):
+    gain: float  # seconds
+    text: str
+
+
+class _Run(NamedTuple):
+    """The arguments of `replay`."""
+
+    plan: Plan
+    seconds: Sequence[float]
+    slots: Mapping[str, int]
+    workers: int
+    entry_costs: Sequence[float]
+
+
+def best_remedy(record: Record, limit: Limit) -> Remedy:
+    run = _as_run(record)
+    span = replay(*run)
+    remedies = [Remedy(span - replay(*changed), text) for text, changed in _changes(record, limit, run)]
+    return max(remedies, key=lambda remedy: remedy.gain)
+
+
+def _as_run(record: Record) -> _Run:
+    costs = {"": 0.0}
+    for entry in record.tests:
+        costs[entry.series] = max(
+            costs.get(entry.series, 0.0), entry.fixture_seconds if entry.series else 0.0
+        )
+    series = {label: number for number, label in enumerate(costs)}
+    tests = [
+        Planned(
+            entry.id,
+            entry.batch,
+            locks=sorted(set(entry.locks)),
+            alone=entry.alone,
+            series=series[entry.series],
+        )
+        for entry in record.tests
+    ]
+    units = [Unit(tie.tests, [SESSION] * len(tie.tests), starts_whole=False) for tie in record.ties]
+    plan = Plan(
+        tests,
+        record.joins,
+        record.edges,
+        units=units,
+        series=list(map(Series, costs)),
+        strict_batches=record.strict_batches,
+    )
+    paid = (entry.fixture_seconds if entry.series else 0.0 for entry in record.tests)
+    seconds = [max(0.0, whole - own) for whole, own in zip(seconds_of(record), paid, strict=True)]
+    return _Run(plan, seconds, record.slots, max(record.capacity, 1), list(costs.values()))
+
+
+def _changes(record: Record, limit: Limit, run: _Run) -> Iterator[tuple[str, _Run]]:
+    plan, seconds = run.plan, run.seconds
+
+    def work(tests: Sequence[int]) -> float:
+        return sum(seconds[test] for test in tests)
+
+    slowest = max(limit.tests or range(len(seconds)), key=seconds.__getitem__)
+    halved = [own / 2 if test == slowest else own for test, own in enumerate(seconds)]
+    yield f"making {plan.label(slowest)} twice as fast", run._replace(seconds=halved)
+    workers = max(2 * run.workers, 4)
+    yield f"running on {count(workers, 'worker')}", run._replace(workers=workers)
+    users: dict[str, list[int]] = {}
+    for test, planned in enumerate(plan.tests):
+        for lock in planned.locks:
+            users.setdefault(lock, []).append(test)
+    if users:
+        lock = max(users, key=lambda lock: work(users[lock]) / run.slots.get(lock, 1))
+        size = run.slots.get(lock, 1) + 1
+        yield (
+            f"another slot for the lock {lock} (depends_locks = {lock}={size})",
+            run._replace(slots={**run.slots, lock: size}),
+        )
+    if plan.units:
+        unit = max(plan.units, key=lambda unit: work(unit.tests))
+        others = [other for other in plan.units if other is not unit]
+        yield (
+            f"cutting the tie of {plan.label(unit.tests[0])}",
+            run._replace(plan=plan._replace(units=others)),
+        )
+    if any(planned.alone for planned in plan.tests):
+        tests = [planned._replace(alone=False) for planned in plan.tests]
+        yield "letting the alone tests run beside others", run._replace(plan=plan._replace(tests=tests))
+    if plan.strict_batches:
+        yield "--depends-schedule=ready", run._replace(plan=plan._replace(strict_batches=False))

@@ -1,0 +1,123 @@
+"""Why each test started when it did, worked out from the times in the record.
+
+Of all that could have kept a test back, the answer is what ended last before its start. A test's own
+worker comes last in a draw, since it is free by then in any case.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+from ..core.graph import STAGE, topological
+from ..record.model import Entry, Record
+
+PREREQUISITE, EARLIER_STAGE, BATCH, TIE, ALONE, WORKER = (
+    "prerequisite",
+    "stage",
+    "batch",
+    "tie",
+    "alone",
+    "worker",
+)
+LOCK, FIXTURE = "lock ", "fixture "  # and then its name
+
+Wait = tuple[str, int]  # what for, and the test that ended it
+
+
+class _Ends:
+    """Some tests, by their ends."""
+
+    def __init__(self, entries: Sequence[Entry], tests: Iterable[int]) -> None:
+        self._tests = sorted(tests, key=lambda test: entries[test].end)
+        self._ends = [entries[test].end for test in self._tests]
+        self._starts = sorted(entries[test].start for test in self._tests)
+
+    def last_before(self, moment: float, but: int) -> int | None:
+        place = bisect_right(self._ends, moment)
+        return next((test for test in self._tests[max(place - 2, 0) : place][::-1] if test != but), None)
+
+    def running_until(self, moment: float) -> int:
+        """How many were running just before one of them ended at this moment."""
+        return bisect_right(self._starts, moment - 1e-7) - bisect_right(self._ends, moment - 1e-7)
+
+
+class _Waits:
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._tests = tests = record.tests
+        ran = [test for test, entry in enumerate(tests) if entry.worker]
+        members: dict[object, list[int]] = defaultdict(list)
+        for test in ran:
+            entry = tests[test]
+            for key in (*entry.locks, (WORKER, entry.worker), (BATCH, entry.batch), (ALONE, entry.alone)):
+                members[key].append(test)
+        self._ends = {key: _Ends(tests, own) for key, own in members.items()}
+        self._all = _Ends(tests, ran)
+        self._tied_after = {test: before for tie in record.ties for before, test in pairwise(tie.tests)}
+        self._first_user: dict[str, int] = {}
+        for test in sorted(ran, key=lambda test: tests[test].start):
+            for fixture in tests[test].shared if tests[test].duration is not None else ():
+                self._first_user.setdefault(fixture, test)
+        self._last = self._last_tests()
+
+    def _last_tests(self) -> dict[int, int]:
+        """For each test that ran, itself, and for any other node the last to end of those behind it."""
+        last = {test: test for test, entry in enumerate(self._tests) if entry.worker}
+        for node in topological(self._record.edges):
+            if node not in last and (
+                behind := [last[other] for other, _ in self._record.edges[node] if other in last]
+            ):
+                last[node] = max(behind, key=lambda test: self._tests[test].end)
+        return last
+
+    def of(self, test: int) -> Wait | None:
+        tests, entry = self._tests, self._tests[test]
+        waits = [wait for wait in self._candidates(test, entry) if tests[wait[1]].end <= entry.start]
+        wait = max(waits, key=lambda wait: tests[wait[1]].end, default=None)
+        # The first user of a shared fixture lets the others start before it has ended itself.
+        for fixture in entry.shared:
+            first = self._first_user.get(fixture, test)
+            is_up_at = tests[first].start + tests[first].session_seconds
+            if (
+                first != test
+                and (tests[wait[1]].end if wait else tests[first].start) <= is_up_at <= tests[first].end
+            ):
+                wait = FIXTURE + fixture, first
+        return wait
+
+    def _candidates(self, test: int, entry: Entry) -> Iterator[Wait]:
+        for other, kind in self._record.edges[test]:
+            if other in self._last:
+                yield EARLIER_STAGE if kind == STAGE else PREREQUISITE, self._last[other]
+        if self._record.capacity > 1:
+            yield from self._constraints(test, entry)
+        is_pinned = test in self._tied_after and self._record.capacity > 1
+        yield from self._latest(TIE if is_pinned else WORKER, self._ends[WORKER, entry.worker], test)
+
+    def _constraints(self, test: int, entry: Entry) -> Iterator[Wait]:
+        if self._record.strict_batches:
+            yield from self._latest(BATCH, self._ends.get((BATCH, entry.batch - 1)), test)
+        for lock in entry.locks:
+            for wait in self._latest(LOCK + lock, self._ends[lock], test):
+                if self._ends[lock].running_until(self._tests[wait[1]].end) >= self._record.slots.get(
+                    lock, 1
+                ):
+                    yield wait
+        yield from self._latest(ALONE, self._all if entry.alone else self._ends.get((ALONE, True)), test)
+
+    def _latest(self, kind: str, among: _Ends | None, test: int) -> Iterator[Wait]:
+        if among and (other := among.last_before(self._tests[test].start, test)) is not None:
+            yield kind, other
+
+
+def with_waits(record: Record) -> Record:
+    waits = _Waits(record)
+    found = (waits.of(test) if entry.worker else None for test, entry in enumerate(record.tests))
+    tests = [
+        entry._replace(waited_for=wait[0], waited_on=wait[1]) if wait else entry
+        for entry, wait in zip(record.tests, found, strict=True)
+    ]
+    return record._replace(tests=tests)

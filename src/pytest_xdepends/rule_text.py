@@ -1,0 +1,77 @@
+"""Rules as people write them, in the configuration or in a rules file."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import pytest
+
+from .core.declarations import Location, Rule
+from .core.linking.rules import ALONE, AS_STEPS, DEPENDS_ON, IN_ORDER, LOCKS, RUNS_AFTER, SHARES
+from .paths import relative
+
+FORMS = {
+    DEPENDS_ON: " B",
+    RUNS_AFTER: " B",
+    IN_ORDER: "",
+    AS_STEPS: "",
+    ALONE: "",
+    LOCKS: " NAME",
+    SHARES: " B",
+}
+QUOTES = "\"'`\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}"
+MOST_MIB = 16
+
+_VERB = re.compile(rf"\s({'|'.join(FORMS)})(?=\s|\.?$)".replace(" ", r"\s+"), re.IGNORECASE)
+_LITERAL = re.compile(r'\[[^\]]*\]|"[^"]*"')  # a case's id or a quoted path may hold anything
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MOST_MIB * 2**20:
+            raise pytest.UsageError(f"{path}: a rules file may have {MOST_MIB} MiB at most")
+        data = path.read_bytes()
+    except OSError as error:
+        raise pytest.UsageError(f"cannot read the rules file {path}: {error.strerror}") from None
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def from_file(path: Path, root: Path) -> list[Rule]:
+    lines = enumerate(map(_without_comment, read_text(path).splitlines()), 1)
+    return [parse(line, Location(relative(path, root), number)) for number, line in lines if line]
+
+
+def from_configuration(lines: Iterable[str], path: Path | None, root: Path) -> list[Rule]:
+    source = path.read_text("utf-8", "replace").splitlines() if path else []
+    numbers = {text.rpartition("=")[2].strip(" \t,[]\"'"): number for number, text in enumerate(source, 1)}
+    file = relative(path, root) if path else "depends_rules"
+
+    def number(line: str) -> int:
+        return numbers.get(line) or next((number for number, text in enumerate(source, 1) if line in text), 0)
+
+    return [parse(line, Location(file, number(line))) for line in lines]
+
+
+def parse(line: str, location: Location) -> Rule:
+    matches = list(_VERB.finditer(_masked(line)))
+    if len(matches) == 1:
+        verb = " ".join(matches[0][1].lower().split())
+        left, right = (
+            side.strip().strip(QUOTES) for side in (line[: matches[0].start()], line[matches[0].end() :])
+        )
+        if left and (right if FORMS[verb] else right in ("", ".")):
+            return Rule(left, verb, right if FORMS[verb] else "", line, location)
+    forms = ", ".join(f"'A {verb}{rest}'" for verb, rest in FORMS.items())
+    raise pytest.UsageError(f"{location}: {line[:200]!r} is not a rule. The forms are {forms}.")
+
+
+def _masked(line: str) -> str:
+    return _LITERAL.sub(lambda match: "x" * len(match[0]), line)
+
+
+def _without_comment(line: str) -> str:
+    comment = re.search(r"(^|\s)#", _masked(line))
+    return line[: comment.start() if comment else None].strip()

@@ -1,0 +1,172 @@
+"""The end of a run: it hands the tracker to the outputs, the history, the exit code and the summary."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from ..core.words import some
+from ..notices import warn
+from ..record import cache
+from ..record.model import Record
+from ..report import outputs
+from ..settings import Settings
+from . import learning, summary
+from .history import History
+from .recording import Recording
+from .tracker import Exit, Tracker, exit_code
+
+if TYPE_CHECKING:
+    from .live import Live
+
+ENDINGS = {
+    pytest.ExitCode.INTERRUPTED: "The run was interrupted.",
+    pytest.ExitCode.INTERNAL_ERROR: "The run ended with an internal error.",
+    pytest.ExitCode.USAGE_ERROR: "The run ended with a usage error.",
+}
+ONLY_LOOKING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test", "cacheshow")
+OUTCOMES = ("failed", "passed", "skipped", "xfailed", "xpassed", "error")
+
+
+class Ending:
+    """A plugin, registered only where there is a plan or something to write."""
+
+    def __init__(
+        self, session: pytest.Session, settings: Settings, history: History, tracker: Tracker
+    ) -> None:
+        self._session = session
+        self._config = config = session.config
+        self._settings = settings
+        self._history = history
+        self._tracker = tracker
+        self._recording = Recording(tracker, settings, history)
+        self._live: Live | None = None
+        self._timing: list[str] = []
+        self._exit = Exit(0)
+        try:
+            outputs.check(settings.outputs, "--depends-")
+        except outputs.OutputError as error:
+            raise pytest.UsageError(str(error)) from None
+        config.pluginmanager.register(self, "xdepends-ending")
+
+    def begin(self) -> None:
+        """The first test is about to start."""
+        self._tracker.has_begun = True
+        self._recording.begin()
+        if self._settings.live:
+            from .live import Live
+
+            path = self._settings.outputs["html"]
+            self._live = Live(
+                path, self._recording.record(), self._config.rootpath.name, self._tracker.ledgers[0]
+            )
+
+    # Innermost: after pytest has written its list of failures, and before it prints the summary.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self) -> Generator[None, object, object]:
+        config, tracker, session = self._config, self._tracker, self._session
+        tracker.close()
+        is_looking = self._settings.runs_nothing or any(
+            config.getoption(name, False) for name in ONLY_LOOKING
+        )
+        self._make_record(is_looking)
+        if tracker.has_begun and not is_looking:
+            learning.learn(config, tracker)
+        self._warn_of_rebuilds()
+        self._exit = exit_code(tracker, session.exitstatus)
+        session.exitstatus = self._exit.code
+        still_failing = learning.still_failing(config, tracker)
+        result = yield
+        cache.add_last_failed(config, still_failing)
+        return result
+
+    def _make_record(self, is_looking: bool) -> None:
+        tracker, settings, verbosity = self._tracker, self._settings, self._config.getoption("verbose", 0)
+        is_timed = (
+            tracker.has_begun
+            and tracker.is_parallel
+            and verbosity >= 0
+            and (tracker.plan.constrains() or settings.always)
+        )
+        if self._live:
+            self._live.stop()
+        if not (is_timed or settings.saves_something):
+            return
+        from ..report import findings
+
+        record = self._recording.record(self._ending(), self._outcomes())
+        if tracker.has_begun and not is_looking:
+            record = findings.explained(record)
+            self._timing = findings.lines(record, whole=verbosity > 0) if is_timed else []
+            self._keep(record)
+        self._write(record, is_looking)
+
+    def _ending(self) -> str:
+        tracker, status = self._tracker, self._session.exitstatus
+        if status == pytest.ExitCode.INTERRUPTED and tracker.collection_errors and not tracker.has_begun:
+            return ""  # which is how pytest refuses to run after a collection error
+        return next((text for code, text in ENDINGS.items() if code == status), "")
+
+    def _outcomes(self) -> dict[str, int]:
+        stats = getattr(self._config.pluginmanager.getplugin("terminalreporter"), "stats", {})
+        counts = {
+            name: sum(getattr(one, "count_towards_summary", True) for one in stats.get(name, ()))
+            for name in OUTCOMES
+        }
+        return {name: number for name, number in counts.items() if number}
+
+    def _keep(self, record: Record) -> None:
+        kept = self._history.kept
+        try:
+            if kept and self._settings.cleanup:
+                kept.forget(record.tests)
+            elif kept and (doubled := kept.keep(self._tracker.ledgers[0], record.tests)):
+                warn(
+                    self._config,
+                    f"{some(doubled)} ran again while its cleanup was owed, so what it made before may be left over",
+                )
+        except OSError as error:
+            self._tracker.faults.append(f"the kept results could not be written: {error.strerror}")
+
+    def _write(self, record: Record, is_looking: bool) -> None:
+        tracker = self._tracker
+        # With no test and no fault there is nothing to save, so a record that is there stays as it is.
+        has_news = (
+            record.tests
+            or tracker.collection_errors
+            or self._session.exitstatus == pytest.ExitCode.INTERRUPTED
+        )
+        is_empty_shard = tracker.plan.may_be_empty and self._settings.retry != self._settings.outputs.get(
+            "save"
+        )
+        for kind, path in self._settings.outputs.items():
+            is_drawing = kind in ("graph", "html") and (bool(tracker.ledgers) or not is_looking)
+            is_stale = kind == "save" and not (has_news or is_empty_shard) and path.exists()
+            if is_drawing or not (is_looking or is_stale):
+                try:
+                    outputs.write(kind, path, record, self._config.rootpath.name, ran=not is_looking)
+                    tracker.written[str(path)] = None
+                except OSError as error:
+                    tracker.written[str(path)] = error.strerror or str(error)
+        if self._live:
+            self._live.remove_script()
+
+    def _warn_of_rebuilds(self) -> None:
+        for text in summary.rebuilds(self._tracker):
+            warn(self._config, text)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        tracker = self._tracker
+        is_verbose = self._config.getoption("verbose", 0) > 0
+        for title, lines in summary.sections(tracker, self._timing, is_verbose=is_verbose).items():
+            if lines:
+                terminalreporter.write_sep("=", title, yellow=title != "schedule")
+            for line in lines:
+                terminalreporter.write_line(line)
+        for path, error in tracker.written.items():
+            line = f"xdepends: cannot write {path}: {error}" if error else f"xdepends: wrote {path}"
+            terminalreporter.write_line(line, red=bool(error))
+        if self._exit.because:
+            terminalreporter.write_line(f"xdepends: exit code 1, because {self._exit.because}", red=True)

@@ -1,0 +1,52 @@
+"""What later runs learn from results: durations, and what `--lf` and `--sw` must know."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import pytest
+
+from ..core.estimates import Durations
+from ..core.verdicts import FAILING, NOT_RUN, PASSED, PASSING, Cause, Earlier
+from ..record import cache
+from ..record.model import Entry
+from .tracker import Tracker
+
+
+def as_earlier(entry: Entry) -> Earlier:
+    cause = (
+        Cause(entry.id, entry.verdict, True, "in an earlier run") if entry.verdict in FAILING else entry.cause
+    )
+    return Earlier(
+        entry.verdict, cause, entry.stage, entry.cleaned_up, entry.run, entry.outlives, entry.teardown_error
+    )
+
+
+def measured(entries: Iterable[Entry]) -> Durations:
+    """Where there are several measurements the longest counts, so that their order does not matter."""
+    tests: dict[str, float] = {}
+    fixtures: dict[str, float] = {}
+    for entry in entries:
+        if entry.duration is not None and entry.verdict != NOT_RUN:
+            tests[entry.id] = max(entry.own_seconds, tests.get(entry.id, 0.0))
+            if entry.series:
+                fixtures[entry.series] = max(entry.fixture_seconds, fixtures.get(entry.series, 0.0))
+    return Durations(tests, fixtures)
+
+
+def learn(config: pytest.Config, tracker: Tracker) -> None:
+    ended = list(tracker.ended())
+    cut_short = {entry.id for _, entry in ended if entry.verdict not in PASSING or entry.retried}
+    cache.learn(config, measured(entry for _, entry in ended), cut_short)
+    if config.getoption("stepwise", False):
+        passed = set(cache.stepwise_passed(config) if tracker.plan.stepwise_resumed else ())
+        passed.update(planned.pytest_id for planned, _ in ended)
+        passed.difference_update(planned.pytest_id for planned, entry in ended if entry.verdict != PASSED)
+        cache.set_stepwise_passed(config, passed)
+
+
+def still_failing(config: pytest.Config, tracker: Tracker) -> list[str]:
+    """The blocked tests that `--lf` must remember. Call it before pytest forgets those that it saw skip."""
+    blocked = [(planned.pytest_id, entry) for planned, entry in tracker.ended() if entry.cause]
+    failed_before = cache.last_failed(config) if blocked else {}
+    return [nodeid for nodeid, entry in blocked if entry.is_blocked_by_failure or nodeid in failed_before]

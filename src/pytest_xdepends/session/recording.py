@@ -1,0 +1,103 @@
+"""From the tracker to the run record."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from datetime import datetime, timezone
+
+from ..core.plan import Plan, Tie
+from ..core.verdicts import ERROR, NOT_RUN, PASSED
+from ..record.model import Entry, Record
+from ..settings import Settings
+from .history import History
+from .ledger import Ledger
+from .tracker import Tracker
+
+
+class Recording:
+    def __init__(self, tracker: Tracker, settings: Settings, history: History) -> None:
+        self._tracker = tracker
+        self._settings = settings
+        self._history = history
+        self._run = os.urandom(16).hex()
+        self._started = _now()
+
+    def begin(self) -> None:
+        self._started = _now()
+
+    def record(self, ending: str = "", outcomes: Mapping[str, int] | None = None) -> Record:
+        """`ending` says how the run ended, if not in the ordinary way."""
+        tracker, resumed = self._tracker, self._history.resumed
+        first, *others = tracker.ledgers or [Ledger(Plan(), tracker.earlier)]
+        tests, earlier = first.results(self._run)
+        for (
+            ledger
+        ) in others:  # under `--dist each` the first worker gives the times, and the worst the verdict
+            found = {entry.id: entry for entry in ledger.snapshot()}
+            tests = [_with_worse(entry, found.get(entry.id, entry)) for entry in tests]
+        plan = first.plan
+        problems = [f"Collection error: {error.text}" for error in tracker.collection_errors]
+        return Record(
+            self._run,
+            self._started,
+            list(first.workers),
+            tests,
+            plan.joins,
+            plan.edges,
+            [entry for entry in earlier if "::" in entry.id],
+            problems + (tracker.cut_short[:1] or [ending] * bool(ending)) + tracker.faults,
+            self._files([entry for entry in earlier if "::" not in entry.id], first),
+            _ties(plan),
+            plan.cycles,
+            self._settings.slots,
+            tracker.capacity,
+            plan.strict_batches,
+            is_partial=any(entry.verdict == NOT_RUN for entry in tests),
+            is_planned=bool(tracker.ledgers),
+            faults=[*tracker.faults, *(f"{test} was not run" for test in tracker.unplanned)],
+            shards=list(
+                dict.fromkeys(
+                    [*filter(None, [plan.shard]), *(one for record in resumed for one in record.shards)]
+                )
+            ),
+            shard=plan.shard,
+            resumed=sorted({run for record in resumed for run in (record.run, *record.resumed)}),
+            outcomes=outcomes or {},
+        )
+
+    def _files(self, earlier: list[Entry], ledger: Ledger) -> list[Entry]:
+        """A file that failed to import stays a failure until a later run has run tests of it."""
+        files = {entry.id: entry for entry in earlier}
+        mended = ledger.paths_that_ran() if files else set()
+        news = [Entry(path, PASSED) for path in files if path in mended]
+        news += [Entry(path, ERROR, reason=text) for path, text in self._tracker.collection_errors if path]
+        for entry in news:
+            before = files.get(entry.id)
+            replaces = sorted({*before.replaces, before.run} - {self._run}) if before else []
+            files[entry.id] = entry._replace(run=self._run, replaces=replaces)
+        return list(files.values())
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+
+
+def _ties(plan: Plan) -> list[Tie]:
+    reasons = {tie.tests[0]: tie.reasons for tie in plan.ties}
+    return [
+        Tie(
+            unit.tests,
+            [reason for test in unit.tests for reason in reasons.get(test, ())] or ["an xdist group"],
+        )
+        for unit in plan.units
+    ]
+
+
+def _with_worse(entry: Entry, other: Entry) -> Entry:
+    worse = max(
+        entry, other, key=lambda one: (one.is_failure, one.is_blocked_by_failure, one.verdict != PASSED)
+    )
+    return entry._replace(
+        verdict=worse.verdict, cause=worse.cause, reason=worse.reason, teardown_error=worse.teardown_error
+    )
