@@ -1,0 +1,45 @@
+"""Finding the few tests that make a difference, with few experiments. It knows nothing of pytest.
+
+`shows(tests)` runs some of the candidates, in their order, and says whether the effect appears.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+Shows = Callable[[Sequence[str]], bool]
+
+
+def nearest(candidates: Sequence[str], shows: Shows) -> Sequence[str] | None:
+    """The last 1, 2, 4 and so on of the candidates, as soon as they show it. Most causes are next door."""
+    size = 1
+    while candidates:
+        if shows(candidates[-size:]):
+            return candidates[-size:]
+        if size >= len(candidates):
+            break
+        size *= 2
+    return None
+
+
+def single(candidates: Sequence[str], shows: Shows) -> Sequence[str] | None:
+    """One candidate that shows it. It tries one half and else assumes the other, so that all the
+    experiments together run each candidate about once."""
+    is_seen = False
+    while len(candidates) > 1:
+        middle = len(candidates) // 2
+        is_seen = shows(candidates[middle:])
+        candidates = candidates[middle:] if is_seen else candidates[:middle]
+    return candidates if candidates and (is_seen or shows(candidates)) else None
+
+
+def fewest(candidates: Sequence[str], shows: Shows) -> Sequence[str]:
+    """From candidates that show it, a set from which no half can be dropped."""
+    if len(candidates) < 2:
+        return candidates
+    early, late = candidates[: len(candidates) // 2], candidates[len(candidates) // 2 :]
+    for half in (late, early):
+        if shows(half):
+            return fewest(half, shows)
+    early = fewest(early, lambda tests: shows([*tests, *late]))
+    return [*early, *fewest(late, lambda tests: shows([*early, *tests]))]
