@@ -1,0 +1,112 @@
+"""`xdepends report`, also run as `python -m pytest_xdepends report`: one verdict from many jobs' records."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from .core.garbage import gc_paused
+from .core.words import count, some
+from .record.checks import RecordError
+from .record.combine import combine
+from .record.format import load_all
+from .record.model import Record
+from .report import outputs, totals
+
+OUTPUTS = {
+    "html": "write a page with the graph and each job's workers",
+    "markdown": "append a summary in Markdown",
+    "graph": "write the graph, for Graphviz (.dot) or Mermaid (.mmd)",
+    "trace": "write a Chrome trace",
+    "save": "write the merged record",
+}
+MOST_CAUSES = 50
+UNUSABLE = 2  # the exit code, as for a wrong option
+
+
+@gc_paused()
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    wanted = {kind: getattr(options, kind) for kind in OUTPUTS if getattr(options, kind)}
+    try:
+        records = load_all(options.records)
+        outputs.check(wanted, "--")
+        record = _merged(records)
+        for kind, path in wanted.items():
+            outputs.write(kind, path, record, Path.cwd().name)
+    except (RecordError, outputs.OutputError, OSError) as error:
+        print(f"xdepends: {error}", file=sys.stderr)
+        return UNUSABLE
+    causes, faults = totals.root_causes(record), totals.faults(record)
+    lines = [*_lines(record, causes, faults), *(f"wrote {path}" for path in wanted.values())]
+    encoding = sys.stdout.encoding or "utf-8"
+    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
+    return int(bool(faults) or any(cause.is_failure for cause in causes))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("xdepends", description="Tools for the run records of pytest-xdepends.")
+    about = "merge the records of shards, stages and retries into one verdict"
+    report = parser.add_subparsers(required=True, metavar="COMMAND").add_parser(
+        "report",
+        help=about,
+        description=f"{about.capitalize()}. Exits 1 if anything failed, was blocked by a failure or was left"
+        " unrun, or if a shard is missing, and 2 if a file is no use.",
+    )
+    report.add_argument(
+        "records", nargs="+", type=Path, metavar="RECORD", help="a file, a folder or a pattern"
+    )
+    for kind, text in OUTPUTS.items():
+        report.add_argument(f"--{kind}", type=Path, metavar="FILE", help=text)
+    return parser
+
+
+def _merged(records: Mapping[Path, Record]) -> Record:
+    """A job is named by its file, with as much of the path as tells it from the others."""
+    once = {record.run: path for path, record in reversed(list(records.items()))}
+    paths = [path.resolve() for path in once.values()]
+    are_stems_enough = len({path.stem for path in paths}) == len(paths)
+    top = os.path.commonpath([path.parent for path in paths]) if not are_stems_enough else ""
+    names = [
+        path.stem if are_stems_enough else path.relative_to(top).with_suffix("").as_posix() for path in paths
+    ]
+    jobs = dict(zip(names, map(records.__getitem__, once.values()), strict=True))
+    return combine(jobs)._replace(findings=_findings(jobs))
+
+
+def _findings(jobs: Mapping[str, Record]) -> list[str]:
+    """Those of the longest job."""
+    spans = {name: max((entry.end for entry in record.tests), default=0.0) for name, record in jobs.items()}
+    name = max(spans, key=spans.__getitem__)
+    record = jobs[name]
+    if record.jobs:
+        return list(record.findings)
+    if not record.findings:  # format version 1 has none
+        from .report.findings import explained
+
+        record = explained(record, may_replay=False)
+    return [f"the longest job, {name}, took {spans[name]:.2f}s", *record.findings] if spans[name] else []
+
+
+def _lines(record: Record, causes: Sequence[totals.RootCause], faults: Sequence[str]) -> Iterator[str]:
+    yield f"{count(len(record.tests), 'test')} in {count(len(record.jobs), 'job')}: {totals.totals(record.tests)}"
+    for cause in causes[:MOST_CAUSES]:
+        message = cause.message.partition("\n")[0][:200]
+        yield f"{cause.title}: {message}" if message else cause.title
+        if cause.blocked:
+            yield f"  blocked {count(len(cause.blocked), 'test')}: {some([record.tests[test].id for test in cause.blocked], 3)}"
+    if len(causes) > MOST_CAUSES:
+        yield f"and {count(len(causes) - MOST_CAUSES, 'more root cause')}"
+    yield from totals.retry_lines(record.tests)[:MOST_CAUSES]
+    yield from (
+        problem.partition("\n")[0] for problem in record.problems[:MOST_CAUSES] if problem not in faults
+    )
+    yield from faults
+    yield from record.findings
+
+
+if __name__ == "__main__":
+    sys.exit(main())
