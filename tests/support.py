@@ -103,6 +103,26 @@ class Project:
     def ini(self, text):
         return self.write("pytest.ini", "[pytest]\n" + textwrap.dedent(text))
 
+    def remember(self, seconds):
+        """Durations from an earlier run, by the names of tests in test_x.py."""
+        ids = {f"test_x.py::{'test_' * ('::' not in name)}{name}": own for name, own in seconds.items()}
+        return self.write(".pytest_cache/v/xdepends/durations", json.dumps({"version": 1, "seconds": ids}))
+
+    def report(self, *args):
+        command = [sys.executable, "-m", "pytest_xdepends", "report", *map(str, args)]
+        done = subprocess.run(
+            command,
+            cwd=self.root,
+            env=self.environment(),
+            capture_output=True,
+            encoding="utf-8",
+            timeout=TIMEOUT,
+        )
+        return Run(done.returncode, done.stdout + done.stderr, []).lacks("Traceback")
+
+    def read(self, path):
+        return (self.root / path).read_text(encoding="utf-8")
+
     def environment(self, **extra):
         # Under tox's variables all suites would share one cache. Without bytecode, runs take twice as long.
         unwanted = ("PYTEST_", "TOX_", "PYTHONDONTWRITEBYTECODE")
@@ -159,7 +179,7 @@ class Project:
         (self.probe / f"signal-{name}").touch()
 
     def json(self, path):
-        return json.loads((self.root / path).read_text(encoding="utf-8"))
+        return json.loads(self.read(path))
 
     def copy_shop(self):
         shutil.copytree(

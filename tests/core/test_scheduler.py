@@ -1,33 +1,66 @@
 """Tiny graphs, stepped by hand."""
 
+import pytest
 from model import World, make_plan, make_test
 
-from pytest_xdepends.core.estimates import estimate
+from pytest_xdepends.core.estimates import estimate, smooth
+from pytest_xdepends.core.plan import Fence
+from pytest_xdepends.core.planning.ties import Reason, Use
+from pytest_xdepends.core.scheduling.progress import Progress
+from pytest_xdepends.core.scheduling.replay import replay
+from pytest_xdepends.core.scheduling.states import ENDED, SENT, SchedulingError, States
+from pytest_xdepends.core.verdicts import Cause, Result
+
+FIXTURE = {"fixture": True}
 
 
 def t(name):
-    return f"f.py::{name}"
+    """`a` is in f.py, and `g.a` in g.py."""
+    file, _, name = name.rpartition(".")
+    return f"{file or 'f'}.py::{name}"
 
 
 def ts(names):
     return {t(name) for name in names.split()}
 
 
-def world_of(spec, workers, extras=None, seconds=None, tied="", **options):
-    """`spec` is like "a b:a c:a,b"."""
-    pairs = [part.partition(":") for part in spec.split()]
-    tests = [
-        make_test(
-            t(name), on=[need for need in on.split(",") if need], same_worker=name in tied.split() or None
-        )
-        for name, _, on in pairs
-    ]
-    plan = make_plan(tests, {t(name): fields for name, fields in (extras or {}).items()}, **options)
-    return World(plan, workers, seconds and [seconds.get(test.id[6:], 0.001) for test in plan.tests])
+def plan_of(spec, extras=None, stages=None, state=None, **options):
+    """`spec` is like "a b:a c:a,=b d:~c,!a": `=` ties an edge, `~` makes it order only, and `!` a cleanup's.
+
+    `state` has the tests that write each piece of state.
+    """
+    tests = []
+    for name, _, needs in (part.partition(":") for part in spec.split()):
+        tests.append(test := make_test(t(name)))
+        for need in filter(None, needs.split(",")):
+            kind = {"~": "after", "!": "cleans_up"}.get(need[0], "on")
+            other = make_test(t(name), same_worker=need[0] == "=" or None, **{kind: [t(need.lstrip("=~!"))]})
+            test.declarations = [*test.declarations, *other.declarations]
+            test.is_cleanup |= other.is_cleanup
+
+    def uses(tests):
+        for key, names in (state or {}).items():
+            yield from (
+                (at, Use(key, Reason(key, None))) for at, test in enumerate(tests) if test.id in ts(names)
+            )
+
+    extras = {test: fields for names, fields in (extras or {}).items() for test in ts(names)}
+    stages = {test: stage for stage, names in (stages or {}).items() for test in ts(names)}
+    return make_plan(tests, extras, stages=stages, uses=uses, **options)
 
 
-def loose(number):
-    return " ".join(f"n{index}" for index in range(number))
+def seconds_of(plan, seconds, otherwise=0.001):
+    by_id = {test: own for names, own in (seconds or {}).items() for test in ts(names)}
+    return [by_id.get(test.id, otherwise) for test in plan.tests]
+
+
+def world_of(spec, workers, extras=None, seconds=None, slots=None, cost=0, **options):
+    plan = plan_of(spec, extras, **options)
+    return World(plan, workers, seconds_of(plan, seconds), slots, [0] + [cost] * (len(plan.series) - 1))
+
+
+def loose(number, prefix="n"):
+    return " ".join(f"{prefix}{index}" for index in range(number))
 
 
 def churn(world, worker, times):
@@ -35,18 +68,73 @@ def churn(world, worker, times):
         world.end(world.id(world.running[worker]))
 
 
+def order_of(world):
+    return " ".join(test.partition("::")[2] for test in world.run_out().started())
+
+
+def on(world, name):
+    """What the worker of a test is running now."""
+    job = world.running.get(world.worker_of[t(name)])
+    return job and world.id(job)
+
+
+# States
+
+
+def test_an_illegal_move_and_a_second_end_are_errors():
+    with pytest.raises(SchedulingError, match="from waiting to sent"):
+        States(1).move(0, SENT)
+    progress = Progress(plan_of("a"))
+    progress.end(0, Result("passed"))
+    with pytest.raises(SchedulingError, match="ended twice"):
+        progress.end(0, Result("passed"))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda board: board.states.of.__setitem__(3, ENDED),
+        lambda board: board.workers["w0"].queue.clear(),
+        lambda board: board.idle.update(board.workers),
+        lambda board: board.locks.release(2),
+        lambda board: board.locks._taken["x"].add(1),
+        lambda board: board.pins.worker_of.pop(0),
+        lambda board: board.pins.worker_of.update({3: "gone"}),
+        lambda board: board.ready.anywhere._root.ranks.clear(),
+        lambda board: board.checkpoints.open.append(9),
+        lambda board: board.warmth.series_of.update(w0=7),
+        lambda board: board.holds.ended("w0", 0) or board.holds.ended("w1", 0),
+    ],
+)
+def test_check_notices_damage(damage):
+    scheduler = world_of("a b:=a c d", 2, {"c": {"locks": ["x"]}}).scheduler
+    damage(scheduler._board)
+    with pytest.raises(SchedulingError):
+        scheduler.check()
+
+
+# Priorities
+
+
 def test_the_longest_chain_goes_first():
-    assert world_of("x y a b:a c:b", 1).now_running() == ts("a")
+    assert order_of(world_of("x y a b:a c:b", 1)) == "a b x y c"
 
 
 def test_the_longest_time_beats_the_longest_chain():
     assert world_of("a b:a c:b slow", 1, seconds={"slow": 5}).now_running() == ts("slow")
 
 
-def test_what_ff_puts_first_goes_first_with_its_prerequisites():
-    world = world_of("a b:a c:b x y:x", 1, {"y": {"first": True}})
-    world.end(t("x"))
-    assert world.now_running() == ts("y")
+def test_a_tier_beats_everything():
+    extras = {"x": {"tier": -1}, "b slow": {"tier": 1}, "lone": {"tier": 2, "alone": True}, "c": {"tier": 3}}
+    assert order_of(world_of("a b:a slow lone c:=a x", 1, extras, {"slow c": 5})) == "x a slow b lone c"
+
+
+def test_the_work_behind_a_lock_is_a_chain_too():
+    extras, seconds = {"a b c d": {"locks": ["x"]}}, {"up a b c d": 1, "free": 3}
+    assert world_of("free a b c d up", 1, extras, seconds).now_running() == ts("a")
+    assert world_of("free a b c d up", 1, extras, seconds, slots={"x": 2}).now_running() == ts("free")
+    assert world_of("free up a:up b:up c:up d:up", 1, extras, seconds).now_running() == ts("up")
+    assert order_of(world_of("free a b c d", 1, extras, {**seconds, "free": 2.5})) == "a b free c d"
 
 
 def test_a_test_starts_when_ready_but_waits_for_a_strict_batch():
@@ -56,37 +144,146 @@ def test_a_test_starts_when_ready_but_waits_for_a_strict_batch():
         assert world.now_running() == ts(expected)
 
 
-def test_a_tied_set_waits_for_its_outside_prerequisites():
-    tests = [make_test(t("a")), make_test(t("x")), make_test(t("b"), on=["x"])]
-    tests[2].declarations += make_test(t("b"), on=["a"], same_worker=True).declarations
-    assert World(make_plan(tests), 2).now_running() == ts("x")
+def test_a_fence_holds_only_what_comes_later():
+    plan = plan_of("a x b c y")._replace(fences=[Fence([0, 2, 3], [1, 4])])
+    world = World(plan, 5)
+    assert world.now_running() == ts("a b c")
+    for name, running in [("a", "x b c"), ("c", "x b"), ("b", "x y")]:
+        world.end(t(name))
+        assert world.now_running() == ts(running)
 
 
-def test_a_holder_waits_while_another_test_runs():
-    tests = [make_test(t("a")), make_test(t("x"), on=["a"]), make_test(t("b"), on=["x"])]
-    tests[2].declarations += make_test(t("b"), on=["a"], same_worker=True).declarations
-    world = World(make_plan([*tests, *(make_test(t(name)) for name in "mno")]), 2)
-    holder = world.worker_of[t("a")]
+def test_estimates_come_from_siblings_then_the_median():
+    history = {"f.py::a[1]": 4, "f.py::a[2]": 6, "f.py::b": 1, "f.py::c": 2}
+    ids = ["f.py::a[1]", "f.py::a[3]", "f.py::b", "f.py::c", "f.py::new"]
+    assert estimate(ids, history) == [4, 5, 1, 2, 2]
+
+
+def test_one_odd_measurement_moves_an_estimate_little_and_two_are_believed():
+    assert (smooth(1, 1, 100), smooth(1.25, 100, 100), smooth(1, 1, 1.5), smooth(3, 3, 0)) == (
+        1.25,
+        100,
+        1.25,
+        2.5,
+    )
+
+
+# Units and holds
+
+
+def test_a_tied_set_waits_for_its_outside_prerequisites_but_a_group_does_not():
+    assert world_of("a x b:x,=a", 2).now_running() == ts("x")
+    assert world_of("a x b:x", 2, {"a b": {"group": "g"}}).now_running() == ts("a x")
+
+
+def test_tied_tests_run_back_to_back():
+    assert order_of(world_of("a x b:=a y:x", 1, seconds={"a": 9, "x y": 3})) == "a b x y"
+
+
+def test_a_worker_that_holds_only_a_variable_keeps_working_on_what_leaves_it_intact():
+    world = world_of(
+        "start g.a:start g.b:start g.c:start stop:!start spoils",
+        2,
+        state={"v": "start stop spoils"},
+        seconds={"g.a g.b": 2},
+    )
+    assert world.now_running() == ts("start spoils")
+    world.end(t("start"))
+    assert on(world, "start") == t("g.a")
+
+
+def test_a_holder_refuses_a_test_that_writes_its_state():
+    world = world_of(
+        "a x:a b:x spoils y", 2, state={"v": "a b spoils"}, seconds={"x": 5, "y": 4, "spoils": 3}
+    )
     world.end(t("a"))
-    assert world.now_running() == ts("m")
-    world.end(t("m"))
-    world.end(t("x"))
-    assert world.id(world.running[holder]) == t("b")
+    assert world.now_running() == ts("x y")
+    world.end(t("y"))
+    assert on(world, "y") == t("spoils")
+    world = world_of(
+        "a x:a b:x spoils", 3, {"spoils": {"locks": ["l"]}, "x": {"locks": ["l"]}}, state={"v": "a b spoils"}
+    )
+    holder = world.worker_of[t("a")]
+    assert world.run_out().worker_of[t("spoils")] != holder
+
+
+def test_a_held_fixture_keeps_its_worker_to_the_scope():
+    world = world_of(
+        "a g.x:a b:g.x,=a near later g.long g.far",
+        2,
+        {"a b later": FIXTURE},
+        {"g.long": 9, "later g.far": 0.5, "a": 20},
+    )
+    assert world.now_running() == ts("a g.long")
+    world.end(t("a"))
+    assert (on(world, "a"), world.jobs[t("near")].guess) == (
+        t("near"),
+        [test.id for test in world.plan.tests].index(t("b")),
+    )
+    world.end(t("near"))
+    assert on(world, "a") is None
+    while t("g.x") not in world.verdicts:
+        world.end(on(world, "g.long"))
+    assert on(world, "a") == t("b")
+
+
+def test_a_holder_gives_up_its_fixture_only_when_nothing_else_can_move():
+    world = world_of("g.early a g.x:a b:g.x,=a", 1, {"a b": FIXTURE})
+    world.more_workers = True
+    world.end(t("a"))
+    assert not world.running
+    world.more_workers = False
+    world.dispatch()
+    assert order_of(world) == "a x b early"
+
+
+def test_a_holder_keeps_the_parameters_of_its_session_fixtures():
+    world = world_of(
+        "a x:a b:x,=a other same",
+        2,
+        {"a b same": {"variant": 1}, "other": {"variant": 2}, "x": {"locks": ["l"]}},
+        {"a": 9, "other": 2},
+    )
+    holder = world.worker_of[t("a")]
+    assert world.run_out().worker_of[t("other")] != holder
+
+
+def test_a_follower_stays_with_its_prerequisite():
+    world = world_of("a b:a x y", 2, {"a": {"follower": t("b")}}, {"a": 9, "x y": 5})
+    world.end(t("a"))
+    assert on(world, "a") == t("b")
+
+
+def test_state_dies_with_its_worker_and_blocks_only_what_is_tied_to_it():
+    world = world_of("a b:=a c:=a free:a stop:!a", 2, seconds={"free": 0})
+    world.end(t("a"))
+    world.crash(t("b"))
+    world.run_out()
+    assert [world.verdicts[t(name)] for name in ("c", "free", "stop")] == ["blocked", "passed", "passed"]
+    assert world.causes[t("c")] == Cause(
+        t("a"), "state lost", True, f"worker {world.worker_of[t('a')]} crashed"
+    )
+
+
+# Sending ahead
 
 
 def test_short_tests_go_ahead_and_come_back_for_an_idle_worker():
     world = world_of(loose(100), 2)
-    churn(world, "w0", 20)
+    churn(world, "w0", 1)
+    assert not world.queued()
+    churn(world, "w0", 19)
     stuck = world.queued()
-    assert len(stuck) > 4
+    assert 4 < len(stuck) < 20 and not world.recalls
     while not world.recalls:
         churn(world, "w1", 1)
+    assert len(world.recalls) == 1 and "w1" not in world.running
     world.answer_recall()
     assert world.id(world.running["w1"]) in stuck
 
 
 def test_a_critical_test_does_not_wait_behind_a_chunk():
-    world = world_of("a b:a c:a d:b,c " + loose(200), 2, seconds={"a": 1, "b": 1, "c": 1})
+    world = world_of("a b:a c:a d:b,c " + loose(200), 2, seconds={"a b c": 1})
     other = next(worker for worker in world.queues if worker != world.worker_of[t("a")])
     churn(world, other, 20)
     assert world.queued()
@@ -96,10 +293,44 @@ def test_a_critical_test_does_not_wait_behind_a_chunk():
     assert world.now_running() == ts("b c")
 
 
-def test_slow_tests_are_never_sent_ahead():
-    world = world_of(loose(50), 2, seconds={f"n{index}": 1 for index in range(50)})
+def test_a_test_that_proves_slow_has_the_queue_taken_back():
+    world = world_of(loose(100), 2)
+    churn(world, "w0", 20)
+    world.end(world.id(world.running["w0"]), seconds=1)
+    assert [worker for worker, _ in world.recalls] == ["w0"]
+    world.answer_recall()
+    assert not world.queued()
+    churn(world, "w0", 5)
+    assert world.queued()
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"seconds": {loose(50): 1}},
+        {"extras": {loose(50): {"locks": ["x"]}}, "slots": {"x": 9}},
+        {"extras": {loose(50): {"group": "g"}}},
+    ],
+)
+def test_slow_or_bound_tests_are_never_sent_ahead(how):
+    world = world_of(loose(50), 1, **how)
     churn(world, "w0", 20)
     assert not world.queued()
+
+
+def test_nothing_is_sent_ahead_of_a_lower_tier():
+    world = world_of(
+        f"{loose(9)} last:{loose(9).replace(' ', ',')} {loose(90, 'z')}", 1, {loose(90, "z"): {"tier": 1}}
+    )
+    assert world.run_out(seconds=0.001).started().index(t("last")) == 9
+
+
+def test_the_guess_is_an_unsent_test_of_the_closest_scope_and_none_at_the_end():
+    world = world_of("a g.x b", 1, seconds={"a": 3, "g.x": 2}).run_out()
+    assert [world.jobs[t(name)].guess for name in ("a", "g.x", "b")] == [2, 2, None]
+
+
+# Locks, alone tests and shared fixtures
 
 
 def test_a_waiting_test_occupies_no_worker_and_takes_all_locks_or_none():
@@ -107,42 +338,138 @@ def test_a_waiting_test_occupies_no_worker_and_takes_all_locks_or_none():
     assert world_of("a b c", 2, extras).now_running() == ts("a c")
 
 
-def test_an_alone_test_is_not_starved():
-    world = world_of("a long:a lone:a " + loose(30), 3, {"lone": {"alone": True}})
+def test_a_test_gets_the_lowest_free_slot():
+    world = world_of("a b c", 3, {"a b c": {"locks": ["x"]}}, slots={"x": 2})
     world.end(t("a"))
-    for test in world.now_running():
-        world.end(test)
-    for test in world.now_running() - ts("lone"):
-        world.end(test)
-    assert world.now_running() == ts("lone")
+    assert [world.jobs[t(name)].slots for name in "abc"] == [{"x": 0}, {"x": 1}, {"x": 0}]
+
+
+def test_a_pinned_test_starts_when_another_worker_frees_its_lock():
+    world = world_of("a b:=a x other", 3, {"b x": {"locks": ["l"]}}, {"x": 9})
+    world.end(t("a"))
+    world.end(t("x"))
+    assert on(world, "a") == t("b")
 
 
 def test_a_crash_frees_locks():
-    world = world_of("a b", 2, {"a": {"locks": ["x"]}, "b": {"locks": ["x"]}})
+    world = world_of("a b", 2, {"a b": {"locks": ["x"]}})
     world.crash(t("a"))
     assert world.now_running() == ts("b")
 
 
+def test_alone_tests_wait_for_a_moment_when_nothing_runs_anyway():
+    world = world_of(
+        f"first a late:a {loose(4)}", 2, {"first late": {"alone": True}}, {"a late": 2, loose(4): 1}
+    )
+    assert order_of(world) == "first a n0 n1 n2 n3 late"
+
+
+def test_an_alone_test_with_urgent_dependents_has_the_workers_drained():
+    world = world_of(f"a lone:a tail:lone {loose(30)}", 3, {"lone": {"alone": True}}, {"tail": 9})
+    for test in [t("a"), *sorted(world.now_running() - ts("a"))]:
+        world.end(test)
+    assert world.now_running() == ts("lone")
+
+
+def test_an_alone_test_keeps_its_place_among_the_users_of_a_fixture():
+    assert (
+        order_of(world_of("a lone b", 2, {"a b": FIXTURE, "lone": {**FIXTURE, "alone": True}})) == "a lone b"
+    )
+
+
+@pytest.mark.parametrize("cause", [None, Cause("fixture db", "error", True)])
+def test_the_users_of_a_shared_fixture_wait_for_the_first_to_set_it_up(cause):
+    world = world_of("a b c free", 4, {"a b c": {"shared": ["db"]}})
+    assert world.now_running() == ts("a free")
+    world.scheduler.fixture_done("db", cause)
+    world.dispatch()
+    assert world.now_running() == ts("a b c free")
+    assert world.run_out().causes[t("b")] == cause
+
+
+# Series
+
+
 def test_workers_keep_to_the_fixtures_that_they_hold():
-    tests = [make_test(f"f{number % 4}.py::t{number}") for number in range(80)]
-    plan = make_plan(tests, {test.id: {"warm": [int(test.id[1]) + 1]} for test in tests})
-    world = World(plan, 4, [0.1] * 80)
-    while world.running:
-        for test in sorted(world.now_running()):
-            world.end(test, seconds=0.1)
-    assert len({(test[:2], worker) for test, worker in world.worker_of.items()}) == 4
+    names = " ".join(loose(20, f"{file}.t") for file in "ghij")
+    world = world_of(names, 4, {names: FIXTURE}, {names: 0.1}).run_out()
+    assert len({(test[0], worker) for test, worker in world.worker_of.items()}) == 4
 
 
-def test_estimates_come_from_siblings_then_the_median():
-    history = {"f.py::a[1]": 4, "f.py::a[2]": 6, "f.py::b": 1, "f.py::c": 2}
-    ids = ["f.py::a[1]", "f.py::a[3]", "f.py::b", "f.py::c", "f.py::new"]
-    assert estimate(ids, history) == [4, 5, 1, 2, 2]
+def test_durations_do_not_reorder_a_series_and_long_ones_go_first():
+    world = world_of(
+        "a b g.x g.y g.z", 2, {"a b g.x g.y g.z": FIXTURE}, {"a": 1, "b": 2, "g.x g.y": 0.1, "g.z": 4}
+    )
+    assert world.started()[0] == t("g.x")
+    assert [name for name in order_of(world).split() if name in "xyz"] == list("xyz")
 
 
-def test_a_holder_waits_for_a_worker_that_is_still_starting():
-    tests = [make_test(t("a")), make_test(t("x"), on=["a"]), make_test(t("b"), on=["x"])]
-    tests[2].declarations += make_test(t("b"), on=["a"], same_worker=True).declarations
-    scheduler = World(make_plan(tests), 1).scheduler
-    scheduler.ended("w0", 0, "passed", True, 1)
-    assert scheduler.dispatch(more_workers=True) == []
-    assert [job.test for job in scheduler.dispatch()[0].jobs] == [1]
+@pytest.mark.parametrize(("cost", "workers"), [(0.5, 2), (5, 1)])
+def test_a_series_is_split_only_where_that_wins(cost, workers):
+    world = world_of("a b c", 2, {"a b c": FIXTURE}, {"a b c": 1}, cost=cost).run_out()
+    assert len(set(world.worker_of.values())) == workers
+
+
+def test_an_urgent_test_draws_a_worker_out_of_its_series():
+    world = world_of(
+        f"{loose(9)} g.up g.x:g.up g.y:g.up", 2, {loose(9): FIXTURE}, {loose(9): 0.1, "g.up g.x g.y": 5}
+    )
+    world.end(t("g.up"), seconds=1)
+    world.end(t("n0"), seconds=1)
+    assert world.now_running() == ts("g.x g.y")
+
+
+def test_a_test_goes_to_a_worker_that_need_not_go_back_for_it():
+    world = world_of("g.up early:g.up late", 2, {"early late": FIXTURE})
+    world.end(t("late"), seconds=1)
+    world.end(t("g.up"), seconds=1)
+    assert on(world, "g.up") == t("early")
+
+
+def test_a_session_fixture_is_not_rebuilt_for_priority():
+    extras = {"a c": {"variant": 1}, "b d": {"variant": 2}}
+    assert order_of(world_of("a b c d", 1, extras, {"a": 8, "b": 4, "c": 2, "d": 1})) == "a c b d"
+
+
+# Stages and stops
+
+
+def test_a_stage_ends_when_the_workers_that_ran_tests_have_settled():
+    world = world_of("a b g.next free:b", 3, stages={"1": "a b", "2": "g.next"})
+    world.end(t("a"))
+    world.end(t("b"))
+    assert sorted(world.settles) == sorted((world.worker_of[t(name)], 2) for name in "ab")
+    world.answer_settle()
+    assert (world.now_running(), world.scheduler.is_busy) == (ts("free"), True)
+    world.scheduler.progress.teardown_failed(0)
+    world.answer_settle()
+    assert world.run_out().causes[t("g.next")] == Cause(t("a"), "shared teardown error", True)
+    assert world.verdicts[t("free")] == "passed" and not world.settles
+
+
+def test_a_revised_result_reaches_the_groups_that_have_ended():
+    tests = [make_test(t("a")), make_test(t("b")), make_test(t("g.c"), on=["f.py"])]
+    progress = Progress(make_plan(tests))
+    for test in progress.start():
+        progress.end(test, Result("passed", True))
+    progress.revise(1, Result("failed"))
+    assert progress.block(2).cause == Cause(t("b"), "failed", True)
+
+
+def test_after_a_stop_only_the_cleanups_of_started_setups_are_sent():
+    world = world_of(f"a {loose(50)} never:a stop:!a useless:!never", 1)
+    churn(world, "w0", 10)
+    world.scheduler.stop()
+    world.dispatch()
+    running = world.now_running()
+    world.answer_recall()
+    assert set(world.run_out().started()[10:]) - {t("useless")} == running | ts("stop")
+
+
+def test_a_replay_gives_the_span():
+    plan = plan_of("a b c:a d", {"b d": {"locks": ["x"]}, "a": FIXTURE}, stages={"1": "a", "2": "c"})
+    seconds = seconds_of(plan, {"b d": 2}, otherwise=1)
+    assert [
+        replay(plan, seconds, slots, workers) for slots, workers in [({}, 1), ({}, 3), ({"x": 2}, 3)]
+    ] == [6, 4, 2]
+    assert replay(plan, seconds, {}, 1, [0, 0.5]) == 6.5

@@ -137,9 +137,17 @@ class Frame:
             for owner in self.value(target.value):
                 self._objects.store(owner, key, values)
                 self._reader.call_special(owner, "__setitem__", [NONE, values])
-        else:
-            for element in getattr(target, "elts", None) or [getattr(target, "value", ast.Pass())]:
-                self.assign(element, self._items(values))
+        elif isinstance(target, (ast.Tuple, ast.List)):
+            self._unpack(target.elts, values)
+
+    def _unpack(self, targets: list[ast.expr], values: Values) -> None:
+        has_rest = any(isinstance(target, ast.Starred) for target in targets)
+        for place, target in enumerate(targets):
+            items = (
+                self._objects.item(one, place if class_of(one) is tuple and not has_rest else WHOLE)
+                for one in values
+            )
+            self.assign(target.value if isinstance(target, ast.Starred) else target, NONE.union(*items))
 
     def _items(self, values: Values) -> Values:
         return NONE.union(*(self._objects.item(value, WHOLE) for value in values))
@@ -256,10 +264,13 @@ class Frame:
             self._objects.put(made, ITEMS if key is WHOLE else key, values)
         return frozenset({made})
 
-    def _List(self, node: ast.List | ast.Tuple | ast.Set) -> Values:
+    def _Tuple(self, node: ast.Tuple) -> Values:
+        return self._container(node, tuple, enumerate(map(self.value, node.elts)))
+
+    def _List(self, node: ast.List | ast.Set) -> Values:
         return self._container(node, list, [(ITEMS, self.value(element)) for element in node.elts])
 
-    _Tuple = _Set = _List
+    _Set = _List
 
     def _Dict(self, node: ast.Dict) -> Values:
         fields = [

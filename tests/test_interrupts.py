@@ -1,0 +1,164 @@
+"""Signals, `pytest.exit` and the debugging loop: whatever was started gets cleaned up."""
+
+import os
+import signal
+
+import pytest
+
+posix = pytest.mark.skipif(os.name != "posix", reason="sends signals")
+SUITE = """
+    from pytest_xdepends import shared_fixture
+    @shared_fixture
+    def server(): yield 1; probe.note("down", os.getpid())
+    def test_start(handoff, server): handoff["pid"] = 7
+    @depends("test_start")
+    def test_long(): {}
+    @depends(after="test_long")
+    def test_later(): pass
+    @depends(cleans_up="test_start")
+    def test_stop(handoff, server): {}
+"""
+HANGS = 'probe.meet("running", "never")'
+
+
+def start(project, *args):
+    def reset():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    process = project.start(*args, start_new_session=True, preexec_fn=reset)
+    project.wait_for("running")
+    return process
+
+
+@posix
+@pytest.mark.parametrize("send", ["killpg", "kill"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_the_first_signal_cleans_up(both, name, send):
+    process = start(
+        both.tests(SUITE.format(HANGS, "assert handoff['pid'] == 7")),
+        "--depends-save=run.json",
+        "--depends-html=p.html",
+    )
+    getattr(os, send)(process.pid, getattr(signal, name))
+    run = both.finish(process).expect(2, passed="start stop").lacks("did not run")
+    record = both.json("run.json")
+    assert [test["reason"] or test["verdict"] for test in record["tests"]] == [
+        "passed",
+        "interrupted",
+        "not run",
+        "passed",
+    ]
+    assert (record["problems"], record["is_partial"]) == (["The run was interrupted."], True)
+    ((owner, _),) = run.notes("down")
+    with pytest.raises(ProcessLookupError):
+        os.kill(owner, 0)
+
+
+@posix
+def test_the_second_signal_stops_at_once_and_names_what_is_left(both):
+    process = start(both.tests(SUITE.format(HANGS, 'probe.meet("cleaning", "never")')))
+    os.kill(process.pid, signal.SIGTERM)
+    both.wait_for("cleaning")
+    os.kill(process.pid, signal.SIGINT)
+    run = (
+        both.finish(process)
+        .expect(2, passed="start")
+        .has("did not run", "test_x.py::test_stop\nthe teardown of the shared fixture server")
+    )
+    assert run.notes("down") == []
+
+
+def test_pytest_exit_cleans_up(both):
+    run = (
+        both.tests(SUITE.format("pytest.exit('Quitting debugger')", "pass"))
+        .run()
+        .expect(2, passed="start stop")
+    )
+    assert len(run.notes("down")) == 1
+
+
+def test_quitting_the_debugger_cleans_up(project):
+    # With no input the debugger reads the end of the file, and quits.
+    run = (
+        project.tests(SUITE.format("assert 0", "pass"))
+        .run("--pdb")
+        .expect(2, passed="start stop", failed="long")
+    )
+    assert len(run.notes("down")) == 1
+
+
+def test_which_runs_have_a_handler(both):
+    both.tests("""
+        import signal
+        @depends(lock="any")
+        def test_a(): probe.note("handler", getattr(signal.getsignal(signal.SIGTERM), "__name__", "default"))
+    """)
+
+    def handler(*args):
+        return both.run(*args).expect(passed="a").notes("handler")[0][0]
+
+    assert (handler(), handler("--depends-save=s.json")) == ("default", "_handle")
+    both.write("conftest.py", "import signal\ndef own(*_): pass\nsignal.signal(signal.SIGTERM, own)")
+    assert handler("--depends-save=s.json") == "own"
+
+
+@posix
+def test_a_forked_child_still_dies_of_sigterm(project):
+    project.tests("""
+        import multiprocessing
+        def test_a():
+            child = multiprocessing.get_context("fork").Process(target=probe.meet, args=("child", "never"))
+            child.start(); probe.wait_for("child"); child.terminate(); child.join()
+            assert child.exitcode == -15
+    """)
+    project.run("--depends-save=s.json").expect(passed="a")
+
+
+PIPELINE = """
+    rows = []
+    def test_start(handoff): handoff["pid"] = 7
+    @depends("test_start", lock="db")
+    def test_seed(): assert not os.path.exists("no-seed")
+    def test_fill(): rows.append(1)
+    @pytest.mark.slow
+    @depends("test_seed")
+    @depends("test_fill", lock="mail")
+    def test_last(handoff): assert rows and handoff["pid"] == 7 and os.path.exists("fixed")
+    @depends(cleans_up="test_start")
+    def test_stop(handoff): assert handoff["pid"] == 7
+"""
+
+
+def test_the_debugging_loop(both):
+    both.tests(PIPELINE).ini("markers = slow").write("no-seed", "")
+    keep = ("-klast", "--depends-keep")
+    both.run(*keep).expect(1, passed="start fill", failed="seed", skipped="last").has("cleanups are owed")
+    (both.root / "no-seed").unlink()
+    both.run(*keep).expect(1, passed="seed fill", failed="last").has(
+        "reusing 1 kept result, up to ", "old: test_x.py::test_start"
+    )
+    both.write("fixed", "").run(*keep).expect(passed="fill last").has("reusing 2 kept results")
+    both.run("-kfill").expect(passed="fill").has("--depends-cleanup runs them: test_x.py::test_stop")
+    both.run("-kfill", "--depends-cleanup").expect(passed="stop").lacks("are owed")
+    both.run("--depends-cleanup").expect().has("no cleanup is owed")
+    both.run(*keep).expect(passed="start seed fill last").lacks("reusing")
+    both.run("-kstart", "--depends-keep").expect(passed="start").has("ran again while its cleanup was owed")
+
+
+def test_why(both):
+    both.tests(PIPELINE).ini("markers = slow\ndepends_stages = slow")
+    both.run(
+        "-klast", "--depends-why=test_seed", "--depends-why=test_x.py::test_last", "--depends-why=test_stop"
+    ).expect().has(
+        "test_x.py::test_seed  (test_x.py:5)\n"
+        "  is pulled in by test_x.py::test_last  (test_x.py:9)\n"
+        "  waits for:\n    test_x.py::test_start, which must pass  (test_x.py:5)\n"
+        "  is waited for by:\n    test_x.py::test_last  (test_x.py:9)\n"
+        "  takes the lock db  (test_x.py:5)\n",
+        "because it is selected",
+        "test_x.py::test_fill, which must pass  (test_x.py:10)",
+        "is in the stage slow  (pytest.ini:3)",
+        "is tied to test_x.py::test_fill\n    by module variable rows at test_x.py:7",
+        "is pulled in as the cleanup of test_start  (test_x.py:12)",
+    )
+    both.run("--depends-why=test_sede").usage_error("matches no test", "test_x.py::test_seed")

@@ -1,0 +1,186 @@
+"""`steps`, `in_order`, retries, and the rules that say the same."""
+
+from xml.etree import ElementTree
+
+import pytest
+
+FLOW = """
+    {}
+    class TestF:
+        def test_a(self): probe.signal(probe.worker())
+        def test_b(self): assert not os.path.exists("broken")
+        def test_c(self): assert probe.signalled(probe.worker())
+"""
+ALL = "TestF::a TestF::b TestF::c"
+
+
+def flow(project, word, how):
+    rule = {"steps": "runs as steps", "in_order": "runs in order"}.get(word)
+    if how == "mark":
+        return project.tests(FLOW.format(f"@depends({word}=True)" if rule else "@pytest.mark.incremental"))
+    return project.tests(FLOW.format("")).write("xdepends.rules", f"{how} {rule}")
+
+
+@pytest.mark.parametrize("how", ["mark", "test_x.py::TestF", "."])
+def test_steps_block_and_pull_in(both, how):
+    flow(both, "steps", how).run("-ktest_c").expect(passed=ALL).in_order(*ALL.split())
+    both.write("broken", "").run().expect(1, passed="TestF::a", failed="TestF::b", skipped="TestF::c")
+
+
+@pytest.mark.parametrize(
+    ("word", "how"), [("in_order", "mark"), ("in_order", "test_x.py"), ("incremental", "mark")]
+)
+def test_in_order_neither_blocks_nor_pulls_in(both, word, how):
+    flow(both, word, how).write("broken", "").remember({"TestF::test_c": 9, "TestF::test_a": 1})
+    both.run("--strict-markers").expect(1, passed="TestF::a TestF::c", failed="TestF::b").in_order(
+        *ALL.split()
+    )
+    both.run("-ktest_c").expect(1, failed="TestF::c")
+
+
+def test_a_dependency_outranks_in_order(both):
+    both.tests(
+        "pytestmark = depends(in_order=True)\n@depends('test_c')\ndef test_a(): pass\ndef test_b(): pass\ndef test_c(): pass"
+    )
+    both.run().expect(passed="a b c").in_order("c", "a", "b")
+
+
+def test_each_value_and_each_subclass_is_a_scenario(both):
+    both.tests("""
+        @pytest.fixture(scope="module", params="pq")
+        def wide(request): return request.param
+        @depends(steps=True)
+        class Base:
+            def test_a(self, n, wide): assert (self.name, n, wide) != ("One", 1, "p")
+            def test_b(self, n, wide): pass
+        @pytest.mark.parametrize("n", [1, 2])
+        class TestOne(Base): name = "One"
+        @pytest.mark.parametrize("n", [1])
+        class TestTwo(Base): name = "Two"
+    """)
+    assert both.run().has("1 failed, 10 passed, 1 skipped").outcomes["TestOne::b[p-1]"] == "skipped"
+    both.run("--depends-plan").has("tie 6: 2 tests").lacks("tie 7")
+
+
+def test_a_cleanup_among_steps_runs_whatever_happens(both):
+    both.tests("""
+        pytestmark = depends(steps=True)
+        def test_start(): pass
+        @depends(cleans_up="test_start")
+        def test_stop(): pass
+        def test_use(): assert 0
+        def test_more(): pass
+    """)
+    both.run().expect(1, passed="start stop", failed="use", skipped="more").in_order("use", "stop")
+
+
+def test_marks_in_the_wrong_place(project):
+    project.tests(
+        "@depends(steps=True)\ndef test_a(): pass\n@depends(retries=1)\nclass TestC:\n def test_b(self): pass"
+    )
+    project.run().expect(2).has("steps=True goes on a class or a module", "retries= needs steps=True")
+
+
+RULES = """\
+# Found by hand; café
+test_x.py::test_b runs after test_x.py::test_c  # a comment
+test_x.py::test_a runs alone
+
+"test_x.py::test_b"\tlocks  db
+test_x.py::test_c Shares a worker with test_x.py::test_a
+test_x.py::test_c depends on test_x.py::test_n[a locks #1]
+"""
+RULED = "def test_a(): pass\ndef test_b(): pass\ndef test_c(): pass\n@pytest.mark.parametrize('n', ['a locks #1'])\ndef test_n(n): pass"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")]
+)
+def test_every_form_of_rule_however_the_file_was_saved(project, encoding, ending):
+    (project.root / "our.rules").write_bytes(RULES.replace("\n", ending).encode(encoding))
+    project.ini("depends_rules_file = our.rules").tests(RULED).run("--depends-plan").expect().has(
+        "test_a  [tie 1]  [alone]",
+        "test_b  [lock db]  runs after test_x.py::test_c",
+        "test_c  [tie 1]  waits for test_x.py::test_n[a locks #1]",
+        "at our.rules:6",
+    )
+
+
+def test_a_bad_rule_and_a_missing_file(both):
+    both.tests(RULED).write("xdepends.rules", "# fine\ntest_x.py runs quickly")
+    both.run().usage_error(
+        "xdepends.rules:2", "'test_x.py runs quickly'", "'A runs in order'", "'A locks NAME'"
+    )
+    both.run("--depends-rules-file=absent.rules").usage_error("absent.rules")
+    both.run("--depends-rules-file=none").has("4 passed")
+
+
+RETRIED = """
+    @pytest.fixture(scope="module")
+    def rows(): probe.note("up"); return []
+    def fails(step):
+        probe.note("attempt", step)
+        return PLAN[step].pop(0)
+    PLAN = {}
+    @depends(steps=True, retries=2)
+    class TestF:
+        def test_a(self, rows, handoff):
+            assert not rows and not handoff
+            rows.append(1); handoff["a"] = len(PLAN["a"])
+            assert not fails("a"), "a broke"
+        def test_b(self, rows): assert not fails("b"), "b broke"
+        def test_c(self): pass
+    @depends("TestF::test_a")
+    def test_outside(handoff): probe.note("value", handoff["a"])
+"""
+
+
+def test_a_scenario_runs_again_from_its_first_step(both):
+    both.tests(RETRIED.format({"a": [0, 1, 0], "b": [1, 0]}))
+    run = (
+        both.run("-x", "--junitxml=out.xml", "--depends-save=s.json")
+        .expect(passed=f"{ALL} outside")
+        .lacks("warning")
+    )
+    assert ([step for step, _ in run.notes("attempt")], len(run.notes("up"))) == (list("abaab"), 3)
+    assert (run.order[-1], run.notes("value")[0][0]) == ("outside", 1)
+    run.has("4 passed", "test_x.py::TestF ran again after test_x.py::TestF::test_b: AssertionError: b broke")
+    assert len(list(ElementTree.parse(both.root / "out.xml").iter("testcase"))) == 4
+
+
+@pytest.mark.parametrize(
+    ("plan", "expected"),
+    [
+        (
+            {"a": [0, 0, 0], "b": [1, 1, 1]},
+            {"passed": "TestF::a outside", "failed": "TestF::b", "skipped": "TestF::c"},
+        ),
+        ({"a": [0, 1, 1], "b": [1]}, {"failed": "TestF::a", "skipped": "TestF::b TestF::c outside"}),
+    ],
+)
+def test_the_last_attempt_decides(both, plan, expected):
+    both.tests(RETRIED.format(plan)).run("--depends-save=s.json").expect(1, **expected)
+    verdicts = [test["verdict"].replace("blocked", "skipped") for test in both.json("s.json")["tests"]]
+    assert sorted(verdicts) == sorted(word for word, names in expected.items() for _ in names.split())
+
+
+def test_a_crash_in_a_scenario_loses_no_report(project):
+    project.tests(
+        FLOW.format("@depends(steps=True, retries=1)").replace(
+            'assert not os.path.exists("broken")', "os._exit(1)"
+        )
+    )
+    project.run("-n2").expect(1, passed="TestF::a", failed="TestF::b", skipped="TestF::c")
+
+
+def test_unittest_steps_retry_on_a_fresh_class(both):
+    both.tests("""
+        import unittest
+        @depends(steps=True, retries=1)
+        class TestU(unittest.TestCase):
+            @classmethod
+            def setUpClass(cls): cls.rows = []
+            def test_a(self): self.rows.append(1)
+            def test_b(self): assert not probe.first_time("b") and self.rows == [1]
+    """)
+    both.run().expect(passed="TestU::a TestU::b")
