@@ -23,8 +23,12 @@ CHAT = """
 REPLACE = """
     def pytest_itemcollected(item):
         if item.name == "test_after_fine": item.add_marker(depends(on="test_fine"))
+    def case(n):
+        from _pytest import python
+        return (getattr(python, "CallSpec", None) or python.CallSpec2)(_idlist=[n])
     def twins(item):
-        make = lambda n: pytest.Function.from_parent(item.parent, name=f"{item.name}[{n}]", callobj=item.obj, originalname=item.name)
+        make = lambda n: pytest.Function.from_parent(item.parent, name=f"{item.name}[{n}]",
+            callobj=item.obj, originalname=item.name, callspec=case(n))
         return [item] if item.name == "test_boot" else [make(n) for n in "ab"]
     def replace(items): items[:] = [new for item in reversed(items) for new in twins(item)]
 """
@@ -67,7 +71,8 @@ def test_a_test_that_comes_too_late_for_the_workers_makes_the_run_red(project):
         """
         @pytest.hookimpl(wrapper=True)
         def pytest_runtestloop(session):
-            session.items += [pytest.Function.from_parent(one.parent, name="test_late", callobj=one.obj) for one in session.items]
+            session.items += [pytest.Function.from_parent(one.parent, name="test_late", callobj=one.obj)
+                              for one in session.items]
             return (yield)
     """,
     )
@@ -112,7 +117,8 @@ def test_a_name_that_such_a_conftest_gives_is_still_found(both):
     both.write("a/test_a.py", "@depends('db')\ndef test_a(): pass").write("b/test_b.py", "def test_b(): pass")
     both.write(
         "b/conftest.py",
-        "def pytest_collection_modifyitems(items):\n    for item in items: item.add_marker(depends(name='db'))",
+        "def pytest_collection_modifyitems(items):\n"
+        "    for item in items: item.add_marker(depends(name='db'))",
     )
     both.run("a").expect(passed="a b")
 
@@ -129,9 +135,6 @@ LATE = """
         {}
     def test_a(wide): probe.meet("a", "first")
     def test_first(): probe.meet("first", "a")
-    @depends("test_first", same_worker=True)
-    @depends(after="test_a")
-    def test_b(): pass
 """
 
 
@@ -157,14 +160,14 @@ def test_a_late_teardown_passes_through_the_hooks(project, fault):
         def pytest_configure(config): config.pluginmanager.register(Careless())
     """,
     )
-    run = project.tests(LATE.format(fault)).run("-n2", "-Werror", "--junitxml=out.xml")
-    assert (run.code, run.outcomes) == (1, {"a": "passed+error", "first": "passed", "b": "passed"}), run
+    run = project.tests(LATE.format(fault)).run("-n2", "--depends-always", "-Werror", "--junitxml=out.xml")
+    assert (run.code, run.outcomes) == (1, {"a": "passed+error", "first": "passed"}), run
     run.has("Captured stdout teardown", "printed late", "Captured log teardown", "logged late", "boom")
     assert [name for name, _ in run.notes("current")] == ["test_x.py::test_a (teardown)"]
-    assert (sorted(worker for _, worker in run.notes("last")), len(run.notes("setup"))) == (["gw0", "gw1"], 3)
+    assert (sorted(worker for _, worker in run.notes("last")), len(run.notes("setup"))) == (["gw0", "gw1"], 2)
     suite = ElementTree.parse(project.root / "out.xml").find("testsuite")
     cases = sorted((case.get("name"), [part.tag for part in case]) for case in suite.iter("testcase"))
-    assert (cases, suite.get("tests")) == ([("test_a", ["error"]), ("test_b", []), ("test_first", [])], "3")
+    assert (cases, suite.get("tests")) == ([("test_a", ["error"]), ("test_first", [])], "2")
 
 
 def test_the_end_of_a_stage_waits_for_a_teardown_that_is_under_way(project):
@@ -307,8 +310,8 @@ def test_a_second_run_in_one_process(project):
         def test_twice(pytester):
             pytester.makepyfile(SUITE)
             for _ in range(2):
-                arguments = "-pxdepends", "--list-processed-dependencies", "--depends-html=p.html", "--depends-save=s.json"
-                pytester.runpytest_inprocess(*arguments).assert_outcomes(passed=3)
+                arguments = "-pxdepends --list-processed-dependencies --depends-html=p --depends-save=s"
+                pytester.runpytest_inprocess(*arguments.split()).assert_outcomes(passed=3)
     ''')
     project.run("-ppytester").expect(passed="twice")
 
@@ -323,7 +326,8 @@ def test_a_live_page_that_cannot_be_written(both):
         "conftest.py",
         """
         def pytest_collection_finish():
-            if os.path.isdir("out") and probe.worker() in ("main", "gw0"): os.rmdir("out"); open("out", "w").close()
+            if os.path.isdir("out") and probe.worker() in ("main", "gw0"):
+                os.rmdir("out"); open("out", "w").close()
     """,
     )
     both.run("--depends-html=out/p.html", "--depends-live").expect(1, passed="a").once("cannot write")

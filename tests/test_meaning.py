@@ -80,7 +80,8 @@ def test_pairing_by_values_that_cannot_be_hashed(project):
         def test_b(region): pass
     """).write(
         "conftest.py",
-        "import sys\ndef pytest_sessionfinish(): probe.note('compared', sys.modules['test_x'].Region.compared)",
+        "import sys\n"
+        "def pytest_sessionfinish(): probe.note('compared', sys.modules['test_x'].Region.compared)",
     )
     run = project.run("--depends-plan").has("test_b[999]  waits for test_x.py::test_a[999]\n")
     assert run.notes("compared")[0][0] < 100 * 2000
@@ -124,8 +125,8 @@ def test_tests_that_wait_for_one_group_do_not_wait_for_each_other(both):
         @depends(after="test_x.py")
         def test_file(): ...
         def test_work(): ...
-    """)
-    both.run().expect(passed="leaks logs file work").in_order("work", "file", "leaks").in_order(
+    """).write("test_y.py", "def test_other(): ...")
+    both.run().expect(passed="leaks logs file work other").in_order("work", "file", "leaks").in_order(
         "file", "logs"
     )
 
@@ -133,7 +134,9 @@ def test_tests_that_wait_for_one_group_do_not_wait_for_each_other(both):
 @pytest.mark.parametrize("how", ["module", "class", "rule"])
 def test_what_waits_for_a_group_around_it_waits_for_the_rest(both, how):
     suites = {
-        "module": "pytestmark = depends(on='.')\nclass TestC:\n def test_a(self): ...\n def test_b(self): ...",
+        "module": (
+            "pytestmark = depends(on='.')\nclass TestC:\n def test_a(self): ...\n def test_b(self): ..."
+        ),
         "class": "@depends(on='.')\nclass TestC:\n def test_a(self): ...\n def test_b(self): ...",
         "rule": "class TestC:\n def test_a(self): ...\n def test_b(self): ...",
     }
@@ -211,6 +214,7 @@ def test_allow_skipped(both):
 
 def test_nothing_is_pulled_in_for_a_test_that_is_sure_to_be_blocked(both):
     both.tests(
-        "def test_costly(): pass\ndef test_gone(): pass\n@depends('test_costly', 'test_gone')\ndef test_wanted(): pass"
+        "def test_costly(): pass\ndef test_gone(): pass\n@depends('test_costly', 'test_gone')\n"
+        "def test_wanted(): pass"
     )
     both.run("-k", "wanted and not gone").expect(skipped="wanted")

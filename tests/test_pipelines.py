@@ -34,7 +34,8 @@ def test_shards_and_a_retry_give_one_verdict(both):
     first = [both.run(*args).has("first attempt") for args in retry]
     both.write("records/coverage.json", "{}").report("records").expect(1).has(
         "10 tests in 2 jobs: 1 failed, 1 blocked, 7 passed, 1 skipped",
-        "test_x.py::test_deploy[0] (failed): AssertionError: no route\n  blocked 1 test: test_x.py::test_check[0]",
+        "test_x.py::test_deploy[0] (failed): AssertionError: no route\n"
+        "  blocked 1 test: test_x.py::test_check[0]",
     )
     shutil.copytree(both.root / "records", both.root / "old")
     (both.root / "broken").unlink()
@@ -101,7 +102,8 @@ def test_a_closing_test_is_named_and_the_remedy_works(both):
     both.ini("depends_stages = test_a.py test_x.py test_z.py")
     both.write("test_a.py", "def test_start(): pass\n@depends(cleans_up='test_start')\ndef test_stop(): pass")
     both.tests(
-        "@depends('test_a.py')\ndef test_served(): pass\n@pytest.mark.parametrize('n', range(20))\ndef test_n(n): pass"
+        "@depends('test_a.py')\ndef test_served(): pass\n@pytest.mark.parametrize('n', range(20))\n"
+        "def test_n(n): pass"
     )
     both.write("test_z.py", "@depends(on='.')\ndef test_closing(): pass")
     for run in shards(both):

@@ -40,7 +40,8 @@ def test_in_order_neither_blocks_nor_pulls_in(both, word, how):
 
 def test_a_dependency_outranks_in_order(both):
     both.tests(
-        "pytestmark = depends(in_order=True)\n@depends('test_c')\ndef test_a(): pass\ndef test_b(): pass\ndef test_c(): pass"
+        "pytestmark = depends(in_order=True)\n@depends('test_c')\ndef test_a(): pass\n"
+        "def test_b(): pass\ndef test_c(): pass"
     )
     both.run().expect(passed="a b c").in_order("c", "a", "b")
 
@@ -90,7 +91,10 @@ test_x.py::test_a runs alone
 test_x.py::test_c Shares a worker with test_x.py::test_a
 test_x.py::test_c depends on test_x.py::test_n[a locks #1]
 """
-RULED = "def test_a(): pass\ndef test_b(): pass\ndef test_c(): pass\n@pytest.mark.parametrize('n', ['a locks #1'])\ndef test_n(n): pass"
+RULED = (
+    "def test_a(): pass\ndef test_b(): pass\ndef test_c(): pass\n"
+    "@pytest.mark.parametrize('n', ['a locks #1'])\ndef test_n(n): pass"
+)
 
 
 @pytest.mark.parametrize(

@@ -250,7 +250,8 @@ def test_state_of_every_common_kind_reaches_the_dependents(project):
             def test_module(self, n): assert store.token
             def test_fixture(self, n, bag): assert bag
             def test_class(self, n): assert Box.token
-            def test_file(self, n, tmp_path_factory): assert (tmp_path_factory.getbasetemp() / "token").exists()
+            def test_file(self, n, tmp_path_factory):
+                assert (tmp_path_factory.getbasetemp() / "token").exists()
         @depends("test_draw")
         @settings(max_examples=1, database=None, deadline=None)
         @given(strategies.just(1))
@@ -302,7 +303,8 @@ def test_a_link_of_a_plain_chain_stays_on_its_worker_without_a_tie(project):
         for n in range(6)
     )
     project.tests(
-        f"pytestmark = pytest.mark.parametrize('chain', 'abcde')\n@pytest.fixture(scope='session')\ndef db(): pass\n{links}"
+        "pytestmark = pytest.mark.parametrize('chain', 'abcde')\n@pytest.fixture(scope='session')\n"
+        f"def db(): pass\n{links}"
     )
     project.run("--depends-plan").lacks("tie 1")
     run = project.run("-n3").has("30 passed")

@@ -104,7 +104,8 @@ def test_it_outlives_x_until_the_cleanups_have_run(both):
 
 def test_its_users_are_blocked_if_its_worker_dies(project):
     database(project).tests(
-        "def test_a(database): os._exit(1)\n@depends(after='test_a')\ndef test_b(database): pass\ndef test_c(): pass"
+        "def test_a(database): os._exit(1)\n@depends(after='test_a')\ndef test_b(database): pass\n"
+        "def test_c(): pass"
     )
     run = (
         project.run("-n2")
@@ -170,7 +171,8 @@ def test_a_wide_fixture_reads_what_is_upstream_of_all_its_users(both, scope):
         from pytest_xdepends import HandoffError
         @pytest.fixture(scope="{scope}")
         def client(handoff):
-            with pytest.raises(KeyError, match="upstream of all the users of the fixture client"): handoff["extra"]
+            with pytest.raises(KeyError, match="upstream of all the users of the fixture client"):
+                handoff["extra"]
             with pytest.raises(HandoffError, match="shared_fixture"): handoff["new"] = 1
             yield dict(handoff)
             assert handoff["port"] == 1

@@ -62,7 +62,9 @@ def test_the_plan_says_what_is_tied_and_why(project):
         "assign read": "module variable token at test_x.py:14",
         "append pop": "module variable seen at test_x.py:15",
         "attribute attribute_too": "pytest.state at test_x.py:18, same_worker=True at test_x.py:30",
-        "z a": "class attribute TestUnit.rows at test_x.py:38, fixture setUpClass (class scope) at test_x.py:35",
+        "z a": (
+            "class attribute TestUnit.rows at test_x.py:38, fixture setUpClass (class scope) at test_x.py:35"
+        ),
     }
 
 

@@ -92,12 +92,16 @@ def _findings(jobs: Mapping[str, Record]) -> list[str]:
 
 
 def _lines(record: Record, causes: Sequence[totals.RootCause], faults: Sequence[str]) -> Iterator[str]:
-    yield f"{count(len(record.tests), 'test')} in {count(len(record.jobs), 'job')}: {totals.totals(record.tests)}"
+    yield (
+        f"{count(len(record.tests), 'test')} in {count(len(record.jobs), 'job')}:"
+        f" {totals.totals(record.tests)}"
+    )
     for cause in causes[:MOST_CAUSES]:
         message = cause.message.partition("\n")[0][:200]
         yield f"{cause.title}: {message}" if message else cause.title
         if cause.blocked:
-            yield f"  blocked {count(len(cause.blocked), 'test')}: {some([record.tests[test].id for test in cause.blocked], 3)}"
+            blocked = [record.tests[test].id for test in cause.blocked]
+            yield f"  blocked {count(len(blocked), 'test')}: {some(blocked, 3)}"
     if len(causes) > MOST_CAUSES:
         yield f"and {count(len(causes) - MOST_CAUSES, 'more root cause')}"
     yield from totals.retry_lines(record.tests)[:MOST_CAUSES]

@@ -56,7 +56,8 @@ OPTIONS = (
     Option(
         "depends_same_worker",
         "choice",
-        "Which dependent tests share a worker: those that share state (auto, default), those in one file, all, or none.",
+        "Which dependent tests share a worker: those that share state (auto, default),"
+        " those in one file, all, or none.",
         ("auto", "file", "always", "never"),
     ),
     Option(
@@ -68,7 +69,8 @@ OPTIONS = (
     Option(
         "depends_order_marks",
         "choice",
-        "Which of pytest-order's marks make tests wait: before= and after= (relative, default), numbers too, or none.",
+        "Which of pytest-order's marks make tests wait: before= and after= (relative, default),"
+        " numbers too, or none.",
         ("relative", "all", "none"),
     ),
     Option(
@@ -121,7 +123,8 @@ OPTIONS = (
     Option(
         "depends_retry",
         "text",
-        "Run what failed, was blocked by a failure or never ran in FILE. With no such file yet, run everything.",
+        "Run what failed, was blocked by a failure or never ran in FILE. With no such file yet,"
+        " run everything.",
     ),
     Option("depends_shard", "text", "Run the K-th of N self-contained shards.", metavar="K/N"),
     Option(

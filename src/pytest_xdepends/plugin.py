@@ -5,6 +5,9 @@ A suite that declares nothing pays for what is imported here, so the rest is imp
 
 from __future__ import annotations
 
+import sys
+from types import ModuleType
+
 import pytest
 
 from .dialects.rivals import replace_rivals, replaced_names
@@ -24,8 +27,21 @@ MARKERS = (
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    _forget_unloaded_modules()
     spare_from_rewriting(pluginmanager)
     add_options(parser, after_rivals=replace_rivals(pluginmanager))
+
+
+def _forget_unloaded_modules() -> None:
+    """After a run in its own process, pytester unloads what that run imported on demand.
+
+    Our packages would still hand those modules out, and the next run would mix two copies of a class.
+    """
+    for name in [name for name in sys.modules if name.partition(".")[0] == __package__]:
+        members = vars(sys.modules[name])
+        for key, member in list(members.items()):
+            if isinstance(member, ModuleType) and member.__name__ not in sys.modules:
+                del members[key]
 
 
 def pytest_report_header(config: pytest.Config) -> str | None:

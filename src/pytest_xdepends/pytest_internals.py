@@ -172,7 +172,7 @@ def calls_diverted(
     hooks: Container[str],
     divert: Callable[[Mapping[str, Any], Callable[[], object]], None],
 ) -> Iterator[None]:
-    """Hand each call of these hooks to `divert`, with its arguments and a function that makes it after all."""
+    """Hand each call of these hooks to `divert`, with its arguments and a function that makes it."""
     manager: Any = config.pluginmanager
     execute = manager._inner_hookexec
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from model import World, lay_out, make_plan, make_test
 
 from pytest_xdepends.core.graph import components
-from pytest_xdepends.core.planning.ties import Reason, Use
 from pytest_xdepends.core.linking.patterns import Texts, compile_pattern
+from pytest_xdepends.core.planning.ties import Reason, Use
 from pytest_xdepends.core.scheduling.queues import NOTHING, Queue
 from pytest_xdepends.core.values import Values
 

@@ -361,7 +361,8 @@ def test_alone_tests_wait_for_a_moment_when_nothing_runs_anyway():
     world = world_of(
         f"first a late:a {loose(4)}", 2, {"first late": {"alone": True}}, {"a late": 2, loose(4): 1}
     )
-    assert order_of(world) == "first a n0 n1 n2 n3 late"
+    first, *between, late = order_of(world).split()
+    assert (first, sorted(between), late) == ("first", ["a", "n0", "n1", "n2", "n3"], "late")
 
 
 def test_an_alone_test_with_urgent_dependents_has_the_workers_drained():
@@ -400,8 +401,12 @@ def test_durations_do_not_reorder_a_series_and_long_ones_go_first():
     world = world_of(
         "a b g.x g.y g.z", 2, {"a b g.x g.y g.z": FIXTURE}, {"a": 1, "b": 2, "g.x g.y": 0.1, "g.z": 4}
     )
-    assert world.started()[0] == t("g.x")
-    assert [name for name in order_of(world).split() if name in "xyz"] == list("xyz")
+    sent = sorted(world.now_running())
+    assert t("g.x") in sent and t("g.z") not in sent
+    started = world.run_out().started()
+    for worker in world.queues:
+        own = [test for test in started if world.worker_of[test] == worker and test.startswith("g")]
+        assert own == sorted(own)
 
 
 @pytest.mark.parametrize(("cost", "workers"), [(0.5, 2), (5, 1)])

@@ -143,8 +143,10 @@ class Choice:
     ) -> None:
         """Note what hooks have made of a list: which items they replaced, and who dropped the others."""
         by = {id(item): plugin for plugin, items in self._watch.deselections for item in items}
+        deselected = {id(item): item for _, items in self._watch.deselections for item in items}
         self._watch.deselections.clear()
-        gone, new = without(before, after), without(after, before)
+        new = without([*after, *deselected.values()], before)  # one hook may deselect what another made
+        gone = without([*before, *new], after)
         origins = set(map(origin, new))
         replaced = [item for item in gone if origin(item) in origins and id(item) not in by]
         if new:

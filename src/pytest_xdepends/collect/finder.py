@@ -181,7 +181,7 @@ class Finder:
         return []
 
     def _passed_over(self, path: Path, folder: pytest.Collector, *, is_named: bool) -> list[pytest.Collector]:
-        """The nodes for a path that pytest has not listed, if only a selector or a naming pattern kept it out."""
+        """The nodes for a path that pytest has not listed, if just a selector or a pattern kept it out."""
         hooks, ignoring = folder.ihook, self._ignoring
         is_outside = ignoring.is_outside_suite(path)
         nodes: Sequence[pytest.Collector | None] = ()

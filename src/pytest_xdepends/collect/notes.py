@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Sequence
 
 from ..core.declarations import Test
 from ..core.planning.planner import Cut, Layout
-from ..core.planning.selection import Selection
 from ..core.verdicts import RULED_OUT
 from ..core.words import count, some
 from .brief import Brief
@@ -14,10 +13,12 @@ from .choice import SOMEONE
 from .ignoring import BY_HOOK
 
 
-def additions(selection: Selection, added: Sequence[Test]) -> Iterator[str]:
+def additions(added: Sequence[Test], with_dependents: Collection[Test]) -> Iterator[str]:
+    """`with_dependents` is the selection as `--depends-dependents` has widened it, if it has."""
     if added:
-        dependents = len(set(selection.selected).intersection(added))
-        cleanups = sum(test.is_cleanup for test in set(added).difference(selection.selected))
+        others = set(added).difference(with_dependents)
+        dependents = len(added) - len(others)
+        cleanups = sum(test.is_cleanup for test in others)
         kinds = {
             "prerequisite": len(added) - dependents - cleanups,
             "dependent": dependents,
@@ -39,19 +40,22 @@ def shard(cut: Cut, total: int) -> Iterator[str]:
     share = f"has {len(cut.tests)} of {count(total, 'test')}" if cut.tests else "is empty"
     yield f"xdepends: shard {cut.shard.which}/{cut.shard.total} {share}"
     if closing := sorted({test.bare for test in cut.closing}):
-        one = len(closing) == 1
-        yield f"xdepends: the shards are lopsided, because {some(closing)} {'needs' if one else 'need'} so much of the suite."
-        yield f"  Leave {'it' if one else 'them'} out of every shard: {' '.join(f'--deselect={test}' for test in closing)} --depends-save=records/K.json"
-        yield f"  Then resume from their records in a last job: pytest {' '.join(closing)} --depends-resume=records"
+        need, them = ("needs", "it") if len(closing) == 1 else ("need", "them")
+        deselect = " ".join(f"--deselect={test}" for test in closing)
+        last_job = f"pytest {' '.join(closing)} --depends-resume=records"
+        yield f"xdepends: the shards are lopsided, because {some(closing)} {need} so much of the suite."
+        yield f"  Leave {them} out of every shard: {deselect} --depends-save=records/K.json"
+        yield f"  Then resume from their records in a last job: {last_job}"
 
 
 def removals(layout: Layout, removers: Collection[str]) -> Iterator[str]:
-    """For prerequisites that something unknown has removed: the user may never have meant to rule them out."""
+    """For prerequisites that something unknown has removed: the user may not mean to rule them out."""
     for by in sorted({*removers, BY_HOOK}):
         if removed := [test.id for test in layout.blocking if test.out and test.out.word == RULED_OUT + by]:
             name = "its name" if by in (SOMEONE, BY_HOOK) else by
             yield (
-                f"Selected tests did not run only because {by} removed {some(removed, 3)}. If that only chooses"
-                f" among tests, add {name} to depends_selectors, and prerequisites will be pulled in."
+                f"Selected tests did not run only because {by} removed {some(removed, 3)}."
+                f" If that only chooses among tests, add {name} to depends_selectors,"
+                " and prerequisites will be pulled in."
                 " --missing-dependency-action=run goes on without them."
             )

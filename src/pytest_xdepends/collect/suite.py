@@ -149,6 +149,7 @@ class Planning:
             problems.blocks, pulled, untied
         )
         added = [test for test in layout.tests if test in pulled] if pulled else []
+        additions = notes.additions(added, selection.selected if settings.with_dependents else ())
         return plan._replace(
             failed_action=settings.failed_action,
             strict_batches=settings.strict_batches,
@@ -157,7 +158,7 @@ class Planning:
             may_be_empty=bool(brief.narrowing or (self._cut and selection.run)),
             stepwise_resumed=self._selecting.choice.stepwise_resumed,
             listings=listings,
-            notes=[*notes.additions(selection, added), *notes.reuse(layout, brief), *self._shard_notes],
+            notes=[*additions, *notes.reuse(layout, brief), *self._shard_notes],
             advice=[*notes.removals(layout, self._selecting.choice.removers), *problems.advice],
         )
 

@@ -90,7 +90,10 @@ class Explanation:
             if kind in REQUIRES:
                 return f"is pulled in by {asker.id}  ({self._source(declaration, test)})"
         for declaration in (one for one in test.declarations if one.cleans_up):
-            return f"is pulled in as the cleanup of {some(list(map(str, declaration.cleans_up)))}  ({self._source(declaration)})"
+            return (
+                f"is pulled in as the cleanup of {some(list(map(str, declaration.cleans_up)))} "
+                f" ({self._source(declaration)})"
+            )
         is_dependent = test in self._selection.selected
         return (
             "is added by --depends-with-dependents"
@@ -138,7 +141,10 @@ class Explanation:
             if declaration.alone:
                 yield f"runs alone  ({self._source(declaration, word='alone')})"
             if declaration.retries:
-                yield f"is in a scenario with retries={declaration.retries}  ({self._source(declaration, word='retries')})"
+                yield (
+                    f"is in a scenario with retries={declaration.retries} "
+                    f" ({self._source(declaration, word='retries')})"
+                )
         if (node := self._number.get(test)) is None:
             return
         planned = self._plan.tests[node]

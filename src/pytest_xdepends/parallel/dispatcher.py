@@ -116,7 +116,10 @@ class Dispatcher:
             self.config.hook.pytest_runtest_logreport(report=report)
         if (last := lane.desk.tearing_down.get(peer.name)) is not None:
             lane.asked(peer, LateTeardown(last, True), 0)
-            text = f"worker {peer.name!r} crashed while tearing down the fixtures of {lane.plan.tests[last].pytest_id!r}"
+            text = (
+                f"worker {peer.name!r} crashed while tearing down the fixtures of"
+                f" {lane.plan.tests[last].pytest_id!r}"
+            )
             self.config.hook.pytest_runtest_logreport(
                 report=reports.made_up(lane, peer, last, "teardown", text)
             )

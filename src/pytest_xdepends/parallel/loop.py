@@ -56,7 +56,7 @@ class Loop:
         self._runner.finish()
 
     def _on_signal(self, name: str) -> None:
-        """It may come from outside and from the controller, and counts once: the controller knows a second."""
+        """It may come from outside and from the controller, and counts once. The controller sees more."""
         __tracebackhide__ = True
         if self._inbox.is_disconnected:
             raise KeyboardInterrupt

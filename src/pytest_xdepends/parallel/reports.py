@@ -37,7 +37,8 @@ def add_hint(report: pytest.TestReport, lane: Lane, test: int, worker: str) -> N
     if other is not None and (entry := lane.ledger.entries[other]):
         keyword = "on" if entry.verdict in PASSING and not lane.plan.tests[test].cleanup else "after"
         hint = (
-            f"This test ran on {worker}, and {entry.id} on {entry.worker}. If it needs what that left in its process, add:\n"
+            f"This test ran on {worker}, and {entry.id} on {entry.worker}."
+            " If it needs what that left in its process, add:\n"
             f"@pytest.mark.depends({keyword}={json.dumps(entry.id, ensure_ascii=False)}, same_worker=True)"
         )
         report.longrepr.addsection("xdepends", hint)  # type: ignore[union-attr]

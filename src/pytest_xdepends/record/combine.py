@@ -133,7 +133,10 @@ def shard_faults(shards: Sequence[Shard]) -> Iterator[str]:
             groups = " | ".join(
                 ", ".join(f"{which}/{total}" for which in sorted(numbers)) for numbers in splits
             )
-            yield f"shards were cut from different suites, selections or durations, so tests may lie in none: {groups}"
+            yield (
+                "shards were cut from different suites, selections or durations,"
+                f" so tests may lie in none: {groups}"
+            )
         missing = [
             f"shard {which}/{total}"
             for which in range(1, min(total, len(every) + 100) + 1)

@@ -125,7 +125,8 @@ class Ending:
             elif kept and (doubled := kept.keep(self._tracker.ledgers[0], record.tests)):
                 warn(
                     self._config,
-                    f"{some(doubled)} ran again while its cleanup was owed, so what it made before may be left over",
+                    f"{some(doubled)} ran again while its cleanup was owed,"
+                    " so what it made before may be left over",
                 )
         except OSError as error:
             self._tracker.faults.append(f"the kept results could not be written: {error.strerror}")

@@ -76,7 +76,8 @@ class History:
             )
         if wanted and record.shard and record.shard[:2] != wanted:
             raise pytest.UsageError(
-                f"--depends-retry: {path} is of shard {record.shard.which}/{record.shard.total}, not {wanted[0]}/{wanted[1]}"
+                f"--depends-retry: {path} is of shard {record.shard.which}/{record.shard.total},"
+                f" not {wanted[0]}/{wanted[1]}"
             )
         return record
 

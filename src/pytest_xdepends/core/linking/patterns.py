@@ -48,7 +48,7 @@ class Texts:
         return list(filter(compile_pattern(literal, pattern).fullmatch, texts)) if texts else []
 
     def _with_words(self, pieces: Sequence[str]) -> Iterable[Sequence[int]]:
-        """For each word after a star, the texts that have it. Next to a star it may be part of a longer one."""
+        """For each word after a star, the texts that have it. By a star it may be part of a longer one."""
         for number, piece in enumerate(pieces, 1):
             for word in _WORD.finditer(piece):
                 starts_word = word.start() > 0
