@@ -68,3 +68,24 @@ def test_report_code_is_imported_only_when_asked_for(project):
     )
     ((loaded, _),) = project.tests(SUITE).run().has("1 failed, 2 passed, 1 skipped").notes("loaded")
     assert set(loaded) <= {"report", "outputs", "totals"}
+
+
+def test_the_graph_of_a_plan_shows_a_cycle(project):
+    project.tests("@depends('test_b')\ndef test_a(): pass\n@depends('test_a')\ndef test_b(): pass")
+    project.run("--depends-plan", "--depends-graph=g.mmd")
+    assert all(edge in project.read("g.mmd") for edge in ("n0 -.->|cycle| n1", "n1 -.->|cycle| n0"))
+
+
+def test_markdown_is_appended_and_keeps_text_as_text(project):
+    project.write("s.md", "earlier step\n").tests("""
+        @pytest.mark.parametrize("n", ["`<b>"])
+        def test_a(n): raise OSError("```\\n# <img>" + "x" * 5000)
+        def test_b(): raise OSError("half a pair: \\ud800")
+        @depends("test_a")
+        def test_c(): pass
+    """)
+    project.run("--depends-markdown=s.md", "--depends-html=p.html", "--depends-trace=t.json")
+    text = project.read("s.md")
+    assert text.startswith("earlier step\n\n## ❌ `project`: 2 failed, 1 blocked\n")
+    assert "**`` test_x.py::test_a[`<b>] (failed) ``** blocked 1 test" in text
+    assert "````text\nOSError: ```\n# <img>x" in text and "x…x" in text and "half a pair" in text

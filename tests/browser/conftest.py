@@ -34,6 +34,18 @@ def tab(browser):
 
 
 @pytest.fixture
+def visit(tab):
+    """Runs a project and opens its page."""
+
+    def visit(project, *args):
+        run = project.run("--depends-html=page.html", *args)
+        tab.goto((project.root / "page.html").as_uri())
+        return run
+
+    return visit
+
+
+@pytest.fixture
 def odd_ids():
     return [
         "</script><img src=x onerror=alert(1)>",

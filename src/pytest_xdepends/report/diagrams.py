@@ -23,7 +23,9 @@ STYLE_OF = {
     BLOCKED: "blocked",
     **dict.fromkeys((SKIPPED, XFAILED), "skipped"),
 }
+CYCLE = "cycle"  # the kind of an edge that planning has cut
 EDGE_LABELS = {
+    CYCLE: "cycle",
     ON: "",
     ON_OR_SKIPPED: "or skipped",
     ORDER: "order",
@@ -54,6 +56,7 @@ def _lines(text: str) -> list[str]:
 def _edges(record: Record) -> Iterator[tuple[str, str, str]]:
     for node, own in enumerate(record.edges):
         yield from ((f"n{other}", f"n{node}", kind) for other, kind in dict.fromkeys(own))
+    yield from ((f"n{other}", f"n{node}", CYCLE) for node, other in record.cycles)
 
 
 def dot(record: Record, *, coloured: bool) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 
 from ..core.garbage import gc_paused
 from ..core.words import count, some
@@ -15,6 +15,13 @@ SLOWEST = 3
 REPLAY_SECONDS_A_TEST, REPLAY_SHARE, FEW_TESTS = 1.5e-4, 0.02, 1000
 WORTHWHILE = 0.03  # of the span
 FAR_ABOVE = 1.25  # times the bound
+WAITS_IN_WORDS = {
+    waits.PREREQUISITE: "prerequisites",
+    waits.EARLIER_STAGE: "earlier stages",
+    waits.TIE: "tied tests",
+    waits.ALONE: "tests that run alone",
+    waits.WORKER: "a free worker",
+}
 
 
 @gc_paused()
@@ -27,7 +34,7 @@ def explained(record: Record, *, may_replay: bool = True) -> Record:
     if record.is_partial:
         return record._replace(findings=["the run was stopped early, so its times are partial"])
     limit = timing.limit_of(record)
-    findings = [f"limited by {_in_words(record, limit)}{_beyond_the_bound(record, times)}"]
+    findings = [f"limited by {_cause(record, times, limit)}"]
     size = len(record.tests)
     if may_replay and (size <= FEW_TESTS or size * REPLAY_SECONDS_A_TEST <= REPLAY_SHARE * times.span):
         from .remedies import best_remedy
@@ -44,40 +51,47 @@ def explained(record: Record, *, may_replay: bool = True) -> Record:
 
 def _in_words(record: Record, limit: Limit) -> str:
     tests, seconds = limit.tests, timing.seconds_of(record)
+    least = f"{limit.seconds:.2f}s"
     if limit.kind == timing.LOCK:
-        slots = count(record.slots.get(limit.lock, 1), "slot")
-        return f"the lock {limit.lock}: {count(len(tests), 'test')} need {limit.seconds:.2f}s on its {slots}"
+        slots = count(record.slots.get(limit.name, 1), "slot")
+        return f"the lock {limit.name}: {least} for {count(len(tests), 'test')} on its {slots}"
     if limit.kind == timing.TIE:
         on_chain = set(tests)
         tie = max(record.ties, key=lambda tie: sum(seconds[test] for test in tie.tests if test in on_chain))
-        work = sum(seconds[test] for test in tie.tests)
-        return f"a tie: {count(len(tie.tests), 'test')} need {work:.2f}s on one worker, by {some(tie.reasons, 2)}"
+        return (
+            f"a tie: {len(tie.tests)} tests share a worker, which makes a chain of {least};"
+            f" they are tied by {some(tie.reasons, 2)}"
+        )
     if limit.kind == timing.ALONE:
-        return f"{count(len(tests), 'alone test')}, with {sum(seconds[test] for test in tests):.2f}s when nothing else may run"
+        lonely = sum(seconds[test] for test in tests)
+        return f"running alone: nothing else may run in the {lonely:.2f}s of {count(len(tests), 'test')}"
+    if limit.kind == timing.STAGES:
+        return f"the stages: they need {least} one after another, and the longest is {limit.name}"
     if limit.kind == timing.WORK:
-        return f"the number of workers: {sum(seconds):.2f}s of work on {count(max(record.capacity, 1), 'worker')}"
+        workers = count(max(record.capacity, 1), "worker")
+        return f"the number of workers: {sum(seconds):.2f}s of work on {workers}"
     last = record.tests[tests[-1]].id
-    return (
-        f"one test: {last} takes {limit.seconds:.2f}s"
-        if len(tests) == 1
-        else f"a chain of prerequisites: {len(tests)} tests need {limit.seconds:.2f}s, up to {last}"
-    )
+    if len(tests) == 1:
+        return f"one test: {last} takes {least}"
+    return f"a chain of prerequisites: {len(tests)} tests need {least}, up to {last}"
 
 
-def _beyond_the_bound(record: Record, times: timing.Timing) -> str:
-    """Where the bound explains little, say what the critical path waited for."""
+def _cause(record: Record, times: timing.Timing, limit: Limit) -> str:
+    """Where the bound explains little, the critical path has to."""
     if times.span < FAR_ABOVE * times.bound:
-        return ""
-    waited: Counter[str] = Counter()
-    for test in times.critical_path:
-        entry = record.tests[test]
-        if entry.waited_on is not None:
-            waited[entry.waited_for] += round(
-                1e6 * (record.tests[entry.waited_on].end - record.tests[entry.waited_on].start)
-            )
+        return _in_words(record, limit)
     if times.critical < times.span / 2:
-        return "; the tests are so short that most of the span went on handing them out"
-    return "".join(f"; the critical path mostly waited for: {kind}" for kind, _ in waited.most_common(1))
+        return "the time between tests, such as handing them out: it took most of the span"
+    waited: dict[str, float] = defaultdict(float)
+    for entry in map(record.tests.__getitem__, times.critical_path):
+        if entry.waited_on is not None:
+            other = record.tests[entry.waited_on]
+            waited[entry.waited_for] += other.end - other.start
+    most = max(waited, key=waited.__getitem__, default="")
+    if most == waits.BATCH:
+        return "strict batches: each waited for the slowest test of the one before"
+    words = WAITS_IN_WORDS.get(most, f"the {most}")
+    return _in_words(record, limit) + f"; the critical path mostly waited for {words}" * bool(most)
 
 
 def lines(record: Record, *, whole: bool) -> list[str]:
@@ -86,10 +100,11 @@ def lines(record: Record, *, whole: bool) -> list[str]:
     if not (times.span and times.bound and times.critical_path):
         return []
     path = [record.tests[test] for test in times.critical_path]
+    partial = " (partial)" * record.is_partial
+    bound = f", lower bound {times.bound:.2f}s ({times.span / times.bound:.2f}x)" * (not partial)
     head = [
-        f"span {times.span:.2f}s, lower bound {times.bound:.2f}s ({times.span / times.bound:.2f}x);"
-        f" {count(record.capacity, 'worker')} {times.busy:.0%} busy",
-        f"critical path{' (partial)' * record.is_partial}: {times.critical:.2f}s in {count(len(path), 'test')}",
+        f"span{partial} {times.span:.2f}s{bound}; {count(record.capacity, 'worker')} {times.busy:.0%} busy",
+        f"critical path{partial}: {times.critical:.2f}s in {count(len(path), 'test')}",
     ]
     if whole:
         steps = [

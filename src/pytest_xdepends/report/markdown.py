@@ -82,7 +82,8 @@ def _graph(record: Record, causes: Sequence[RootCause]) -> str:
     ]
     joins = [record.joins[node - size] for node in nodes if node >= size]
     joins = [join._replace(label=_cut(join.label, LONGEST_NAME)) for join in joins]
-    return f"```mermaid\n{mermaid(record._replace(tests=tests, joins=joins, edges=edges), coloured=True)}```"
+    part = record._replace(tests=tests, joins=joins, edges=edges, cycles=())
+    return f"```mermaid\n{mermaid(part, coloured=True)}```"
 
 
 def _more(items: Sequence[object], shown: int) -> str:

@@ -11,7 +11,7 @@ from typing import Literal
 from ..core.verdicts import NOT_RUN
 from ..record.model import Entry, Record
 from . import totals
-from .timing import measure
+from .timing import Timing, measure
 
 SCRIPTS = "model folds labels layout graph timeline place causes panel live main".split()
 
@@ -39,10 +39,24 @@ def _traits(entry: Entry) -> dict[str, object]:
     return {name: value for name, value in traits.items() if value}
 
 
+def _problems(record: Record) -> list[str]:
+    problems = [*record.problems, *(totals.faults(record) if record.jobs else ())]
+    # A file that failed to import in a resumed run is among the problems of that run only.
+    problems += [
+        f"{entry.id} failed to import: {entry.reason}"
+        for entry in record.files
+        if entry.is_failure and not any(entry.reason in text for text in record.problems)
+    ]
+    return list(dict.fromkeys(problems))
+
+
 def page(record: Record, title: str, mode: Literal["plan", "live", "done"], script: str = "") -> str:
     has_result = [
         (test, entry) for test, entry in enumerate(record.tests) if entry.worker or entry.verdict != NOT_RUN
     ]
+    times = measure(record)
+    if record.jobs:  # the record does not say what a job waited for
+        times = Timing(times.span)
     data = {
         "title": title,
         "mode": mode,
@@ -52,7 +66,7 @@ def page(record: Record, title: str, mode: Literal["plan", "live", "done"], scri
         "workers": record.workers,
         "capacity": record.capacity,
         "jobs": record.jobs,
-        "problems": [*record.problems, *totals.faults(record)] if record.jobs else record.problems,
+        "problems": _problems(record),
         "tests": [(entry.id, entry.batch, _traits(entry)) for entry in record.tests],
         "results": [_result(test, entry) for test, entry in has_result],
         "joins": [
@@ -69,9 +83,9 @@ def page(record: Record, title: str, mode: Literal["plan", "live", "done"], scri
         "ties": record.ties,
         "slots": record.slots,
         "isPartial": record.is_partial,
-        "timing": measure(record)._asdict(),
+        "timing": times._asdict(),
         "findings": record.findings,
-        "pytestLine": totals.as_pytest_counts(record),
+        "pytestLine": totals.as_pytest_counts(record) if mode == "done" else "",
     }
 
     def asset(name: str) -> str:

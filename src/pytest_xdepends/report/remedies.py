@@ -4,13 +4,15 @@ durations through the scheduler, and set against a replay with no change."""
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
+from ..core.graph import STAGE, Edges
 from ..core.plan import SESSION, Plan, Planned, Series, Unit
 from ..core.scheduling.replay import replay
 from ..core.words import count
 from ..record.model import Record
-from .timing import Limit, seconds_of
+from .timing import Limit, by_stage, seconds_of
 
 
 class Remedy(NamedTuple):
@@ -100,3 +102,23 @@ def _changes(record: Record, limit: Limit, run: _Run) -> Iterator[tuple[str, _Ru
         yield "letting the alone tests run beside others", run._replace(plan=plan._replace(tests=tests))
     if plan.strict_batches:
         yield "--depends-schedule=ready", run._replace(plan=plan._replace(strict_batches=False))
+    for text, edges in _joined_stages(record):
+        yield text, run._replace(plan=plan._replace(edges=edges))
+
+
+def _joined_stages(record: Record) -> Iterator[tuple[str, Edges]]:
+    """The stage that left workers idle the longest, made one with the next."""
+    tests, stages = record.tests, by_stage(record)
+    starts = {stage: min(tests[test].start for test in own) for stage, own in stages.items()}
+
+    def idle(pair: tuple[str, str]) -> float:
+        work = sum(tests[test].end - tests[test].start for test in stages[pair[0]])
+        return (starts[pair[1]] - starts[pair[0]]) * record.capacity - work
+
+    if pairs := list(pairwise(sorted(stages, key=starts.__getitem__))):
+        first, second = max(pairs, key=idle)
+        before = [edge for edge in record.edges[stages[first][0]] if edge[1] == STAGE]
+        edges = list(record.edges)
+        for test in stages[second]:
+            edges[test] = [*(edge for edge in edges[test] if edge[1] != STAGE), *before]
+        yield f"making one stage of {first} and {second}", edges

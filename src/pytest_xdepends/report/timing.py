@@ -1,7 +1,8 @@
 """How near a run came to its lower bound, what sets that bound, and its critical path.
 
 The *lower bound* is the longest of: a chain of tests, where a tie's tests follow each other too; the work
-behind one lock over its slots; and all work over the workers, where an `alone` test takes them all.
+behind one lock over its slots; all work over the workers, where an `alone` test takes them all; and the
+stages, one after another.
 
 The *critical path* is what really happened: from the last test to end, back along what each waited for.
 """
@@ -9,22 +10,22 @@ The *critical path* is what really happened: from the last test to end, back alo
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..core.graph import WAITS, CyclicError, Edges, topological
+from ..core.graph import STAGE, WAITS, CyclicError, Edges, topological
 from ..record.model import Record
 
-CHAIN, TIE, LOCK, WORK, ALONE = "chain", "tie", "lock", "work", "alone"
-CLEARLY = 1.05  # times the plainer reason, for a tie or an `alone` test to be the reason instead
+CHAIN, TIE, LOCK, WORK, ALONE, STAGES = "chain", "tie", "lock", "work", "alone", "stages"
+CLEARLY = 1.25  # times a plainer limit, for another to be named instead
 
 
 class Limit(NamedTuple):
     seconds: float
     kind: str
     tests: Sequence[int] = ()
-    lock: str = ""
+    name: str = ""  # of the lock, or of the longest stage
 
 
 class Timing(NamedTuple):
@@ -47,7 +48,8 @@ def measure(record: Record) -> Timing:
     path = [test for test in reversed(backwards) if tests[test].duration is not None]
     seconds = seconds_of(record)
     busy = sum(seconds) / max(record.capacity, 1) / span if span else 0.0
-    return Timing(span, limit_of(record).seconds, busy, sum(seconds[test] for test in path), path)
+    bound = max(limit.seconds for limit in _limits(record, seconds))
+    return Timing(span, bound, busy, sum(seconds[test] for test in path), path)
 
 
 def seconds_of(record: Record) -> list[float]:
@@ -55,31 +57,69 @@ def seconds_of(record: Record) -> list[float]:
 
 
 def limit_of(record: Record) -> Limit:
-    """The lower bound, and what sets it. A lock comes before the others that are as long."""
-    return max(_limits(record, seconds_of(record)), key=lambda limit: round(limit.seconds, 9))
+    """The plainest limit that comes near the lower bound."""
+    limits = list(_limits(record, seconds_of(record)))
+    bound = max(limit.seconds for limit in limits)
+    return next(limit for limit in limits if CLEARLY * limit.seconds >= bound)
 
 
 def _limits(record: Record, seconds: Sequence[float]) -> Iterator[Limit]:
+    """The plainest first."""
     workers = max(record.capacity, 1)
+    stages = by_stage(record)
+    edges = record.edges
+    if len(stages) > 1:
+        edges = [[edge for edge in own if edge[1] != STAGE] for own in edges]
+    locks = _locks(record, seconds, range(len(seconds))) if workers > 1 else []
+    work = Limit(sum(seconds) / workers, WORK)
+    yield max(*locks, _longest_chain(edges, seconds), work, key=lambda limit: round(limit.seconds, 9))
+    if workers == 1:
+        return
+    if record.ties:
+        yield _longest_chain(_with_ties(record, edges), seconds)._replace(kind=TIE)
+    if alone := [test for test, entry in enumerate(record.tests) if entry.alone]:
+        yield Limit(work.seconds + sum(seconds[test] for test in alone) * (1 - 1 / workers), ALONE, alone)
+    if len(stages) > 1:
+        yield _stages(record, seconds, stages)
+
+
+def by_stage(record: Record) -> dict[str, list[int]]:
+    stages: dict[str, list[int]] = defaultdict(list)
+    for test, entry in enumerate(record.tests):
+        if entry.stage:
+            stages[entry.stage].append(test)
+    return stages
+
+
+def _locks(record: Record, seconds: Sequence[float], among: Iterable[int]) -> list[Limit]:
     users: dict[str, list[int]] = defaultdict(list)
-    for test, entry in enumerate(record.tests if workers > 1 else ()):
-        for lock in entry.locks:
+    for test in among:
+        for lock in record.tests[test].locks:
             users[lock].append(test)
-    for lock, tests in users.items():
-        yield Limit(sum(seconds[test] for test in tests) / record.slots.get(lock, 1), LOCK, tests, lock)
-    chain = _longest_chain(record.edges, seconds)
-    tied = _longest_chain(_with_ties(record), seconds) if record.ties and workers > 1 else chain
-    yield tied._replace(kind=TIE if tied.seconds > CLEARLY * chain.seconds else CHAIN)
-    alone = [test for test, entry in enumerate(record.tests) if entry.alone]
-    lonely, share = sum(seconds[test] for test in alone), sum(seconds) / workers
-    with_alone = share + lonely * (1 - 1 / workers)
-    yield Limit(
-        with_alone, ALONE if lonely > with_alone / 2 and with_alone > CLEARLY * share else WORK, alone
-    )
+    return [
+        Limit(sum(seconds[test] for test in tests) / record.slots.get(lock, 1), LOCK, tests, lock)
+        for lock, tests in users.items()
+    ]
 
 
-def _with_ties(record: Record) -> Edges:
-    edges = list(record.edges)
+def _stages(record: Record, seconds: Sequence[float], stages: dict[str, list[int]]) -> Limit:
+    """Each stage takes as long as its part of the longest chain, its work, or its busiest lock."""
+    on_chain = set(_longest_chain(_with_ties(record, record.edges), seconds).tests)
+    least = {
+        stage: max(
+            sum(seconds[test] for test in tests if test in on_chain),
+            sum(seconds[test] for test in tests) / record.capacity,
+            *(lock.seconds for lock in _locks(record, seconds, tests)),
+        )
+        for stage, tests in stages.items()
+    }
+    longest = max(least, key=least.__getitem__)
+    chain = sum(seconds[test] for test in on_chain)  # it may have tests of no stage too
+    return Limit(max(sum(least.values()), chain), STAGES, stages[longest], longest)
+
+
+def _with_ties(record: Record, edges: Edges) -> Edges:
+    edges = list(edges)
     for tie in record.ties:
         for before, test in pairwise(tie.tests):
             edges[test] = [*edges[test], (before, WAITS)]

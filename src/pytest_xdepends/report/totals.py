@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..core.graph import ON, ON_OR_SKIPPED, STAGE, dependents, reach
@@ -13,6 +13,7 @@ from ..record.combine import shard_faults
 from ..record.model import Entry, Record
 
 ORDER = (FAILED, ERROR, SHARED_ERROR, BLOCKED, NOT_RUN, PASSED, SKIPPED, XFAILED)
+LONGEST_LINE = 300
 MOST_TRACED = 50  # failures whose dependents are looked for; each costs a walk over the graph
 
 
@@ -26,33 +27,41 @@ class RootCause(NamedTuple):
 
 def totals(entries: Iterable[Entry]) -> str:
     counts = Counter(entry.verdict for entry in entries)
-    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in ORDER if counts[verdict]) or "no tests"
+    return _listed({verdict: counts[verdict] for verdict in ORDER if counts[verdict]}) or "no tests"
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(
+        count(number, name) if name.endswith(ERROR) else f"{number} {name}" for name, number in counts.items()
+    )
 
 
 def as_pytest_counts(record: Record) -> str:
-    """pytest's last line, and why it differs from ours."""
-    counts = record.outcomes
-    line = ", ".join(
-        count(number, name) if name == "error" else f"{number} {name}" for name, number in counts.items()
+    """pytest's last line and why it differs from our totals, if it does."""
+    counts, verdicts = record.outcomes, Counter(entry.verdict for entry in record.tests)
+    if not counts or counts == verdicts:
+        return ""
+    has_extra = counts.get(ERROR, 0) > verdicts[ERROR] or (
+        sum(counts.values()) > len(record.tests) - verdicts[NOT_RUN]
     )
-    verdicts = Counter(entry.verdict for entry in record.tests)
     reasons = {
-        "a blocked test as skipped or failed": verdicts[BLOCKED],
-        "an error in a teardown or in collection on top of the tests": counts.get("error", 0)
-        > verdicts[ERROR]
-        or sum(counts.values()) > len(record.tests) - verdicts[NOT_RUN],
-        "an unexpected pass apart": counts.get("xpassed"),
-        "no test that was not run": verdicts[NOT_RUN],
+        "counts a blocked test as skipped or failed": verdicts[BLOCKED],
+        "counts an error in a teardown or in collection on top of the tests": has_extra,
+        "counts an unexpected pass as xpassed": counts.get("xpassed"),
+        "leaves out the tests that were not run": verdicts[NOT_RUN],
     }
-    differences = [reason for reason, applies in reasons.items() if applies]
-    return line and f"pytest's last line: {line}." + (
-        f" It counts {'; '.join(differences)}." if differences else ""
-    )
+    differences = (f" It {reason}." for reason, applies in reasons.items() if applies)
+    return f"pytest's last line: {_listed(counts)}.{''.join(differences)}"
 
 
 def blocked_lines(entries: Iterable[Entry]) -> list[str]:
     blocked = Counter(str(entry.cause) for entry in entries if entry.cause)
     return [f"{count(tests, 'test')} blocked by {cause}" for cause, tests in blocked.most_common()]
+
+
+def first_line(message: str) -> str:
+    line = message.partition("\n")[0]
+    return line if len(line) <= LONGEST_LINE else line[:LONGEST_LINE] + " [...]"
 
 
 def retry_lines(entries: Iterable[Entry]) -> list[str]:
@@ -61,9 +70,7 @@ def retry_lines(entries: Iterable[Entry]) -> list[str]:
     for entry in entries:
         if entry.retried:
             bare, bracket, case = entry.id.partition("[")
-            first.setdefault(
-                bare.rpartition("::")[0] + bracket + case, entry.retried.partition("\n")[0][:300]
-            )
+            first.setdefault(bare.rpartition("::")[0] + bracket + case, first_line(entry.retried))
     return [f"{scenario} ran again after {failure}" for scenario, failure in first.items()]
 
 

@@ -76,7 +76,7 @@ const graph = {
     const { unit } = row;
     const counts = tally(unit.tests);
     const [verdict] = counts[0];
-    const summary = counts.map(([name, number]) => `${number} ${name}`).join(", ");
+    const summary = counts.map(([name, number]) => counted(number, name)).join(", ");
     const isSelected = !row.isOpen && unit.tests.some((test) => test.index === view.selected);
     const isCleanup = unit.tests.every((test) => test.cleanup);
     const isInCycle = unit.tests.some((test) => test.isInCycle);
@@ -187,7 +187,7 @@ const graph = {
       else this.scrollTo(failure.row);
     }
     this.pane.setAttribute("aria-activedescendant", "cursor");
-    this.pane.onscroll = window.onresize = () => this.draw();
+    this.pane.onscroll = () => this.draw();
     this.pane.onkeydown = (event) => this.onKey(event);
     byId("graph-in").onclick = () => this.zoom(1.2);
     byId("graph-out").onclick = () => this.zoom(1 / 1.2);

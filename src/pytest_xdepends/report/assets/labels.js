@@ -1,22 +1,36 @@
 // Labels that fit their boxes and can still be told apart.
 
-const WORD_START = /[_:[/.-]/;
+const SEPARATOR = /[_:[/.-]/;
 
-/** A map from each text to its label. Texts that would be cut to the same lose their common start. */
+/** A map from each text to its label. Texts that would be cut to the same lose what they have in common. */
 function distinctLabels(texts, fits) {
-  const labels = new Map([...new Set(texts)].map((text) => [text, text]));
-  for (let round = 0; round < 4; round += 1) {
-    const alike = groupBy(labels.keys(), (text) => labels.get(text).slice(0, fits - 2));
-    for (const same of alike.values()) {
-      if (same.length < 2 || same.every((text) => labels.get(text).length <= fits)) continue;
-      const own = same.map((text) => labels.get(text));
-      const kept = round ? Math.min(3 + 2 * round, fits / 2) : 0; // what an earlier round has made distinct
-      const cut = startOfWord(own[0], commonStart(own), kept + 1);
-      for (const text of same) labels.set(text, `${labels.get(text).slice(0, kept)}…${labels.get(text).slice(cut)}`);
+  const labels = new Map();
+  const visible = (label) => (label.length > fits ? `${label.slice(0, fits - 1)}…` : label);
+  // `head` stands for all before `from`: a few letters from each place at which these parted from others.
+  const label = (some, head, from) => {
+    for (const same of groupBy(some, (text) => visible(head + text.slice(from))).values()) {
+      const [first] = same;
+      if (same.length === 1) {
+        labels.set(first, head + first.slice(from));
+        continue;
+      }
+      const next = (head && head + fewLetters(first, from)).slice(-Math.floor(fits / 2)) + "…";
+      const parting = commonStart(same);
+      label(same, next, startOfWord(first, parting, Math.max(from + 1, parting - (fits - next.length - 2))));
     }
+  };
+  label([...new Set(texts)], "", 0);
+  // Texts that differ only in the starts that they have lost get a little of those back.
+  for (const same of groupBy(labels.keys(), (text) => visible(labels.get(text))).values()) {
+    if (same.length === 1) continue;
+    const parting = commonStart(same);
+    const from = startOfWord(same[0], parting, parting - 3);
+    for (const text of same) labels.set(text, `…${fewLetters(text, from)}${labels.get(text)}`);
   }
   return labels;
 }
+
+const fewLetters = (text, from) => text.slice(from, from + 5).replace(/(?<=..)[_:[/.-].*/s, "");
 
 function commonStart(texts) {
   let length = 0;
@@ -24,10 +38,11 @@ function commonStart(texts) {
   return length;
 }
 
-/** Goes back a few letters from a position, to where its word starts. */
+/** Goes back from a position to where its word starts, but not before `least`. */
 function startOfWord(text, position, least) {
-  for (let at = position - 1; at >= Math.max(least, position - 7); at -= 1) if (WORD_START.test(text[at])) return at + (at < position - 1);
-  return Math.max(least, position - 3);
+  let at = position;
+  while (at > Math.max(least, 0) && !SEPARATOR.test(text[at - 1])) at -= 1;
+  return at;
 }
 
 const everyUnit = (unit) => [unit, ...(unit.children ?? []).flatMap(everyUnit)];

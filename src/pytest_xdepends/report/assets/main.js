@@ -21,7 +21,7 @@ function select(test) {
   view.selected = test ? test.index : null;
   if (test) graph.reveal(test);
   refresh();
-  if (test) byId("details").children[1].scrollIntoView({ block: "nearest" });
+  for (const part of test ? [".facts", ".name"] : []) byId("details").querySelector(part).scrollIntoView({ block: "nearest" });
 }
 
 const search = byId("search");
@@ -53,6 +53,8 @@ document.onkeydown = (event) => {
     select(null);
   }
 };
+
+window.onresize = () => refresh(() => timeline.draw());
 
 timeline.start();
 graph.start();

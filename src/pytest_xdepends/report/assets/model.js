@@ -91,12 +91,18 @@ const awaitedBy = (cleanup) =>
   [...reach(cleanup, "needs", { kinds: (kind) => kind === "waits", throughTests: false })].filter((node) => node.isTest);
 
 /** Why a test did not start sooner, in words. */
-function waitInWords({ waitedFor, waitedOn }) {
+function waitInWords({ waitedFor, waitedOn, alone }) {
+  if (!waitedOn) return "";
+  const { name } = waitedOn;
   const words = {
-    prerequisite: "its prerequisite", stage: "the end of the stage before, with", batch: "the end of the batch before, with",
-    tie: "the worker that it is tied to, busy with", alone: "a test that runs alone, so for", worker: "a free worker, after",
+    prerequisite: `its prerequisite ${name}`,
+    stage: `the stage before, which ended with ${name}`,
+    batch: `the batch before, which ended with ${name}`,
+    tie: `the worker that it is tied to, busy with ${name}`,
+    alone: alone ? `its turn to run alone, after ${name}` : `${name}, which runs alone`,
+    worker: `a free worker, after ${name}`,
   };
-  return waitedOn ? `${words[waitedFor] ?? `the ${waitedFor}, held by`} ${waitedOn.name}` : "";
+  return words[waitedFor] ?? `the ${waitedFor}, ${waitedFor.startsWith("lock") ? "held" : "set up"} by ${name}`;
 }
 
 /** The nodes to light up, or null if the reader has chosen nothing. */
@@ -123,6 +129,8 @@ const styleOf = (verdict) => OUTCOMES[verdict].style;
 const sign = (verdict) =>
   element("span", { class: `sign ${styleOf(verdict)}`, role: "img", "aria-label": verdict }, OUTCOMES[verdict].sign);
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const counted = (number, verdict) =>
+  (verdict.endsWith("error") ? count(number, verdict) : `${number.toLocaleString("en")} ${verdict}`);
 
 function duration(seconds) {
   if (seconds < 1) return `${+(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms`;

@@ -37,7 +37,7 @@ function drawHeader(status) {
       refresh();
     };
     const attributes = { class: styleOf(verdict), "aria-pressed": view.outcome === verdict, "data-key": verdict, onclick };
-    return element("button", attributes, sign(verdict), `${number.toLocaleString("en")} ${verdict}`);
+    return element("button", attributes, sign(verdict), counted(number, verdict));
   }));
   const { span, bound, critical, busy } = data.timing;
   const whole = data.jobs.length ? {} : {
@@ -72,13 +72,13 @@ function drawSlowest() {
 }
 
 function drawFindings() {
-  byId("findings").hidden = !data.findings.length;
+  byId("findings").hidden = !data.findings.length || view.selected !== null;
   const sentence = (text) => element("p", {}, `${text[0].toUpperCase()}${text.slice(1)}.`);
   redraw("findings", element("h2", {}, "What limited the run"), data.findings.filter(Boolean).map(sentence));
 }
 
 function factsOf(test) {
-  const slots = (lock) => (data.slots[lock] ? ` (${data.slots[lock]} slots)` : "");
+  const slots = (lock) => (Object.hasOwn(data.slots, lock) ? ` (${count(data.slots[lock], "slot")})` : "");
   const facts = {
     "Stage": test.stage,
     "Kind": [test.cleanup && "a cleanup", test.alone && "runs alone", test.isInCycle && "in a dependency cycle"].filter(Boolean).join(", "),

@@ -1,6 +1,25 @@
 // The timeline: a lane for each worker, under one for the critical path.
 
 const NARROWEST = 4; // pixels
+const LETTER = 6.8; // pixels
+
+/** A slice has its test's name, or the graph's label where the name would be cut to its neighbours'. */
+function sliceLabel(test, width) {
+  const name = test.name.replace(/^test_/, "");
+  const isCut = (name.length + 3) * LETTER > width;
+  return `${OUTCOMES[test.verdict].sign} ${isCut && test.unit.text.includes("…") ? test.unit.text : name}`;
+}
+
+/** Why a worker was idle between two of its tests, either of which may be missing: a label, a sentence and a test. */
+function whyIdle(before, after, ran) {
+  if (before?.reason.endsWith(`${before.worker} crashed`)) return ["crashed", "the worker had crashed", before];
+  const isHeld = (test) => test.waitedOn && test.waitedFor !== "worker";
+  // After a worker's last test, the next one to start on any worker explains it.
+  const next = after ?? ran.find((test) => test.start > (before?.end ?? 0) && isHeld(test));
+  if (next && isHeld(next)) return [`waits: ${next.waitedFor}`, `${next.name} waited for ${waitInWords(next)}`, next];
+  if (next) return before ? ["between tests", `${next.name} was being handed to it`, next] : ["starting", "the worker was starting"];
+  return data.isPartial ? ["stopped", "the run was stopped"] : ["nothing left", "no test was left for it"];
+}
 
 const timeline = {
   pane: byId("timeline"),
@@ -13,10 +32,13 @@ const timeline = {
     const span = ran.reduce((latest, test) => Math.max(latest, test.end - zero), 0.001);
     const critical = new Set(data.timing.critical_path.map((index) => nodes[index]));
     const byWorker = groupBy(ran, (test) => test.worker);
+    const jobOf = (worker) => data.jobs.indexOf(worker.slice(0, worker.lastIndexOf("/")));
     const workers = [...new Set([...data.workers, ...byWorker.keys()])]
-      .sort((one, other) => one.localeCompare(other, "en", { numeric: true }));
+      .sort((one, other) => jobOf(one) - jobOf(other) || one.localeCompare(other, "en", { numeric: true }));
+    const names = distinctLabels(workers, 36);
+    const margin = 22 + LETTER * Math.min(36, Math.max(12, ...[...names.values()].map((name) => name.length)));
     const percent = (seconds) => `${(100 * seconds) / span}%`;
-    const pixels = (seconds) => ((this.pane.clientWidth - 120) * view.timelineZoom * seconds) / span;
+    const pixels = (seconds) => ((this.pane.clientWidth - margin - 22) * view.timelineZoom * seconds) / span;
 
     this.slices = [];
     const slice = (some) => {
@@ -26,7 +48,7 @@ const timeline = {
         class: `slice ${styleOf(test.verdict)}${critical.has(test) ? " critical" : ""}`,
         style: `left:${percent(test.start - zero)};width:${percent(seconds)}`,
         title: `${some.length > 1 ? count(some.length, "test") : test.id}\n${test.verdict}, ${duration(seconds)}`,
-      }, pixels(seconds) > 44 && `${OUTCOMES[test.verdict].sign} ${test.unit.text.includes("…") ? test.unit.text : test.name.replace(/^test_/, "")}`);
+      }, pixels(seconds) > 44 && sliceLabel(test, pixels(seconds)));
       this.slices.push(Object.assign(made, { tests: some }));
       return made;
     };
@@ -41,20 +63,17 @@ const timeline = {
       }
       return groups.map(slice);
     };
-    // An idle stretch is explained by the next test to start: on that worker, or after its last one, on any.
     const idle = (inOrder) => [null, ...inOrder].flatMap((before, at) => {
       const [from, to] = [before?.end ?? zero, inOrder[at]?.start ?? zero + span];
       const isBetweenJobs = data.jobs.length && !(before && inOrder[at]);
       if (pixels(to - from) < 3 * NARROWEST || isBetweenJobs || data.mode === "live") return [];
-      const next = inOrder[at] ?? ran.find((test) => test.start > from && test.waitedOn && test.waitedFor !== "worker");
-      const why = next?.waitedOn ? `${next.name} waited for ${waitInWords(next)}` : next ? "it was starting" : "no test was left for it";
+      const [label, why, next] = whyIdle(before, inOrder[at], ran);
       const style = `left:${percent(from - zero)};width:${percent(to - from)}`;
-      const label = next?.waitedOn ? `waits: ${next.waitedFor}` : next ? "starting" : "nothing left";
       const made = element("div", { class: "idle", style, title: `Idle for ${duration(to - from)}: ${why}` }, pixels(to - from) > 44 && label);
       return Object.assign(made, next && { tests: [next] });
     });
     const lane = (name, children, extra = "") =>
-      element("div", { class: `lane ${extra}` }, element("b", { title: name }, name), element("div", { class: "track" }, children));
+      element("div", { class: `lane ${extra}` }, element("b", { title: name }, names.get(name) ?? name), element("div", { class: "track" }, children));
 
     const rough = span / (8 * view.timelineZoom);
     const step = [1, 2, 5, 10].map((first) => first * 10 ** Math.floor(Math.log10(rough))).find((one) => one >= rough);
@@ -64,6 +83,7 @@ const timeline = {
     this.lanes = workers.map((worker) => byWorker.get(worker) ?? []);
     const lanes = byId("lanes");
     lanes.style.width = `${100 * view.timelineZoom}%`;
+    lanes.style.setProperty("--margin", `${margin}px`);
     lanes.classList.toggle("dense", pixels(span) * workers.length < 6 * ran.length);
     lanes.replaceChildren(
       lane("", ticks, "axis"),
