@@ -10,7 +10,9 @@ from model import World, lay_out, make_plan, make_test
 
 from pytest_xdepends.core.graph import components
 from pytest_xdepends.core.linking.patterns import Texts, compile_pattern
+from pytest_xdepends.core.plan import Planned
 from pytest_xdepends.core.planning.ties import Reason, Use
+from pytest_xdepends.core.scheduling.locks import Locks
 from pytest_xdepends.core.scheduling.queues import NOTHING, Queue
 from pytest_xdepends.core.values import Values
 
@@ -129,12 +131,15 @@ def test_an_order_that_meets_every_dependency_is_kept_whatever_is_tied(rng):
 @given(seeds)
 def test_a_queue_gives_the_best_rank_whose_locks_are_free(rng):
     locks = [sorted(rng.sample("abcde", rng.randint(0, 3))) for _ in range(30)]
-    listed, free = set(), set()
-    queue = Queue(listed.__contains__, free.__contains__)
+    listed, free = set(), set("abcde")
+    slots = Locks([Planned(name, locks=[name]) for name in "abcde"], {})
+    queue = Queue(listed.__contains__, slots)
     for _ in range(120):
         rank = rng.randrange(len(locks))
         listed ^= {rank}
-        free ^= {rng.choice("abcde")}
+        name = rng.choice("abcde")
+        (slots.take if name in free else slots.release)("abcde".index(name))
+        free ^= {name}
         if rank in listed:
             queue.add(rank, locks[rank])
         assert queue.best() == min((one for one in listed if free.issuperset(locks[one])), default=NOTHING)

@@ -4,8 +4,9 @@ Among the tests of the lowest tier that the worker accepts, it takes the first o
 
 1. the next test of the unit that it is running, then any other that is pinned to it, since no other
    worker can run those;
-2. a test whose fixtures it has up, then one whose fixtures nobody has, unless a test that is *pressing*
-   has a clearly higher priority;
+2. a test whose fixtures it has up; one of a series that would end the run late without help; one whose
+   fixtures nobody has; one of the series that will end last. Each of these gives way to a *pressing*
+   test whose priority is clearly higher, by more than the change of fixtures costs;
 3. the test of the highest priority.
 
 A test is pressing if putting it off might put off the end of the run.
@@ -27,6 +28,7 @@ from .warmth import Warmth
 from .workers import Worker
 
 ABOUT_EQUAL = 0.8  # of the best priority
+WORTH_A_SETUP = 3  # a gain of this many times its cost; smaller ones make workers hop between series
 PRESSING = 0.5  # of the time that the run has left
 
 
@@ -87,33 +89,44 @@ class Choice:
         if hold and hold.scope != SESSION:
             return ready.best_accepted(ready.in_scope[hold.scope], accepts)
         best = ready.best_accepted(ready.anywhere, accepts)
-        least = self._least_priority(worker, best)
-        for queue in self._preferred(worker):
+        for queue in self._preferred(worker, best):
             test = ready.best_accepted(queue, accepts)
-            if test is None:
-                continue
-            if best is None or (
-                self._priority[test] >= least and self._tests[test].tier == self._tests[best].tier
-            ):
+            if test is not None and (best is None or self._may_go_before(worker, test, best)):
                 return test
         return best
 
-    def _preferred(self, worker: str) -> Iterator[Queue]:
-        if series := self._warmth.series_of.get(worker):
-            yield self._ready.in_series[series]
-        if variant := self._warmth.variant_of.get(worker):
-            yield self._ready.in_variant[variant]
-        yield self._ready.cold
+    def _preferred(self, worker: str, best: int | None) -> Iterator[Queue]:
+        warmth, ready = self._warmth, self._ready
+        if series := warmth.series_of.get(worker):
+            yield ready.in_series[series]
+        if variant := warmth.variant_of.get(worker):
+            yield ready.in_variant[variant]
+        if best is None or warmth.is_cold(best):
+            yield ready.cold
+            return
+        # The best is in a series that others run. One more pair of hands helps most in the slowest.
+        slowest = warmth.slowest()
+        if warmth.time_left(slowest) > self.time_left() + WORTH_A_SETUP * warmth.entry_cost(slowest):
+            yield ready.in_series[slowest]
+        yield ready.cold
+        yield ready.in_series[slowest]
 
-    def _least_priority(self, worker: str, best: int | None) -> float:
-        """What a preferred test needs in order to go before the best."""
-        if best is None:
-            return 0.0
-        planned, variant = self._tests[best], self._warmth.variant_of.get(worker)
-        if variant and planned.variant not in (0, variant):
-            return 0.0  # a session fixture is not rebuilt while there is work for the one that is up
-        ends_late = planned.series and self._warmth.time_left(best) > self.time_left()
-        return self._priority[best] * ABOUT_EQUAL if ends_late or self.is_urgent(best) else 0.0
+    def _may_go_before(self, worker: str, test: int, best: int) -> bool:
+        """Whether the fixtures that a preferred test saves are worth putting off the best."""
+        warmth, own, other = self._warmth, self._tests[test], self._tests[best]
+        if own.tier != other.tier:
+            return False
+        variant = warmth.variant_of.get(worker)
+        if variant and other.variant not in (0, variant):
+            return True  # a session fixture is not rebuilt while there is work for the one that is up
+        ends_late = (
+            other.series and warmth.is_cold(best) and warmth.time_left(other.series) > self.time_left()
+        )
+        if not (ends_late or self.is_urgent(best)):
+            return True
+        need = self._priority[best] if ends_late else self._urgency[best]
+        setups = warmth.entry_cost(other.series) + warmth.entry_cost(own.series)
+        return self._priority[test] + WORTH_A_SETUP * setups >= ABOUT_EQUAL * need
 
     def _accepts(self, worker: str, test: int) -> bool:
         if not self._holds.admit(worker, test):

@@ -10,7 +10,9 @@ branch whose lock is taken. Tests 0 (locks a, b), 1 (a), 2 (b) and 3 (none) lie 
 A test is known here by its rank, and rank 0 is the most urgent. Nothing is removed when a test is
 taken: an entry that `is_listed` denies is dropped when a search meets it.
 
-What stays true: a branch's `bound` is at most every rank in it, and unless the branch is empty its
+A branch at the root whose lock is found taken is *parked*, and no search meets it until the lock is free.
+
+What stays true: unless a branch is empty or parked, its `bound` is at most every rank in it, and its
 parent has a way to it with that bound.
 """
 
@@ -19,6 +21,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from heapq import heappop, heappush
+
+from .locks import Locks
 
 NOTHING = sys.maxsize  # in place of a rank
 
@@ -42,16 +46,17 @@ class _Branch:
 
 
 class Queue:
-    __slots__ = ("_is_free", "_is_listed", "_root")
+    __slots__ = ("_is_listed", "_locks", "_parked", "_root")
 
-    def __init__(self, is_listed: Callable[[int], bool], is_free: Callable[[str], bool]) -> None:
+    def __init__(self, is_listed: Callable[[int], bool], locks: Locks) -> None:
         self._root = _Branch()
         self._is_listed = is_listed
-        self._is_free = is_free
+        self._locks = locks
+        self._parked: set[str] = set()
 
     @property
     def may_wait_for_locks(self) -> bool:
-        return bool(self._root.ways)
+        return bool(self._root.ways or self._parked)
 
     def add(self, rank: int, locks: Sequence[str]) -> None:
         branch = self._root
@@ -85,8 +90,12 @@ class Queue:
             if bound != inner.bound:
                 continue
             inner.bound = NOTHING
+            is_free = self._locks.is_free(lock)
+            if not is_free and branch is self._root:
+                self._park(lock)
+                continue
             taken_out.append((branch, lock))
-            if self._is_free(lock):
+            if is_free:
                 while inner.ranks and not self._is_listed(inner.ranks[0]):
                     heappop(inner.ranks)
                 best = min(best, inner.ranks[0]) if inner.ranks else best
@@ -95,9 +104,19 @@ class Queue:
             branch.lower_bound(lock, branch.branches[lock].least())
         return best
 
+    def _park(self, lock: str) -> None:
+        if lock not in self._parked:
+            self._parked.add(lock)
+            self._locks.when_free(lock, self._unpark)
+
+    def _unpark(self, lock: str) -> None:
+        self._parked.remove(lock)
+        self._root.lower_bound(lock, self._root.branches[lock].least())
+
     def ranks(self) -> set[int]:
-        """Every entry that a search could reach."""
-        branches = [self._root]
+        """Every entry that a search could reach, now or when a lock has come free."""
+        parked = [lock for lock in self._parked if not self._locks.is_free(lock)]
+        branches = [self._root, *(self._root.branches[lock] for lock in parked)]
         for branch in branches:
             ways = {lock for bound, lock in branch.ways if bound <= branch.branches[lock].least()}
             branches += [branch.branches[lock] for lock in ways]

@@ -39,14 +39,14 @@ class Ready:
         for rank, test in enumerate(by_rank):
             self.rank[test] = rank
         unpinned = self._listed_for(None)
-        view = partial(Queue, unpinned, locks.is_free)
+        view = partial(Queue, unpinned, locks)
         self.anywhere = view()
-        self.alone = Queue(lambda rank: states.of[by_rank[rank]] == READY, locks.is_free)
+        self.alone = Queue(lambda rank: states.of[by_rank[rank]] == READY, locks)
         self.pinned: dict[str, Queue] = {}
         self.in_series: dict[int, Queue] = defaultdict(view)
         self.in_variant: dict[int, Queue] = defaultdict(view)
         self.in_scope = {scope: view() for unit in plan.units for scope in set(unit.keeps) - {SESSION}}
-        self.cold = Queue(lambda rank: unpinned(rank) and is_cold(by_rank[rank]), locks.is_free)
+        self.cold = Queue(lambda rank: unpinned(rank) and is_cold(by_rank[rank]), locks)
         self.has_fixtures = any(test.series or test.variant for test in plan.tests)
 
     def _listed_for(self, worker: str | None) -> Callable[[int], bool]:
@@ -59,7 +59,7 @@ class Ready:
         return is_listed
 
     def open_queue(self, worker: str) -> None:
-        self.pinned[worker] = Queue(self._listed_for(worker), self._locks.is_free)
+        self.pinned[worker] = Queue(self._listed_for(worker), self._locks)
 
     def add(self, test: int) -> None:
         """List a test that has become ready, or whose pin has changed."""

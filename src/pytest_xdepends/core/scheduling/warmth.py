@@ -68,15 +68,22 @@ class Warmth:
     def has_passed(self, worker: str, test: int) -> bool:
         return self._reached.get((worker, self._tests[test].series), -1) > test
 
-    def time_left(self, test: int) -> float:
-        """How long the unsent tests of this one's series will take with the workers that are inside."""
-        series = self._tests[test].series
+    def entry_cost(self, series: int) -> float:
+        return self._entry_costs[series]
+
+    def slowest(self) -> int:
+        """Of the series that have a worker inside, the one that will end last."""
+        return max(self.series_of.values(), key=self.time_left)
+
+    def time_left(self, series: int) -> float:
+        """How long a series' unsent tests will take with the workers that are inside."""
         workers = len(self._inside[series])
         return self._unsent[series] / workers if workers else self._unsent[series] + self._entry_costs[series]
 
     def is_worth_joining(self, test: int) -> bool:
         """Whether one more worker would have its fixtures up before the others had begun the last test."""
-        return self.time_left(test) >= self._entry_costs[self._tests[test].series]
+        series = self._tests[test].series
+        return self.time_left(series) >= self._entry_costs[series]
 
     def check(self) -> None:
         inside = {worker: series for series, workers in self._inside.items() for worker in workers}
