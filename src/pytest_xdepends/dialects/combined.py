@@ -9,7 +9,7 @@ import pytest
 from ..core.declarations import Test
 from ..core.plan import Fence
 from ..core.planning.ties import Use
-from . import pytest_dependency, pytest_django, pytest_order, pytest_steps, xdist_modes
+from . import pytest_dependency, pytest_django, pytest_order, pytest_ordering, pytest_steps, xdist_modes
 from .detection import order_marks_in_force
 
 
@@ -26,6 +26,8 @@ def tier_keys(config: pytest.Config, mode: str) -> list[Callable[[Test], Hashabl
     keys: list[Callable[[Test], Hashable]] = []
     if order_marks_in_force(config, "all") == "all":
         keys.append(lambda test: pytest_order.tier_key(test.item))
+    if pytest_ordering.is_active():
+        keys.append(lambda test: pytest_ordering.tier_key(test.item))
     if pytest_django.is_active():
         keys.append(lambda test: pytest_django.database_use(test.item))
     if mode in xdist_modes.GROUPING and not config.getoption("loadscopereorder", True):

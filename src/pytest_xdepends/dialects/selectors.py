@@ -18,8 +18,9 @@ OUTSPOKEN = ("mark", LAST_FAILED, "nfplugin", STEPWISE, PROBE)  # these name all
 # By top-level module. The first choose by change, and the others split a suite.
 SELECTORS = frozenset(
     "testmon pytest_picked pytest_incremental pytest_skippy pytest_smartcollect pytest_rts pytest_fastest"
-    " pytest_git_diff pytest_git_selector pytest_diff_selector pytest_changed pytest_impacted pytest_tia pytest_tach"
-    " pytest_split pytest_shard pytest_test_groups pytest_circleci_parallelized".split()
+    " pytest_git_diff pytest_git_selector pytest_diff_selector pytest_changed pytest_impacted"
+    " pytest_tia pytest_tach pytest_split pytest_shard pytest_test_groups"
+    " pytest_circleci_parallelized".split()
 )
 
 

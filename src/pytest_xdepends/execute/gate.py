@@ -67,6 +67,9 @@ class Gate:
             self._rebuilt or (),
         )
 
+    def is_blocked(self) -> bool:
+        return self._block is not None
+
     def forget_instances(self) -> None:
         """Fixtures are about to be set up again on purpose."""
         self._instances.clear()

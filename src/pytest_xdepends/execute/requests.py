@@ -34,7 +34,7 @@ class Keys(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """Answered with a `Provided` when the shared fixture is up or broken, or with None: set it up yourself."""
+    """Answered with a `Provided` once the fixture is up or broken, or with None: set it up yourself."""
 
     fixture: str
 

@@ -22,6 +22,7 @@ from ..collect.suite import Suite
 from ..core.verdicts import BLOCKED, NOT_RUN, Block, Result
 from ..dialects.bystanders import Allure, keep_snapshots
 from ..dialects.runtime_depends import DynamicDependencies
+from ..dialects.testmon import Testmon
 from ..pytest_internals import has_leftovers, reset_item
 from .exchanges import Exchanges
 from .gate import Gate
@@ -55,6 +56,7 @@ class Runner:
         self._sharing = Sharing(session.config, line) if plan.shares_fixtures else None
         self._exchanges = Exchanges(session, suite.items, line)
         self._gate = Gate(session, plan, self._exchanges.start_clean)
+        Testmon(session.config, self._gate.is_blocked, in_batches=not (reporting_for or plan.retries))
         self._last: int | None = None
         self._reached: dict[int, int] = {}  # by series: the last test that ran here
         self._continuing = {test for unit in plan.units for test in unit.tests[1:]}

@@ -88,9 +88,7 @@ class Calls:
         for values in (*call.arguments, *call.keywords.values()):
             self._reader.use(values)
             for value in values:
-                if (
-                    root_of(value) == BASE_TEMP
-                ):  # a path there is handed on in order to write to it, as a rule
+                if root_of(value) == BASE_TEMP:  # as a rule, such a path is handed on to be written to
                     self._objects.touch(value, WHOLE, writes=True)
         return frozenset({self._reader.make(call.frame.site(call.node), cls)})
 
@@ -136,7 +134,9 @@ class Calls:
 
     def _method(self, owner: Value, name: str, call: Call) -> Values:
         if isinstance(owner, Request) and name == "getfixturevalue":
-            return self._reader.fixture_by_name(str(call.key(0)), owner)
+            key = call.key(0)
+            names = [key] if isinstance(key, str) else owner.named
+            return NONE.union(*(self._reader.fixture_by_name(one, owner) for one in names))
         if owner == TEMP_FACTORY:
             return self._temporary_folder(name, call)
         cls = class_of(owner)

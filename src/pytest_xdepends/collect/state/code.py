@@ -114,17 +114,19 @@ def nested(code: CodeType) -> list[CodeType]:
     return codes
 
 
-def _definitions(file: str) -> dict[tuple[int, bool], Definition]:
-    """A file's functions by their first line, which is that of any decorator, and whether they are lambdas."""
-    source = "".join(linecache.updatecache(file))
+def parse(source: str) -> ast.Module:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the import has given them already
-            tree = ast.parse(source)
+            return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
-        return {}
+        return ast.Module([], [])
+
+
+def _definitions(file: str) -> dict[tuple[int, bool], Definition]:
+    """A file's functions by their first line, which is that of any decorator, and by being lambdas."""
     found: dict[tuple[int, bool], Definition] = {}
-    todo: list[ast.AST] = [tree]
+    todo: list[ast.AST] = [parse("".join(linecache.updatecache(file)))]
     for node in todo:
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
             found[min(one.lineno for one in (node, *node.decorator_list)), False] = node

@@ -81,6 +81,7 @@ class Request:
     """The `request` fixture, or its node, of a test under `parent`."""
 
     parent: Any
+    named: tuple[str, ...] = ()  # the fixtures that the test's parameters name
 
 
 Value = Existing | Made | Part | Method | Closure | Request
@@ -102,3 +103,11 @@ class Summary:
         self.overwrites: set[tuple[Hashable, Hashable]] = set()  # roots' keys and fields that it always sets
         self.callees: dict[Summary, None] = {}
         self.result: Values = NONE
+
+
+def origins(values: Values) -> frozenset[object]:
+    """What tells shared values apart, without naming any made object, so that names cannot nest."""
+    found = (
+        value if isinstance(value, (Existing, Request)) else getattr(value, "root", None) for value in values
+    )
+    return frozenset(filter(None, found))

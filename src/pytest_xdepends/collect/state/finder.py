@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from types import FunctionType
 
 import pytest
@@ -13,13 +14,25 @@ from ...core.declarations import Location, Test
 from ...core.planning.ties import Reason, Use
 from ...dialects import combined
 from ...pytest_internals import fixture_definitions
-from .code import SuiteCode, nested
+from ...shared import recipe_of
+from .chance import chance_variables, gives_chance
+from .code import SuiteCode, file_of, nested
 from .effects import WHOLE, Effect
-from .fixtures import Instance, fixture_title, instance_of, local_instances
-from .reader import Reader, setups
+from .fixtures import (
+    Definition,
+    Instance,
+    fixture_title,
+    instance_of,
+    late_definitions,
+    lazy_parameters,
+    local_instances,
+    setups,
+)
+from .reader import Reader
 from .screen import Screen, named_globals
 
 Effects = dict[Effect, Location]
+DIFFERS = "which differs in each process"
 
 
 class StateFinder:
@@ -32,6 +45,7 @@ class StateFinder:
         self._stateful = stateful
         self._containers: dict[int, set[str]] = {}  # by module
         self._setups_write: dict[object, bool] = {}  # by parent
+        self._gives_chance = cache(self._read_for_chance)
 
     @cached_property
     def _code(self) -> SuiteCode:
@@ -65,14 +79,27 @@ class StateFinder:
 
     def _fixture_uses(self, item: pytest.Item) -> Iterator[Use]:
         """Whatever a test does with these fixtures counts, since most keep their state out of sight."""
-        for instance in local_instances(item):
+        late = late_definitions(item)
+        for instance in local_instances(item, late):
             yield Use(instance, Reason(fixture_title(instance.definition), self._where(instance, item)))
-        for name in self._stateful:
-            for definition in fixture_definitions(item).get(name, ())[-1:]:
-                instance = instance_of(definition, item)
-                yield Use(
-                    instance, Reason(f"stateful {fixture_title(definition)}", self._where(instance, item))
-                )
+        definitions = [*(found[-1] for found in fixture_definitions(item).values() if found), *late]
+        for definition in definitions:
+            if definition.argname in self._stateful:
+                title = f"stateful {fixture_title(definition)}"
+            elif self._gives_chance(definition) and (
+                definition in late or definition.argname in _asked_for(item, definitions)
+            ):
+                title = f"{fixture_title(definition)}, {DIFFERS}"
+            else:
+                continue
+            instance = instance_of(definition, item)
+            yield Use(instance, Reason(title, self._where(instance, item)))
+
+    def _read_for_chance(self, definition: Definition) -> bool:
+        if definition.scope not in ("session", "package") or recipe_of(definition):
+            return False
+        nodes = (self._code.definition(layer.__code__) for layer in self._code.layers(definition.func))
+        return any(node and gives_chance(node) for node in nodes)
 
     def _where(self, instance: Instance, item: pytest.Item) -> object:
         code = getattr(instance.definition.func, "__code__", None)
@@ -83,7 +110,7 @@ class StateFinder:
         )
 
     def _named_containers(self, test: Test) -> Iterator[Use]:
-        """Whatever a test function does with its module's dict, list or set counts, unless that is a constant."""
+        """Whatever a test does with its module's dict, list or set counts, unless that is a constant."""
         for function in self._layers(test)[-1:]:
             namespace = function.__globals__
             if id(namespace) not in self._containers:
@@ -118,12 +145,14 @@ class StateFinder:
         fixtures = (definition for found in fixture_definitions(item).values() for definition in found)
         return (
             self._setups_write[item.parent]
+            or bool(lazy_parameters(item))
             or screen.may_write(self._layers(test))
             or any(map(screen.may_write_through, fixtures))
         )
 
     def _seen_uses(self, tests: Sequence[Test], indices: Sequence[int]) -> Iterator[tuple[int, Use]]:
-        """Read the tests that may write. Only if one of them does are the others worth reading."""
+        """Read the tests that may write. The others are worth reading only if one of them does, or if a
+        variable differs in each process."""
         effects = {
             index: self._reader.effects(tests[index].item)
             for index in indices
@@ -132,7 +161,8 @@ class StateFinder:
         written: dict[Hashable, set[Hashable]] = defaultdict(set)
         for effect in (effect for own in effects.values() for effect in own if effect.writes):
             written[effect.root.key].add(effect.field)
-        for index in indices if written else ():
+        by_chance = chance_variables(map(file_of, self._code.modules())) if indices else {}
+        for index in indices if written or by_chance else ():
             item = tests[index].item
             own = effects.pop(index) if index in effects else self._reader.effects(item)
             for effect, location in sorted(own.items(), key=lambda pair: (pair[1], str(pair[0].field))):
@@ -140,11 +170,23 @@ class StateFinder:
                     yield from (
                         (index, use) for use in _uses(effect, location, item, written[effect.root.key])
                     )
+                if effect.field in by_chance and effect.root.title.endswith("{}"):  # a module's or class's
+                    reason = Reason(f"variable {effect.field}, {DIFFERS}", location)
+                    for origin in sorted(by_chance[str(effect.field)]):
+                        yield index, Use((DIFFERS, origin), reason)
+
+
+def _asked_for(item: pytest.Item, definitions: Sequence[Definition]) -> set[str]:
+    """The fixtures whose values the test gets, or a fixture that is run for it alone."""
+    code = getattr(inspect.unwrap(getattr(item, "function", len)), "__code__", None)
+    own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+    return {*own, *(name for one in definitions if one.scope == "function" for name in one.argnames)}
 
 
 def _uses(effect: Effect, location: Location, item: pytest.Item, written: set[Hashable]) -> Iterator[Use]:
-    """A field meets itself and the whole. Pairing each whole with each field would cost their product, so
-    there is one key where all writers meet the readers of the whole, and one where all readers meet its writers."""
+    """A field meets itself and the whole. Pairing each whole with each field would cost their product,
+    so there is one key where all writers meet the readers of the whole, and one where all readers meet
+    its writers."""
     root, field, writes = effect
     instance = instance_of(root.fixture, item) if root.fixture else None
     reason = Reason(root.title.replace("{}", "*" if field is WHOLE else str(field)), location)
@@ -169,6 +211,5 @@ def _is_inert(test: Test) -> bool:
 def _may_change(name: str, value: object) -> bool:
     if not issubclass(type(value), (dict, list, set)) or name.startswith(("__", "@")) or name == "pytestmark":
         return False
-    return not (
-        name.isupper() and value
-    )  # filled and in capitals: a constant, unless it is seen to be written
+    # Filled and in capitals, it is a constant unless it is seen to be written.
+    return not (name.isupper() and value)

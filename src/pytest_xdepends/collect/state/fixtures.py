@@ -1,16 +1,30 @@
-"""An item's wide fixtures, and which instance of each it gets."""
+"""An item's fixtures, and which instance of each wide one it gets."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import pytest
 
 from ...core.linking.pairing import comparable
-from ...pytest_internals import fixture_definitions
+from ...dialects.lazy_fixtures import lazy_name
+from ...pytest_internals import fixture_definitions, visible_fixtures
 from ...shared import recipe_of
+from .objects import class_member
 
 Definition = pytest.FixtureDef[object]
+
+SETUPS = (
+    "setup_function",
+    "teardown_function",
+    "setup_method",
+    "teardown_method",
+    "setUp",
+    "tearDown",
+    "asyncSetUp",
+)
 
 
 class Instance(NamedTuple):
@@ -21,11 +35,54 @@ class Instance(NamedTuple):
     variant: tuple[object, ...]
 
 
-def local_instances(item: pytest.Item) -> list[Instance]:
+def setups(item: Any) -> list[object]:
+    """The xunit functions that run around a test."""
+    cls = getattr(item, "cls", None)
+    namespace = vars(item.getparent(pytest.Module).obj) if cls is None else {}
+    found = (class_member(cls, name) if cls else namespace.get(name) for name in SETUPS)
+    return [function for function in found if type(function) is FunctionType]
+
+
+def _parameters(item: Any) -> dict[str, object]:
+    return getattr(getattr(item, "callspec", None), "params", {})
+
+
+def lazy_parameters(item: pytest.Item) -> list[tuple[str, str]]:
+    """The parameters that stand for a fixture, each with that fixture's name."""
+    return [(name, lazy) for name, value in _parameters(item).items() if (lazy := lazy_name(value))]
+
+
+def named_by_parameters(item: Any) -> tuple[str, ...]:
+    """The fixtures that `getfixturevalue` is likely to be asked for, where its argument is not plain."""
+    values = _parameters(item).values() if "request" in getattr(item, "fixturenames", ()) else ()
+    return tuple(value for value in values if type(value) is str and visible_fixtures(item, value))
+
+
+def late_definitions(item: pytest.Item) -> list[Definition]:
+    """The fixtures that a test asks for only as it runs, and those that they take."""
+    names = [*named_by_parameters(item), *(lazy for _, lazy in lazy_parameters(item))]
+    if "request" in getattr(item, "fixturenames", ()):
+        askers = [
+            one.func for own in fixture_definitions(item).values() for one in own if one.scope == "function"
+        ]
+        for function in (getattr(item, "function", None), *askers):
+            code = getattr(function, "__code__", None)
+            if code and "getfixturevalue" in code.co_names:
+                names += [constant for constant in code.co_consts if type(constant) is str]
+    found: list[Definition] = []
+    for name in names:
+        for definition in visible_fixtures(item, name)[-1:]:
+            if definition not in found:
+                found.append(definition)
+                names += definition.argnames
+    return found
+
+
+def local_instances(item: pytest.Item, late: Iterable[Definition] = ()) -> list[Instance]:
     """The instances of an item's class and module fixtures."""
     return [
         instance
-        for definitions in fixture_definitions(item).values()
+        for definitions in (*fixture_definitions(item).values(), late)
         for definition in definitions
         if definition.scope in ("class", "module")
         and not _is_empty_class_setup(definition, item)
@@ -63,14 +120,13 @@ def fixture_title(definition: Definition) -> str:
 
 def session_variant(item: Any) -> tuple[object, ...]:
     """The parameters of an item's session and package fixtures. Changing one rebuilds the fixture."""
-    params = getattr(getattr(item, "callspec", None), "params", ())
-    definitions = (found[-1] for name in params if (found := fixture_definitions(item).get(name)))
+    definitions = (found[-1] for name in _parameters(item) if (found := fixture_definitions(item).get(name)))
     return tuple((one, _variant(one, item)) for one in definitions if one.scope in ("session", "package"))
 
 
 def _variant(definition: Definition, item: Any) -> tuple[object, ...]:
     """A fixture has an instance for each value of its own and its fixtures' parameters."""
-    params = getattr(getattr(item, "callspec", None), "params", None)
+    params = _parameters(item)
     if not params:
         return ()
     names = [definition.argname, *definition.argnames]

@@ -9,13 +9,13 @@ from __future__ import annotations
 import ast
 import builtins
 import sys
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from importlib.util import resolve_name
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from .code import Definition
-from .effects import NONE, WHOLE, Closure, Made, Root, Values
+from .effects import NONE, WHOLE, Closure, Made, Root, Values, origins
 from .objects import ITEMS, MISSING, class_of, existing, module_root
 
 if TYPE_CHECKING:
@@ -42,6 +42,23 @@ class Frame:
 
     def site(self, node: Any) -> Hashable:
         return self.function.__code__.co_filename, node.lineno, node.col_offset
+
+    def take(self, arguments: Sequence[Values], keywords: Mapping[str, Values]) -> None:
+        declared: ast.arguments = self.node.args
+        names = [one.arg for one in (*declared.posonlyargs, *declared.args)]
+        variables = self.variables = dict.fromkeys([*names, *(one.arg for one in declared.kwonlyargs)], NONE)
+        defaults = () if self._outer else self.function.__defaults__ or ()
+        for name, default in zip(reversed(names), reversed(defaults), strict=False):
+            variables[name] = existing(default, f"the default of {name}")
+        variables.update(zip(names, arguments, strict=False))
+        spare = NONE.union(
+            *arguments[len(names) :], *(own for name, own in keywords.items() if name not in variables)
+        )
+        variables.update((name, own) for name, own in keywords.items() if name in variables)
+        for rest in filter(None, (declared.vararg, declared.kwarg)):
+            made = Made((self.site(rest), origins(spare)), list)
+            self._objects.put(made, WHOLE, spare)
+            variables[rest.arg] = frozenset({made})
 
     def run(self) -> None:
         if isinstance(self.node, ast.Lambda):

@@ -15,15 +15,12 @@ made object is known by the place that makes it. So reading ends, even on recurs
 
 from __future__ import annotations
 
-import ast
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from types import FunctionType
 from typing import Any
-
-import pytest
 
 from ...core.declarations import Location
 from ...core.graph import reach
@@ -43,8 +40,9 @@ from .effects import (
     Summary,
     Value,
     Values,
+    origins,
 )
-from .fixtures import Definition, fixture_title
+from .fixtures import Definition, fixture_title, lazy_parameters, named_by_parameters, setups
 from .frames import Frame
 from .objects import (
     CODE,
@@ -60,15 +58,6 @@ from .objects import (
 from .screen import named_globals
 
 DEEPEST = 25  # calls; deeper ones are put off, and what they return stays unknown
-SETUPS = (
-    "setup_function",
-    "teardown_function",
-    "setup_method",
-    "teardown_method",
-    "setUp",
-    "tearDown",
-    "asyncSetUp",
-)
 BUILTIN_FIXTURES = {"tmp_path_factory": TEMP_FACTORY, "tmpdir_factory": TEMP_FACTORY, "tmp_path": TEMP_PATH}
 
 
@@ -80,7 +69,7 @@ class Reader:
         self.closure = cache(closure_of)
         self._layers = cache(code.layers)
         self._summaries: dict[Hashable, Summary] = {}
-        self._fixtures: dict[tuple[Definition, object], Summary] = {}
+        self._fixtures: dict[tuple[Definition, Request], Summary] = {}
         self._stack: list[tuple[Summary, Frame | None]] = []
         self._put_off: list[Callable[[], None]] = []
         self._maker: Definition | None = None  # the wide fixture that is being read
@@ -89,9 +78,10 @@ class Reader:
 
     def effects(self, item: Any) -> dict[Effect, Location]:
         """What a test does to shared state, with the first place that does each thing."""
-        request, test = Request(item.parent), Summary()
+        request, test = Request(item.parent, named_by_parameters(item)), Summary()
         with self._within(test):
             given = {name: self._fixture(found, request) for name, found in fixture_definitions(item).items()}
+            given.update((name, self.fixture_by_name(lazy, request)) for name, lazy in lazy_parameters(item))
             for setup in setups(item):
                 self._call_by_names(setup, given, request)
             # What is reset before every test is never left over from another.
@@ -131,9 +121,9 @@ class Reader:
         if not definitions:
             return NONE
         definition = definitions[-1]
-        summary = self._fixtures.get((definition, request.parent))
+        summary = self._fixtures.get((definition, request))
         if summary is None:
-            summary = self._fixtures[definition, request.parent] = Summary()
+            summary = self._fixtures[definition, request] = Summary()
             maker, self._maker = self._maker, None if definition.scope == "function" else definition
             with self._within(summary):
                 summary.result = self._read_fixture(definitions, request)
@@ -247,35 +237,10 @@ class Reader:
                 summary.effects[Effect(root, name, assigns)] = self.code.location(function.__code__)
             return
         frame = Frame(self, function, node, closure.frame if closure else None)
-        frame.variables = self._parameters(frame, None if closure else function, arguments, keywords)
+        frame.take(arguments, keywords)
         with self._within(summary, frame):
             frame.run()
         summary.result = frame.result
-
-    def _parameters(
-        self,
-        frame: Frame,
-        function: FunctionType | None,
-        arguments: Sequence[Values],
-        keywords: Mapping[str, Values],
-    ) -> dict[str, Values]:
-        declared: ast.arguments = frame.node.args
-        names = [one.arg for one in (*declared.posonlyargs, *declared.args)]
-        variables = dict.fromkeys([*names, *(one.arg for one in declared.kwonlyargs)], NONE)
-        for name, default in zip(
-            reversed(names), reversed((function and function.__defaults__) or ()), strict=False
-        ):
-            variables[name] = existing(default, f"the default of {name}")
-        variables.update(zip(names, arguments, strict=False))
-        spare = NONE.union(
-            *arguments[len(names) :], *(own for name, own in keywords.items() if name not in variables)
-        )
-        variables.update((name, own) for name, own in keywords.items() if name in variables)
-        for rest in filter(None, (declared.vararg, declared.kwarg)):
-            made = Made((frame.site(rest), _origins(spare)), list)
-            self.objects.put(made, WHOLE, spare)
-            variables[rest.arg] = frozenset({made})
-        return variables
 
     def context(self, builtin: str, frame: Frame) -> Values:
         """What `globals()` or `super()` gives."""
@@ -300,7 +265,7 @@ class Reader:
 
     def make(self, site: Hashable, cls: type | None, given: Values = NONE) -> Made:
         """A new object. One that is given other shared state at the same place is another."""
-        return Made((site, _origins(given)), cls, self.made_root(site))
+        return Made((site, origins(given)), cls, self.made_root(site))
 
     def attribute(self, owner: Value, name: str) -> Values:
         member = class_member(class_of(owner), name)
@@ -348,19 +313,3 @@ class Reader:
             yield settle
         finally:
             self._is_overwriting = False
-
-
-def setups(item: Any) -> list[object]:
-    """The xunit functions that run around a test."""
-    cls = getattr(item, "cls", None)
-    namespace = vars(item.getparent(pytest.Module).obj) if cls is None else {}
-    found = (class_member(cls, name) if cls else namespace.get(name) for name in SETUPS)
-    return [function for function in found if type(function) is FunctionType]
-
-
-def _origins(values: Values) -> frozenset[object]:
-    """What tells shared values apart, without naming any made object, so that names cannot nest."""
-    found = (
-        value if isinstance(value, (Existing, Request)) else getattr(value, "root", None) for value in values
-    )
-    return frozenset(filter(None, found))

@@ -45,7 +45,7 @@ class Screen:
         self._fixtures: dict[Definition, bool] = {}
 
     def _helpers(self) -> Iterator[tuple[str, FunctionType]]:
-        """The suite's functions, by each name that reaches them. A class's name reaches its special methods."""
+        """The suite's functions, by each name that reaches them. A class's reaches its special methods."""
         members = [member for module in self._code.modules() for member in list(vars(module).items())]
         seen: set[int] = set()
         for name, member in members:

@@ -1,0 +1,17 @@
+"""pytest-ordering, the forerunner of pytest-order. It turns all its marks into `run(order=N)`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable
+
+import pytest
+
+
+def is_active() -> bool:
+    return "pytest_ordering" in sys.modules
+
+
+def tier_key(item: pytest.Item) -> Hashable:
+    mark = item.get_closest_marker("run")
+    return mark.kwargs.get("order") if mark else None
