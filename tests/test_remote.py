@@ -88,3 +88,64 @@ def test_a_worker_without_the_plugin_and_no_declarations(project, machines):
     project.run(*machines(OURS, ""), env=CONTROLLER).expect(passed="a").once(
         "m1 does not have pytest-xdepends"
     )
+
+
+def test_a_rules_file_reaches_machines_that_lack_it(project, machines):
+    project.tests("""
+        def test_c(): pass
+        def test_b(): pass
+        def test_a(): assert 0
+        def test_d(): pass
+    """)
+    options = machines(OURS, OURS)
+    project.write(
+        "xdepends.rules",
+        """
+        test_x.py::test_b depends on test_x.py::test_a
+        test_x.py::test_c runs after test_x.py::test_a
+        test_x.py::test_d shares a worker with test_x.py::test_c
+    """,
+    )
+    run = project.run(*options, env=CONTROLLER).expect(1, passed="c d", failed="a", skipped="b")
+    assert run.in_order("a", "c").worker["c"] == run.worker["d"] != "main"
+
+
+def test_a_shared_fixture_and_lock_slots(project, machines):
+    project.ini("depends_locks = seats=2").tests("""
+        import pytest_xdepends
+        @pytest_xdepends.shared_fixture
+        def server():
+            probe.note("life", "up")
+            yield os.getcwd()
+            probe.note("life", "down")
+        @depends(lock="seats")
+        @pytest.mark.parametrize("n", "xy")
+        def test_a(n, server, lock_slots):
+            probe.meet(n, "x", "y")
+            probe.note("life", "used")
+            probe.note("seen", [lock_slots["seats"], server == os.getcwd()])
+    """)
+    run = project.run(*machines(OURS, OURS), env=CONTROLLER).expect(passed="a[x] a[y]")
+    assert [event for event, _ in run.notes("life")] == ["up", "used", "used", "down"]
+    slots, is_owner = zip(*(seen for seen, _ in run.notes("seen")), strict=True)
+    assert (sorted(slots), sorted(is_owner)) == ([0, 1], [False, True])
+
+
+def test_a_scenario_retries(project, machines):
+    project.tests("""
+        @depends(steps=True, retries=2)
+        class TestBuy:
+            def test_a(self, handoff):
+                assert not handoff
+                handoff["attempt"] = 1 if probe.first_time("a") else 2
+            def test_b(self, handoff): assert handoff["attempt"] == 2
+        @depends("TestBuy")
+        @pytest.mark.parametrize("n", "xy")
+        def test_after(n, handoff):
+            probe.meet(n, "x", "y")
+            assert handoff["attempt"] == 2
+    """)
+    run = project.run(*machines(OURS, OURS), "--junitxml=out.xml", env=CONTROLLER)
+    run.expect(passed="TestBuy::a TestBuy::b after[x] after[y]")
+    assert run.order[:4] == ["TestBuy::a", "TestBuy::b"] * 2
+    assert project.read("out.xml").count("<testcase") == 4

@@ -1,0 +1,96 @@
+"""Beside plugins that run a test again."""
+
+import pytest
+
+SCENARIO = """
+    @pytest.fixture(scope="class")
+    def basket(): return []
+    @depends(steps=True, retries=2)
+    class TestBuy:
+        def test_a(self, basket, handoff):
+            assert not basket and not handoff
+            basket.append(1); handoff["n"] = 1
+        def test_b(self, basket): assert basket == [1] and not any(map(probe.first_time, "{failures}"))
+        def test_c(self): pass
+    @depends("TestBuy")
+    def test_after(handoff): assert handoff["n"] == 1
+"""
+
+
+def test_the_last_attempt_decides(both):
+    both.plugins += ["rerunfailures"]
+    both.tests("""
+        def test_flaky(handoff):
+            assert not handoff
+            handoff["attempt"] = 1 if probe.first_time("flaky") else 2
+            assert handoff["attempt"] == 2
+        @depends("test_flaky")
+        def test_a(handoff): assert handoff["attempt"] == 2
+        def test_broken(): assert 0
+        @depends("test_broken")
+        def test_b(): pass
+    """)
+    run = both.run("--reruns=1")
+    assert run.outcomes == {"flaky": "rerun+passed", "a": "passed", "broken": "rerun+failed", "b": "skipped"}
+
+
+def test_a_crash_is_retried(project):
+    project.plugins += ["rerunfailures"]
+    project.tests("""
+        def test_once(handoff):
+            assert not handoff
+            handoff["k"] = 1
+            if probe.first_time("once"): os._exit(1)
+        def test_always(): os._exit(1)
+        @depends("test_once")
+        def test_a(): pass
+        @depends("test_always")
+        def test_b(): pass
+    """)
+    run = project.run("-n2", "--reruns=1")
+    assert run.outcomes == {"once": "rerun+passed", "a": "passed", "always": "rerun+failed", "b": "skipped"}
+
+
+def test_a_retry_that_has_lost_its_state_is_no_success(project):
+    project.plugins += ["rerunfailures"]
+    project.tests("""
+        def test_a(): pass
+        @depends("test_a", same_worker=True)
+        def test_b(): os._exit(1)
+    """)
+    assert project.run("-n1", "--reruns=1").has("state lost").code == 1
+
+
+@pytest.mark.parametrize(("reruns", "failures"), [(0, "12"), (1, "123")])
+def test_a_scenario_retries_beside_reruns(both, reruns, failures):
+    both.plugins += ["rerunfailures"]
+    both.tests(SCENARIO.format(failures=failures))
+    run = both.run(f"--reruns={reruns}", "--junitxml=out.xml").has("4 passed")
+    # pytest-rerunfailures adds an element for each rerun of its own.
+    assert run.code == 0 and both.read("out.xml").count("<testcase") == 4 + reruns, run
+
+
+def test_a_scenario_fails_for_good_beside_reruns(both):
+    both.plugins += ["rerunfailures"]
+    run = both.tests(SCENARIO.format(failures="123456")).run("--reruns=1")
+    assert run.has("1 failed, 1 passed, 2 skipped").order.count("TestBuy::a") == 3
+
+
+@pytest.mark.parametrize(
+    ("plugin", "mark"), [("flaky.flaky_pytest_plugin", "max_runs=2"), ("pytest-retry", "retries=1")]
+)
+def test_other_plugins_that_rerun(both, plugin, mark):
+    both.plugins += [plugin]
+    both.tests(f"""
+        pytestmark = pytest.mark.flaky({mark})
+        def test_flaky(handoff):
+            assert not handoff
+            handoff["attempt"] = 1 if probe.first_time("flaky") else 2
+            assert handoff["attempt"] == 2
+        @depends("test_flaky")
+        def test_a(handoff): assert handoff["attempt"] == 2
+        def test_broken(): assert 0
+        @depends("test_broken")
+        def test_b(): pass
+    """)
+    both.run().has("1 failed, 2 passed, 1 skipped")
