@@ -77,6 +77,17 @@ def test_a_lock_with_a_free_slot_keeps_no_test_waiting():
     assert waits(run(*tests)) == {"c": "lock db: a"}
 
 
+def test_a_lock_inside_a_chain():
+    paying = [ran(name, at % 2, 1 + at // 2, 2 + at // 2, locks=["db"]) for at, name in enumerate("bcde")]
+    tests = ran("a", 0, 0, 1), *paying, ran("f", 0, 3, 3.5)
+    on = [pair for name in "bcde" for pair in (f"a{name}", f"{name}f")]
+    assert run(*tests, on=on, slots={"db": 2}, capacity=4).findings == [
+        "limited by a chain of prerequisites: 3 tests need 2.50s, up to f;"
+        " the critical path also waited 1.00s for the lock db",
+        "best remedy: 2 more slots for the lock db (depends_locks = db=4) would save about 1.00s (29%)",
+    ]
+
+
 def test_a_tie():
     tests = [ran(name, 0, at, at + 1) for at, name in enumerate("abcde")]
     record = run(*tests, on=["ab", "ac", "ad", "ae"], ties=[Tie(range(5), ["fixture cart"])])
@@ -105,7 +116,7 @@ def test_stages():
     )
     assert waits(record) == {"c": "stage: a", "d": "stage: c"}
     assert record.findings == [
-        "limited by the stages: they need 8.00s one after another, and the longest is one",
+        "limited by the stages: they need 8.00s one after another, and stage one is the longest",
         "best remedy: making one stage of one and two would save about 3.00s (38%)",
     ]
 

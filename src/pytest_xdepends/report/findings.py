@@ -14,7 +14,15 @@ SLOWEST = 3
 # Replays may take this part of the run's own time, or any time in a small run.
 REPLAY_SECONDS_A_TEST, REPLAY_SHARE, FEW_TESTS = 1.5e-4, 0.02, 1000
 WORTHWHILE = 0.03  # of the span
+LEAST_GAIN = 0.01  # seconds; less would be printed as nothing
 FAR_ABOVE = 1.25  # times the bound
+WAIT_OF_LIMIT = {
+    timing.CHAIN: waits.PREREQUISITE,
+    timing.STAGES: waits.EARLIER_STAGE,
+    timing.TIE: waits.TIE,
+    timing.ALONE: waits.ALONE,
+    timing.WORK: waits.WORKER,
+}
 WAITS_IN_WORDS = {
     waits.PREREQUISITE: "prerequisites",
     waits.EARLIER_STAGE: "earlier stages",
@@ -40,7 +48,7 @@ def explained(record: Record, *, may_replay: bool = True) -> Record:
         from .remedies import best_remedy
 
         gain, text = best_remedy(record, limit)
-        is_worthwhile = gain >= WORTHWHILE * times.span
+        is_worthwhile = gain >= max(WORTHWHILE * times.span, LEAST_GAIN)
         findings.append(
             f"best remedy: {text} would save about {gain:.2f}s ({gain / times.span:.0%})"
             if is_worthwhile
@@ -66,7 +74,7 @@ def _in_words(record: Record, limit: Limit) -> str:
         lonely = sum(seconds[test] for test in tests)
         return f"running alone: nothing else may run in the {lonely:.2f}s of {count(len(tests), 'test')}"
     if limit.kind == timing.STAGES:
-        return f"the stages: they need {least} one after another, and the longest is {limit.name}"
+        return f"the stages: they need {least} one after another, and stage {limit.name} is the longest"
     if limit.kind == timing.WORK:
         workers = count(max(record.capacity, 1), "worker")
         return f"the number of workers: {sum(seconds):.2f}s of work on {workers}"
@@ -83,15 +91,18 @@ def _cause(record: Record, times: timing.Timing, limit: Limit) -> str:
     if times.critical < times.span / 2:
         return "the time between tests, such as handing them out: it took most of the span"
     waited: dict[str, float] = defaultdict(float)
+    named = waits.LOCK + limit.name if limit.kind == timing.LOCK else WAIT_OF_LIMIT[limit.kind]
     for entry in map(record.tests.__getitem__, times.critical_path):
-        if entry.waited_on is not None:
+        if entry.waited_on is not None and entry.waited_for != named:
             other = record.tests[entry.waited_on]
             waited[entry.waited_for] += other.end - other.start
     most = max(waited, key=waited.__getitem__, default="")
+    if waited[most] < (times.span - times.bound) / 2:
+        return _in_words(record, limit)
     if most == waits.BATCH:
         return "strict batches: each waited for the slowest test of the one before"
     words = WAITS_IN_WORDS.get(most, f"the {most}")
-    return _in_words(record, limit) + f"; the critical path mostly waited for {words}" * bool(most)
+    return f"{_in_words(record, limit)}; the critical path also waited {waited[most]:.2f}s for {words}"
 
 
 def lines(record: Record, *, whole: bool) -> list[str]:

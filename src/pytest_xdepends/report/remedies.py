@@ -34,7 +34,7 @@ def best_remedy(record: Record, limit: Limit) -> Remedy:
     run = _as_run(record)
     span = replay(*run)
     remedies = [Remedy(span - replay(*changed), text) for text, changed in _changes(record, limit, run)]
-    return max(remedies, key=lambda remedy: remedy.gain)
+    return max(remedies, key=lambda remedy: round(remedy.gain, 6))
 
 
 def _as_run(record: Record) -> _Run:
@@ -85,11 +85,13 @@ def _changes(record: Record, limit: Limit, run: _Run) -> Iterator[tuple[str, _Ru
             users.setdefault(lock, []).append(test)
     if users:
         lock = max(users, key=lambda lock: work(users[lock]) / run.slots.get(lock, 1))
-        size = run.slots.get(lock, 1) + 1
-        yield (
-            f"another slot for the lock {lock} (depends_locks = {lock}={size})",
-            run._replace(slots={**run.slots, lock: size}),
-        )
+        now = run.slots.get(lock, 1)
+        for size in sorted({now + 1, 2 * now}):  # one more may leave as many turns to take
+            more = "another slot" if size == now + 1 else f"{now} more slots"
+            yield (
+                f"{more} for the lock {lock} (depends_locks = {lock}={size})",
+                run._replace(slots={**run.slots, lock: size}),
+            )
     if plan.units:
         unit = max(plan.units, key=lambda unit: work(unit.tests))
         others = [other for other in plan.units if other is not unit]
