@@ -1,72 +1,112 @@
-"""Failures that no order in one process shows: state that stays behind on another worker, and tests that
-clash when they run at the same moment."""
+"""Tests that get in each other's way on different workers, mostly over a *resource*: a file or a port."""
 
 from __future__ import annotations
 
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import combinations, islice
+from contextlib import suppress
+from itertools import combinations, groupby, islice, pairwise
 from pathlib import Path
 
-from ..core.words import some
 from ..paths import relative
-from .inquiry import Inquiry
-from .lab import Lab, Run
-from .suite import Suite, file_of
+from .lab import Run
+from .probe import APPENDS, READS, WRITES
+from .suite import file_of
+from .trials import FlakyError, Trials
 
-MOST_RESOURCES, MOST_PAIRS, MOST_SPLITS = 12, 3, 4
+MOST_RESOURCES, MOST_USERS, MOST_PAIRS = 12, 20, 3  # to try, and the last two for each resource
+MOST_NEIGHBOURS = 6  # to try, of the tests that ran beside a victim
+FEW_USERS = 4
 
 
 class Clashes:
-    def __init__(self, lab: Lab, suite: Suite, inquiry: Inquiry, root: Path) -> None:
-        self._lab = lab
-        self._suite = suite
-        self._inquiry = inquiry
-        self._root = root
-        users: dict[str, dict[str, bool]] = defaultdict(dict)
-        for test, touched in suite.serial.touched.items():
-            for resource, writes in touched.items():
-                if not resource.startswith(str(lab.folder)):
-                    users[resource][test] = writes
-        # The files and ports that several tests use and one writes, with the writers first.
-        self._shared = {
-            resource: sorted(own, key=lambda test: not own[test])
-            for resource, own in users.items()
-            if len(own) > 1 and any(own.values())
-        }
+    def __init__(self, trials: Trials) -> None:
+        self._trials = trials
+        self._suite = trials.suite
+        uses: dict[str, dict[str, int]] = defaultdict(dict)
+        for test, touched in self._suite.serial.touched.items():
+            for resource, use in touched.items():
+                if not resource.startswith(str(trials.lab.folder)):
+                    uses[resource][test] = use
+        # The fewer tests use a resource, the better it explains a clash between two of them.
+        by_size = sorted(uses.items(), key=lambda item: len(item[1]))
+        self._shared = {resource: own for resource, own in by_size if _may_clash(list(own.values()))}
 
     def try_shared_resources(self) -> None:
         """A clash shows only by luck in a parallel run, so make the likely ones happen."""
-        suite = self._suite
-        for resource, users in islice(self._shared.items(), MOST_RESOURCES):
-            sound = [test for test in users if test not in suite.failing and test not in suite.flaky]
-            pairs = (pair for pair in islice(combinations(sound, 2), 200) if not suite.are_kept_apart(*pair))
-            for one, other in islice(pairs, MOST_PAIRS if len(suite.tests) > 40 else 1):
-                if self._clash(one, other):
-                    self._lock(users, resource, one, other)
-                    break
+        if self._shared:
+            self._trials.step("tests that write the same file or port, side by side")
+        for resource in islice(self._shared, MOST_RESOURCES):
+            if self._try_coming_between(resource):
+                continue
+            for one, other in self._likely_pairs(resource):
+                with suppress(FlakyError):  # the parallel runs will find out which of the two it is
+                    if self._clash(one, other):
+                        self._separate(resource, one, other)
+                        break
+
+    def _likely_pairs(self, resource: str) -> list[tuple[str, str]]:
+        suite, uses = self._suite, self._shared[resource]
+        left_out = suite.left_out
+        by_file: dict[str, list[str]] = defaultdict(list)
+        for test in sorted(uses, key=uses.__getitem__, reverse=True):  # writers first
+            if test not in left_out:
+                by_file[file_of(test)].append(test)
+        # Tests of different files are the likeliest to write different things.
+        ranked = sorted((rank, test) for tests in by_file.values() for rank, test in enumerate(tests))
+        pairs = combinations([test for _, test in ranked[:MOST_USERS]], 2)
+        free = (
+            (one, other)
+            for one, other in pairs
+            if _may_clash([uses[one], uses[other]]) and not suite.are_kept_apart(one, other)
+        )
+        return list(islice(free, MOST_PAIRS))
 
     def _clash(self, one: str, other: str) -> bool:
-        suite, inquiry = self._suite, self._inquiry
-        orders = suite.with_tied(one), suite.with_tied(other)
-        runs = self._lab.run_together(*orders, suite.written)
-        return any(map(suite.differing, runs)) and not any(
-            suite.differing(inquiry.run(order)) for order in orders
-        )
+        suite, trials = self._suite, self._trials
+        orders = suite.with_needs(one), suite.with_needs(other)
+        runs = trials.lab.run_together(*orders, suite.written)
+        return any(map(suite.differing, runs)) and all(trials.is_fine(order, times=2) for order in orders)
 
-    def _lock(self, tests: Sequence[str], resource: str, one: str, other: str) -> None:
-        shown = (
-            relative(resource, self._root)
-            if Path(resource).is_relative_to(self._root)
-            else os.path.basename(resource)
-        )
-        over = f", over {shown}" if resource else ""
-        rules = self._suite.lock(tests, shown or Path(file_of(one)).stem)
-        self._inquiry.note(
-            rules,
-            f"{one} and {other} clash when they run at the same moment{over}.",
-            self._inquiry.command([one, other], "-n2"),
+    def _try_coming_between(self, resource: str) -> bool:
+        """Put another writer between two tied tests, of which the second reads what the first has left.
+
+        A lock is no cure for that, since it is given up between the two. The users must take turns.
+        """
+        suite, trials, uses = self._suite, self._trials, self._shared[resource]
+        turns = [list(turn) for _, turn in groupby(uses, suite.unit_of)]
+        victim = next((turn[-1] for turn in turns if len(turn) > 1), None)
+        if not victim:
+            return False
+        writers = (test for test in uses if uses[test] & WRITES and not suite.are_in_sequence(victim, test))
+        other = next(writers, None)
+        if not other:
+            return False
+        base = suite.with_needs(victim)
+        order = list(dict.fromkeys([*base[:-1], *suite.with_needs(other), victim]))
+        try:
+            if trials.is_fine(order) or trials.is_fine(order, times=2) or not trials.is_fine(base, times=2):
+                return False
+        except FlakyError:
+            return False
+        rules = [rule for earlier, later in pairwise(turns) for rule in suite.put_after(later, earlier)]
+        evidence = f"{victim} fails if {other} gets at {self._shown(resource)} just before it."
+        trials.note(rules, evidence, trials.command(order))
+        return True
+
+    def _separate(self, resource: str, one: str, other: str) -> None:
+        shown = self._shown(resource)
+        self._lock(list(self._shared[resource]), shown, one, other, f", over {shown}")
+
+    def _shown(self, resource: str) -> str:
+        root = self._trials.lab.root
+        return relative(resource, root) if Path(resource).is_relative_to(root) else os.path.basename(resource)
+
+    def _lock(self, tests: Sequence[str], name: str, one: str, other: str, over: str = "") -> None:
+        evidence = f"{one} and {other} clash when they run at the same moment{over}."
+        self._trials.note(
+            self._suite.lock(tests, name), evidence, self._trials.command([one, other], workers=2)
         )
 
     def _beside(self, victim: str, run: Run) -> list[str]:
@@ -78,52 +118,37 @@ class Clashes:
         )
         return [test for test in overlapping if test != victim and test in self._suite.position]
 
-    def explain_shared_resource(self, victim: str, run: Run) -> bool:
+    def explain_by_resource(self, victim: str, run: Run) -> bool:
+        """A race may not happen again on demand, so it is enough that another user ran beside it."""
         beside = self._beside(victim, run)
-        for resource, users in self._shared.items():
-            if victim in users and (other := next((test for test in beside if test in users), None)):
-                self._lock(users, resource, victim, other)
+        for resource, uses in self._shared.items():
+            other = next((test for test in beside if test in uses), None)
+            if victim not in uses or not other:
+                continue
+            # What most tests use would be there beside any failure, and a lock on it ends all parallelism.
+            is_common = len(uses) > max(FEW_USERS, len(self._suite.tests) // 2)
+            if not is_common or self._clash(victim, other):
+                self._separate(resource, victim, other)
                 return True
         return False
 
-    def explain_clash(self, victim: str, run: Run) -> bool:
+    def explain_by_neighbour(self, victim: str, run: Run) -> bool:
         """Over something that we cannot see, so other tests of the two files may use it too."""
-        suite, beside = self._suite, self._beside(victim, run)
-        longest = sorted(beside, key=suite.seconds.__getitem__, reverse=True)[: 2 * MOST_PAIRS]
-        if other := next((test for test in longest if self._clash(victim, test)), None):
-            self._lock([*suite.members(file_of(victim)), *suite.members(file_of(other))], "", victim, other)
-            return True
-        return False
-
-    def explain_lost_state(self, victim: str, run: Run) -> Sequence[str]:
-        """Run its prerequisites in one process and it in another, moving the cut back until it passes."""
         suite = self._suite
-        upstream = suite.upstream(victim)
-        worker = run.spans[victim].worker if victim in run.spans else ""
-        if all(test in run.spans and run.spans[test].worker == worker for test in upstream):
-            return []
-        if victim not in self._apart(upstream, [victim]):
-            return []
-        cuts = range(len(upstream) - 1, max(len(upstream) - MOST_SPLITS, 0), -1)
-        cut = next(
-            (cut for cut in cuts if victim not in self._apart(upstream[:cut], [*upstream[cut:], victim])), 0
-        )
-        providers = upstream[cut:]
-        # Its siblings may have been lucky so far.
-        siblings = [test for test in suite.dependents(providers[-1]) if suite.upstream(test) == upstream]
-        victims = suite.sorted([victim, *(self._apart(upstream, siblings) if len(siblings) > 1 else ())])
-        first = self._inquiry.command(upstream, "-n0", "--depends-only-selected", "--depends-save=first.json")
-        second = self._inquiry.command([victim], "-n0", "--depends-resume=first.json")
-        evidence = f"{victim} fails in another process than its prerequisite {some(providers)}."
-        self._inquiry.note(suite.tie(victims, providers), evidence, f"{first} && {second}")
-        return victims
+        longest = sorted(self._beside(victim, run), key=suite.seconds.__getitem__, reverse=True)
+        other = next((test for test in longest[:MOST_NEIGHBOURS] if self._clash(victim, test)), None)
+        if other:
+            files = suite.sorted([*suite.members(file_of(victim)), *suite.members(file_of(other))])
+            # One name for all that clash with either, since they probably want the same thing.
+            held = sorted(suite.locks.get(victim, set()) | suite.locks.get(other, set()))
+            name = next(
+                (name for name in held if name.startswith("with-")), f"with-{Path(file_of(victim)).stem}"
+            )
+            self._lock([victim, other] if suite.is_heavy(files) else files, name, victim, other)
+        return bool(other)
 
-    def _apart(self, first: Sequence[str], second: Sequence[str]) -> list[str]:
-        """The second process takes up the first one's values, and runs the cleanups."""
-        record = self._lab.folder / "apart.json"
-        record.unlink(missing_ok=True)
-        self._inquiry.run(first, "--depends-only-selected", f"--depends-save={record}")
-        run = self._inquiry.run(
-            [*second, *self._suite.cleanups_of(first)], f"--depends-resume={record}", reset=False
-        )
-        return [test for test in self._suite.differing(run) if test in second]
+
+def _may_clash(uses: Sequence[int]) -> bool:
+    """Tests that only read do not, nor do tests that only append, as to a log."""
+    is_read_and_grown = any(use & READS for use in uses) and any(use & APPENDS for use in uses)
+    return len(uses) > 1 and (any(use & WRITES for use in uses) or is_read_and_grown)

@@ -1,8 +1,8 @@
 """Explaining why a test's outcome differs when the order does, and finding the rule that prevents it.
 
-The test is a *victim*. If it fails by itself, it *needs* something that an earlier test provides. If it
-passes by itself, a *spoiler* has run before it: one that comes later in the serial run, or one that
-comes earlier and whose tidying-up was missing. If the same experiment gives two outcomes, it is flaky.
+The test is a *victim*. If it fails by itself, it needs something that an earlier test, a *provider*, leaves.
+If it passes by itself, a *spoiler* has run before it: one that comes later in the serial run, or one whose
+*tidier* was missing. If the same experiment gives two outcomes, the test is flaky.
 
 A cause in the victim's own file puts that whole file in order, which also covers what no experiment has
 shown. Only a file that would then decide the length of the run gets narrower rules.
@@ -10,228 +10,172 @@ shown. Only a file that would then decide the length of the run gets narrower ru
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
-from ..core.words import some
+from ..core.words import count, some
 from . import search
-from .lab import Lab, Run
-from .suite import Finding, Suite, class_of, file_of
+from .suite import class_of, file_of
+from .trials import FlakyError, Trials
 
-REPEATS = 3  # of each of the two small experiments that a rule rests on
-HEAVY, HEAVY_BY_SECONDS = 1.2, 0.3  # more than one worker's share of the run, for a file to be narrowed
-MOST_NARROWED = 12  # victims in one file or class
-
-
-class FlakyError(Exception):
-    """The same experiment has given two outcomes."""
+MOST_NARROWED = 8  # causes in one file, after which it is put in order after all
 
 
 class Inquiry:
-    def __init__(self, lab: Lab, suite: Suite, workers: int, reset: str, say: Callable[[str], None]) -> None:
-        self._lab = lab
-        self._suite = suite
-        self._workers = workers
-        self._reset = reset
-        self._say = say
-        self._seen: dict[tuple[str, ...], bool] = {}  # whether the last test of an order was as it should be
-        self._causes: dict[bool, list[Sequence[str]]] = {True: [], False: []}  # providers, and spoilers
-
-    def run(self, tests: Sequence[str], *options: str, reset: bool = True) -> Run:
-        """Under the user's rules alone, since ours would put right the very order that is being tried."""
-        return self._lab.run(tests, self._suite.written, *options, reset=reset)
-
-    def is_fine(self, tests: Sequence[str], *, times: int = 1) -> bool:
-        """Whether the last of these tests has its serial outcome."""
-        key = tuple(tests)
-        for _ in range(times - (key in self._seen)):
-            run = self.run(tests)
-            fine = tests[-1] in run.outcomes and tests[-1] not in self._suite.differing(run)
-            if self._seen.setdefault(key, fine) != fine:
-                raise FlakyError
-        return self._seen[key]
-
-    def note(self, rules: Sequence[str], evidence: str, command: str) -> None:
-        finding = self._suite.add(
-            Finding(rules, evidence, f"{self._reset} && {command}" if self._reset else command)
-        )
-        if finding:
-            self._say(f"  {evidence}")
-            for rule in finding.rules:
-                self._say(f"    {rule}")
-
-    def command(self, tests: Sequence[str], *options: str) -> str:
-        return shlex.join(["pytest", "--depends-rules-file=none", *(options or ["-n0"]), *tests])
+    def __init__(self, trials: Trials) -> None:
+        self._trials = trials
+        self._suite = trials.suite
+        self._providers: list[Sequence[str]] = []  # the causes found so far
+        self._spoilers: list[Sequence[str]] = []
+        self._narrowed: dict[str, set[str]] = defaultdict(set)  # by file, the tests with narrow rules
 
     def explain(self, victim: str, before: Sequence[str], others: Sequence[str]) -> Sequence[str]:
-        """Returns the victims that are now explained, of this one and the `others`. None, if the order is
-        not at fault. `before` are the tests that ran before it when it failed."""
-        base = self._suite.with_tied(victim)
-        if not self.is_fine(base, times=2):
+        """Returns the victims that are now explained: this one, and those `others` with the same cause.
+
+        `before` are the tests that ran before it when it failed.
+        """
+        base = self._suite.with_needs(victim)
+        self._trials.confirm(base)  # before any search, which a flaky test would lead astray
+        if not self._trials.is_fine(base):
             return self._explain_need(victim, base, others)
         return self._explain_spoiler(victim, base, [test for test in before if test not in base], others)
 
     def _find(
-        self, victim: str, candidates: Sequence[str], shows: search.Shows, *, is_need: bool
-    ) -> Sequence[str] | None:
-        """Try the causes that are known, then the victim's neighbours, and only then all the candidates."""
-        for known in self._causes[is_need]:
-            if set(known) <= set(candidates) and shows(known):
-                return known
+        self, victim: str, candidates: Sequence[str], known: Sequence[Sequence[str]], shows: search.Shows
+    ) -> Sequence[str]:
+        """Try the causes that are known, then the victim's own file, and only then all the candidates."""
+        for cause in known:
+            if set(cause) <= set(candidates) and shows(cause):
+                return cause
         near = [test for test in candidates if file_of(test) == file_of(victim)]
-        found = search.nearest(near, shows)
-        if found is None and len(near) < len(candidates):
-            far = [test for test in candidates if file_of(test) != file_of(victim)]
-            found = search.single(far, shows) or (candidates if shows(candidates) else None)
-        return found
+        far = [test for test in candidates if file_of(test) != file_of(victim)]
+        if found := search.at_an_end(near, shows) or search.single(near, shows):
+            return found
+        if near and shows(near):
+            return near
+        # A victim that is back with a second spoiler need not try again those that did it no harm.
+        harmless = self._trials.harmless_to(victim) if known is self._spoilers else set()
+        far = [test for test in far if test not in harmless]
+        if found := search.at_an_end(far, shows) or search.single(far, shows):
+            return found
+        if candidates and shows(candidates):
+            return candidates
+        raise FlakyError  # the very order that gave one outcome now gives the other
 
     def _explain_need(self, victim: str, base: list[str], others: Sequence[str]) -> Sequence[str]:
-        suite = self._suite
+        suite, trials = self._suite, self._trials
         candidates = [test for test in suite.tests[: suite.position[victim]] if test not in base]
 
         def helps(tests: Sequence[str]) -> bool:
-            return self.is_fine(suite.sorted([*tests, *base]))
+            return trials.is_fine(suite.with_needs(*tests, victim))
 
-        providers = self._find(victim, candidates, helps, is_need=True)
-        if providers is None:
-            raise FlakyError  # it has failed in the very order in which it passed
-        if self._order_its_container(
-            victim,
-            providers,
-            others,
-            f"fails without {some(providers[-1:])}"
-            if len(providers) == 1
-            else "fails by itself, and passes after the tests before it",
-            base,
-            suite.sorted([*providers, *base]),
-        ):
+        providers = self._find(victim, candidates, self._providers, helps)
+        container = self._container(victim, providers)
+        if not container:
+            providers = search.fewest(providers, helps)
+            container = self._container(victim, providers)
+        trials.confirm(suite.with_needs(*providers, victim))
+        if container:
+            cause = providers[0] if len(providers) == 1 else "the tests before it"
+            trials.note(
+                suite.keep_in_order(container), f"{victim} fails without {cause}.", trials.command(base)
+            )
             return [victim]
-        providers = search.fewest(providers, helps)
-        self._confirm(base, suite.sorted([*providers, *base]))
-        self._causes[True].append(providers)
-        self.run(providers, "--depends-only-selected" if suite.declares else "-n0")
-        is_tied = victim in suite.differing(self.run(base, reset=False))
-        where = "in the same process" if is_tied else "in any process"
-        self.note(
-            suite.put_after([victim], providers, tied=is_tied),
-            f"{victim} fails unless {some(providers)} has run before it, {where}.",
-            self.command(base),
-        )
-        return [victim]
+        self._providers.append(providers)
+        later = [test for test in others if suite.position[test] > suite.position[providers[-1]]]
+        victims = suite.sorted([victim, *self._also_helped(providers, later)])
+        trials.run(suite.with_needs(*providers))
+        tied = self._failing(suite.with_needs(*victims), victims, reset=False)
+        rules = suite.provide(victims, providers) + (suite.tie(tied, providers) if tied else [])
+        where = "in the same process" if victim in tied else "in any process"
+        evidence = f"{victim} fails unless {some(providers)} has run before it, {where}.{_more(victims)}"
+        trials.note(rules, evidence, trials.command(base))
+        return victims
 
     def _explain_spoiler(
         self, victim: str, base: list[str], before: list[str], others: Sequence[str]
     ) -> Sequence[str]:
-        suite = self._suite
+        suite, trials = self._suite, self._trials
 
         def spoils(tests: Sequence[str]) -> bool:
-            return not self.is_fine([*tests, *base])
+            return not trials.is_fine([*tests, *base])
 
-        spoilers = self._find(victim, before, spoils, is_need=False)
-        if spoilers is None:
-            return []
-        spoilers = search.fewest(spoilers, spoils)
-        failing, evidence = [*spoilers, *base], f"fails after {some(spoilers)}"
-        if self._order_its_container(victim, spoilers, others, evidence, failing, base):
-            return [victim]
-        self._confirm(failing, base)
-        self._causes[False].append(spoilers)
+        spoilers = search.fewest(self._find(victim, before, self._spoilers, spoils), spoils)
+        trials.confirm([*spoilers, *base])
+        evidence, command = f"{victim} fails after {some(spoilers)}", trials.command([*spoilers, *base])
         spoiler = suite.sorted(spoilers)[-1]
+        self._spoilers.append(spoilers)
         if suite.position[spoiler] < suite.position[victim]:
-            return self._explain_tidying(victim, base, spoilers)
-        # One experiment tells which of the other victims are this spoiler's too.
-        earlier = [
-            test for test in others if suite.position[test] < suite.position[spoiler] and test not in spoilers
-        ]
+            return self._explain_tidying(victim, base, spoilers, others)
+        if container := self._container(victim, spoilers):
+            trials.note(suite.keep_in_order(container), f"{evidence}.", command)
+            return [victim]
+        earlier = [test for test in others if suite.position[test] < suite.position[spoiler]]
         victims = suite.sorted([victim, *self._also_spoilt(spoilers, earlier)])
-        more = f" So do {len(victims) - 1} more." * (len(victims) > 1)
-        self.note(
-            suite.put_after([spoiler], victims, tied=False),
-            f"{victim} {evidence}.{more}",
-            self.command(failing),
-        )
+        suite.spoilers.add(spoiler)
+        trials.note(suite.put_after([spoiler], victims), f"{evidence}.{_more(victims)}", command)
         return victims
 
-    def _also_spoilt(self, spoilers: Sequence[str], victims: Sequence[str]) -> list[str]:
-        suite = self._suite
-        order = suite.sorted(
-            test for victim in victims for test in suite.with_tied(victim) if test not in spoilers
-        )
-        spoilt = set(suite.differing(self.run([*spoilers, *order]))).intersection(victims) if order else set()
-        return list(spoilt.difference(suite.differing(self.run(order)))) if spoilt else []
-
-    def _explain_tidying(self, victim: str, base: list[str], spoilers: Sequence[str]) -> Sequence[str]:
-        """The spoiler comes first in the serial run too, so a test between the two tidies up."""
-        suite = self._suite
+    def _explain_tidying(
+        self, victim: str, base: list[str], spoilers: Sequence[str], others: Sequence[str]
+    ) -> Sequence[str]:
+        """The spoiler comes first in the serial run too, so another test there undoes or prevents it."""
+        suite, trials = self._suite, self._trials
         spoiler = suite.sorted(spoilers)[-1]
-        between = [
-            test
-            for test in suite.tests[suite.position[spoiler] + 1 : suite.position[victim]]
-            if test not in base
-        ]
+        place, taken = suite.position[spoiler], {*spoilers, *base}
+        # `_find` tries the ends first, and the likeliest tidier is the very next test.
+        around = [*suite.tests[place : suite.position[victim]], *suite.tests[:place]]
 
         def tidies(tests: Sequence[str]) -> bool:
-            return self.is_fine([*spoilers, *tests, *base])
+            return trials.is_fine(suite.sorted([*tests, *taken]))
 
-        own = [test for test in between if file_of(test) == file_of(spoiler)]
-        found = next((tests for tests in (own, between) if tests and tidies(tests)), None)
-        if found is None:
-            return []
-        tidiers = search.fewest(found, tidies)
-        if found is own and not self._is_heavy(file_of(spoiler)):
-            rules = suite.keep_in_order(file_of(spoiler))
-        else:
-            rules = suite.put_after(tidiers, [spoiler], tied=True)
-        # What is left outside the process, as in a file, spoils the victim on any worker.
-        self.run(spoilers)
-        if victim in suite.differing(self.run(base, reset=False)):
-            rules += suite.put_after([victim], tidiers, tied=False)
-        self.run([*spoilers, *tidiers])
-        self.note(
-            rules,
-            f"{victim} fails after {some(spoilers)}, unless {some(tidiers)} has tidied up.",
-            self.command([*spoilers, *base]),
-        )
-        return [victim]
+        candidates = [test for test in around if test not in taken]
+        found = [] if tidies([]) else self._find(spoiler, candidates, [], tidies)
+        tidiers = suite.sorted(search.fewest(found, tidies))
+        involved = suite.sorted([*spoilers, *tidiers])
+        container = self._container(spoiler, involved)
+        rules = suite.keep_in_order(container) if container else suite.chain(involved)
+        later = [test for test in others if suite.position[test] > suite.position[involved[-1]]]
+        victims = [victim, *self._also_spoilt(spoilers, later)]
+        # Else a victim could get between the two, on their worker or, if the state is a file, on any.
+        if outside := [test for test in victims if suite.unit_of(test) != suite.unit_of(spoiler)]:
+            rules += suite.put_after(outside, involved[-1:])
+        trials.run(involved)  # so that no spoilt file is left for the next experiment
+        unless = f", unless {some(tidiers)} has run too" if tidiers else ""
+        evidence = f"{victim} fails after {some(spoilers)}{unless}.{_more(victims)}"
+        trials.note(rules, evidence, trials.command([*spoilers, *base]))
+        return victims
 
-    def _order_its_container(
-        self,
-        victim: str,
-        causes: Sequence[str],
-        others: Sequence[str],
-        evidence: str,
-        failing: Sequence[str],
-        passing: Sequence[str],
-    ) -> bool:
-        """Put the victim's file or class in order, if that holds the causes and is not too heavy."""
-        suite = self._suite
-        holding = [
-            one for one in (file_of(victim), class_of(victim)) if set(causes) <= set(suite.members(one))
-        ]
-        light = [one for one in holding if not self._is_heavy(one)]
-        crowded = [
-            one for one in holding if len(set(suite.members(one)).intersection(others)) > MOST_NARROWED
-        ]
-        for container in (light or crowded[-1:])[:1]:
-            self._confirm(failing, passing)
-            self.note(suite.keep_in_order(container), f"{victim} {evidence}.", self.command(failing))
-            return True
-        return False
+    # Two experiments tell which of the other victims have the same cause.
 
-    def _confirm(self, failing: Sequence[str], passing: Sequence[str]) -> None:
-        """Chance could fake either result, but hardly several times. Only small experiments are repeated."""
-        for tests in (failing, passing):
-            self.is_fine(
-                tests,
-                times=REPEATS
-                if len(tests) * REPEATS * 20 <= len(self._suite.tests)
-                else 2
-                if len(tests) < 3
-                else 1,
-            )
+    def _also_helped(self, providers: Sequence[str], victims: Sequence[str]) -> set[str]:
+        helped = set(victims) - self._failing(self._suite.with_needs(*providers, *victims), victims)
+        return self._failing(self._suite.with_needs(*helped), helped)
 
-    def _is_heavy(self, container: str) -> bool:
-        seconds = self._suite.seconds
-        share = max(sum(seconds.values()) / self._workers, *seconds.values())
-        own = sum(seconds[test] for test in self._suite.members(container))
-        return own > HEAVY * share and own > share + HEAVY_BY_SECONDS
+    def _also_spoilt(self, spoilers: Sequence[str], victims: Sequence[str]) -> set[str]:
+        victims = [test for test in victims if test not in spoilers]
+        order = [test for test in self._suite.with_needs(*victims) if test not in spoilers]
+        spoilt = self._failing([*spoilers, *order], victims)
+        return spoilt - self._failing(self._suite.with_needs(*spoilt), spoilt)
+
+    def _failing(self, order: Sequence[str], victims: Collection[str], *, reset: bool = True) -> set[str]:
+        if not victims:
+            return set()
+        run = self._trials.run(order, reset=reset)
+        differing = set(self._suite.differing(run))
+        return {test for test in victims if test in differing or test not in run.outcomes}
+
+    def _container(self, test: str, causes: Sequence[str]) -> str:
+        """The test's file or class, if that holds the causes and may be put in order."""
+        suite, file = self._suite, file_of(test)
+        holding = [one for one in (file, class_of(test)) if set(causes) <= set(suite.members(one))]
+        for container in holding:
+            if not suite.is_heavy(suite.members(container)):
+                return container
+        if holding:
+            self._narrowed[file].add(test)
+        return holding[-1] if holding and len(self._narrowed[file]) > MOST_NARROWED else ""
+
+
+def _more(victims: Sequence[str]) -> str:
+    return f" The same goes for {count(len(victims) - 1, 'more test')}." if len(victims) > 1 else ""

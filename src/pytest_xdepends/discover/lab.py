@@ -28,6 +28,10 @@ GRACE = 3.0  # seconds for cleanups, after a process has been told to stop
 class LabError(Exception):
     """No experiment can be run. The message says why."""
 
+    def __init__(self, message: str, code: int = pytest.ExitCode.USAGE_ERROR) -> None:
+        super().__init__(message)
+        self.code = code
+
 
 class Span(NamedTuple):
     start: float
@@ -42,9 +46,8 @@ class Run:
         self.outcomes: dict[str, str] = {}
         self.spans: dict[str, Span] = {}  # in the order of the starts
         self.running: set[str] = set()
-        self.touched: dict[str, Mapping[str, bool]] = {}  # files and ports, with whether a test wrote there
+        self.touched: dict[str, Mapping[str, int]] = {}  # by test: files and ports, and how it used them
         self.teardown_errors: set[str] = set()
-        self.broken: list[str] = []
         self.code: int | None = None
         self.output = ""
         self.seconds = 0.0
@@ -68,17 +71,18 @@ class Run:
                 # A new attempt starts clean, and within one the first bad report counts.
                 if when == "setup" or self.outcomes.get(test) == PASSED:
                     self.outcomes[test] = outcome
-            case ["broken", path, _]:
-                self.broken.append(path)
 
 
 class Lab:
     def __init__(self, config: pytest.Config, folder: Path, reset: str) -> None:
         self.folder = folder
+        self.history = [f"-ocache_dir={folder / 'cache'}"]  # the options for runs that share their durations
         self.tests_run = 0
         self.known_seconds: Mapping[str, float] | None = None  # of the serial run, once there has been one
         self.startup_seconds = 0.0
-        self._reset = reset
+        self.root = config.rootpath
+        self.shuffles = bool(config.getoption("randomly_reorganize", False))
+        self.reset_command = reset
         self._directory = config.invocation_params.dir
         self._typed = [
             argument
@@ -104,11 +108,11 @@ class Lab:
             return self._finish(first), self._finish(second)
 
     def reset(self) -> None:
-        if not self._reset:
+        if not self.reset_command:
             return
         try:
             done = subprocess.run(
-                self._reset,
+                self.reset_command,
                 shell=True,
                 cwd=self._directory,
                 stdin=subprocess.DEVNULL,
@@ -116,10 +120,10 @@ class Lab:
                 timeout=LONGEST_SILENCE,
             )
         except subprocess.TimeoutExpired:
-            raise LabError(f"--depends-reset: {self._reset!r} did not end") from None
+            raise LabError(f"--depends-reset: {self.reset_command!r} did not end") from None
         if done.returncode:
             said = (done.stdout + done.stderr).decode(errors="replace").strip()[-1000:]
-            raise LabError(f"--depends-reset: {self._reset!r} exited with {done.returncode}. {said}")
+            raise LabError(f"--depends-reset: {self.reset_command!r} exited with {done.returncode}. {said}")
 
     @contextmanager
     def _started(
@@ -196,5 +200,8 @@ def _end(process: subprocess.Popen[bytes]) -> None:
     with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
         process.wait(GRACE)
     with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            os.killpg(process.pid, signal.SIGKILL)
     process.wait()

@@ -1,6 +1,6 @@
 """The plugin inside an experiment's process. It runs the tests in the given order, and logs what happens.
 
-Each line of the log is a JSON list that starts with "start", "end", "report" or "broken".
+Each line of the log is a JSON list that starts with "start", "end" or "report".
 """
 
 from __future__ import annotations
@@ -8,8 +8,10 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
 from json import dumps, loads  # bound now, because suites mock these
+from os import write
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,10 +29,15 @@ SWITCHED_OFF = (
     "stepwise",
     "maxfail",
     "usepdb",
+    "trace",
+    "looponfail",
+    "randomly_reorganize",
+    "random_order_enabled",
     "depends_discover",
     "xmlpath",
 )
 WRITING_EVENTS = ("os.remove", "os.rename", "os.mkdir", "os.rmdir", "shutil.rmtree", "sqlite3.connect")
+APPENDS, READS, WRITES = 1, 2, 4  # bits: what a test does to a file or port
 NOT_STATE = (".py", ".pyc", "__pycache__", os.devnull, ":memory:")
 
 
@@ -43,7 +50,7 @@ class Orders(NamedTuple):
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
-    for name in (*SWITCHED_OFF, "randomly_reorganize", "random_order_enabled"):
+    for name in SWITCHED_OFF:
         if getattr(config.option, name, None):
             setattr(config.option, name, False)
     orders = Orders(*loads(Path(os.environ[VARIABLE]).read_bytes()))
@@ -53,29 +60,44 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
     return (yield)
 
 
+def _use(flags: int) -> int:
+    if not flags & (os.O_WRONLY | os.O_RDWR):
+        return READS
+    return APPENDS if flags & os.O_APPEND and flags & os.O_WRONLY else WRITES
+
+
+def _state_files(arguments: Iterable[object]) -> Iterator[str]:
+    for argument in arguments:
+        path = str(argument) if isinstance(argument, (str, os.PathLike)) else ""
+        if path and not path.endswith(NOT_STATE) and "__pycache__" not in path:
+            with suppress(OSError):  # a test may have removed the current folder
+                yield os.path.abspath(path)
+
+
 class Probe:
     def __init__(self, config: pytest.Config, orders: Orders) -> None:
         self._config = config
         self._orders = orders
         self._log = os.open(orders.log, os.O_WRONLY | os.O_APPEND)
-        self._touched: dict[str, bool] | None = None  # by the running test, with whether it has written
+        self._touched: dict[str, int] | None = None  # by the running test
         if orders.watches_files:
             sys.addaudithook(self._audit)
 
-    def _note(self, *event: object, _clock: Any = time.time) -> None:
-        os.write(self._log, f"{dumps([*event, _clock()])}\n".encode())
+    def _note(self, event: str, test: str, *details: object, _clock: Any = time.time) -> None:
+        is_grouped = self._config.getoption("loadgroup", False) or self._config.option.dist == "loadgroup"
+        if is_grouped and test.rfind("@") > max(test.rfind("]"), test.find("::")):
+            test = test.rpartition("@")[0]  # xdist has added the group's name
+        write(self._log, f"{dumps([event, test, *details, _clock()])}\n".encode())
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if self._touched is None:
             return
         if event == "socket.bind" and isinstance(arguments[1], tuple) and arguments[1][1]:
-            self._touched[f"port {arguments[1][1]}"] = True
-        elif (event == "open" or event in WRITING_EVENTS) and isinstance(arguments[0], (str, os.PathLike)):
-            path = str(arguments[0])
-            writes = event != "open" or bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
-            if not path.endswith(NOT_STATE) and "__pycache__" not in path:
-                path = os.path.abspath(path)
-                self._touched[path] = writes or self._touched.get(path, False)
+            self._touched[f"port {arguments[1][1]}"] = WRITES
+        elif event == "open" or event in WRITING_EVENTS:
+            use = _use(arguments[2]) if event == "open" else WRITES
+            for path in _state_files(arguments[:2] if event == "os.rename" else arguments[:1]):
+                self._touched[path] = self._touched.get(path, 0) | use
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, object, object]:
@@ -87,10 +109,6 @@ class Probe:
                 (item for item in items if item.nodeid in place), key=lambda item: place[item.nodeid]
             )
         return result
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            self._note("broken", report.nodeid)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:

@@ -10,16 +10,9 @@ from collections.abc import Callable, Sequence
 Shows = Callable[[Sequence[str]], bool]
 
 
-def nearest(candidates: Sequence[str], shows: Shows) -> Sequence[str] | None:
-    """The last 1, 2, 4 and so on of the candidates, as soon as they show it. Most causes are next door."""
-    size = 1
-    while candidates:
-        if shows(candidates[-size:]):
-            return candidates[-size:]
-        if size >= len(candidates):
-            break
-        size *= 2
-    return None
+def at_an_end(candidates: Sequence[str], shows: Shows) -> Sequence[str] | None:
+    """The last or the first candidate. Most causes are next door, or set up or tear down for a whole file."""
+    return next((end for end in (candidates[-1:], candidates[:1]) if end and shows(end)), None)
 
 
 def single(candidates: Sequence[str], shows: Shows) -> Sequence[str] | None:

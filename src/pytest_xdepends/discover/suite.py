@@ -5,26 +5,15 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from itertools import pairwise
 
-from ..core.graph import CARRIES, CLEANS_UP, ON, REQUIRES, Partition, prerequisites, reach
-from ..core.linking.rules import IN_ORDER, LOCKS, RUNS_AFTER, SHARES
+from ..core.graph import CARRIES, CLEANS_UP, ON, REQUIRES, Partition, reach
+from ..core.linking.rules import ALONE, IN_ORDER, LOCKS, RUNS_AFTER, SHARES
 from ..record.model import Record
 from .lab import FAILED, HUNG, Run
+from .rules_file import Finding, can_name, has_rule, quoted
 
-
-class Finding(NamedTuple):
-    rules: Sequence[str]
-    evidence: str
-    command: str  # that shows the failure
-
-    def text(self) -> str:
-        """Each rule has the comment, so that the user can move or delete any one."""
-        comment = [
-            f"# {' '.join(self.evidence.splitlines())}",
-            f"# To see it: {' '.join(self.command.splitlines())}",
-        ]
-        return "".join("\n".join(["", *comment, rule, ""]) for rule in self.rules)
+HEAVY, HEAVY_BY_SECONDS = 1.2, 0.3  # how far beyond one worker's share of the run is too much for one worker
 
 
 def file_of(test: str) -> str:
@@ -32,15 +21,18 @@ def file_of(test: str) -> str:
 
 
 def bare(test: str) -> str:
-    return test.partition("[")[0]
+    """Without the id of its case."""
+    file, separator, name = test.partition("::")
+    return file + separator + name.partition("[")[0]
 
 
 def class_of(test: str) -> str:
+    """Its outermost class, or else its file."""
     return "::".join(bare(test).split("::")[:-1][:2])
 
 
 class Suite:
-    def __init__(self, serial: Run, record: Record, written: str) -> None:
+    def __init__(self, serial: Run, record: Record, written: str, workers: int) -> None:
         """`written` is the text of the rules file."""
         self.serial = serial
         self.tests = serial.order
@@ -50,7 +42,11 @@ class Suite:
         self.flaky: list[str] = []
         self.findings: list[Finding] = []
         self.written = written
-        self.in_order: set[str] = set()  # the files and classes
+        self.workers = workers
+        self.spoilers: set[str] = set()
+        self._providers: dict[str, set[str]] = defaultdict(set)  # found by experiment
+        self._in_order: set[str] = set()  # the files and classes
+        self.cleanups = [entry.id for entry in record.tests if entry.cleanup and entry.id in self.position]
         self._record = record
         self._number = {entry.id: number for number, entry in enumerate(record.tests)}
         self._members: dict[str, list[str]] = defaultdict(list)
@@ -63,15 +59,19 @@ class Suite:
         )
         for tie in record.ties if self.declares else ():
             self._ties.merge_all([record.tests[test].id for test in tie.tests])
-        self.locks = {entry.id: {*entry.locks, *["alone"] * entry.alone} for entry in record.tests}
+        self.locks = {entry.id: {*entry.locks, *[ALONE] * entry.alone} for entry in record.tests}
 
     @property
     def rules(self) -> str:
         return "\n".join([self.written, *(finding.text() for finding in self.findings)])
 
+    @property
+    def left_out(self) -> set[str]:
+        return {*self.failing, *self.flaky}
+
     def differing(self, run: Run) -> list[str]:
-        """The tests whose outcome in a run is not the serial one, in serial order. Left-out ones do not count."""
-        left_out, serial = {*self.failing, *self.flaky}, self.serial
+        """The tests whose outcome is not the serial one, in serial order. Left-out ones do not count."""
+        left_out, serial = self.left_out, self.serial
         found = {test for test, outcome in run.outcomes.items() if outcome != serial.outcomes.get(test)}
         # A wide fixture's error lands on any test, so teardowns count only if the serial run's were clean.
         found.update(() if serial.teardown_errors else run.teardown_errors)
@@ -102,23 +102,10 @@ class Suite:
             if node < len(tests) and tests[node].id in self.position
         )
 
-    def dependents(self, test: str) -> list[str]:
-        """Those that wait for it directly, or as one of a group."""
-        needs, tests, own = (
-            prerequisites(self._record.edges, CARRIES),
-            self._record.tests,
-            self._number.get(test),
-        )
-        sources = {own, *(join for join in range(len(tests), len(needs)) if own in needs[join])}
-        return self.sorted(
-            entry.id
-            for entry, up in zip(tests, needs, strict=False)
-            if not sources.isdisjoint(up) and not entry.cleanup
-        )
-
     def cleanups_of(self, tests: Collection[str]) -> list[str]:
-        cleanups = (entry.id for entry in self._record.tests if entry.cleanup and entry.id in self.position)
-        return [test for test in cleanups if set(self.upstream(test, (CLEANS_UP, ON))).intersection(tests)]
+        return [
+            test for test in self.cleanups if set(self.upstream(test, (CLEANS_UP, ON))).intersection(tests)
+        ]
 
     def units(self) -> list[list[str]]:
         """The tests, with those that are tied kept together."""
@@ -127,44 +114,72 @@ class Suite:
             by_root[self._ties.find(test)].append(test)
         return list(by_root.values())
 
-    def with_tied(self, test: str) -> list[str]:
-        """A test after the earlier ones that it is tied to."""
-        root = self._ties.find(test)
-        return [other for other in self.tests[: self.position[test] + 1] if self._ties.find(other) == root]
+    def unit_of(self, test: str) -> str:
+        """The same for all the tests that are tied together."""
+        return self._ties.find(test)
+
+    def with_tied(self, *tests: str) -> list[str]:
+        """Tests, after the earlier ones that they are tied to."""
+        ends = {self.unit_of(test): self.position[test] for test in self.sorted(tests)}
+        return [test for place, test in enumerate(self.tests) if place <= ends.get(self.unit_of(test), -1)]
+
+    def with_needs(self, *tests: str) -> list[str]:
+        """Tests, after all that they are known to need."""
+        found: list[str] = []
+        more = self.with_tied(*tests)
+        while len(more) > len(found):
+            found = more
+            needed = {other for test in found for other in (*self.upstream(test), *self._providers[test])}
+            more = self.with_tied(*found, *needed)
+        return found
+
+    def is_heavy(self, tests: Iterable[str]) -> bool:
+        """Whether these tests, one after the other, would decide how long a parallel run takes."""
+        share = max(sum(self.seconds.values()) / self.workers, *self.seconds.values())
+        return sum(self.seconds[test] for test in tests) > max(HEAVY * share, share + HEAVY_BY_SECONDS)
+
+    def are_in_sequence(self, one: str, other: str) -> bool:
+        """Whether it is settled which of the two runs first."""
+        is_tied = self.unit_of(one) == self.unit_of(other)
+        return is_tied or one in self.with_needs(other) or other in self.with_needs(one)
 
     def are_kept_apart(self, one: str, other: str) -> bool:
         locks, others = self.locks.get(one, set()), self.locks.get(other, set())
-        is_ordered = one in self.upstream(other) or other in self.upstream(one)
-        return (
-            self._ties.find(one) == self._ties.find(other)
-            or bool(locks & others or "alone" in locks | others)
-            or is_ordered
-        )
+        return bool(locks & others) or ALONE in locks | others or self.are_in_sequence(one, other)
 
-    def is_in_order(self, test: str) -> bool:
-        return not self.in_order.isdisjoint({file_of(test), class_of(test)})
+    def protection(self, test: str) -> tuple[bool, int]:
+        """This changes when a rule that was found for another test covers this one too."""
+        is_in_order = not self._in_order.isdisjoint({file_of(test), class_of(test)})
+        return is_in_order, len(self.locks.get(test, ()))
 
     # Rules. Each method notes what its rules mean for later experiments, and returns their text.
 
     def keep_in_order(self, container: str) -> list[str]:
-        self.in_order.add(container)
+        self._in_order.add(container)
         self._ties.merge_all(self.members(container))
-        return [f"{_quoted(container)} {IN_ORDER}"]
+        return [f"{quoted(container)} {IN_ORDER}"]
 
-    def put_after(self, later: Collection[str], earlier: Collection[str], *, tied: bool) -> list[str]:
-        if tied:
-            self._ties.merge_all([*later, *earlier])
-        verbs = (RUNS_AFTER, SHARES) if tied else (RUNS_AFTER,)
+    def put_after(self, later: Collection[str], earlier: Collection[str]) -> list[str]:
         return [
-            f"{left} {verb} {right}"
-            for left in self._names(later)
-            for right in self._names(earlier)
-            for verb in verbs
+            f"{left} {RUNS_AFTER} {right}" for left in self._names(later) for right in self._names(earlier)
         ]
+
+    def provide(self, tests: Collection[str], providers: Collection[str]) -> list[str]:
+        for test in tests:
+            self._providers[test].update(providers)
+        return self.put_after(tests, providers)
 
     def tie(self, tests: Collection[str], others: Collection[str]) -> list[str]:
         self._ties.merge_all([*tests, *others])
         return [f"{left} {SHARES} {right}" for left in self._names(tests) for right in self._names(others)]
+
+    def chain(self, tests: Sequence[str]) -> list[str]:
+        """One after the other, on one worker."""
+        return [
+            rule
+            for earlier, later in pairwise(tests)
+            for rule in (*self.put_after([later], [earlier]), *self.tie([later], [earlier]))
+        ]
 
     def lock(self, tests: Collection[str], what: str) -> list[str]:
         name = re.sub(r"[^\w.-]+", "-", what).strip("-")
@@ -184,17 +199,15 @@ class Suite:
                 for one in (file_of(test), class_of(test), bare(test))
                 if counts[one] == len(self.members(one)) > 1
             )
-            return next(whole, test)
+            return next(whole, test if can_name(test) else bare(test))
 
-        return [_quoted(one) for one in dict.fromkeys(map(name, self.sorted(tests)))]
+        return [quoted(one) for one in dict.fromkeys(map(name, self.sorted(tests)))]
 
     def add(self, finding: Finding) -> Finding | None:
         """Without the rules that are there already. None if that is all of them."""
-        present = {" ".join(line.partition(" #")[0].split()) for line in self.rules.splitlines()}
-        rules = [rule for rule in dict.fromkeys(finding.rules) if " ".join(rule.split()) not in present]
-        self.findings += [finding._replace(rules=rules)] * bool(rules)
-        return self.findings[-1] if rules else None
-
-
-def _quoted(reference: str) -> str:
-    return f'"{reference}"' if re.search(r"[\s#]", reference) and '"' not in reference else reference
+        present = self.rules
+        rules = [rule for rule in dict.fromkeys(finding.rules) if not has_rule(present, rule)]
+        if not rules:
+            return None
+        self.findings.append(finding._replace(rules=rules))
+        return self.findings[-1]
