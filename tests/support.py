@@ -14,7 +14,7 @@ from lib.probe import wait_until
 
 TIMEOUT = 120
 LIB = Path(__file__).parent / "lib"
-SHOP = Path(__file__).parents[1] / "docs" / "examples" / "shop"
+DOCS = Path(__file__).parents[1] / "docs"
 HEADER = "import os, pytest, probe\ndepends = pytest.mark.depends\n"
 LINE_OFFSET = HEADER.count("\n")
 
@@ -181,8 +181,10 @@ class Project:
     def json(self, path):
         return json.loads(self.read(path))
 
-    def copy_shop(self):
-        shutil.copytree(
-            SHOP, self.root, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__pycache__")
-        )
+    def copy_example(self, name):
+        made = shutil.ignore_patterns(".*", "__pycache__", "xdepends.rules")
+        shutil.copytree(DOCS / "examples" / name, self.root, dirs_exist_ok=True, ignore=made)
         return self
+
+    def copy_shop(self):
+        return self.copy_example("shop")

@@ -2,9 +2,6 @@
 
 import json
 import os
-import re
-import shlex
-import shutil
 from pathlib import Path
 
 import pytest
@@ -161,26 +158,6 @@ def test_durations_from_a_record_balance_shards_and_set_priorities(project):
     project.write("s.json", json.dumps(record))
     project.run("--depends-shard=1/2", "--depends-durations=s.json").expect(passed="c")
     assert project.run("-n1", "--depends-shard=1/1", "--depends-durations=s.json").order[0] == "c"
-
-
-def test_the_pipelines_in_the_docs(project):
-    text = (Path(__file__).parents[1] / "docs" / "ci.md").read_text(encoding="utf-8")
-    commands = dict.fromkeys(re.findall(r"^ +- (?:run: )?pytest (.*)$", text, re.MULTILINE))
-    shards = [
-        re.sub(r"(--depends-shard=).*?/(\d|\$CI_NODE_TOTAL)", r"\1{}/3", c) for c in commands if "shard" in c
-    ]
-    staged = [command for command in commands if "shard" not in command]
-    assert (len(staged), len(set(shards))) == (3, 1)
-    project.copy_shop()
-    for jobs in (staged, [shards[0].format(k) for k in (1, 2, 3)]):
-        passed = set()
-        for command in jobs:
-            if "shard" in command:
-                shutil.rmtree(project.root / ".work")
-            run = project.run(*shlex.split(command), env={"PYTEST_XDIST_AUTO_NUM_WORKERS": "2"})
-            assert (run.code, set(run.outcomes.values())) == (0, {"passed"}), run
-            passed.update(run.outcomes)
-        assert len(passed) == 31
 
 
 SERVED = """

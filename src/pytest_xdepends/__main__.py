@@ -97,7 +97,7 @@ def _lines(record: Record, causes: Sequence[totals.RootCause], faults: Sequence[
         f" {totals.totals(record.tests)}"
     )
     for cause in causes[:MOST_CAUSES]:
-        message = cause.message.partition("\n")[0][:200]
+        message = totals.first_line(cause.message)
         yield f"{cause.title}: {message}" if message else cause.title
         if cause.blocked:
             blocked = [record.tests[test].id for test in cause.blocked]

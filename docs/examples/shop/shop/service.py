@@ -2,6 +2,8 @@ import json
 import sys
 import threading
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from shop.database import transaction
@@ -44,8 +46,17 @@ class Handler(BaseHTTPRequestHandler):
                     "UPDATE orders SET state = ? WHERE id = ? AND tenant = ? AND state = ?",
                     [after, order, tenant, before],
                 )
-                return (200, after) if changed.rowcount else (409, f"the order is not {before}")
+                if not changed.rowcount:
+                    return 409, f"the order is not {before}"
+                if step == "pay":
+                    self.charge(order)
+                return 200, after
         return 404, "no such page"
+
+    def charge(self, order):
+        with closing(HTTPConnection("127.0.0.1", int(self.headers["Gateway"]), timeout=30)) as gateway:
+            gateway.request("POST", f"/charges/{order}")
+            gateway.getresponse().read()
 
     def log_message(self, *args):
         pass

@@ -1,8 +1,27 @@
 import json
 import os
+import threading
 from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+
+import pytest_xdepends
+
+
+class AcceptEveryCharge(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.send_response(204)
+        self.end_headers()
+
+
+@pytest_xdepends.shared_fixture
+def gateway():
+    """The port of a stand-in for the payment gateway. One serves all workers."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), AcceptEveryCharge) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield server.server_port
+        server.shutdown()
 
 
 @pytest.fixture(params=["acme", "globex", "initech", "umbrella"])
@@ -22,10 +41,10 @@ def work(pytestconfig):
 def call(handoff):
     """Calls the service that a test upstream has started, on whichever worker."""
 
-    def call(method, path):
+    def call(method, path, **headers):
         connection = HTTPConnection("127.0.0.1", handoff["port"], timeout=30)
         try:
-            connection.request(method, path)
+            connection.request(method, path, headers=headers)
             response = connection.getresponse()
             return response.status, json.load(response)
         finally:

@@ -11,8 +11,8 @@ def test_place_order(call, tenant, handoff):
 
 
 @pytest.mark.depends(on="test_place_order", per="tenant", lock="payment_gateway")
-def test_pay(call, tenant, handoff):
-    assert call("POST", f"/{tenant}/orders/{handoff['order']}/pay") == (200, "paid")
+def test_pay(call, tenant, handoff, gateway):
+    assert call("POST", f"/{tenant}/orders/{handoff['order']}/pay", Gateway=gateway) == (200, "paid")
 
 
 @pytest.mark.depends(on="test_pay", per="tenant")
