@@ -25,6 +25,10 @@ FIXTURES = """
     @pytest.fixture(scope="session")
     def out(tmp_path_factory): return tmp_path_factory.mktemp("out")
     @pytest.fixture(scope="session")
+    def store(tmp_path_factory):
+        folder = tmp_path_factory.mktemp("store")
+        return Ledger(folder)
+    @pytest.fixture(scope="session")
     def client(user): return Ledger(user, uuid.uuid4())
 """
 BY_NAME = "pytestmark = pytest.mark.parametrize('name', ['{}'])"
@@ -40,6 +44,7 @@ HABITS = {
     "in_class": ("import data", "", "probe.signal(data.User.nick)", "probe.signalled(data.User().nick)"),
     "in_fixture": ("", "user", "probe.signal(user)", "probe.signalled(user)"),
     "folder": ("import shutil", "out", "shutil.copy(__file__, out)", "os.listdir(out)"),
+    "in_folder": ("", "store", "store.book()", "store.rows"),
     "kept_path": ("from data import User", "tmp_path", "User.home = tmp_path", "User.home.exists()"),
     "by_parameter": (
         BY_NAME.format("bag"),

@@ -92,5 +92,8 @@ def test_other_plugins_that_rerun(both, plugin, mark):
         def test_broken(): assert 0
         @depends("test_broken")
         def test_b(): pass
+        @depends(steps=True, retries=1)
+        class TestSteps:
+            def test_c(self): assert not probe.first_time("c")
     """)
-    both.run().has("1 failed, 2 passed, 1 skipped")
+    both.run().has("1 failed, 3 passed, 1 skipped")

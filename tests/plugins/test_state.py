@@ -145,3 +145,44 @@ def test_an_async_scenario_retries(both, plugin):
             async def test_b(self, basket): assert basket == [1] and not probe.first_time("b")
     """)
     both.run().expect(passed="TestBuy::a TestBuy::b")
+
+
+def test_the_steps_of_pytest_bdd_are_read(project):
+    project.plugins += ["pytest-bdd"]
+    project.write(
+        "shop.feature",
+        """
+        Feature: shop
+          Scenario: buy
+            When I buy a pen
+          Scenario Outline: look
+            Then I <verb> a pen
+            Examples:
+              | verb |
+              | see  |
+              | own  |
+          Scenario: idle
+            Then nothing happens
+    """,
+    )
+    project.tests("""
+        from pytest_bdd import parsers, scenario, then, when
+        @pytest.fixture(scope="session")
+        def basket(): return []
+        @when(parsers.parse("I buy a {thing}"))
+        def _(basket, thing): basket.append(thing)
+        @then(parsers.re("I (see|own) a pen"))
+        def _(basket): assert basket == ["pen"]; probe.meet("look", "idle")
+        @then("nothing happens")
+        def _(): probe.meet("idle", "look")
+        @scenario("shop.feature", "buy")
+        def test_buy(): pass
+        @depends("test_buy")
+        @scenario("shop.feature", "look")
+        def test_look(): pass
+        @depends("test_buy")
+        @scenario("shop.feature", "idle")
+        def test_idle(): pass
+    """)
+    run = project.run("-n3").expect(passed="buy look[see] look[own] idle")
+    assert workers_of(run, "look") == workers_of(run, "buy")

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import pytest
@@ -39,9 +40,10 @@ class Scenario:
         self, config: pytest.Config, step: int, read: Callable[[pytest.TestReport], None]
     ) -> Iterator[None]:
         def withhold(arguments: Mapping[str, Any], call: Callable[[], object]) -> None:
+            if report := arguments.get("report"):
+                call = partial(_as_it_was, report, dict(vars(report)), call)
+                read(report)
             self.withheld.append((step, call))
-            if "report" in arguments:
-                read(arguments["report"])
 
         with calls_diverted(config, REPORTING, withhold):
             yield
@@ -63,3 +65,9 @@ class Scenario:
                 if kind == ON or (kind == ON_OR_SKIPPED and not cause.is_skip):
                     return Block(cause, plan.failed_action)
         return self.blocks[step]
+
+
+def _as_it_was(report: pytest.TestReport, fields: Mapping[str, object], call: Callable[[], object]) -> None:
+    """A plugin that reruns a test may log one report twice, and change it in between."""
+    vars(report).update(fields)
+    call()

@@ -16,11 +16,13 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from .code import Definition, parse
 
+TEMPORARY = re.compile(r"mk[ds]?temp|Temporary(Directory|File)")
 CHANCE = re.compile(
-    r"uuid[14]|random|rand(int|range)|fake|unique|secrets\.|token_(hex|urlsafe)|mk[ds]?temp|Temporary|getpid"
-    r"|\btime\.strftime|\btime(_ns)?\(\)|now\("
+    r"uuid[14]|random|rand(int|range)|fake|unique|secrets\.|token_(hex|urlsafe)|getpid"
+    rf"|\btime\.strftime|\btime(_ns)?\(\)|now\(|{TEMPORARY.pattern}"
 )
 GENERATORS = ("Random", "SystemRandom", "Faker")  # which give new values to each test anyway
+RESULT = "return"  # in place of a variable
 
 Origins = dict[str, frozenset[str]]  # by variable: those that chance went into first
 
@@ -29,16 +31,19 @@ def chance_variables(files: Iterable[str]) -> Origins:
     """The module variables and class attributes of these files. They go by name, as imports keep that."""
     sources = ("".join(linecache.updatecache(file)) for file in sorted(files) if file.endswith(".py"))
     bodies = [parse(source).body for source in sources if CHANCE.search(source)]
-    return _origins([one for body in bodies for one in _assignments(body)])
+    return _origins([one for body in bodies for one in _assignments(body)], CHANCE)
 
 
 def gives_chance(fixture: Definition) -> bool:
-    """Whether a fixture's result is such a value. An object that is merely built with one, as a client
-    is, does not count."""
+    """Whether a fixture's result is such a value. An object that is merely built with one, as a client is,
+    does not count, unless that is a temporary folder: there it will keep its state."""
     nodes = list(ast.walk(fixture))
-    origins = _origins([one for node in nodes for one in _assignment(node) if not _is_object(one[1])])
-    results = (node.value for node in nodes if isinstance(node, (ast.Return, ast.Yield)) and node.value)
-    return any(not _is_object(one) and (_calls_chance(one) or _inherited(one, origins)) for one in results)
+    assignments = [one for node in nodes for one in _assignment(node)]
+    results = [
+        (RESULT, node.value) for node in nodes if isinstance(node, (ast.Return, ast.Yield)) and node.value
+    ]
+    plain = [one for one in (*assignments, *results) if not _is_object(one[1])]
+    return RESULT in _origins(plain, CHANCE) or RESULT in _origins([*assignments, *results], TEMPORARY)
 
 
 def _assignments(body: Iterable[ast.AST]) -> Iterator[tuple[str, ast.expr]]:
@@ -61,8 +66,8 @@ def _assignment(node: ast.AST) -> list[tuple[str, ast.expr]]:
     return [(name.id, value) for name in names if isinstance(name.ctx, ast.Store)]
 
 
-def _origins(assignments: list[tuple[str, ast.expr]]) -> Origins:
-    origins = {name: frozenset({name}) for name, value in assignments if _calls_chance(value)}
+def _origins(assignments: list[tuple[str, ast.expr]], calls: re.Pattern[str]) -> Origins:
+    origins = {name: frozenset({name}) for name, value in assignments if _has_call(value, calls)}
     for name, value in assignments if origins else ():
         if inherited := _inherited(value, origins):
             origins[name] = inherited.union(origins.get(name, ()))
@@ -74,18 +79,18 @@ def _inherited(value: ast.expr, origins: Mapping[str, frozenset[str]]) -> frozen
     return frozenset(origin for name in names for origin in origins.get(name, ()))
 
 
-def _calls_chance(value: ast.AST) -> bool:
+def _has_call(value: ast.AST, calls: re.Pattern[str]) -> bool:
     if isinstance(value, ast.Lambda):
         return False
     if isinstance(value, ast.Call) and not (callee := _dotted(value.func)).endswith(GENERATORS):
-        if CHANCE.search(callee + ("(..." if value.args else "()")):
+        if calls.search(callee + ("(..." if value.args else "()")):
             return True
-    return any(map(_calls_chance, ast.iter_child_nodes(value)))
+    return any(_has_call(node, calls) for node in ast.iter_child_nodes(value))
 
 
 def _is_object(value: ast.expr) -> bool:
     name = _dotted(value.func).rpartition(".")[2] if isinstance(value, ast.Call) else ""
-    return name[:1].isupper() and not name.startswith(("Path", "Temporary", "NamedTemporary"))
+    return name[:1].isupper() and name != "Path"
 
 
 def _dotted(node: ast.expr) -> str:

@@ -94,6 +94,11 @@ def _wrapped(function: Any) -> Iterator[object]:
         yield from (value for value in closure_of(function).values() if type(value) is FunctionType)
 
 
+def parameter_names(function: FunctionType) -> tuple[str, ...]:
+    code = function.__code__
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+
 def closure_of(function: FunctionType) -> dict[str, object]:
     values = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cache, cached_property
@@ -12,11 +11,11 @@ import pytest
 
 from ...core.declarations import Location, Test
 from ...core.planning.ties import Reason, Use
-from ...dialects import combined
+from ...dialects import combined, pytest_bdd
 from ...pytest_internals import fixture_definitions
 from ...shared import recipe_of
 from .chance import chance_variables, gives_chance
-from .code import SuiteCode, file_of, nested
+from .code import SuiteCode, file_of, nested, parameter_names
 from .effects import WHOLE, Effect
 from .fixtures import (
     Definition,
@@ -67,33 +66,47 @@ class StateFinder:
     def _reader(self) -> Reader:
         return Reader(self._code)
 
+    @cached_property
+    def _steps(self) -> pytest_bdd.Steps:
+        return {
+            item: [layer for step in steps for layer in self._code.layers(step)]
+            for item, steps in pytest_bdd.step_functions(self._items).items()
+        }
+
     def __call__(self, tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
         yield from combined.find_uses(tests)
         with_code = [index for index, test in enumerate(tests) if not _is_inert(test)]
         for index in with_code:
-            yield from ((index, use) for use in self._fixture_uses(tests[index].item))
+            yield from ((index, use) for use in self._fixture_uses(tests[index]))
             yield from ((index, use) for use in self._named_containers(tests[index]))
         yield from self._seen_uses(
             tests, [index for index in with_code if isinstance(tests[index].item, pytest.Function)]
         )
 
-    def _fixture_uses(self, item: pytest.Item) -> Iterator[Use]:
+    def _fixture_uses(self, test: Test) -> Iterator[Use]:
         """Whatever a test does with these fixtures counts, since most keep their state out of sight."""
-        late = late_definitions(item)
+        item = test.item
+        late = late_definitions(item, self._steps.get(item, ()))
         for instance in local_instances(item, late):
             yield Use(instance, Reason(fixture_title(instance.definition), self._where(instance, item)))
         definitions = [*(found[-1] for found in fixture_definitions(item).values() if found), *late]
         for definition in definitions:
             if definition.argname in self._stateful:
                 title = f"stateful {fixture_title(definition)}"
-            elif self._gives_chance(definition) and (
-                definition in late or definition.argname in _asked_for(item, definitions)
-            ):
+            elif self._gives_chance(definition) and (definition in late or self._is_given(definition, test)):
                 title = f"{fixture_title(definition)}, {DIFFERS}"
             else:
                 continue
             instance = instance_of(definition, item)
             yield Use(instance, Reason(title, self._where(instance, item)))
+
+    def _is_given(self, definition: Definition, test: Test) -> bool:
+        """Whether the test gets a fixture's value, or a fixture that is run for it alone does."""
+        fixtures = (one for found in fixture_definitions(test.item).values() for one in found)
+        takers = [one.argnames for one in fixtures if one.scope == "function"]
+        return any(
+            definition.argname in names for names in (*takers, *map(parameter_names, self._layers(test)))
+        )
 
     def _read_for_chance(self, definition: Definition) -> bool:
         if definition.scope not in ("session", "package") or recipe_of(definition):
@@ -146,17 +159,18 @@ class StateFinder:
         return (
             self._setups_write[item.parent]
             or bool(lazy_parameters(item))
-            or screen.may_write(self._layers(test))
+            or screen.may_write([*self._layers(test), *self._steps.get(item, ())])
             or any(map(screen.may_write_through, fixtures))
         )
+
+    def _effects(self, item: pytest.Item) -> Effects:
+        return self._reader.effects(item, self._steps.get(item, ()))
 
     def _seen_uses(self, tests: Sequence[Test], indices: Sequence[int]) -> Iterator[tuple[int, Use]]:
         """Read the tests that may write. The others are worth reading only if one of them does, or if a
         variable differs in each process."""
         effects = {
-            index: self._reader.effects(tests[index].item)
-            for index in indices
-            if self._may_write(tests[index])
+            index: self._effects(tests[index].item) for index in indices if self._may_write(tests[index])
         }
         written: dict[Hashable, set[Hashable]] = defaultdict(set)
         for effect in (effect for own in effects.values() for effect in own if effect.writes):
@@ -164,7 +178,7 @@ class StateFinder:
         by_chance = chance_variables(map(file_of, self._code.modules())) if indices else {}
         for index in indices if written or by_chance else ():
             item = tests[index].item
-            own = effects.pop(index) if index in effects else self._reader.effects(item)
+            own = effects.pop(index) if index in effects else self._effects(item)
             for effect, location in sorted(own.items(), key=lambda pair: (pair[1], str(pair[0].field))):
                 if effect.root.key in written:
                     yield from (
@@ -174,13 +188,6 @@ class StateFinder:
                     reason = Reason(f"variable {effect.field}, {DIFFERS}", location)
                     for origin in sorted(by_chance[str(effect.field)]):
                         yield index, Use((DIFFERS, origin), reason)
-
-
-def _asked_for(item: pytest.Item, definitions: Sequence[Definition]) -> set[str]:
-    """The fixtures whose values the test gets, or a fixture that is run for it alone."""
-    code = getattr(inspect.unwrap(getattr(item, "function", len)), "__code__", None)
-    own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
-    return {*own, *(name for one in definitions if one.scope == "function" for name in one.argnames)}
 
 
 def _uses(effect: Effect, location: Location, item: pytest.Item, written: set[Hashable]) -> Iterator[Use]:

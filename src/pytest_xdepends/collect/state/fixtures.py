@@ -12,6 +12,7 @@ from ...core.linking.pairing import comparable
 from ...dialects.lazy_fixtures import lazy_name
 from ...pytest_internals import fixture_definitions, visible_fixtures
 from ...shared import recipe_of
+from .code import parameter_names
 from .objects import class_member
 
 Definition = pytest.FixtureDef[object]
@@ -58,9 +59,10 @@ def named_by_parameters(item: Any) -> tuple[str, ...]:
     return tuple(value for value in values if type(value) is str and visible_fixtures(item, value))
 
 
-def late_definitions(item: pytest.Item) -> list[Definition]:
+def late_definitions(item: pytest.Item, steps: Iterable[FunctionType]) -> list[Definition]:
     """The fixtures that a test asks for only as it runs, and those that they take."""
     names = [*named_by_parameters(item), *(lazy for _, lazy in lazy_parameters(item))]
+    names += [name for step in steps for name in parameter_names(step)]
     if "request" in getattr(item, "fixturenames", ()):
         askers = [
             one.func for own in fixture_definitions(item).values() for one in own if one.scope == "function"

@@ -26,7 +26,7 @@ from ...core.declarations import Location
 from ...core.graph import reach
 from ...pytest_internals import fixture_definitions, visible_fixtures
 from .calls import Calls
-from .code import SuiteCode, closure_of
+from .code import SuiteCode, closure_of, parameter_names
 from .effects import (
     NONE,
     WHOLE,
@@ -76,8 +76,11 @@ class Reader:
         self._read_lately: set[tuple[Hashable, Hashable]] = set()
         self._is_overwriting = False
 
-    def effects(self, item: Any) -> dict[Effect, Location]:
-        """What a test does to shared state, with the first place that does each thing."""
+    def effects(self, item: Any, steps: Sequence[FunctionType]) -> dict[Effect, Location]:
+        """What a test does to shared state, with the first place that does each thing.
+
+        `steps` are the functions that a plugin calls for it, with fixtures for arguments.
+        """
         request, test = Request(item.parent, named_by_parameters(item)), Summary()
         with self._within(test):
             given = {name: self._fixture(found, request) for name, found in fixture_definitions(item).items()}
@@ -86,6 +89,9 @@ class Reader:
                 self._call_by_names(setup, given, request)
             # What is reset before every test is never left over from another.
             reset = {pair for summary in test.callees for pair in summary.overwrites}
+            for step in steps:
+                own = {name: self.fixture_by_name(name, request) for name in parameter_names(step)}
+                self._call_by_names(step, own, request)
             self._call_by_names(item.function, given, request)
             while self._put_off:
                 self._put_off.pop()()
@@ -159,8 +165,7 @@ class Reader:
         }
         result = NONE
         for layer in self._layers(function):
-            code = layer.__code__
-            names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            names = parameter_names(layer)
             result |= self._enter(layer, None, [], {name: known[name] for name in names if name in known})
         return result
 
