@@ -143,3 +143,19 @@ def test_markdown_is_appended_and_stays_small_and_text(both):
         "limited by",
     ]
     assert [part for part in expected if part not in text] == []
+
+
+def test_a_retry_repeats_cleaned_up_work_and_is_red_if_it_cannot(both):
+    both.tests("""
+        def test_start(): pass
+        @depends("test_start")
+        def test_seed(): pass
+        @depends("test_seed")
+        def test_use(): assert os.path.exists("mended")
+        @depends(cleans_up="test_start")
+        def test_stop(): pass
+    """)
+    retry = "--depends-retry=run.json", "--depends-save=run.json"
+    both.run("-kuse or seed", *retry).expect(1, passed="start seed stop", failed="use")
+    both.write("mended", "").run("-knot start", *retry).expect(1, skipped="seed use").has("not be tried again")
+    both.run("-kuse or seed", *retry).expect(passed="start seed use stop")

@@ -145,7 +145,9 @@ class Choice:
         by = {id(item): plugin for plugin, items in self._watch.deselections for item in items}
         deselected = {id(item): item for _, items in self._watch.deselections for item in items}
         self._watch.deselections.clear()
-        new = without([*after, *deselected.values()], before)  # one hook may deselect what another made
+        # One hook may deselect what another has made.
+        made = [item for item in deselected.values() if not self._finder.knows(item)]
+        new = without([*after, *made], before)
         gone = without([*before, *new], after)
         origins = set(map(origin, new))
         replaced = [item for item in gone if origin(item) in origins and id(item) not in by]

@@ -105,6 +105,9 @@ class Finder:
             if report.failed and node in self._reported
         ]
 
+    def knows(self, item: pytest.Item) -> bool:
+        return id(item) in self._known
+
     def replace(self, old: Iterable[pytest.Item], new: Iterable[pytest.Item]) -> None:
         """A plugin has put items of its own in the place of some."""
         gone = set(map(id, old))

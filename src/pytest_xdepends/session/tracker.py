@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pytest import ExitCode
 
 from ..core.plan import Plan, Planned
-from ..core.verdicts import NOT_RUN
+from ..core.verdicts import BLOCKED, NOT_RUN
 from ..record.model import Entry
 from .ledger import Ledger
 
@@ -82,6 +82,9 @@ def _reasons_to_fail(tracker: Tracker) -> Iterator[str]:
     for _, entry in tracker.ended():
         if entry.is_blocked_by_failure:
             yield f"tests were blocked by {entry.cause}"
+        before = tracker.earlier.get(entry.id)
+        if entry.verdict == BLOCKED and before and before.is_failure:
+            yield f"{entry.id} failed in an earlier run, and could not be tried again"
     if tracker.cut_short or tracker.without_verdict():
         yield "tests were not run"
     yield from tracker.faults
