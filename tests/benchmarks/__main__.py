@@ -8,22 +8,36 @@ from importlib.metadata import version
 from pathlib import Path
 
 import costs
+import discovery
+import growth
+import resources
 import scheduler_alone
 import spans
+import unmarked
 from environments import Environments
 
-PARTS = {"spans": spans.report, **costs.PARTS, "scheduler": scheduler_alone.report}
+PARTS = {
+    "spans": spans.report,
+    "resources": resources.report,
+    "unmarked": unmarked.report,
+    "discovery": discovery.report,
+    "growth": growth.growth,
+    **costs.PARTS,
+    "merge": growth.merge,
+    "scheduler": scheduler_alone.report,
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
 parser.add_argument("--seeds", type=int, default=2, help="suites of each shape")
 parser.add_argument("--rounds", type=int, default=7, help="repeats of each comparison of costs")
 parser.add_argument("--environments", type=Path, default=Path(".tox/benchmark-rivals"))
+parser.add_argument("--baseline", type=Path, help="another checkout of this project, to measure beside it")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"unknown part: {', '.join(sorted(unknown))}")
 
-environments = Environments(options.environments.resolve())
+environments = Environments(options.environments.resolve(), options.baseline and options.baseline.resolve())
 print(
     f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()},"
     f" pytest {version('pytest')}, pytest-xdist {version('pytest-xdist')}\n"

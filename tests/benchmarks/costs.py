@@ -21,8 +21,10 @@ def compare(environments, suite, runs, rounds):
     )
 
 
-def against_stock(environments, suite, rounds, *args):
-    return compare(environments, suite, [("stock", *args), ("ours", *args)], rounds)(1, "wall")
+def against_stock(environments, suite, rounds, options, *args):
+    names = ["stock", "ours", *["baseline"] * bool(options.baseline)]
+    ratio = compare(environments, suite, [(name, *args) for name in names], rounds)
+    return f"{ratio(1, 'wall'):.3f}" + (f" (baseline: {ratio(2, 'wall'):.3f})" if options.baseline else "")
 
 
 def hand_off(environments, folder, options):
@@ -42,17 +44,25 @@ def no_ops(environments, folder, options):
     files = {
         file: [function(n, ["test_0"] * (n == 1 and file % 5 == 0)) for n in range(100)] for file in range(50)
     }
-    ratio = against_stock(environments, write_suite(folder / "no-ops", files), options.rounds, "-n2")
-    yield f"| 5,000 no-op tests with 10 edges, `-n 2`, whole process / stock xdist | {ratio:.3f} |"
+    ratio = against_stock(environments, write_suite(folder / "no-ops", files), options.rounds, options, "-n2")
+    yield f"| 5,000 no-op tests with 10 edges, `-n 2`, whole process / stock xdist | {ratio} |"
+
+
+def always(environments, folder, options):
+    suite = write_suite(folder / "always", {file: [function(n) for n in range(100)] for file in range(50)})
+    ratio = compare(
+        environments, suite, [("stock", "-n2"), ("ours", "-n2", "--depends-always")], options.rounds
+    )
+    yield f"| 5,000 no-op tests with `--depends-always`, `-n 2` / stock xdist | {ratio(1, 'wall'):.3f} |"
 
 
 def undeclared(environments, folder, options):
     suite = write_suite(folder / "plain", {file: [function(n) for n in range(100)] for file in range(10)})
     serial, parallel = (
-        against_stock(environments, suite, 4 * options.rounds, mode) for mode in ("-n0", "-n2")
+        against_stock(environments, suite, 4 * options.rounds, options, mode) for mode in ("-n0", "-n2")
     )
     title = "1,000 no-op tests that declare nothing, whole process / not installed"
-    yield f"| {title} | {serial:.3f} serial, {parallel:.3f} with `-n 2` |"
+    yield f"| {title} | {serial} serial, {parallel} with `-n 2` |"
 
 
 def fixtures(environments, folder, options):
@@ -86,10 +96,11 @@ def collection(environments, folder, options):
         },
     }
     for number, (title, files) in enumerate(suites.items()):
-        runs = [(name, "--collect-only") for name in ("stock", "ours", "pytest-depends")]
+        rival = "baseline" if options.baseline else "pytest-depends"
+        runs = [(name, "--collect-only") for name in ("stock", "ours", rival)]
         ratio = compare(environments, write_suite(folder / str(number), files), runs, options.rounds)
-        ours, rival = (f"{ratio(which, 'cpu'):.2f} and {ratio(which, 'memory'):.2f}" for which in (1, 2))
-        yield f"| collecting {title}: CPU and peak memory / plain pytest | {ours} (pytest-depends: {rival}) |"
+        ours, other = (f"{ratio(which, 'cpu'):.2f} and {ratio(which, 'memory'):.2f}" for which in (1, 2))
+        yield f"| collecting {title}: CPU and peak memory / plain pytest | {ours} ({rival}: {other}) |"
 
 
 def page(environments, folder, options):
@@ -103,4 +114,4 @@ def page(environments, folder, options):
     yield f"| {title} | {ratio(1, 'wall'):.3f}, and {ratio(2, 'wall'):.3f} live |"
 
 
-PARTS = {part.__name__: part for part in (hand_off, no_ops, undeclared, fixtures, collection, page)}
+PARTS = {part.__name__: part for part in (hand_off, no_ops, always, undeclared, fixtures, collection, page)}

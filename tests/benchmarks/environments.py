@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 PROJECT = Path(__file__).resolve().parents[2]
-PACKAGES = {"ours": [str(PROJECT)], "stock": [], "pytest-depends": ["pytest-depends==1.0.1"]}
+PACKAGES = {
+    "ours": [str(PROJECT)],
+    "stock": [],
+    "pytest-depends": ["pytest-depends==1.0.1"],
+    "pytest-split": ["pytest-split"],
+    "pytest-slowest-first": ["pytest-slowest-first"],
+}
 # A process of its own, because a child inherits the peak memory of its parent.
 METER = """
 import resource, subprocess, sys, threading, time
@@ -31,7 +37,8 @@ class Usage(NamedTuple):
 
 
 class Environments:
-    def __init__(self, folder):
+    def __init__(self, folder, baseline=None):
+        self._packages = PACKAGES | {"baseline": [str(baseline)]}
         self._folder = folder
         self._ready = set()
 
@@ -41,7 +48,7 @@ class Environments:
             if not python.exists():
                 subprocess.run([sys.executable, "-m", "venv", self._folder / name], check=True)
             same = [f"{package}=={version(package)}" for package in ("pytest", "pytest-xdist")]
-            subprocess.run([python, "-m", "pip", "install", "-qq", *same, *PACKAGES[name]], check=True)
+            subprocess.run([python, "-m", "pip", "install", "-qq", *same, *self._packages[name]], check=True)
             self._ready.add(name)
         return python
 
@@ -87,9 +94,9 @@ def pytest_sessionfinish():
 """
 
 
-def write_suite(folder, files, conftest=""):
+def write_suite(folder, files, conftest="", settings=""):
     folder.mkdir()
-    (folder / "pytest.ini").write_text("[pytest]\nmarkers = depends\n")
+    (folder / "pytest.ini").write_text(f"[pytest]\nmarkers = depends\n{settings}")
     for name, tests in files.items():
         (folder / f"test_{name}.py").write_text("import pytest\n" + "".join(tests))
     if conftest:

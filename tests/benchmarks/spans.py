@@ -39,6 +39,12 @@ def notes_of(environments, name, suite, *args):
         return [note for path in Path(folder).iterdir() for note in json.loads(path.read_text())]
 
 
+def span_of(notes):
+    """From the first start to the last end, of tests' bodies and of the fixtures that take time."""
+    times = [(start, end) for name, start, end in notes if name != "whole test"]
+    return max(end for _, end in times) - min(start for start, _ in times)
+
+
 class Suite:
     def __init__(self, folder, shape, seed):
         rng = random.Random(seed)
@@ -77,6 +83,12 @@ def report(environments, folder, options):
         for suite in suites
         for label, args in PARALLEL.items()
     }
+    labels = [*PARALLEL, *SLOW]
+    if options.baseline:
+        for label in ("baseline, no history", "baseline, with history"):
+            labels.append(label)
+            args = f"-n{WORKERS}", "-ocache_dir=.baseline"
+            spans |= {(label, suite): suite.span(environments, "baseline", *args) for suite in suites}
     environments.python("pytest-depends")
     with ThreadPoolExecutor(8) as pool:  # these keep about one worker busy, with sleeping
         slow = {
@@ -88,7 +100,7 @@ def report(environments, folder, options):
     for measure, title in [("ideal", "span / ideal"), ("bound", "span / lower bound")]:
         yield f"| {title} | {' | '.join(SHAPES)} | mean |"
         yield "| --- " * (len(SHAPES) + 2) + "|"
-        for label in (*PARALLEL, *SLOW):
+        for label in labels:
             row = [
                 mean(spans[label, one] / getattr(one, measure) for one in suites if one.shape == shape)
                 for shape in SHAPES
