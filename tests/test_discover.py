@@ -63,32 +63,6 @@ def test_needs_and_spoilers_get_rules_with_evidence_within_the_cost(project):
     project.run(*shlex.split(command)).expect(1, passed="spoil", failed="clean")
 
 
-def test_a_tidier_stays_with_its_spoiler_and_the_users_lines_stay_too(project):
-    project.write("store.py", "dirt = []")
-    project.write(
-        "test_a.py",
-        """
-        import store
-        def test_spoil(): store.dirt.append(1)
-        def test_tidy(): store.dirt.clear()
-        """,
-    )
-    project.write(
-        "test_b.py", "import store\ndef test_other(): pass\ndef test_clean(): assert not store.dirt"
-    )
-    project.write("test_unselected.py", NEED)
-    own = b"# mine\r\ntest_b.py::test_other  locks printer  # keep"
-    (project.root / RULES).write_bytes(own)
-    assert (
-        discover(project, "test_a.py", "test_b.py").has("unless test_a.py::test_tidy has run too").code == 0
-    )
-    assert (project.root / RULES).read_bytes().startswith(own + b"\r\n")
-    assert rules(project)[1:] == [
-        "test_a.py runs in order",
-        "test_b.py::test_clean runs after test_a.py::test_tidy",
-    ]
-
-
 def test_needs_across_files_with_a_reset_and_odd_ids_and_a_second_search(project):
     project.write("store.py", "token = []")
     project.write(
@@ -121,31 +95,54 @@ def test_needs_across_files_with_a_reset_and_odd_ids_and_a_second_search(project
     assert project.read(RULES) == before
 
 
-def test_a_clash_gets_a_lock_and_unseen_state_a_tie_but_a_shared_log_nothing(project):
-    # Until the lock is found, each writer waits for the other if their processes were started to meet.
+def test_faults_that_the_reversed_order_does_not_show_are_added_to_the_users_lines(project):
+    # Chance has no part: each writer waits for the other if their processes were started to meet.
     writer = """
-        import json, pathlib
+        import pathlib
+        from pytest_xdepends.discover.probe import VARIABLE, Orders, loads
         def test_write():
-            orders = json.loads(pathlib.Path(os.environ["XDEPENDS_EXPERIMENT"]).read_text())
             out = pathlib.Path("out.txt")
             out.write_text(__name__)
-            if orders[2]:
+            if Orders(*loads(pathlib.Path(os.environ[VARIABLE]).read_text())).meeting:
                 probe.meet(__name__, "test_a", "test_b")
             assert out.read_text() == __name__
     """
     project.write("test_a.py", writer).write("test_b.py", writer)
+    project.write("store.py", "dirt = []")
+    project.write(
+        "test_c.py",
+        """
+        import store
+        def test_spoil(): store.dirt.append(1)
+        def test_tidy(): store.dirt.clear()
+        """,
+    )
+    project.write(
+        "test_d.py", "import store\ndef test_other(): pass\ndef test_clean(): assert not store.dirt"
+    )
+    project.write("test_m.py", innocent(40)).write("test_unselected.py", NEED)
     project.tests("""
         token = []
         def test_login(): eval("token.append(1)")
         @depends(on="test_login")
         def test_call(): assert eval("token")
     """)
-    assert discover(project).has("over out.txt", "can hide a dependency. --depends-reset").code == 0
-    assert rules(project) == [
+    own = b"# mine\r\ntest_d.py::test_other  locks printer  # keep"
+    (project.root / RULES).write_bytes(own)
+    run = discover(project, "-k", "not unselected")
+    run.has(
+        "over out.txt", "can hide a dependency. --depends-reset", "unless test_c.py::test_tidy has run too"
+    )
+    assert run.code == 0
+    # All the tests append to the probe's log, which is no reason for a lock.
+    assert rules(project)[1:] == [
         "test_x.py::test_call shares a worker with test_x.py::test_login",
         "test_a.py::test_write locks out.txt",
         "test_b.py::test_write locks out.txt",
+        "test_c.py runs in order",
+        "test_d.py::test_clean runs after test_c.py::test_tidy",
     ]
+    assert (project.root / RULES).read_bytes().startswith(own + b"\r\n")
     assert (project.root / "out.txt").exists()
 
 
@@ -219,7 +216,7 @@ def test_a_hang_is_explained_and_ctrl_c_keeps_the_findings(project):
 @pytest.mark.parametrize(
     ("args", "code", "text"),
     [
-        (["-k", "nothing"], 5, "no tests were selected"),
+        (["-knothing", "-pno:cacheprovider", "--strict-config"], 5, "no tests were selected"),
         (["missing.py"], 4, "the serial run must get through its tests"),
         (["--depends-reset=exit 3"], 4, "exited with 3"),
         (["--depends-plan"], 4, "cannot be combined with --depends-plan"),
@@ -260,3 +257,16 @@ def test_the_search_finds_the_tests_that_matter(causes):
     candidates = list("abcdefgh")
     assert search.fewest(candidates, shows) == list(causes)
     assert search.single(candidates, shows) == ([causes] if len(causes) == 1 else None)
+
+
+def test_one_cause_among_many_costs_about_one_run_at_most():
+    candidates = [str(number) for number in range(100)]
+    for cause in candidates:
+        tried = []
+
+        def shows(tests, cause=cause, tried=tried):
+            tried.extend(tests)
+            return cause in tests
+
+        assert search.single(candidates, shows) == [cause]
+        assert len(tried) <= 105

@@ -76,7 +76,8 @@ class Run:
 class Lab:
     def __init__(self, config: pytest.Config, folder: Path, reset: str) -> None:
         self.folder = folder
-        self.history = [f"-ocache_dir={folder / 'cache'}"]  # the options for runs that share their durations
+        self._has_cache = config.pluginmanager.has_plugin("cacheprovider")
+        self.history = self._cache_in(folder)  # the options for runs that share their durations
         self.tests_run = 0
         self.known_seconds: Mapping[str, float] | None = None  # of the serial run, once there has been one
         self.startup_seconds = 0.0
@@ -125,6 +126,10 @@ class Lab:
             said = (done.stdout + done.stderr).decode(errors="replace").strip()[-1000:]
             raise LabError(f"--depends-reset: {self.reset_command!r} exited with {done.returncode}. {said}")
 
+    def _cache_in(self, folder: Path) -> list[str]:
+        """The user's cache must not learn of failures that an experiment has caused."""
+        return [f"-ocache_dir={folder / 'cache'}"] if self._has_cache else []
+
     @contextmanager
     def _started(
         self, tests: Sequence[str] | None, rules: str, options: Sequence[str], meeting: list[str] | None
@@ -145,7 +150,7 @@ class Lab:
             f"--depends-rules-file={home / 'rules'}",
         ]
         own += [
-            f"-ocache_dir={home / 'cache'}",
+            *self._cache_in(home),
             "-odepends_live=false",
             *(f"-odepends_{kind}=" for kind in OUTPUTS),
         ]

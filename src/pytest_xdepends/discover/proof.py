@@ -129,6 +129,8 @@ class Proof:
             findings = list(load(self._record).findings)
         except RecordError:
             findings = []
+        # A second slot would bring back the clash that a lock was found for.
+        findings = [text for text in findings if "depends_locks" not in text]
         limit, *remedies = findings or [_plain_limit(run, workers)]
         return [
             f"Serial: {self._suite.serial.seconds:.2f}s. On {count(workers, 'worker')}: {run.seconds:.2f}s.",

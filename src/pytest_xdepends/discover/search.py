@@ -6,8 +6,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from math import ceil
 
 Shows = Callable[[Sequence[str]], bool]
+
+MANY, PARTS = 24, 8  # smaller parts take more processes, but fewer tests before the right one is met
 
 
 def at_an_end(candidates: Sequence[str], shows: Shows) -> Sequence[str] | None:
@@ -16,13 +19,14 @@ def at_an_end(candidates: Sequence[str], shows: Shows) -> Sequence[str] | None:
 
 
 def single(candidates: Sequence[str], shows: Shows) -> Sequence[str] | None:
-    """One candidate that shows it. It tries one half and else assumes the other, so that all the
-    experiments together run each candidate about once."""
+    """One candidate that shows it. It tries all parts but one and else assumes that one, so that all the
+    experiments together run about as many tests as there are candidates, or fewer."""
     is_seen = False
     while len(candidates) > 1:
-        middle = len(candidates) // 2
-        is_seen = shows(candidates[middle:])
-        candidates = candidates[middle:] if is_seen else candidates[:middle]
+        size = ceil(len(candidates) / (PARTS if len(candidates) >= MANY else 2))
+        first, *rest = (candidates[start : start + size] for start in range(0, len(candidates), size))
+        showing = next(filter(shows, reversed(rest)), None)
+        candidates, is_seen = showing or first, showing is not None
     return candidates if candidates and (is_seen or shows(candidates)) else None
 
 
