@@ -187,6 +187,11 @@ UNSEEN = {
     "constant": ("", "print(DATA)", "assert DATA['a']", "DATA = {'a': 1}"),
     "pytest_itself": ("", "pytest.other = 1", "pytest.approx(1)"),
     "own_temp": ("tmp_path", "(tmp_path / 'k').touch()", "(tmp_path / 'k').exists()"),
+    "project_folder": (
+        "pytestconfig, request",
+        "(pytestconfig.rootpath / 'k').touch(); request.config.cache.set('k', 1)",
+        "(pytestconfig.rootpath / 'k').exists(), request.config.cache.get('k', 0)",
+    ),
     "handoff": ("handoff", "handoff['k'] = 1", "handoff['k']"),
     "instance": ("self", "self.token = 1", "assert self.token"),
     "reset": (

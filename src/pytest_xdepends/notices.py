@@ -19,6 +19,8 @@ def warn(config: pytest.Config, text: str) -> None:
         )
 
 
-def say(config: pytest.Config, line: str) -> None:
+def say(config: pytest.Config, text: str) -> None:
     if terminal := config.pluginmanager.getplugin("terminalreporter"):
-        terminal.write_line(line)
+        # One at a time: pytest escapes all of a text that the terminal cannot encode, line ends too.
+        for line in text.split("\n"):
+            terminal.write_line(line)

@@ -6,9 +6,11 @@ from model import World, make_plan, make_test
 from pytest_xdepends.core.estimates import estimate, smooth
 from pytest_xdepends.core.plan import Fence
 from pytest_xdepends.core.planning.ties import Reason, Use
+from pytest_xdepends.core.scheduling.barriers import with_barriers
 from pytest_xdepends.core.scheduling.progress import Progress
 from pytest_xdepends.core.scheduling.replay import replay
 from pytest_xdepends.core.scheduling.states import ENDED, SENT, SchedulingError, States
+from pytest_xdepends.core.scheduling.warmth import Warmth
 from pytest_xdepends.core.verdicts import Cause, Result
 
 FIXTURE = {"fixture": True}
@@ -478,3 +480,93 @@ def test_a_replay_gives_the_span():
         replay(plan, seconds, slots, workers) for slots, workers in [({}, 1), ({}, 3), ({"x": 2}, 3)]
     ] == [6, 4, 2]
     assert replay(plan, seconds, {}, 1, [0, 0.5]) == 6.5
+
+
+# Sending ahead, places and causes
+
+
+def test_a_worker_is_recalled_once_and_only_with_tests_queued():
+    world = world_of(loose(40), 2)
+    churn(world, "w0", 8)
+    assert world.queues["w0"] and not world.queues["w1"]
+    world.scheduler.fixture_done("db", Cause("db", "error", True))
+    world.scheduler.stop()
+    world.dispatch()
+    assert [worker for worker, _ in world.recalls] == ["w0"]
+
+
+def test_a_tied_test_is_never_sent_ahead():
+    world = world_of(f"{loose(8)} a b:=a {loose(30, 'm')}", 1, seconds={loose(8): 0.01})
+    while world.running:
+        assert not ts("a b") & set(world.queued())
+        churn(world, "w0", 1)
+    assert world.scheduler.is_finished
+
+
+def test_a_free_test_goes_to_a_worker_that_holds_nothing():
+    world = world_of("a slow other free:a,other b:=a,free", 3, seconds={"a slow other free b": 1})
+    world.end(t("other"), seconds=1)
+    world.end(t("a"), seconds=1)
+    assert world.worker_of[t("free")] != world.worker_of[t("a")]
+
+
+def test_a_test_goes_to_the_idle_worker_that_has_its_fixtures_up():
+    world = world_of("a g.x b:g.x", 2, {"a b": FIXTURE}, {"a g.x b": 1})
+    world.end(t("a"), seconds=1)
+    world.end(t("g.x"), seconds=1)
+    assert world.worker_of[t("b")] == world.worker_of[t("a")]
+
+
+def test_which_units_may_have_to_wait_once_begun():
+    plan = plan_of("a b:=a c mid:c d:=c,mid e f:=e", stages={"1": "e", "2": "f"})
+    assert {plan.tests[test].id for test in with_barriers(plan, 2).may_pause} == ts("c e")
+
+
+def test_a_test_that_is_put_back_counts_as_unsent_and_not_passed():
+    plan = plan_of("a b c", {"a b c": FIXTURE})
+    warmth = Warmth(plan, [1, 2, 4], [0, 10])
+    assert warmth.time_left(1) == 17
+    for test in (0, 1, 2):
+        warmth.sent("w0", test)
+    warmth.put_back("w0", 2)
+    assert (warmth.time_left(1), warmth.unsent_seconds) == (4, 4)
+    assert [warmth.has_passed("w0", test) for test in (0, 1, 2)] == [True, False, False]
+
+
+@pytest.mark.parametrize(("cost", "following"), [(0.01, "g.y"), (5, "b")])
+def test_a_worker_leaves_a_costly_fixture_only_for_a_greater_gain(cost, following):
+    seconds = {"a b c": 1, "g.x": 2, "g.y g.z": 4}
+    world = world_of("a b c g.x g.y:g.x g.z:g.x", 2, {"a b c": FIXTURE}, seconds, cost=cost)
+    world.end(t("g.x"), seconds=1)
+    world.end(t("a"), seconds=1)
+    assert on(world, "a") in ts("g.y g.z" if following == "g.y" else following)
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "root"),
+    [("skipped blocked failed", "c"), ("skipped blocked passed", "b"), ("blocked skipped passed", "a")],
+)
+def test_a_failure_is_the_root_cause_before_any_other_and_a_skip_last(verdicts, root):
+    progress = Progress(plan_of("a b c d:a,b,c"))
+    progress.start()
+    for test, verdict in enumerate(verdicts.split()):
+        cause = Cause(t("abc"[test]), "ruled out by -k") if verdict == "blocked" else None
+        progress.end(test, Result(verdict, True, cause=cause))
+    assert progress.block(3).passed_on.id == t(root)
+
+
+def test_a_teardown_error_holds_a_stage_as_a_failure():
+    progress = Progress(plan_of("a b", stages={"1": "a", "2": "b"}))
+    progress.start()
+    progress.end(0, Result("passed", True, teardown_error=True))
+    assert progress.block(1).passed_on.failure
+
+
+def test_a_cleanup_of_a_group_runs_only_if_some_of_it_started():
+    tests = [*map(make_test, ["g.py::x", "g.py::y"]), make_test("f.py::stop", cleans_up=["g.py"])]
+    for started in (False, True):
+        progress = Progress(make_plan(tests))
+        progress.start()
+        progress.end(0, Result("skipped", False))
+        progress.end(1, Result("skipped", started))
+        assert progress.survives_stop(2) == started

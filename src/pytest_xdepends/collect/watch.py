@@ -81,7 +81,8 @@ class Watch:
         frame = inspect.currentframe()
         while frame and frame.f_code not in plugins:
             frame = frame.f_back
-        self.deselections.append((plugins[frame.f_code] if frame else "", list(items)))
+        real = [item for item in items if isinstance(item, pytest.Item)]  # some plugins pass stand-ins
+        self.deselections.append((plugins[frame.f_code] if frame else "", real))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_finish(self) -> Generator[None, object, object]:

@@ -14,6 +14,8 @@ from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import pytest
+
 from .effects import BASE_TEMP, NONE, WHOLE, Existing, Made, Method, Part, Request, Root, Value, Values
 
 Note = Callable[[Root, Hashable, bool], None]  # takes a root, a field and whether it is written
@@ -21,6 +23,7 @@ Note = Callable[[Root, Hashable, bool], None]  # takes a root, a field and wheth
 PLAIN = (str, bytes, int, float, complex, type(None), frozenset, range, Enum)
 CODE = (ModuleType, FunctionType, BuiltinFunctionType, MethodType)
 ITEMS = "[]"  # the field that stands for all that a made container holds
+ON_DISK = ("rootpath", "rootdir", "inipath", "invocation_params", "cache")  # the same for every worker
 MISSING = object()
 TEMP_FACTORY = Made("tmp_path_factory")
 TEMP_PATH = Made("tmp_path")
@@ -109,6 +112,8 @@ class Objects:
         if value == BASE_FOLDER and name == "parent":
             return NONE  # all workers have that folder in common
         cls = value.thing if isinstance(value, Existing) and is_class(value) else class_of(value)
+        if cls is pytest.Config and name in ON_DISK:
+            return NONE
         if name == "__class__" and cls:
             return existing(cls, "")
         if name == "__dict__":
