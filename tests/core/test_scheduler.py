@@ -7,6 +7,8 @@ from pytest_xdepends.core.estimates import estimate, smooth
 from pytest_xdepends.core.plan import Fence
 from pytest_xdepends.core.planning.ties import Reason, Use
 from pytest_xdepends.core.scheduling.barriers import with_barriers
+from pytest_xdepends.core.scheduling.holds import Holds
+from pytest_xdepends.core.scheduling.pins import Pins
 from pytest_xdepends.core.scheduling.progress import Progress
 from pytest_xdepends.core.scheduling.replay import replay
 from pytest_xdepends.core.scheduling.states import ENDED, SENT, SchedulingError, States
@@ -570,3 +572,69 @@ def test_a_cleanup_of_a_group_runs_only_if_some_of_it_started():
         progress.end(0, Result("skipped", False))
         progress.end(1, Result("skipped", started))
         assert progress.survives_stop(2) == started
+
+
+def test_a_ready_test_that_was_pinned_to_a_dead_worker_runs_elsewhere():
+    world = world_of("a mid:a other:a b:=a,mid", 2, seconds={"a b mid": 1, "other": 0.5})
+    world.end(t("a"), seconds=1)
+    holder = world.worker_of[t("a")]
+    assert world.worker_of[t("other")] == holder
+    world.end(t("mid"), seconds=1)
+    world.crash(t("other"))
+    assert world.now_running() == ts("b")
+
+
+def test_a_holder_is_told_that_its_units_next_test_follows():
+    world = world_of("a x:a mid:a y:a b:=a,mid", 2, {"a b": FIXTURE}, {"a b x y": 1, "mid": 5})
+    world.end(t("a"), seconds=1)
+    filler = world.id(world.running[world.worker_of[t("a")]])
+    guesses = [world.plan.tests[world.jobs[test].guess].id for test in (t("a"), filler)]
+    assert guesses == [t("b"), t("b")]
+
+
+def test_a_holder_begins_no_second_unit_that_may_have_to_wait():
+    plan = plan_of("a c d:=c b:=a", {"a b c d": FIXTURE})
+    pins = Pins(plan.units)
+    for may_pause, is_admitted in (((), True), ((1,), False)):
+        holds = Holds(plan, pins.unit_of, may_pause)
+        holds.ended("w0", 0)
+        assert holds.admit("w0", 1) == is_admitted
+
+
+def test_a_holder_keeps_to_the_variant_that_is_up():
+    plan = plan_of("a same other none b:=a", {"a same b": {"variant": 1}, "other": {"variant": 2}})
+    holds = Holds(plan, Pins(plan.units).unit_of, ())
+    holds.ended("w0", 0)
+    assert [holds.admit("w0", test) for test in (1, 2, 3)] == [True, False, True]
+
+
+def test_a_worker_finishes_its_variant_before_a_more_urgent_one():
+    extras = {"a b": {"variant": 1}, "c": {"variant": 2}}
+    assert order_of(world_of("a b c:a", 1, extras, {"a b": 1, "c": 9})) == "a b c"
+
+
+def test_a_returned_test_can_be_guessed_again_and_counts_as_unsent():
+    world = world_of(loose(12), 1)
+    churn(world, "w0", 8)
+    returned = [job.test for job in world.queues["w0"]]
+    assert returned
+    board = world.scheduler._board
+    before = board.warmth.unsent_seconds
+    world.scheduler.returned("w0", returned)
+    assert board.warmth.unsent_seconds == pytest.approx(before + 0.001 * len(returned))
+    assert board._guesses.after(0) in returned
+
+
+def test_nothing_is_sent_ahead_while_another_worker_is_idle():
+    world = world_of(" ".join(["n0", *(f"n{n + 1}:n{n}" for n in range(6)), "a:n6 b:n6"]), 2)
+    for _ in range(7):
+        world.end(*world.now_running())
+    assert (world.now_running(), world.queued()) == (ts("a b"), [])
+
+
+def test_after_a_stop_a_holder_runs_a_cleanup_elsewhere():
+    world = world_of("g.up a mid:a b:=a,mid g.down:!g.up,~a", 1, seconds={"g.up": 9})
+    world.end(t("g.up"))
+    world.scheduler.stop()
+    world.end(t("a"))
+    assert world.now_running() == ts("g.down") and not world.scheduler._board.holds.of["w0"]
