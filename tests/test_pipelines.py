@@ -157,5 +157,7 @@ def test_a_retry_repeats_cleaned_up_work_and_is_red_if_it_cannot(both):
     """)
     retry = "--depends-retry=run.json", "--depends-save=run.json"
     both.run("-kuse or seed", *retry).expect(1, passed="start seed stop", failed="use")
-    both.write("mended", "").run("-knot start", *retry).expect(1, skipped="seed use").has("not be tried again")
+    both.write("mended", "").run("-knot start", *retry).expect(1, skipped="seed use").has(
+        "not be tried again"
+    )
     both.run("-kuse or seed", *retry).expect(passed="start seed use stop")

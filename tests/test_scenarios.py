@@ -188,3 +188,53 @@ def test_unittest_steps_retry_on_a_fresh_class(both):
             def test_b(self): assert not probe.first_time("b") and self.rows == [1]
     """)
     both.run().expect(passed="TestU::a TestU::b")
+
+
+FLAKY_STEP = """
+    tries = []
+    @depends(steps=True, retries=1)
+    class TestS:
+        def test_step(self): tries.append(1); assert len(tries) > 1
+"""
+LEAKY = """
+    @pytest.fixture(scope="module")
+    def server():
+        yield
+        raise RuntimeError("a " + "leak")
+    def test_a(server): pass
+"""
+
+
+def test_a_scenarios_retry_loses_no_teardown_error(both):
+    assert both.tests(LEAKY + FLAKY_STEP).run().has("a leak").code == 1
+
+
+def test_a_jobs_retry_runs_the_fixture_whose_teardown_failed(project):
+    project.tests(LEAKY + "    def test_b(): pass")
+    for _ in range(2):
+        assert project.run("--depends-retry=r.json", "--depends-save=r.json").has("a leak").code == 1
+
+
+def test_a_retry_spares_the_module_state_of_other_tests(both):
+    both.tests(f"""
+    @pytest.fixture(scope="module")
+    def context(): return {{}}
+    def test_login(context): context["token"] = 1
+    {FLAKY_STEP}
+    @depends("test_login")
+    def test_profile(context): assert context["token"]
+    """).run().expect(passed="login TestS::step profile")
+
+
+def test_workers_agree_on_the_age_of_kept_results(project):
+    project.tests("def test_a(): pass\n@depends('test_a')\ndef test_b(): pass").write(
+        "conftest.py",
+        """
+        import itertools
+        from pytest_xdepends.session import kept
+        ticks = itertools.count()
+        kept._age = lambda seconds: f"{next(ticks)} s"
+    """,
+    )
+    project.run("--depends-keep", "-kb").expect(passed="a b")
+    project.run("-n2", "--depends-keep", "-ktest_b").expect(passed="b")

@@ -96,6 +96,12 @@ APPLICATION = """
 """
 # The fixtures, what the prerequisite does, what the dependent does, and anything before the two.
 SEEN = {
+    "cached": (
+        "",
+        "state()['k'] = 1",
+        "state()['k']",
+        "import functools\n@functools.cache\ndef state(): return {}",
+    ),
     "item": ("bag", "bag['k'] = 1", "assert bag['k']"),
     "whole": ("bag", "bag['k'] = 1", "assert bag"),
     "update": ("bag", "bag.update(k=1)", "bag.get('k')"),

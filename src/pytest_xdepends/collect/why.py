@@ -69,7 +69,7 @@ class Explanation:
             yield f"  {self._presence(test)}"
             sections = {"waits for": self._needs(test), "is waited for by": self._dependents(test)}
             for title, lines in sections.items():
-                yield f"  {title}:" if lines else f"  {title} nothing"
+                yield f"  {title}:" if lines else f"  {title} no test"
                 yield from (f"    {line}" for line in lines[:MOST_TESTS])
                 yield from [f"    and {len(lines) - MOST_TESTS} more"] * (len(lines) > MOST_TESTS)
             yield from (f"  {line}" for line in self._constraints(test))

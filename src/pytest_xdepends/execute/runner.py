@@ -159,7 +159,7 @@ class Runner:
         first, retries_left = self.result, scenario.retries_left
         steps, seconds = list(scenario.blocks), first.seconds
         try:
-            while scenario.has_failed and scenario.retries_left and not self.is_interrupted:
+            while scenario.has_failed and scenario.may_start_over and not self.is_interrupted:
                 scenario.start_over()
                 self._start_afresh(steps)
                 for step, nextitem in zip(
@@ -168,25 +168,35 @@ class Runner:
                     seconds += self._repeat(scenario, step, slots, nextitem)
                     if step != test:
                         self._line.tell(Revised(step, self.result))
-                    if scenario.has_failed and scenario.retries_left:
+                    if scenario.has_failed and scenario.may_start_over:
                         break
         finally:
             if scenario.retries_left < retries_left:
                 last = scenario.results.get(test, Result(NOT_RUN, reason=INTERRUPTED))
                 retried = f"{self._plan.label(test)}: {first.reason or first.verdict}"
                 self.result = last._replace(seconds=seconds, retried=retried, started=True)
-        if test == scenario.steps[-1] or not scenario.retries_left:
+        if test == scenario.steps[-1] or not scenario.may_start_over:
             self._report(scenario)
 
     def _start_afresh(self, steps: list[int]) -> None:
-        first = self.items[steps[0]]
-        self.tear_down_for(
-            steps[0], next(node for node in first.listchain() if isinstance(node, pytest.File))
-        )
+        chain = self.items[steps[0]].listchain()
+        file = next(node for node in chain if isinstance(node, pytest.File))
+        scope = chain[chain.index(file) + 1] if self._others_keep_state_in(file, steps) else file
+        self.tear_down_for(steps[0], scope)
         self._gate.forget_instances()
         for step in steps:
             self._line.tell(Forget(step))
             reset_item(self.items[step])
+
+    def _others_keep_state_in(self, file: pytest.File, steps: list[int]) -> bool:
+        """Whether a test outside the scenario has left state in this file's fixtures for a later one."""
+        own, has_run = set(steps), self._verdicts
+        unfinished = (tie for tie in self._plan.ties if tie.tests[-1] in own or tie.tests[-1] not in has_run)
+        return any(
+            test in has_run and test not in own and self._scope_of(test) is file
+            for tie in unfinished
+            for test in tie.tests
+        )
 
     def _repeat(
         self, scenario: Scenario, step: int, slots: Mapping[str, int], following: pytest.Item | None

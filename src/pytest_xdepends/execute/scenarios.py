@@ -35,6 +35,11 @@ class Scenario:
     def has_failed(self) -> bool:
         return bool(self.results) and self.results[next(reversed(self.results))].verdict in (FAILED, ERROR)
 
+    @property
+    def may_start_over(self) -> bool:
+        """That would drop this attempt's reports, and a wide fixture's teardown error must not be lost."""
+        return self.retries_left > 0 and not any(result.teardown_error for result in self.results.values())
+
     @contextmanager
     def withholding(
         self, config: pytest.Config, step: int, read: Callable[[pytest.TestReport], None]

@@ -34,6 +34,16 @@ def existing(thing: object, title: str) -> Values:
     return NONE if issubclass(type(thing), PLAIN) else frozenset({Existing(id(thing), thing, title)})
 
 
+def as_cached(callee: Value, result: Values) -> Values:
+    """What a function under `functools.cache` makes is shared by all its callers."""
+    if not (isinstance(callee, Existing) and hasattr(type(callee.thing), "cache_info")):
+        return result
+    root = Root(id(callee.thing), f"the cached result of {callee.title}")
+    return frozenset(
+        Made(one.site, one.cls, root) if isinstance(one, Made) and not one.root else one for one in result
+    )
+
+
 def module_root(name: str) -> Root:
     return Root(("module", name), f"{name}.{{}}")
 

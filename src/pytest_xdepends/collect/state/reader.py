@@ -49,6 +49,7 @@ from .objects import (
     TEMP_FACTORY,
     TEMP_PATH,
     Objects,
+    as_cached,
     class_member,
     class_of,
     existing,
@@ -191,9 +192,9 @@ class Reader:
             return self._enter(callee.frame.function, callee, arguments, keywords)
         if isinstance(callee, Method):
             arguments = [frozenset({callee.receiver}), *arguments]
-        return NONE.union(
-            *(self._enter(layer, None, arguments, keywords) for layer in self._functions(callee))
-        )
+        layers = self._functions(callee)
+        result = NONE.union(*(self._enter(layer, None, arguments, keywords) for layer in layers))
+        return as_cached(callee, result)
 
     def call_special(self, owner: Value, name: str, arguments: Sequence[Values]) -> Values:
         cls = class_of(owner)
