@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import pluggy
 import pytest
+from _pytest.compat import legacy_path
 from _pytest.fixtures import reorder_items
 from _pytest.junitxml import xml_key
 from _pytest.main import resolve_collection_argument
@@ -226,6 +228,18 @@ def recount(
         terminal._numcollected += added
         if items := really_left_out(list(dict.fromkeys(terminal.stats.pop("deselected", ())))):
             terminal.stats["deselected"] = items
+
+
+def is_ignored(path: Path, folder: pytest.Collector, unasked: Iterable[object]) -> bool:
+    """What `pytest_ignore_collect` says without some plugins.
+
+    Older releases wrap this hook, to give its implementations the path as a `py.path` too.
+    """
+    config, hook = folder.config, inspect.unwrap(folder.ihook.pytest_ignore_collect)
+    asked = {id(one.plugin) for one in hook.get_hookimpls()}.difference(map(id, unasked))
+    others = [plugin for plugin in config.pluginmanager.get_plugins() if id(plugin) not in asked]
+    caller = config.pluginmanager.subset_hook_caller(hook.name, others)
+    return bool(caller(collection_path=path, path=legacy_path(path), config=config))
 
 
 def set_stepwise_status(config: pytest.Config, text: str) -> None:

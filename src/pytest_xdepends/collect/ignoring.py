@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ..core.verdicts import RULED_OUT, Cause
-from ..pytest_internals import fnmatch_ex
+from ..pytest_internals import fnmatch_ex, is_ignored
 
 BY_HOOK = "collect_ignore or a pytest_ignore_collect hook"
 
@@ -32,11 +32,7 @@ class Ignoring:
 
     def is_ruled_out(self, path: Path, folder: pytest.Collector) -> bool:
         """Whether anyone but a selector ignores a path."""
-        hook = folder.ihook.pytest_ignore_collect
-        asked = {id(one.plugin) for one in hook.get_hookimpls()}.difference(map(id, self._selectors))
-        manager = self._config.pluginmanager
-        others = [plugin for plugin in manager.get_plugins() if id(plugin) not in asked]
-        return bool(manager.subset_hook_caller(hook.name, others)(collection_path=path, config=self._config))
+        return is_ignored(path, folder, unasked=self._selectors)
 
     def cause(self, path: Path) -> Cause:
         here, option = self._config.invocation_params.dir, self._config.option
