@@ -44,7 +44,8 @@ def read_text(path: Path) -> str:
 
 def from_file(path: Path, root: Path) -> list[Rule]:
     lines = enumerate(map(_without_comment, read_text(path).splitlines()), 1)
-    return [parse(line, Location(relative(path, root), number)) for number, line in lines if line]
+    file = relative(path, root)
+    return [parse(line, Location(file, number)) for number, line in lines if line]
 
 
 def from_configuration(lines: Iterable[str], path: Path | None, root: Path) -> list[Rule]:

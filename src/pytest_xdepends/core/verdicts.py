@@ -20,6 +20,8 @@ VERDICTS = frozenset({PASSED, FAILED, ERROR, SKIPPED, XFAILED, BLOCKED, NOT_RUN,
 PASSING = frozenset({PASSED, SHARED_ERROR})
 FAILING = frozenset({FAILED, ERROR, SHARED_ERROR})
 
+INTERRUPTED = "interrupted"  # the reason of a test that was cut short
+
 # The words of causes that are no verdict.
 CYCLE = "dependency cycle"
 NOT_FOUND = "not found"

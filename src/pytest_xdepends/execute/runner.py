@@ -19,7 +19,7 @@ from typing import Any
 import pytest
 
 from ..collect.suite import Suite
-from ..core.verdicts import BLOCKED, NOT_RUN, Block, Result
+from ..core.verdicts import BLOCKED, INTERRUPTED, NOT_RUN, Block, Result
 from ..dialects.bystanders import Allure, keep_snapshots
 from ..dialects.runtime_depends import DynamicDependencies
 from ..dialects.testmon import Testmon
@@ -30,8 +30,6 @@ from .late import STOPS, LateTeardowns
 from .requests import Forget, LateTeardown, Line, Revised
 from .scenarios import Scenario
 from .sharing import Sharing
-
-INTERRUPTED = "interrupted"
 
 
 class Runner:
@@ -148,7 +146,7 @@ class Runner:
             self.result = Result(NOT_RUN, not block, result.seconds, INTERRUPTED) if was_cut_short else result
             self._verdicts[test] = self.result.verdict
             if scenario:
-                scenario.results[test] = self.result
+                scenario.ended(test, self.result)
             if result.verdict == BLOCKED:
                 keep_snapshots(item)
 
@@ -157,10 +155,11 @@ class Runner:
     ) -> None:
         """After a step: run its scenario again up to here, for as long as that fails and may."""
         first, retries_left = self.result, scenario.retries_left
-        steps, seconds = list(scenario.blocks), first.seconds
+        seconds = first.seconds
         try:
             while scenario.has_failed and scenario.may_start_over and not self.is_interrupted:
                 scenario.start_over()
+                steps = list(scenario.blocks)
                 self._start_afresh(steps)
                 for step, nextitem in zip(
                     steps, [*(self.items[step] for step in steps[1:]), following], strict=True

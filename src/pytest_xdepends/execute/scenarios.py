@@ -30,6 +30,11 @@ class Scenario:
         self.blocks: dict[int, Block | None] = {}  # that the steps were sent with
         self.withheld: list[tuple[int, Callable[[], object]]] = []
         self._plan = plan
+        self._has_teardown_error = False
+
+    def ended(self, step: int, result: Result) -> None:
+        self.results[step] = result
+        self._has_teardown_error |= result.teardown_error
 
     @property
     def has_failed(self) -> bool:
@@ -38,7 +43,7 @@ class Scenario:
     @property
     def may_start_over(self) -> bool:
         """That would drop this attempt's reports, and a wide fixture's teardown error must not be lost."""
-        return self.retries_left > 0 and not any(result.teardown_error for result in self.results.values())
+        return self.retries_left > 0 and not self._has_teardown_error
 
     @contextmanager
     def withholding(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import _thread
 from collections.abc import Generator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import pytest
@@ -17,6 +17,7 @@ from .peer import Peer
 from .xdist_internals import Session, XdistWorker
 
 if TYPE_CHECKING:
+    from ..collect.brief import Brief
     from .dispatcher import Dispatcher
 
 
@@ -41,12 +42,17 @@ class Controller(Role):
             lambda data: self._xdist.call_soon(partial(self._receive, peer, data, clock.now()))
         )
 
+    @cached_property
+    def _brief(self) -> Brief:
+        """Made once, since all workers must be told the same."""
+        return self._history.brief(self._xdist.mode)
+
     def _receive(self, peer: Peer, data: str | bytes, at: float) -> None:
         match messages.unpack(data):
             case messages.Hello() as hello:
                 peer.hello = hello
             case messages.Asked(messages.WantsBrief(), serial):
-                peer.send(messages.Answer(serial, self._history.brief(self._xdist.mode)))
+                peer.send(messages.Answer(serial, self._brief))
             case messages.Planned(plan):
                 peer.plan = plan
             case messages.Refused(usage_error):

@@ -45,7 +45,6 @@ class History:
 
             self.kept = Kept(config)
             self.earlier = {**self.kept.entries, **self.earlier}
-        self._ages = self.kept.ages() if self.kept else {}  # once, since all workers must be told the same
 
     def owed_cleanups(self) -> list[object]:
         owed = self._config.cache.get(OWED, []) if hasattr(self._config, "cache") else []
@@ -116,7 +115,8 @@ class History:
 
         config = self._config
         earlier = {test: as_earlier(entry) for test, entry in self.earlier.items()}
-        brief = Brief(self.rules, earlier, self._narrowing(), self._ages, mode=mode)
+        ages = self.kept.ages() if self.kept else {}
+        brief = Brief(self.rules, earlier, self._narrowing(), ages, mode=mode)
         if self._settings.shard:
             brief = brief._replace(durations=self._given_durations().tests)
         if config.getoption("stepwise", False):
@@ -132,10 +132,10 @@ class History:
         record = self.retried
         if record is None or not record.is_planned:
             return None
-        again = {entry.id for entry in record.entries() if self.earlier[entry.id].needs_retry}
+        current = [self.earlier[entry.id] for entry in record.entries()]
+        again = {entry.id for entry in current if entry.needs_retry}
         # A wide fixture's teardown error may have landed on a test that does not use the fixture.
         # Only the tests of that process can show whether it is mended.
-        current = [self.earlier[entry.id] for entry in record.entries()]
         suspect = {(entry.run, entry.worker) for entry in current if entry.teardown_error}
         again.update(entry.id for entry in current if (entry.run, entry.worker) in suspect)
         return Narrowing(again, {name for name in again if "::" not in name}, record.shard)

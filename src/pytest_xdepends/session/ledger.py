@@ -10,8 +10,7 @@ from ..core.declarations import containers
 from ..core.graph import CLEANS_UP, tests_behind
 from ..core.plan import Plan
 from ..core.values import Values
-from ..core.verdicts import BLOCKED, NOT_RUN, PASSED, SHARED_ERROR, Result
-from ..execute.runner import INTERRUPTED
+from ..core.verdicts import BLOCKED, INTERRUPTED, NOT_RUN, PASSED, SHARED_ERROR, Result
 from ..record.model import Entry
 
 

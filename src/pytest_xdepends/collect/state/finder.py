@@ -14,7 +14,7 @@ from ...core.planning.ties import Reason, Use
 from ...dialects import combined, pytest_bdd
 from ...pytest_internals import fixture_definitions
 from ...shared import recipe_of
-from .chance import chance_variables, gives_chance
+from .chance import Origins, chance_variables, gives_chance
 from .code import SuiteCode, file_of, nested, parameter_names
 from .effects import WHOLE, Effect
 from .fixtures import (
@@ -65,6 +65,10 @@ class StateFinder:
     @cached_property
     def _reader(self) -> Reader:
         return Reader(self._code)
+
+    @cached_property
+    def _by_chance(self) -> Origins:
+        return chance_variables(map(file_of, self._code.modules()))
 
     @cached_property
     def _steps(self) -> pytest_bdd.Steps:
@@ -175,7 +179,7 @@ class StateFinder:
         written: dict[Hashable, set[Hashable]] = defaultdict(set)
         for effect in (effect for own in effects.values() for effect in own if effect.writes):
             written[effect.root.key].add(effect.field)
-        by_chance = chance_variables(map(file_of, self._code.modules())) if indices else {}
+        by_chance = self._by_chance if indices else {}
         for index in indices if written or by_chance else ():
             item = tests[index].item
             own = effects.pop(index) if index in effects else self._effects(item)
