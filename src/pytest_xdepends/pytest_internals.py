@@ -230,15 +230,21 @@ def recount(
             terminal.stats["deselected"] = items
 
 
+def hook_of(
+    config: pytest.Config, name: str, plugins: Iterable[object], but: Iterable[object]
+) -> pluggy.HookCaller:
+    """A hook that calls only some plugins. They go by identity, since a plugin may define `==`."""
+    manager, called = config.pluginmanager, set(map(id, plugins)).difference(map(id, but))
+    return manager.subset_hook_caller(name, [one for one in manager.get_plugins() if id(one) not in called])
+
+
 def is_ignored(path: Path, folder: pytest.Collector, unasked: Iterable[object]) -> bool:
     """What `pytest_ignore_collect` says without some plugins.
 
     Older releases wrap this hook, to give its implementations the path as a `py.path` too.
     """
     config, hook = folder.config, inspect.unwrap(folder.ihook.pytest_ignore_collect)
-    asked = {id(one.plugin) for one in hook.get_hookimpls()}.difference(map(id, unasked))
-    others = [plugin for plugin in config.pluginmanager.get_plugins() if id(plugin) not in asked]
-    caller = config.pluginmanager.subset_hook_caller(hook.name, others)
+    caller = hook_of(config, hook.name, [one.plugin for one in hook.get_hookimpls()], but=unasked)
     return bool(caller(collection_path=path, path=legacy_path(path), config=config))
 
 

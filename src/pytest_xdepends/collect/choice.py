@@ -16,7 +16,7 @@ import pytest
 
 from ..core.planning.expressions import negations_only
 from ..dialects.selectors import LAST_FAILED, OUTSPOKEN, STEPWISE
-from ..pytest_internals import expression_test, set_stepwise_status
+from ..pytest_internals import expression_test, hook_of, set_stepwise_status
 from .finder import Finder, origin
 from .watch import MARK_NAMES, Watch
 
@@ -87,9 +87,8 @@ class Choice:
         by_selector.pop(LAST_FAILED, None)  # it chooses last of all
         strangers = {id(plugin) for plugins in self._finder.strangers.values() for plugin in plugins}
         for selector, offered in by_selector.items():
-            hooks = (
-                self._config.hook.pytest_collection_modifyitems.get_hookimpls()
-            )  # the last is called first
+            # The last of these is called first.
+            hooks = self._config.hook.pytest_collection_modifyitems.get_hookimpls()
             names = [hook.plugin_name for hook in hooks]
             called = names.index(selector) if selector in names else len(hooks)
             missed = [
@@ -130,11 +129,9 @@ class Choice:
                     self._config.pluginmanager.unregister(plugin)
 
     def _show(self, items: list[pytest.Item], plugins: Sequence[object]) -> None:
-        manager = self._config.pluginmanager
-        shown = set(map(id, plugins)).difference(map(id, [self._watch, *self._selectors.values()]))
-        others = [plugin for plugin in manager.get_plugins() if id(plugin) not in shown]
+        unasked = [self._watch, *self._selectors.values()]
+        hook = hook_of(self._config, "pytest_collection_modifyitems", plugins, but=unasked)
         kept = list(items)
-        hook = manager.subset_hook_caller("pytest_collection_modifyitems", others)
         hook(session=self._session, config=self._config, items=kept)
         self.note_changes(items, kept)
 

@@ -109,12 +109,12 @@ class Description:
             for declaration in test.declarations:
                 if (declaration.locks or declaration.alone) and index not in in_retry:
                     sets[index] = [index]
-        found = {}
+        found: dict[int, tuple[Sequence[str], bool]] = {}
         for own in sets.values():
             declarations = [declaration for index in own for declaration in tests[index].declarations]
             locks = sorted({lock for declaration in declarations for lock in declaration.locks})
             found.update(dict.fromkeys(own, (locks, any(declaration.alone for declaration in declarations))))
-        return dict(found)
+        return found
 
     def _tiers(self) -> list[int]:
         tests, edges = self._layout.tests, self._layout.edges

@@ -14,7 +14,7 @@ from .ignoring import BY_HOOK
 
 
 def additions(added: Sequence[Test], with_dependents: Collection[Test]) -> Iterator[str]:
-    """`with_dependents` is the selection as `--depends-dependents` has widened it, if it has."""
+    """`with_dependents` is the selection as `--depends-with-dependents` has widened it, if it has."""
     if added:
         others = set(added).difference(with_dependents)
         dependents = len(added) - len(others)

@@ -91,8 +91,9 @@ class Selecting:
 
     def unshuffled(self, tests: list[Test]) -> list[Test]:
         """In an order that is the same in every job."""
-        if not is_shuffled(self._config):
-            return tests
+        return self._as_written(tests) if is_shuffled(self._config) else tests
+
+    def _as_written(self, tests: Sequence[Test]) -> list[Test]:
         return sorted(tests, key=lambda test: (test.place.file, self.finder.position(test.item)))
 
     def is_wholly_selected(self, reference: str) -> bool:
@@ -183,7 +184,7 @@ class Selecting:
             self._given = {id(item): index for index, item in enumerate(self.choice.selected)}
         if all(id(test.item) in self._given for test in tests):
             return sorted(tests, key=lambda test: self._given[id(test.item)])
-        written = sorted(tests, key=lambda test: (test.place.file, self.finder.position(test.item)))
+        written = self._as_written(tests)
         by_parameters = {id(item): index for index, item in enumerate(reorder_items(items_of(written)))}
         written.sort(key=lambda test: by_parameters[id(test.item)])
         is_ordered = order_marks_in_force(self._config, "all") == "all"

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from .words import bare
+
 SHORT = 0.02  # seconds; a test this quick loses much of its time to a round trip
 LEAST = 0.002  # below this, differences are noise
 NOISE = 1.5  # a measurement within this factor of the estimate is averaged in
@@ -26,10 +28,10 @@ def estimate(ids: Sequence[str], history: Mapping[str, float]) -> list[float]:
     siblings: dict[str, list[float]] = defaultdict(list)
     if len(known) < len(ids):
         for test, seconds in history.items():
-            siblings[_bare(test)].append(seconds)
-    typical = {bare: median(times) for bare, times in siblings.items()}
+            siblings[bare(test)].append(seconds)
+    typical = {name: median(times) for name, times in siblings.items()}
     usual = median(known or history.values())
-    return [max(LEAST, history[test] if test in history else typical.get(_bare(test), usual)) for test in ids]
+    return [max(LEAST, history[test] if test in history else typical.get(bare(test), usual)) for test in ids]
 
 
 def smooth(expected: float, previous: float, measured: float) -> float:
@@ -42,8 +44,3 @@ def median(values: Iterable[float]) -> float:
     """Importing `statistics` for this would cost every worker more than planning a small suite."""
     ordered = sorted(values)
     return (ordered[len(ordered) // 2] + ordered[~(len(ordered) // 2)]) / 2
-
-
-def _bare(test: str) -> str:
-    file, _, name = test.partition("::")
-    return f"{file}::{name.partition('[')[0]}"

@@ -68,6 +68,12 @@ def tests_behind(edges: Edges, is_test: Callable[[int], bool], starts: Iterable[
     return [node for node in found if is_test(node)]
 
 
+def setups_of(edges: Edges, is_test: Callable[[int], bool], cleanups: Iterable[int]) -> list[int]:
+    """The tests that these clean up after."""
+    named = [other for cleanup in cleanups for other, kind in edges[cleanup] if kind == CLEANS_UP]
+    return tests_behind(edges, is_test, named) if named else []
+
+
 def topological(edges: Edges) -> list[int]:
     """Nodes in their own order, but with prerequisites moved ahead of their dependents."""
     entered, placed = 1, 2

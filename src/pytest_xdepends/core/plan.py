@@ -15,6 +15,11 @@ from .verdicts import Block, Cause
 SESSION = 0  # the outermost scope
 
 
+def shared_name(key: str) -> str:
+    """A shared fixture's key is its name, an `@`, and where it is defined."""
+    return key.partition("@")[0]
+
+
 class Planned(NamedTuple):
     """A test in the plan. Where a number stands for a set of tests, 0 means that it is in none."""
 

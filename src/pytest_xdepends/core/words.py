@@ -1,4 +1,4 @@
-"""Counts and lists as messages write them."""
+"""Counts, lists and names as messages write them."""
 
 from __future__ import annotations
 
@@ -12,3 +12,9 @@ def count(number: int, noun: str) -> str:
 def some(names: Sequence[str], most: int = 5) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def bare(test: str) -> str:
+    """A node id without the id of its case."""
+    file, separator, name = test.partition("::")
+    return file + separator + name.partition("[")[0]

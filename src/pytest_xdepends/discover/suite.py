@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from ..core.graph import CARRIES, CLEANS_UP, ON, REQUIRES, Partition, reach
 from ..core.linking.rules import ALONE, IN_ORDER, LOCKS, RUNS_AFTER, SHARES
+from ..core.words import bare
 from ..record.model import Record
 from .lab import FAILED, HUNG, Run
 from .rules_file import Finding, can_name, has_rule, quoted
@@ -18,12 +19,6 @@ HEAVY, HEAVY_BY_SECONDS = 1.2, 0.3  # how far beyond one worker's share of the r
 
 def file_of(test: str) -> str:
     return test.partition("::")[0]
-
-
-def bare(test: str) -> str:
-    """Without the id of its case."""
-    file, separator, name = test.partition("::")
-    return file + separator + name.partition("[")[0]
 
 
 def class_of(test: str) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 import pytest
 
 from ..dialects.bystanders import GUARDS, Allure
-from ..pytest_internals import end_scopes, forget_output, has_leftovers, merge_junit_case
+from ..pytest_internals import end_scopes, forget_output, has_leftovers, hook_of, merge_junit_case
 
 STOPS = (pytest.exit.Exception, KeyboardInterrupt)
 
@@ -67,20 +67,18 @@ class LateTeardowns:
         self, last: pytest.Item, following: pytest.Item | None, restore: Callable[[], None]
     ) -> None:
         __tracebackhide__ = True
-        manager = last.config.pluginmanager
-        hooks = last.ihook.pytest_runtest_teardown.get_hookimpls()
-        fit = {id(one.plugin) for one in hooks}.difference(map(id, self._unfit))
+        config, hooks = last.config, last.ihook.pytest_runtest_teardown.get_hookimpls()
+        tear_down = hook_of(config, "pytest_runtest_teardown", [one.plugin for one in hooks], but=self._unfit)
         restore()
         try:
-            others = [plugin for plugin in manager.get_plugins() if id(plugin) not in fit]
-            manager.subset_hook_caller("pytest_runtest_teardown", others)(item=last, nextitem=following)
+            tear_down(item=last, nextitem=following)
         except (LookupError, AttributeError) as error:
             # A hook that misses what it removed the first time has found no fault in the suite.
             plugins = {getattr(one.function, "__code__", None): one.plugin for one in hooks}
             culprit = [
                 plugins[frame.f_code] for frame, _ in walk_tb(error.__traceback__) if frame.f_code in plugins
             ][-1]
-            if culprit in (self, manager.getplugin("runner")):
+            if culprit in (self, config.pluginmanager.getplugin("runner")):
                 raise
             self._unfit.append(culprit)
             if has_leftovers(self._session, following) or self._afresh:

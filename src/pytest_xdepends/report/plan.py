@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..core.graph import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED, ORDER, STAGE, WAITS, tests_behind
-from ..core.plan import Plan
+from ..core.plan import Plan, shared_name
 from ..core.words import count, some
 
 VERBS = {
@@ -47,7 +47,7 @@ def _tags(plan: Plan, test: int, tie_of: dict[int, int], retries: dict[int, int]
         f"lock {', '.join(planned.locks)}": planned.locks,
         "alone": planned.alone,
         f"retries {retries.get(test)}": test in retries,
-        f"shared fixture {', '.join(key.partition('@')[0] for key in planned.shared)}": planned.shared,
+        f"shared fixture {', '.join(map(shared_name, planned.shared))}": planned.shared,
         str(planned.block): planned.block,
     }
     return [f"[{tag}]" for tag, applies in tags.items() if applies]

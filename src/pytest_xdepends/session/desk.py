@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 
+from ..core.plan import shared_name
 from ..core.scheduling.progress import Progress
 from ..core.verdicts import Cause
 from ..execute import requests
@@ -109,7 +110,7 @@ class Desk:
             self._claims[fixture] = [claim for claim in self._claims[fixture] if claim[0] != worker]
             is_broken = fixture in self._provided and self._provided[fixture].text is None
             if owner == worker and not is_broken:
-                gone.append(fixture.partition("@")[0])
+                gone.append(shared_name(fixture))
                 self._provide(
                     Provided(
                         fixture, None, Cause(f"fixture {gone[-1]}", "lost", True, f"worker {worker} crashed")

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 from .. import clock
 from ..core.declarations import containers
-from ..core.graph import CLEANS_UP, tests_behind
-from ..core.plan import Plan
+from ..core.graph import setups_of
+from ..core.plan import Plan, shared_name
 from ..core.values import Values
 from ..core.verdicts import BLOCKED, INTERRUPTED, NOT_RUN, PASSED, SHARED_ERROR, Result
 from ..record.model import Entry
@@ -87,7 +87,7 @@ class Ledger:
             cleanup=planned.cleanup,
             locks=planned.locks,
             alone=planned.alone,
-            shared=planned.shared and [key.partition("@")[0] for key in planned.shared],
+            shared=planned.shared and list(map(shared_name, planned.shared)),
             series=self.plan.series[planned.series].label,
         )
 
@@ -142,8 +142,7 @@ class Ledger:
         return {path for file in files for path in containers(file)}
 
     def _setups(self, cleanups: list[int]) -> list[int]:
-        named = [other for test in cleanups for other, kind in self.plan.edges[test] if kind == CLEANS_UP]
-        return tests_behind(self.plan.edges, self.plan.is_test, named)
+        return setups_of(self.plan.edges, self.plan.is_test, cleanups)
 
 
 def _supersedes(entry: Entry, before: Entry) -> bool:

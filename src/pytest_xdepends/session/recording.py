@@ -31,9 +31,8 @@ class Recording:
         tracker, resumed = self._tracker, self._history.resumed
         first, *others = tracker.ledgers or [Ledger(Plan(), tracker.earlier)]
         tests, earlier = first.results(self._run)
-        for (
-            ledger
-        ) in others:  # under `--dist each` the first worker gives the times, and the worst the verdict
+        # Under `--dist each` the first worker gives the times, and the worst the verdict.
+        for ledger in others:
             found = {entry.id: entry for entry in ledger.snapshot()}
             tests = [_with_worse(entry, found.get(entry.id, entry)) for entry in tests]
         plan = first.plan

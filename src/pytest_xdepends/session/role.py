@@ -88,7 +88,9 @@ class Role:
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, object, object]:
         result = yield
         if owed := self._history.owed_cleanups():
-            shown = ", ".join(map(str, owed[:3])) + (f" and {len(owed) - 3} more" if len(owed) > 3 else "")
+            from ..core.words import some
+
+            shown = some(list(map(str, owed)), 3)
             terminalreporter.write_line(
                 f"xdepends: cleanups are owed; --depends-cleanup runs them: {shown}", yellow=True
             )

@@ -95,9 +95,7 @@ class SerialLoop:
             return (yield)
         self._raise_if_interrupted()
         test = self._numbers[id(item)].popleft()
-        if self._progress.ended[
-            test
-        ]:  # another plugin's loop has put it off, and its dependents were blocked
+        if self._progress.ended[test]:  # another plugin's loop put it off, so its dependents were blocked
             return (yield)
         self._pass_over(test)
         self._next = test + 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from ..core.plan import shared_name
 from ..core.words import count, some
 from ..report import totals
 from .tracker import Tracker
@@ -38,7 +39,7 @@ def _not_run(tracker: Tracker) -> list[str]:
 
 def _left_over(tracker: Tracker) -> list[str]:
     ledgers = tracker.ledgers if tracker.has_begun else []
-    fixtures = [key.partition("@")[0] for ledger in ledgers for key in ledger.fixtures_up]
+    fixtures = [shared_name(key) for ledger in ledgers for key in ledger.fixtures_up]
     tests = [test for ledger in ledgers for test in ledger.unpaid_cleanups()]
     return [*tests, *(f"the teardown of the shared fixture {name}" for name in fixtures)]
 

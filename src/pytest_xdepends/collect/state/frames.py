@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from .code import Definition
 from .effects import NONE, WHOLE, Closure, Made, Root, Values, origins
-from .objects import ITEMS, MISSING, class_of, existing, module_root
+from .objects import ITEMS, MISSING, class_of, existing, globals_root, module_root
 
 if TYPE_CHECKING:
     from .reader import Reader
@@ -124,7 +124,7 @@ class Frame:
         if name in function.__code__.co_freevars and function.__closure__:
             cell = function.__closure__[function.__code__.co_freevars.index(name)]
             return Root(id(cell), "variable {}"), self._reader.closure(function)[name]
-        root = module_root(function.__globals__.get("__name__", ""))._replace(title="module variable {}")
+        root = globals_root(function)
         return root, function.__globals__.get(name, MISSING)
 
     def is_builtin(self, name: str) -> bool:

@@ -48,6 +48,10 @@ def module_root(name: str) -> Root:
     return Root(("module", name), f"{name}.{{}}")
 
 
+def globals_root(function: FunctionType) -> Root:
+    return module_root(function.__globals__.get("__name__", ""))._replace(title="module variable {}")
+
+
 def class_root(cls: type) -> Root:
     return Root(id(cls), f"class attribute {cls.__name__}.{{}}")
 

@@ -53,7 +53,7 @@ from .objects import (
     class_member,
     class_of,
     existing,
-    module_root,
+    globals_root,
     test_instance,
 )
 from .screen import named_globals
@@ -238,7 +238,7 @@ class Reader:
     ) -> None:
         node = closure.node if closure else self.code.definition(function.__code__)
         if node is None:  # made by `exec`, so only its module variables can be seen
-            root = module_root(function.__globals__.get("__name__", ""))._replace(title="module variable {}")
+            root = globals_root(function)
             for name, assigns in named_globals(function):
                 summary.effects[Effect(root, name, assigns)] = self.code.location(function.__code__)
             return

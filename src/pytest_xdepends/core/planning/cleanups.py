@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from ..declarations import Test
-from ..graph import BUILDS_ON, CLEANS_UP, REQUIRES, WAITS, dependents, reach, tests_behind
+from ..graph import BUILDS_ON, REQUIRES, WAITS, dependents, reach, setups_of
 from ..plan import Join
 from .draft import Draft
 
@@ -35,8 +35,7 @@ def add_cleanups(draft: Draft) -> None:
 
 
 def _setups(draft: Draft, cleanup: int) -> list[int]:
-    named = [other for other, kind in draft.edges[cleanup] if kind == CLEANS_UP]
-    return tests_behind(draft.edges, lambda node: isinstance(draft.targets[node], Test), named)
+    return setups_of(draft.edges, lambda node: isinstance(draft.targets[node], Test), [cleanup])
 
 
 def _place_cleanups(

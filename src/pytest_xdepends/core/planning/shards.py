@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from heapq import heappop, heappush
 from itertools import pairwise
 
-from ..graph import CLEANS_UP, REQUIRES, Partition, dependents, prerequisites, reach, tests_behind
+from ..graph import REQUIRES, Partition, dependents, prerequisites, reach, setups_of
 from .draft import Draft
 
 
@@ -60,8 +60,7 @@ def _bind_cleanups(draft: Draft, needs: list[list[int]]) -> set[int]:
     """Make cleanups and their setups need each other. Returns the cleanups with a setup in the run."""
     cleanups = set()
     for test in range(draft.size):
-        named = [other for other, kind in draft.edges[test] if kind == CLEANS_UP]
-        for setup in tests_behind(draft.edges, lambda node: node < draft.size, named) if named else ():
+        for setup in setups_of(draft.edges, lambda node: node < draft.size, [test]):
             needs[setup].append(test)
             needs[test].append(setup)
             cleanups.add(test)
