@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
@@ -22,6 +23,11 @@ LINE_OFFSET = HEADER.count("\n")
 def short(nodeid):
     """`test_x.py::TestC::test_a[1]` is `TestC::a[1]`."""
     return nodeid.partition("::")[2].replace("test_", "")
+
+
+def _heed_ctrl_c():
+    """A job in the background inherits an ignored SIGINT, and so would every run that it starts."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 class Run:
@@ -156,6 +162,7 @@ class Project:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
+            preexec_fn=_heed_ctrl_c if os.name == "posix" else None,
             **options,
         )
 

@@ -199,10 +199,7 @@ def test_a_hang_is_explained_and_ctrl_c_keeps_the_findings(project):
         def test_start(): ready.set()
         def test_wait(): ready.wait()
     """)
-    # A job in the background inherits an ignored SIGINT.
-    process = project.start(
-        "--depends-discover", "-n2", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    )
+    process = project.start("--depends-discover", "-n2")
     try:
         for line in process.stdout:  # the search's own timeouts end this wait
             if "on 3 workers" in line:

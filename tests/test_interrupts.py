@@ -22,10 +22,7 @@ HANGS = 'probe.meet("running", "never")'
 
 
 def start(project, *args):
-    def reset():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    process = project.start(*args, start_new_session=True, preexec_fn=reset)
+    process = project.start(*args, start_new_session=True)
     project.wait_for("running")
     return process
 

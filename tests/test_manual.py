@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from pytest_xdepends.collect.markers import KEYWORDS
 from pytest_xdepends.options import OPTIONS
 from support import DOCS
 
@@ -50,3 +51,7 @@ def test_every_link_leads_somewhere():
 def test_every_option_is_listed():
     names = [option.name if option.where == "ini" else option.flag for option in OPTIONS]
     assert [name for name in names if f"`{name}`" not in TEXTS[DOCS / "options.md"]] == []
+
+
+def test_the_markers_help_names_every_argument(project):
+    project.run("--markers").has(*(f"{keyword}=" for keyword in KEYWORDS), "pytest.mark.incremental")

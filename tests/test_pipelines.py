@@ -161,3 +161,32 @@ def test_a_retry_repeats_cleaned_up_work_and_is_red_if_it_cannot(both):
         "not be tried again"
     )
     both.run("-kuse or seed", *retry).expect(passed="start seed use stop")
+
+
+STAGED = """
+    import pytest_xdepends
+    @pytest_xdepends.shared_fixture
+    def server():
+        probe.note("up")
+        yield "url"
+        probe.note("down")
+    def test_optional(): pytest.skip()
+    @depends(steps=True, retries=1)
+    @pytest.mark.parametrize("tenant", "ab")
+    class TestOrder:
+        def test_place(self, server, handoff, tenant): handoff["order"] = tenant
+        @depends(lock="till")
+        def test_pay(self, lock_slots, tenant):
+            assert not probe.first_time(tenant) and lock_slots == {"till": 0}
+    @depends(on=["TestOrder", "test_optional"], allow_skipped=True)
+    def test_report(server, handoff): assert sorted(handoff.all("order").values()) == ["a", "b"]
+"""
+
+
+def test_shared_fixtures_retries_and_slots_in_shards_and_after_a_resume(both):
+    runs = shards(both.tests(STAGED), "--deselect=test_x.py::test_report")
+    for run in runs:
+        assert (run.code, len(run.notes("up")), len(run.notes("down"))) == (0, 1, 1), run
+        run.has("ran again after")
+    last = both.run("-ktest_report", "--depends-resume=records").expect(passed="report", skipped="optional")
+    assert (len(last.notes("up")), len(last.notes("down"))) == (1, 1)

@@ -15,11 +15,7 @@ SCENARIO = """
     @depends("TestBuy")
     def test_after(handoff): assert handoff["n"] == 1
 """
-
-
-def test_the_last_attempt_decides(both):
-    both.plugins += ["rerunfailures"]
-    both.tests("""
+FLAKY = """
         def test_flaky(handoff):
             assert not handoff
             handoff["attempt"] = 1 if probe.first_time("flaky") else 2
@@ -29,7 +25,12 @@ def test_the_last_attempt_decides(both):
         def test_broken(): assert 0
         @depends("test_broken")
         def test_b(): pass
-    """)
+"""
+
+
+def test_the_last_attempt_decides(both):
+    both.plugins += ["rerunfailures"]
+    both.tests(FLAKY)
     run = both.run("--reruns=1")
     assert run.outcomes == {"flaky": "rerun+passed", "a": "passed", "broken": "rerun+failed", "b": "skipped"}
 
@@ -83,15 +84,7 @@ def test_other_plugins_that_rerun(both, plugin, mark):
     both.plugins += [plugin]
     both.tests(f"""
         pytestmark = pytest.mark.flaky({mark})
-        def test_flaky(handoff):
-            assert not handoff
-            handoff["attempt"] = 1 if probe.first_time("flaky") else 2
-            assert handoff["attempt"] == 2
-        @depends("test_flaky")
-        def test_a(handoff): assert handoff["attempt"] == 2
-        def test_broken(): assert 0
-        @depends("test_broken")
-        def test_b(): pass
+        {FLAKY}
         @depends(steps=True, retries=1)
         class TestSteps:
             def test_c(self): assert not probe.first_time("c")
