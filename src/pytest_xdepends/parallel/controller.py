@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import _thread
 from collections.abc import Generator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pytest
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 class Controller(Role):
     _dispatcher: Dispatcher | None = None
+    _brief: Brief | None = None  # made once, since all workers must be told the same
 
     def __init__(self, session: pytest.Session) -> None:
         super().__init__(session)
@@ -42,16 +43,12 @@ class Controller(Role):
             lambda data: self._xdist.call_soon(partial(self._receive, peer, data, clock.now()))
         )
 
-    @cached_property
-    def _brief(self) -> Brief:
-        """Made once, since all workers must be told the same."""
-        return self._history.brief(self._xdist.mode)
-
     def _receive(self, peer: Peer, data: str | bytes, at: float) -> None:
         match messages.unpack(data):
             case messages.Hello() as hello:
                 peer.hello = hello
             case messages.Asked(messages.WantsBrief(), serial):
+                self._brief = self._brief or self._history.brief(self._xdist.mode)
                 peer.send(messages.Answer(serial, self._brief))
             case messages.Planned(plan):
                 peer.plan = plan
