@@ -12,9 +12,9 @@ import pytest
 from .. import clock
 from ..notices import say, warn
 from ..session.role import Role
-from . import messages
+from . import messages, relay
 from .peer import Peer
-from .xdist_internals import Session, XdistWorker
+from .xdist_internals import Session, XdistWorker, deliver
 
 if TYPE_CHECKING:
     from ..collect.brief import Brief
@@ -38,10 +38,14 @@ class Controller(Role):
         node.workerinput[messages.KEY] = list(
             messages.Invitation(messages.VERSION, peer.channel.id, self._wants_plan)
         )
-        # On execnet's thread, which may only note the time and hand over.
-        peer.channel.setcallback(
-            lambda data: self._xdist.call_soon(partial(self._receive, peer, data, clock.now()))
-        )
+        peer.channel.setcallback(partial(self._hand_over, peer))
+
+    def _hand_over(self, peer: Peer, data: str | bytes | relay.Relayed) -> None:
+        """On execnet's thread, which may only note the time and queue what has come."""
+        if isinstance(data, tuple):
+            deliver(peer.worker, relay.unpack(data))
+        else:
+            self._xdist.call_soon(partial(self._receive, peer, data, clock.now()))
 
     def _receive(self, peer: Peer, data: str | bytes, at: float) -> None:
         match messages.unpack(data):

@@ -2,7 +2,8 @@
 
 A worker's first message is a greeting in JSON, which every release can read. Only if the versions agree
 do the pickled messages below follow. (Both ends run each other's code anyway, which is what execnet is.)
-Reports and the shutdown travel on xdist's own channel, and execnet keeps the order across the two.
+Reports share the channel by way of relay.py. The shutdown travels on xdist's own, and execnet keeps the
+order across the two.
 """
 
 from __future__ import annotations

@@ -34,6 +34,11 @@ def new_channel(worker: XdistWorker) -> execnet.Channel:
     return channel
 
 
+def deliver(worker: XdistWorker, event: object) -> None:
+    """On execnet's thread: give xdist an event as if the worker had sent it on xdist's own channel."""
+    worker.process_from_remote(event)
+
+
 def origin_of(report: pytest.TestReport) -> tuple[XdistWorker, int | None]:
     """The worker that a report came from, and the index of its item."""
     return getattr(report, "node", None), getattr(report, "item_index", None)
@@ -110,6 +115,11 @@ class Interactor:
         """Our end of a channel that the controller has made, as execnet makes it of one that it is sent."""
         channel: execnet.Channel = self.plugin.channel.gateway._channelfactory.new(number)
         return channel
+
+    def offer_events(self, takes: Callable[[tuple[str, dict[str, object]]], bool]) -> None:
+        """xdist then sends only the events that `takes` refuses."""
+        send = self.plugin.sendevent
+        self.plugin.sendevent = lambda name, **fields: takes((name, fields)) or send(name, **fields)
 
     def show(self, item: pytest.Item | None) -> None:
         """In the title of the process, as xdist's own loop does."""
