@@ -12,7 +12,7 @@ import pytest
 from .. import clock
 from ..notices import say, warn
 from ..session.role import Role
-from . import messages, relay
+from . import messages
 from .peer import Peer
 from .xdist_internals import Session, XdistWorker, deliver
 
@@ -40,11 +40,13 @@ class Controller(Role):
         )
         peer.channel.setcallback(partial(self._hand_over, peer))
 
-    def _hand_over(self, peer: Peer, data: str | bytes | relay.Relayed) -> None:
+    def _hand_over(self, peer: Peer, data: str | bytes | messages.Parcel) -> None:
         """On execnet's thread, which may only note the time and queue what has come."""
         if isinstance(data, tuple):
-            deliver(peer.worker, relay.unpack(data))
-        else:
+            *events, data = data
+            for event in events:
+                deliver(peer.worker, messages.unpack(event))
+        if data:
             self._xdist.call_soon(partial(self._receive, peer, data, clock.now()))
 
     def _receive(self, peer: Peer, data: str | bytes, at: float) -> None:

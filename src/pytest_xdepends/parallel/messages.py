@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ..execute.requests import Request
 
 VERSION = 2  # raise it when a message, the brief or the plan changes
+PROTOCOL = 4  # of pickle
 KEY = "xdepends-invitation"  # in `workerinput`
 
 
@@ -112,10 +113,11 @@ class Interrupt(NamedTuple):
 
 ToController = Hello | Planned | Refused | Ready | Ended | Returned | Settled | Asked
 ToWorker = Start | Run | Recall | Settle | Answer | Interrupt
+Parcel = tuple[bytes, ...]  # from relay.py: xdist's events, and last a message or nothing, each pickled
 
 
 def pack(value: object) -> bytes:
-    return pickled(value, 4)
+    return pickled(value, PROTOCOL)
 
 
 def send(channel: execnet.Channel, message: ToController | ToWorker) -> None:

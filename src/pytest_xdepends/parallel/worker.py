@@ -60,12 +60,11 @@ class Worker:
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         if self._planned is None:
             return None
-        from . import relay
         from .loop import Loop
+        from .relay import Relay
 
         suite, inbox = self._planned
-        self._xdist.offer_events(partial(relay.send, self._channel))
-        Loop(session, suite, inbox, self._xdist).run(
+        Loop(session, suite, inbox, Relay(self._channel), self._xdist).run(
             takes_signals=self._saves_something or suite.plan.has_cleanups
         )
         return True

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -116,10 +117,15 @@ class Interactor:
         channel: execnet.Channel = self.plugin.channel.gateway._channelfactory.new(number)
         return channel
 
-    def offer_events(self, takes: Callable[[tuple[str, dict[str, object]]], bool]) -> None:
-        """xdist then sends only the events that `takes` refuses."""
+    @contextmanager
+    def events_offered_to(self, take: Callable[[tuple[str, dict[str, Any]]], bool]) -> Iterator[None]:
+        """xdist then sends only the events that `take` refuses."""
         send = self.plugin.sendevent
-        self.plugin.sendevent = lambda name, **fields: takes((name, fields)) or send(name, **fields)
+        self.plugin.sendevent = lambda name, **fields: take((name, fields)) or send(name, **fields)
+        try:
+            yield
+        finally:
+            self.plugin.sendevent = send
 
     def show(self, item: pytest.Item | None) -> None:
         """In the title of the process, as xdist's own loop does."""
