@@ -1,5 +1,7 @@
 """Tiny graphs, stepped by hand."""
 
+from itertools import pairwise
+
 import pytest
 from model import World, make_plan, make_test
 
@@ -295,6 +297,28 @@ def test_a_critical_test_does_not_wait_behind_a_chunk():
     world.answer_recall()
     churn(world, other, 1)
     assert world.now_running() == ts("b c")
+
+
+def test_tests_are_not_given_back_more_often_than_one_is_run():
+    """Each wave is too small to keep all workers stacked, so one is idle again and again."""
+    waves = [[f"w{wave}_{number}" for number in range(30)] for wave in range(12)]
+    graph = [*waves[0], *(f"{test}:{','.join(before)}" for before, own in pairwise(waves) for test in own)]
+    world = world_of(" ".join(graph), 8)
+    given_back = 0
+    while world.running:
+        while world.recalls:
+            given_back += len(world.queues[world.recalls[0][0]])
+            world.answer_recall()
+        world.end(world.id(next(iter(world.running.values()))))
+    assert world.scheduler.is_finished and 0 < given_back <= len(world.verdicts)
+
+
+def test_no_queue_is_taken_back_for_a_test_that_waits_for_a_lock():
+    world = world_of("a b c:a " + loose(200), 3, extras={"b c": {"locks": ["db"]}}, seconds={"a b c": 1})
+    (other,) = set(world.queues) - {world.worker_of[t("a")], world.worker_of[t("b")]}
+    churn(world, other, 20)
+    world.end(t("a"), seconds=1)
+    assert world.queued() and not world.recalls
 
 
 def test_a_test_that_proves_slow_has_the_queue_taken_back():

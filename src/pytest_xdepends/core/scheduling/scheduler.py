@@ -3,7 +3,8 @@
 The rules:
 - A test is sent only when it is ready and its locks are free, and to one worker at a time.
 - A worker runs the first test of its queue. The rest were sent ahead: they are short and bound to
-  nothing, and can be recalled until they start.
+  nothing, and can be recalled until they start. Each one that comes back shortens the worker's streak,
+  so a run does not send tests back and forth more often than it runs one.
 - A unit is pinned to the worker that takes its first test. Between its tests that worker keeps the
   unit's state intact, unless nothing else in the run can move.
 - An `alone` test starts when nothing runs. Other tests are held back for it only when it cannot wait.
@@ -14,7 +15,7 @@ board.py has the state and its moves, and choice.py picks among the ready tests.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ..estimates import SHORT
 from ..plan import Plan
@@ -48,6 +49,7 @@ class Scheduler:
         self._tied_on: dict[str, list[int]] = {}  # by worker: the tests of units that it has started
         self._stacked: dict[str, Worker] = {}  # with queued tests that another worker could run
         self._locked_out: dict[str, None] = {}  # idle, with tests of their own that wait for a lock
+        self._has_alone = any(test.alone for test in plan.tests)
         self._is_alone_running = False
         self._unsent_rank = 0  # no test of a lower rank is unsent
 
@@ -89,9 +91,10 @@ class Scheduler:
             board.pin(follower, name)
         board.end(test, result)
 
-    def returned(self, name: str, tests: Iterable[int]) -> None:
+    def returned(self, name: str, tests: Sequence[int]) -> None:
         worker = self.workers[name]
         worker.is_recalling = False
+        worker.streak = max(0, worker.streak - len(tests))
         self._board.stirred[name] = None
         for test in tests:
             self._unqueue(worker, test)
@@ -171,11 +174,12 @@ class Scheduler:
     def dispatch(self, *, more_workers: bool = False) -> list[Instruction]:
         """`more_workers` says that some are still starting, so none need give up what it holds."""
         board = self._board
-        if self.workers and not self._is_alone_running and not self._make_room_for_alone():
-            for worker in self._serve():
+        if self.workers and not (self._has_alone and (self._is_alone_running or self._make_room_for_alone())):
+            served = self._serve()
+            for worker in served:
                 if worker.streak > 1:
                     self._send_ahead(worker)
-            if not (self.is_busy or more_workers):
+            if not (served or more_workers or self.is_busy):
                 self._break_standstill()
             if self._stacked and (board.idle or board.fresh):
                 self._take_back()
@@ -192,13 +196,15 @@ class Scheduler:
             if worker and (worker.queue or self._start_own(worker)):
                 served.append(worker)
         passed_over: set[str] = set()
-        while len(passed_over) < len(board.idle) and board.ready.best(board.ready.anywhere) is not None:
+        while len(passed_over) < len(board.idle):
             worker = self._next_idle(passed_over)
-            if (test := board.choice.free(worker.name)) is None:
-                passed_over.add(worker.name)
-            else:
+            if (test := board.choice.free(worker.name)) is not None:
                 served.append(self._best_placed(worker, test))
                 board.send(served[-1], test)
+            elif board.ready.best(board.ready.anywhere) is None:
+                break
+            else:
+                passed_over.add(worker.name)
         return served
 
     def _start_own(self, worker: Worker) -> bool:
@@ -272,7 +278,8 @@ class Scheduler:
         """Recall queued tests for an idle worker, or to let a more urgent test go first."""
         board = self._board
         urgency, state = board.priorities.urgency, board.states.of
-        highest = max((urgency[test] for test in board.fresh if state[test] == READY), default=0.0)
+        could_start = (test for test in board.fresh if state[test] == READY and board.locks.admit(test))
+        highest = max((urgency[test] for test in could_start), default=0.0)
         for worker in list(self._stacked.values()) if board.idle or highest else ():
             if board.idle or highest > URGENT * urgency[worker.queue[1]]:
                 self._recall(worker)

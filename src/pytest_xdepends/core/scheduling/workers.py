@@ -45,6 +45,6 @@ class Worker:
     def __init__(self, name: str) -> None:
         self.name = name
         self.queue: deque[int] = deque()  # it runs the first; the rest were sent ahead
-        self.streak = 0  # short tests in a row, which is how far ahead it may be sent
+        self.streak = 0  # short tests in a row, less those given back: how far ahead it may be sent
         self.is_recalling = False
         self.is_settled = True  # it has ended no test since it was last asked to settle
