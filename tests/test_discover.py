@@ -146,6 +146,25 @@ def test_faults_that_the_reversed_order_does_not_show_are_added_to_the_users_lin
     assert (project.root / "out.txt").exists()
 
 
+def test_a_test_that_overwrites_what_two_tied_tests_pass_on_waits_for_them(project):
+    project.write(
+        "test_a.py",
+        """
+        from pathlib import Path
+        made = []
+        def test_save(): made.append(1); Path("out.txt").write_text("a")
+        def test_load(): assert made and Path("out.txt").read_text() == "a"
+    """,
+    ).write("test_b.py", "def test_other():\n    with open('out.txt', 'w') as file: file.write('b')")
+    project.write(RULES, "test_a.py runs in order\n")
+    discover(project).has(PROOF)
+    assert rules(project) == [
+        "test_a.py runs in order",
+        "test_b.py::test_other runs after test_a.py",
+    ]
+    assert "fails if test_b.py::test_other gets at out.txt just before it" in project.read(RULES)
+
+
 def test_the_file_that_decides_the_time_gets_narrow_rules(project):
     # The probe's clock is put forward, so that the tests take long without a wait.
     project.write(

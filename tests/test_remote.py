@@ -1,6 +1,8 @@
 """Workers behind execnet's socket server, each with its own copy of the suite."""
 
+import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -149,3 +151,39 @@ def test_a_scenario_retries(project, machines):
     run.expect(passed="TestBuy::a TestBuy::b after[x] after[y]")
     assert run.order[:4] == ["TestBuy::a", "TestBuy::b"] * 2
     assert project.read("out.xml").count("<testcase") == 4
+
+
+def test_the_debugging_loop_and_a_skip_that_is_allowed(project, machines):
+    project.tests("""
+        def test_start(handoff): handoff["port"] = 7
+        @depends("test_start")
+        def test_optional(): pytest.skip()
+        @depends(["test_start", "test_optional"], allow_skipped=True)
+        def test_last(handoff): assert handoff["port"] == 7
+        @depends(cleans_up="test_start")
+        def test_stop(handoff): assert handoff["port"] == 7
+    """)
+
+    def run(*args):
+        return project.run(*machines(OURS), *args, env=CONTROLLER)
+
+    run("-klast", "--depends-keep").expect(passed="start last", skipped="optional").has("cleanups are owed")
+    run("-klast", "--depends-keep").expect(passed="last", skipped="optional").has("reusing 1 kept result")
+    run("--depends-cleanup").expect(passed="stop")
+    run("--depends-why=test_last").expect().has("test_x.py::test_optional")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a signal")
+def test_a_signal_to_the_controller_cleans_up_on_other_machines(project, machines):
+    project.tests("""
+        def test_start(): pass
+        @depends("test_start")
+        def test_long(): probe.meet("running", "never")
+        @depends(cleans_up="test_start")
+        def test_stop(): pass
+    """)
+    process = project.start(*machines(OURS, OURS), "--depends-save=run.json", env=CONTROLLER)
+    project.wait_for("running")
+    process.send_signal(signal.SIGTERM)
+    project.finish(process).expect(2, passed="start stop")
+    assert project.json("run.json")["tests"][1]["reason"] == "interrupted"
