@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from support import TIMEOUT
+
 
 def test_a_test_starts_the_moment_that_it_is_ready(project):
     project.tests("""
@@ -54,6 +56,51 @@ def test_a_queued_test_is_taken_back_for_an_idle_worker(project):
             probe.signal(n)
     """)
     project.run("-n2").has("301 passed")
+
+
+LISTENER = """
+    def hear(*event):
+        if probe.worker() == "main": probe.note("heard", event)
+    def pytest_runtest_logstart(nodeid, location): hear("start", nodeid, location)
+    def pytest_runtest_logfinish(nodeid, location): hear("finish", nodeid, location)
+    def pytest_warning_recorded(warning_message): hear("warning", str(warning_message.message))
+    def pytest_runtest_logreport(report):
+        hear(report.nodeid, report.when, report.outcome, repr(report.user_properties), report.capstdout)
+"""
+
+
+def test_the_controller_hears_what_it_would_under_xdist(project):
+    project.write("conftest.py", LISTENER).tests("""
+        import warnings
+        @pytest.fixture
+        def breaks(): yield; raise OSError
+        def test_a(record_property): record_property("sizes", {(1, 2.5): [b"x", None, {3}]}); print("é")
+        def test_b(): warnings.warn("old")
+        def test_c(breaks): assert 0
+        def test_d(): pytest.skip()
+    """)
+    stock, ours = (project.run("-n1", *args).notes("heard") for args in ([], ["--depends-always"]))
+    assert ours == stock and len(ours) == 21
+
+
+def test_a_failed_teardown_is_reported_though_its_worker_dies_next(project):
+    project.write("conftest.py", "def pytest_runtest_logfinish(): probe.worker() == 'main' or os._exit(1)")
+    project.tests("""
+        @pytest.fixture
+        def breaks(): yield; raise OSError("left open")
+        def test_a(breaks): pass
+    """)
+    project.run("-n1", "--depends-always").expect(1, **{"passed+error+failed": "a"}).has("left open")
+
+
+def test_an_object_in_a_report_is_refused_as_under_xdist(project):
+    project.write("conftest.py", "import sys\ndef pytest_unconfigure(): print('test_x' in sys.modules)")
+    project.tests("class Own: pass\ndef test_a(record_property): record_property('own', Own())")
+    with project.start("-n1", "--depends-always") as process:
+        output, _ = process.communicate(timeout=TIMEOUT)
+    assert (
+        process.returncode and "can't serialize <class 'test_x.Own'>" in output and output.endswith("False\n")
+    )
 
 
 def test_a_suite_that_declares_nothing_keeps_xdist(project):

@@ -276,9 +276,8 @@ def test_state_dies_with_its_worker_and_blocks_only_what_is_tied_to_it():
 
 def test_short_tests_go_ahead_and_come_back_for_an_idle_worker():
     world = world_of(loose(100), 2)
-    churn(world, "w0", 1)
     assert not world.queued()
-    churn(world, "w0", 19)
+    churn(world, "w0", 20)
     stuck = world.queued()
     assert 4 < len(stuck) < 20 and not world.recalls
     while not world.recalls:
@@ -335,15 +334,54 @@ def test_a_test_that_proves_slow_has_the_queue_taken_back():
 @pytest.mark.parametrize(
     "how",
     [
-        {"seconds": {loose(50): 1}},
         {"extras": {loose(50): {"locks": ["x"]}}, "slots": {"x": 9}},
         {"extras": {loose(50): {"group": "g"}}},
     ],
 )
-def test_slow_or_bound_tests_are_never_sent_ahead(how):
+def test_bound_tests_are_never_sent_ahead(how):
     world = world_of(loose(50), 1, **how)
     churn(world, "w0", 20)
     assert not world.queued()
+
+
+def test_two_slow_tests_are_queued_until_the_end_is_near():
+    world = world_of(loose(50), 2, seconds={loose(50): 1})
+    queued = []
+    while world.running:
+        queued.append(len(world.queued()))
+        world.end(world.id(next(iter(world.running.values()))), seconds=1)
+        assert not world.recalls
+    assert queued[:3] == [0, 2, 4] and set(queued[3:25]) == {4} and not any(queued[-10:])
+
+
+@pytest.mark.parametrize(
+    ("spec", "extras"),
+    [
+        ("a b:a", {}),
+        ("a", {"a": {"locks": ["x"]}}),
+        ("a b", {"a b": {"group": "g"}}),
+        ("a", {loose(50): {"tier": 1}}),
+    ],
+)
+def test_slow_tests_are_queued_only_when_all_that_are_left_are_loose(spec, extras):
+    world = world_of(f"{spec} {loose(50)}", 2, extras, seconds={loose(50): 1, "a": 2})
+    (other,) = set(world.queues) - {world.worker_of[t("a")]}
+    for _ in range(3):
+        world.end(world.id(world.running[other]), seconds=1)
+        assert not world.queued()
+    world.end(t("a"), seconds=2)
+    if t("b") in world.now_running():
+        world.end(t("b"))
+    assert len(world.queued()) == 2
+
+
+def test_a_slow_test_is_not_queued_behind_one_of_another_series():
+    tests = f"{loose(3)} {loose(30, 'g.n')} {loose(30, 'h.n')}"
+    world = world_of(tests, 2, {tests: FIXTURE}, seconds={tests: 1})
+    while world.running:
+        for worker, queue in world.queues.items():
+            assert len({world.id(job)[0] for job in (*queue, *filter(None, [world.running.get(worker)]))}) < 2
+        world.end(world.id(next(iter(world.running.values()))), seconds=1)
 
 
 def test_nothing_is_sent_ahead_of_a_lower_tier():

@@ -2,31 +2,26 @@
 
 The rules:
 - A test is sent only when it is ready and its locks are free, and to one worker at a time.
-- A worker runs the first test of its queue. The rest were sent ahead: they are short and bound to
-  nothing, and can be recalled until they start. Each one that comes back shortens the worker's streak,
-  so a run does not send tests back and forth more often than it runs one.
+- A worker runs the first test of its queue. The rest were sent ahead, and can be recalled until they start.
 - A unit is pinned to the worker that takes its first test. Between its tests that worker keeps the
   unit's state intact, unless nothing else in the run can move.
 - An `alone` test starts when nothing runs. Other tests are held back for it only when it cannot wait.
 - After `stop`, only cleanups are sent.
 
-board.py has the state and its moves, and choice.py picks among the ready tests.
+board.py has the state and its moves, choice.py picks among the ready tests, and ahead.py queues them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..estimates import SHORT
 from ..plan import Plan
 from ..verdicts import Cause, Result
+from .ahead import Ahead
 from .board import Board
 from .locks import fixture_lock
-from .states import READY, SENT
+from .states import READY
 from .workers import Instruction, Worker
-
-MOST_AHEAD = 200  # enough to keep a worker busy while the controller catches up on reports
-URGENT = 1.5  # a test with this many times the urgency of queued ones does not wait behind them
 
 
 class Scheduler:
@@ -46,12 +41,11 @@ class Scheduler:
         self.workers = board.workers
         self.check = board.check
         self._seconds = seconds
+        self._ahead = Ahead(board, seconds)
         self._tied_on: dict[str, list[int]] = {}  # by worker: the tests of units that it has started
-        self._stacked: dict[str, Worker] = {}  # with queued tests that another worker could run
         self._locked_out: dict[str, None] = {}  # idle, with tests of their own that wait for a lock
         self._has_alone = any(test.alone for test in plan.tests)
         self._is_alone_running = False
-        self._unsent_rank = 0  # no test of a lower rank is unsent
 
     @property
     def is_finished(self) -> bool:
@@ -76,11 +70,9 @@ class Scheduler:
 
     def ended(self, name: str, test: int, result: Result) -> None:
         board, worker = self._board, self.workers[name]
-        worker.streak = worker.streak + 1 if result.seconds - result.session_seconds < SHORT else 0
         worker.is_settled = False
         self._unqueue(worker, test)
-        if not worker.streak and name in self._stacked:
-            self._recall(worker)  # the estimates were wrong
+        self._ahead.ended(worker, result.seconds - result.session_seconds)
         if test in board.pins.unit_of:
             if result.started:
                 self._tied_on[name].append(test)
@@ -94,11 +86,11 @@ class Scheduler:
     def returned(self, name: str, tests: Sequence[int]) -> None:
         worker = self.workers[name]
         worker.is_recalling = False
-        worker.streak = max(0, worker.streak - len(tests))
+        self._ahead.given_back(worker, tests)
         self._board.stirred[name] = None
         for test in tests:
             self._unqueue(worker, test)
-            self._put_back(name, test)
+            self._board.put_back(name, test)
 
     def settled(self, name: str) -> None:
         self._board.pass_checkpoints(self._board.checkpoints.answered(name))
@@ -110,7 +102,7 @@ class Scheduler:
         if cause:
             self.progress.break_fixture(name, cause)
             for worker in self.workers.values():
-                self._recall(worker)  # its queued users were sent unblocked
+                self._ahead.recall(worker)  # its queued users were sent unblocked
 
     def lost(self, name: str, crash: Result | None) -> None:
         """A worker is gone. `crash` is the result of its running test, unless that is to run again.
@@ -130,8 +122,9 @@ class Scheduler:
         for test in board.pins.release(name):
             if board.states.of[test] == READY:
                 board.list_ready(test)
+        self._ahead.given_back(worker, queue)
         for test in queue:
-            self._put_back(name, test)
+            board.put_back(name, test)
         if crash:
             board.end(crashed[0], crash)
         board.pass_checkpoints(board.checkpoints.lost(name))
@@ -144,7 +137,7 @@ class Scheduler:
         for worker in self.workers.values():
             board.holds.release(worker.name)
             board.stirred[worker.name] = None
-            self._recall(worker)
+            self._ahead.recall(worker)
         for test in board.states.all_in(READY):
             if not self.progress.survives_stop(test):
                 board.admit(board.drop(test))
@@ -153,21 +146,13 @@ class Scheduler:
         self._board.unqueue(worker, test)
         self._is_alone_running = False  # while one runs, it is all that there is to unqueue
         if len(worker.queue) < 2:
-            self._stacked.pop(worker.name, None)
+            self._ahead.stacked.pop(worker.name, None)
         if self._locked_out and self._board.locks.of[test]:
             self._stir_locked_out()
 
     def _stir_locked_out(self) -> None:
         self._board.stirred.update(self._locked_out)
         self._locked_out.clear()
-
-    def _put_back(self, worker: str, test: int) -> None:
-        self._unsent_rank = min(self._unsent_rank, self._board.ready.rank[test])
-        self._board.put_back(worker, test)
-
-    def _recall(self, worker: Worker) -> None:
-        self._stacked.pop(worker.name, None)
-        self._board.recall(worker)
 
     # Decisions
 
@@ -177,12 +162,11 @@ class Scheduler:
         if self.workers and not (self._has_alone and (self._is_alone_running or self._make_room_for_alone())):
             served = self._serve()
             for worker in served:
-                if worker.streak > 1:
-                    self._send_ahead(worker)
+                self._ahead.fill(worker)
             if not (served or more_workers or self.is_busy):
                 self._break_standstill()
-            if self._stacked and (board.idle or board.fresh):
-                self._take_back()
+            if self._ahead.stacked and (board.idle or board.fresh):
+                self._ahead.take_back()
         board.fresh.clear()
         instructions, board.instructions = board.instructions, []
         return instructions
@@ -242,48 +226,6 @@ class Scheduler:
                 return board.idle[name]
         return worker
 
-    def _send_ahead(self, worker: Worker) -> None:
-        board, name, queue = self._board, worker.name, worker.queue
-        depth = min(worker.streak, MOST_AHEAD)
-        has_room = len(queue) <= depth // 2 and not worker.is_recalling and self._is_light(queue[-1])
-        is_wanted_elsewhere = board.idle or board.ready.best(board.ready.pinned[name]) is not None
-        if not has_room or is_wanted_elsewhere or board.is_stopped or board.holds.on_fixture(name):
-            return
-        while len(queue) < depth:
-            test = board.choice.free(name)
-            if (
-                test is None
-                or not self._is_light(test)
-                or board.choice.is_urgent(test)
-                or self._is_early(test)
-            ):
-                break
-            self._stacked[name] = worker
-            board.send(worker, test)
-
-    def _is_light(self, test: int) -> bool:
-        """Whether a test is short, and nothing hangs on where or when it runs."""
-        planned, board = self.plan.tests[test], self._board
-        is_bound = planned.alone or planned.follower is not None or test in board.pins.unit_of
-        return self._seconds[test] <= SHORT and not is_bound and not board.locks.restrain(test)
-
-    def _is_early(self, test: int) -> bool:
-        """Whether a lower tier still has an unsent test, which could then not go first."""
-        by_rank, state = self._board.priorities.by_rank, self._board.states.of
-        while state[by_rank[self._unsent_rank]] >= SENT:
-            self._unsent_rank += 1
-        return self.plan.tests[by_rank[self._unsent_rank]].tier < self.plan.tests[test].tier
-
-    def _take_back(self) -> None:
-        """Recall queued tests for an idle worker, or to let a more urgent test go first."""
-        board = self._board
-        urgency, state = board.priorities.urgency, board.states.of
-        could_start = (test for test in board.fresh if state[test] == READY and board.locks.admit(test))
-        highest = max((urgency[test] for test in could_start), default=0.0)
-        for worker in list(self._stacked.values()) if board.idle or highest else ():
-            if board.idle or highest > URGENT * urgency[worker.queue[1]]:
-                self._recall(worker)
-
     def _make_room_for_alone(self) -> bool:
         """Start an `alone` test, or let the workers run dry for it. False if other tests may start."""
         board = self._board
@@ -299,7 +241,7 @@ class Scheduler:
         goes_first = best is not None and board.ready.rank[test] < board.ready.rank[best]
         is_due = lead > 0 or (goes_first and has_dependents and board.choice.is_urgent(test))
         for worker in self.workers.values() if is_due else ():
-            self._recall(worker)
+            self._ahead.recall(worker)
         return is_due
 
     def _start_alone(self, test: int) -> bool:

@@ -40,11 +40,12 @@ Instruction = Send | Recall | Settle
 
 
 class Worker:
-    __slots__ = ("is_recalling", "is_settled", "name", "queue", "streak")
+    __slots__ = ("has_earned_queue", "is_recalling", "is_settled", "name", "queue", "streak")
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.queue: deque[int] = deque()  # it runs the first; the rest were sent ahead
         self.streak = 0  # short tests in a row, less those given back: how far ahead it may be sent
         self.is_recalling = False
+        self.has_earned_queue = False  # it has ended a test since it last gave any back
         self.is_settled = True  # it has ended no test since it was last asked to settle
