@@ -26,6 +26,8 @@ SOMEONE = "a conftest or plugin"
 
 def without(items: Sequence[pytest.Item], *others: Iterable[pytest.Item]) -> list[pytest.Item]:
     """By identity: items with equal node ids have equal hashes."""
+    if items in others:  # the usual case, where sets as large as the suite can be spared
+        return []
     rest = set(map(id, items))
     for own in others if rest else ():
         rest.difference_update(map(id, own))

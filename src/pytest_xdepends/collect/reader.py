@@ -43,7 +43,7 @@ class Reader:
                 place, inherited = self._parent(item.parent)
             callspec = getattr(item, "callspec", None)
             declarations = self._declarations(item, inherited, is_case=callspec is not None)
-            test = Test(place, str(item.name), declarations, item)
+            test = Test(place, str(item.name), declarations, item, str(item.nodeid))
             if place.base:
                 test.id = test.address.removeprefix(place.base + "/")
             test.function = getattr(item, "function", None)

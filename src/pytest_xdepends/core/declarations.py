@@ -103,10 +103,16 @@ class Test:
     out: Cause | None = None  # why it cannot be pulled in
 
     def __init__(
-        self, place: Place, name: str, declarations: Sequence[Declaration] = (), item: Any = None
+        self,
+        place: Place,
+        name: str,
+        declarations: Sequence[Declaration] = (),
+        item: Any = None,
+        nodeid: str = "",
     ) -> None:
         self.place = place
-        self.address = f"{place.address}::{name}" if name else place.address
+        address = f"{place.address}::{name}" if name else place.address
+        self.address = nodeid if nodeid == address else address  # one string serves both
         self.bare = f"{place.address}::{name.partition('[')[0]}" if "[" in name else self.address
         self.id = self.address
         self.declarations = declarations

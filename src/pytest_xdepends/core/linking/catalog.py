@@ -58,10 +58,12 @@ class Catalog:
             self.tests.append(test)
             if test.is_gap:
                 self._gaps[test.address] = test
+            elif test.address in exact:
+                exact[test.address].append(test)
             else:
-                exact.setdefault(test.address, []).append(test)
-                if test.bare is not test.address:
-                    exact.setdefault(test.bare, []).append(test)
+                exact[test.address] = [test]  # with no room to spare, since most stay alone
+            if test.bare is not test.address and not test.is_gap:
+                exact.setdefault(test.bare, []).append(test)
             if test.is_cleanup:
                 self.cleanups.append(test)
             for tests_inside in self._lists_of.get(test.place.address) or self._open(test.place):

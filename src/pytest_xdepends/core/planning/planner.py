@@ -82,12 +82,11 @@ class Planner:
         graph = self._graph(tests, problems)
         draft = graph.draft
         serial = self._serial_order(graph, may_move)
-        number = list(range(len(draft.edges)))
-        for new, old in enumerate(serial):
-            number[old] = new
+        is_as_given = serial == range(draft.size)
+        number = range(len(draft.edges)) if is_as_given else _renumbered(serial, len(draft.edges))
         ties = self._ties(graph, number)
         edges = draft.edges
-        if serial != range(draft.size):
+        if not is_as_given:
             edges = [[(number[other], kind) for other, kind in own] for own in edges]
             edges[: draft.size] = [edges[old] for old in serial]
         return Layout(
@@ -187,6 +186,14 @@ class Planner:
         ):
             return given
         return serial_order(edges, paths_of(draft.tests, may_move))
+
+
+def _renumbered(serial: Sequence[int], nodes: int) -> list[int]:
+    """By node, its number once the tests are in serial order."""
+    number = list(range(nodes))
+    for new, old in enumerate(serial):
+        number[old] = new
+    return number
 
 
 def _blocking(draft: Draft) -> list[Test]:
