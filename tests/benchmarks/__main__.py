@@ -30,7 +30,7 @@ PARTS = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
 parser.add_argument("--seeds", type=int, default=2, help="suites of each shape")
-parser.add_argument("--rounds", type=int, default=7, help="repeats of each comparison of costs")
+parser.add_argument("--rounds", type=int, default=5, help="repeats of each comparison of costs")
 parser.add_argument("--environments", type=Path, default=Path(".tox/benchmark-rivals"))
 parser.add_argument("--baseline", type=Path, help="another checkout of this project, to measure beside it")
 options = parser.parse_args()

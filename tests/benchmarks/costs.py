@@ -1,6 +1,8 @@
 """What the plugin costs, next to pytest and xdist without it."""
 
+import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from statistics import median
 
@@ -8,23 +10,40 @@ from environments import CONFTEST, function, write_suite
 from spans import notes_of
 
 
-def compare(environments, suite, runs, rounds):
-    """Runs the contenders in turn. Returns a function that gives the ratio of one to the first.
-
-    Other load on the machine only ever adds, so each contender's best round is what is compared.
-    """
-    for name, *args in runs:  # so that bytecode is cached for all
-        environments.pytest(name, suite, *args)
-    usages = [[environments.pytest(name, suite, *args) for name, *args in runs] for _ in range(rounds)]
-    return lambda which, field: (
-        min(getattr(row[which], field) for row in usages) / min(getattr(row[0], field) for row in usages)
-    )
+def in_turn(environments, suite, runs, number):
+    """Each round begins with the next contender, so that none always follows the same."""
+    order = [(number + step) % len(runs) for step in range(len(runs))]
+    usages = {which: environments.pytest(runs[which][0], suite, *runs[which][1:]) for which in order}
+    return [usages[which] for which in range(len(runs))]
 
 
-def against_stock(environments, suite, rounds, options, *args):
+def on_one_core(environments, suite, runs, number):
+    """All at once, so that every change in the machine's speed meets them alike. Good for CPU time only."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        with ThreadPoolExecutor(len(runs)) as pool:
+            jobs = [
+                pool.submit(environments.pytest, name, suite, f"-ocache_dir=.{name}", *args)
+                for name, *args in runs
+            ]
+    finally:
+        os.sched_setaffinity(0, cores)
+    return [job.result() for job in jobs]
+
+
+def compare(environments, suite, runs, rounds, how=in_turn):
+    """Returns a function that gives one contender's ratio to the first: the median of the rounds' ratios."""
+    in_turn(environments, suite, runs, 0)  # so that bytecode is cached for all
+    usages = [how(environments, suite, runs, number) for number in range(rounds)]
+    return lambda which, field: median(getattr(row[which], field) / getattr(row[0], field) for row in usages)
+
+
+def against_stock(environments, suite, rounds, options, mode):
     names = ["stock", "ours", *["baseline"] * bool(options.baseline)]
-    ratio = compare(environments, suite, [(name, *args) for name in names], rounds)
-    return f"{ratio(1, 'wall'):.3f}" + (f" (baseline: {ratio(2, 'wall'):.3f})" if options.baseline else "")
+    how, field = (on_one_core, "cpu") if mode == "-n0" else (in_turn, "wall")
+    ratio = compare(environments, suite, [(name, mode) for name in names], rounds, how)
+    return f"{ratio(1, field):.3f}" + (f" (baseline: {ratio(2, field):.3f})" if options.baseline else "")
 
 
 def hand_off(environments, folder, options):
@@ -59,7 +78,7 @@ def always(environments, folder, options):
 def undeclared(environments, folder, options):
     suite = write_suite(folder / "plain", {file: [function(n) for n in range(100)] for file in range(10)})
     serial, parallel = (
-        against_stock(environments, suite, 4 * options.rounds, options, mode) for mode in ("-n0", "-n2")
+        against_stock(environments, suite, 3 * options.rounds, options, mode) for mode in ("-n0", "-n2")
     )
     title = "1,000 no-op tests that declare nothing, whole process / not installed"
     yield f"| {title} | {serial} serial, {parallel} with `-n 2` |"
@@ -98,7 +117,9 @@ def collection(environments, folder, options):
     for number, (title, files) in enumerate(suites.items()):
         rival = "baseline" if options.baseline else "pytest-depends"
         runs = [(name, "--collect-only") for name in ("stock", "ours", rival)]
-        ratio = compare(environments, write_suite(folder / str(number), files), runs, options.rounds)
+        ratio = compare(
+            environments, write_suite(folder / str(number), files), runs, options.rounds, on_one_core
+        )
         ours, other = (f"{ratio(which, 'cpu'):.2f} and {ratio(which, 'memory'):.2f}" for which in (1, 2))
         yield f"| collecting {title}: CPU and peak memory / plain pytest | {ours} ({rival}: {other}) |"
 

@@ -113,11 +113,17 @@ SHAPES = {
 }
 
 
+def pytests_share(notes):
+    """What the protocol around the tests adds to their time. No schedule can save it."""
+    whole = sum(end - start for name, start, end in notes if name == "whole test")
+    return whole / sum(end - start for name, start, end in notes if name != "whole test") - 1
+
+
 def report(environments, folder, options):
-    yield "| span / bound, on a second run | this size | twice the size |"
-    yield "| --- | --- | --- |"
+    yield "| span / bound, on a second run | this size | twice the size | pytest's own time / the tests' |"
+    yield "| --- | --- | --- | --- |"
     for title, make in SHAPES.items():
-        ratios = {1: [], 2: []}
+        ratios, shares = {1: [], 2: []}, []
         for scale, seed in ((scale, seed) for scale in ratios for seed in range(options.seeds)):
             shape = make(random.Random(seed), scale)
             suite = write_suite(
@@ -125,5 +131,6 @@ def report(environments, folder, options):
             )
             _, second = (notes_of(environments, "ours", suite, f"-n{shape.workers}") for _ in range(2))
             ratios[scale].append(span_of(second) / shape.bound)
-        yield f"| {title} | {mean(ratios[1]):.3f} | {mean(ratios[2]):.3f} |"
+            shares.append(pytests_share(second))
+        yield f"| {title} | {mean(ratios[1]):.3f} | {mean(ratios[2]):.3f} | {mean(shares):.1%} |"
     yield ""

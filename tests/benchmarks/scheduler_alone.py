@@ -1,6 +1,7 @@
 """The scheduler on 256 simulated workers, with ties and locks. Its set-up is part of the time."""
 
 import random
+import subprocess
 import time
 from unittest import mock
 
@@ -58,7 +59,18 @@ def cost(size):
     return time.process_time() - began
 
 
+def baseline_cost(environments, checkout, size):
+    command = [environments.python("baseline"), "-c", f"import scheduler_alone as s; print(s.cost({size}))"]
+    return float(subprocess.check_output(command, cwd=checkout / "tests/benchmarks", timeout=900))
+
+
 def report(environments, folder, options):
-    small, large = (min(cost(size) for _ in range(options.rounds)) for size in (10_000, 100_000))
+    small, large, before = [], [], []
+    for _ in range(options.rounds):
+        small.append(cost(10_000))
+        large.append(cost(100_000))
+        if options.baseline:
+            before.append(baseline_cost(environments, options.baseline, 100_000))
     title = "the scheduler alone, 100,000 tests on 256 workers"
-    yield f"| {title} | {large * 10:.1f} µs a test, {large / small:.1f} times the cost of 10,000 |"
+    figure = f"{min(large) * 10:.1f} µs a test, {min(large) / min(small):.1f} times the cost of 10,000"
+    yield f"| {title} | {figure}" + (f" (baseline: {min(before) * 10:.1f} µs) |" if before else " |")
