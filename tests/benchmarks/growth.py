@@ -3,6 +3,7 @@
 import json
 import random
 import time
+from statistics import median
 
 from environments import write_suite
 
@@ -72,16 +73,21 @@ Planning._plan = timed
 """
 
 
+def planning_seconds(environments, suite):
+    environments.pytest("ours", suite, "--collect-only", "--assert=plain")
+    return float((suite / "seconds").read_text())
+
+
 def growth(environments, folder, options):
     yield "| planning and scheduling | CPU for 50,000 tests / for 5,000 |"
     yield "| --- | --- |"
     for number, (title, text) in enumerate(FEATURES.items()):
-        seconds = []
-        for size in (5_000, 50_000):
-            suite = write_suite(folder / f"{number}-{size}", {"all": [text(size)]}, TIMER)
-            environments.pytest("ours", suite, "--collect-only", "--assert=plain")
-            seconds.append(float((suite / "seconds").read_text()))
-        yield f"| {title} | {seconds[1] / seconds[0]:.1f} ({seconds[1] * 20:.0f} µs a test) |"
+        suites = [
+            write_suite(folder / f"{number}-{size}", {"all": [text(size)]}, TIMER) for size in (5_000, 50_000)
+        ]
+        rounds = [[planning_seconds(environments, suite) for suite in suites] for _ in range(options.rounds)]
+        ratio, seconds = median(many / few for few, many in rounds), median(many for _, many in rounds)
+        yield f"| {title} | {ratio:.1f} ({seconds * 20:.0f} µs a test) |"
     yield ""
 
 

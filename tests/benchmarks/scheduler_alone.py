@@ -3,6 +3,7 @@
 import random
 import subprocess
 import time
+from statistics import median
 from unittest import mock
 
 from pytest_xdepends.core.plan import SESSION, Plan, Planned, Tie, Unit
@@ -72,5 +73,6 @@ def report(environments, folder, options):
         if options.baseline:
             before.append(baseline_cost(environments, options.baseline, 100_000))
     title = "the scheduler alone, 100,000 tests on 256 workers"
-    figure = f"{min(large) * 10:.1f} µs a test, {min(large) / min(small):.1f} times the cost of 10,000"
-    yield f"| {title} | {figure}" + (f" (baseline: {min(before) * 10:.1f} µs) |" if before else " |")
+    growth = median(many / few for many, few in zip(large, small, strict=True))
+    figure = f"{median(large) * 10:.1f} µs a test, {growth:.1f} times the cost of 10,000"
+    yield f"| {title} | {figure}" + (f" (baseline: {median(before) * 10:.1f} µs) |" if before else " |")
