@@ -454,6 +454,34 @@ def test_the_users_of_a_shared_fixture_wait_for_the_first_to_set_it_up(cause):
     assert world.run_out().causes[t("b")] == cause
 
 
+def test_a_pinned_user_of_a_shared_fixture_starts_once_that_is_up():
+    world = world_of("first a b:=a", 2, {"first b": {"shared": ["db"]}})
+    world.end(t("a"))
+    assert world.now_running() == ts("first")
+    world.scheduler.fixture_done("db", None)
+    world.dispatch()
+    assert world.now_running() == ts("first b")
+
+
+def test_queued_tests_come_back_when_a_shared_fixture_breaks():
+    world = world_of(loose(40), 1)
+    churn(world, "w0", 8)
+    assert world.queued() and not world.recalls
+    world.scheduler.fixture_done("db", Cause("db", "error", True))
+    world.dispatch()
+    assert [worker for worker, _ in world.recalls] == ["w0"]
+
+
+@pytest.mark.parametrize(
+    ("action", "is_failure", "reported"),
+    [("fail", True, "fail"), ("fail", False, "skip"), ("skip", True, "skip"), ("run", True, "skip")],
+)
+def test_a_broken_fixtures_user_fails_only_for_a_failure_and_on_request(action, is_failure, reported):
+    progress = Progress(plan_of("a", {"a": {"shared": ["db"]}})._replace(failed_action=action))
+    progress.break_fixture("db", Cause("db", "error" if is_failure else "skipped", is_failure))
+    assert progress.block(0).action == reported
+
+
 # Series
 
 
@@ -527,6 +555,32 @@ def test_a_revised_result_reaches_the_groups_that_have_ended():
     assert progress.block(2).cause == Cause(t("b"), "failed", True)
 
 
+@pytest.mark.parametrize(("first", "revised"), [(True, False), (False, True)])
+def test_a_setup_that_started_in_either_result_is_cleaned_up(first, revised):
+    progress = Progress(plan_of("a stop:!a"))
+    progress.start()
+    progress.end(0, Result("skipped", first))
+    progress.revise(0, Result("failed", revised))
+    assert progress.block(1) is None
+
+
+def test_a_teardown_error_after_the_end_of_a_stage_holds_the_next():
+    progress = Progress(plan_of("a b", stages={"1": "a", "2": "b"}))
+    progress.start()
+    assert progress.end(0, Result("passed", True)) == [1]
+    progress.teardown_failed(0)
+    assert progress.block(1).cause == Cause(t("a"), "shared teardown error", True)
+
+
+def test_lost_state_blocks_only_tied_dependents_and_no_cleanup():
+    plan = plan_of("a tied:=a untied:a stop:=a,!a")
+    progress = Progress(plan)
+    progress.start()
+    progress.end(0, Result("passed", True))
+    progress.lose_state([0], "crashed")
+    assert {test.id for index, test in enumerate(plan.tests) if progress.block(index)} == ts("tied")
+
+
 def test_after_a_stop_only_the_cleanups_of_started_setups_are_sent():
     world = world_of(f"a {loose(50)} never:a stop:!a useless:!never", 1)
     churn(world, "w0", 10)
@@ -557,6 +611,18 @@ def test_a_worker_is_recalled_once_and_only_with_tests_queued():
     world.scheduler.stop()
     world.dispatch()
     assert [worker for worker, _ in world.recalls] == ["w0"]
+
+
+def test_a_long_test_is_queued_only_behind_one_of_its_own_series():
+    names = " ".join(loose(8, f"{file}.t") for file in "ghij")
+    world = world_of(f"long {names}", 2, {names: FIXTURE}, {names: 0.1, "long": 9})
+    has_queued = False
+    while others := world.now_running() - ts("long"):
+        (running,) = others
+        assert all(test[0] == running[0] for test in world.queued())
+        has_queued |= bool(world.queued())
+        world.end(running, seconds=0.1)
+    assert has_queued
 
 
 def test_a_tied_test_is_never_sent_ahead():
@@ -608,7 +674,13 @@ def test_a_worker_leaves_a_costly_fixture_only_for_a_greater_gain(cost, followin
 
 @pytest.mark.parametrize(
     ("verdicts", "root"),
-    [("skipped blocked failed", "c"), ("skipped blocked passed", "b"), ("blocked skipped passed", "a")],
+    [
+        ("skipped blocked failed", "c"),
+        ("skipped blocked passed", "b"),
+        ("blocked skipped passed", "a"),
+        ("skipped skipped passed", "a"),
+        ("blocked blocked passed", "a"),
+    ],
 )
 def test_a_failure_is_the_root_cause_before_any_other_and_a_skip_last(verdicts, root):
     progress = Progress(plan_of("a b c d:a,b,c"))
