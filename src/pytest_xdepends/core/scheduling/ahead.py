@@ -32,7 +32,7 @@ class Ahead:
         self._board = board
         self._tests = tests = board.plan.tests
         self._seconds = seconds
-        self.stacked: dict[str, Worker] = {}  # with queued tests that another worker could run
+        self._stacked: dict[str, Worker] = {}  # with queued tests that another worker could run
         self._unsent_rank = 0  # no test of a lower rank is unsent
         last_tier, below = max((test.tier for test in tests), default=0), board.progress.below
         self._not_loose = [
@@ -45,13 +45,20 @@ class Ahead:
         """A worker has ended a test, which is off its queue by now."""
         worker.streak = worker.streak + 1 if seconds < SHORT else 0
         worker.has_earned_queue = True
+        self._unstack_if_drained(worker)
         if not worker.streak and len(worker.queue) >= MOST_LOOSE:
             self.recall(worker)  # the estimates were wrong
 
     def given_back(self, worker: Worker, tests: Sequence[int]) -> None:
+        """A worker has returned these tests or died with them. They are off its queue by now."""
+        self._unstack_if_drained(worker)
         worker.streak = max(0, worker.streak - len(tests))
         worker.has_earned_queue = False
         self._unsent_rank = min([self._unsent_rank, *(self._board.ready.rank[test] for test in tests)])
+
+    def _unstack_if_drained(self, worker: Worker) -> None:
+        if len(worker.queue) < 2:
+            self._stacked.pop(worker.name, None)
 
     def fill(self, worker: Worker) -> None:
         """Add to the queue of a worker that has a test."""
@@ -71,7 +78,7 @@ class Ahead:
             test = board.choice.free(name)
             if test is None or not may_go(worker, test):
                 break
-            self.stacked[name] = worker
+            self._stacked[name] = worker
             board.send(worker, test)
 
     def _may_go_among_short(self, worker: Worker, test: int) -> bool:
@@ -112,13 +119,15 @@ class Ahead:
     def take_back(self) -> None:
         """Recall queued tests for an idle worker, or to let a more urgent test go first."""
         board = self._board
+        if not self._stacked or not (board.idle or board.fresh):
+            return
         urgency, state = board.priorities.urgency, board.states.of
         could_start = (test for test in board.fresh if state[test] == READY and board.locks.admit(test))
         highest = max((urgency[test] for test in could_start), default=0.0)
-        for worker in list(self.stacked.values()) if board.idle or highest else ():
+        for worker in list(self._stacked.values()) if board.idle or highest else ():
             if board.idle or highest > URGENT * urgency[worker.queue[1]]:
                 self.recall(worker)
 
     def recall(self, worker: Worker) -> None:
-        self.stacked.pop(worker.name, None)
+        self._stacked.pop(worker.name, None)
         self._board.recall(worker)

@@ -86,11 +86,11 @@ class Scheduler:
     def returned(self, name: str, tests: Sequence[int]) -> None:
         worker = self.workers[name]
         worker.is_recalling = False
-        self._ahead.given_back(worker, tests)
         self._board.stirred[name] = None
         for test in tests:
             self._unqueue(worker, test)
             self._board.put_back(name, test)
+        self._ahead.given_back(worker, tests)
 
     def settled(self, name: str) -> None:
         self._board.pass_checkpoints(self._board.checkpoints.answered(name))
@@ -145,8 +145,6 @@ class Scheduler:
     def _unqueue(self, worker: Worker, test: int) -> None:
         self._board.unqueue(worker, test)
         self._is_alone_running = False  # while one runs, it is all that there is to unqueue
-        if len(worker.queue) < 2:
-            self._ahead.stacked.pop(worker.name, None)
         if self._locked_out and self._board.locks.of[test]:
             self._stir_locked_out()
 
@@ -165,8 +163,7 @@ class Scheduler:
                 self._ahead.fill(worker)
             if not (served or more_workers or self.is_busy):
                 self._break_standstill()
-            if self._ahead.stacked and (board.idle or board.fresh):
-                self._ahead.take_back()
+            self._ahead.take_back()
         board.fresh.clear()
         instructions, board.instructions = board.instructions, []
         return instructions
