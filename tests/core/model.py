@@ -172,9 +172,12 @@ class World:
         )
         self.dispatch()
 
+    def end_oldest(self, seconds=0.001):
+        self.end(self.id(next(iter(self.running.values()))), seconds=seconds)
+
     def run_out(self, seconds=1):
         while self.running:
-            self.end(self.id(next(iter(self.running.values()))), seconds=seconds)
+            self.end_oldest(seconds)
         assert self.scheduler.is_finished
         return self
 

@@ -308,7 +308,7 @@ def test_tests_are_not_given_back_more_often_than_one_is_run():
         while world.recalls:
             given_back += len(world.queues[world.recalls[0][0]])
             world.answer_recall()
-        world.end(world.id(next(iter(world.running.values()))))
+        world.end_oldest()
     assert world.scheduler.is_finished and 0 < given_back <= len(world.verdicts)
 
 
@@ -349,7 +349,7 @@ def test_two_slow_tests_are_queued_until_the_end_is_near():
     queued = []
     while world.running:
         queued.append(len(world.queued()))
-        world.end(world.id(next(iter(world.running.values()))), seconds=1)
+        world.end_oldest(seconds=1)
         assert not world.recalls
     assert queued[:3] == [0, 2, 4] and set(queued[3:25]) == {4} and not any(queued[-10:])
 
@@ -375,13 +375,17 @@ def test_slow_tests_are_queued_only_when_all_that_are_left_are_loose(spec, extra
     assert len(world.queued()) == 2
 
 
-def test_a_slow_test_is_not_queued_behind_one_of_another_series():
-    tests = f"{loose(3)} {loose(30, 'g.n')} {loose(30, 'h.n')}"
+@pytest.mark.parametrize("sizes", [(3, 30, 30), (8, 8, 8, 8, 8, 8)])
+def test_a_slow_test_is_not_queued_behind_one_of_another_series(sizes):
+    tests = " ".join(loose(size, f"{file}.n") for file, size in zip("fghijk", sizes, strict=False))
     world = world_of(tests, 2, {tests: FIXTURE}, seconds={tests: 1})
+    has_queued = False
     while world.running:
+        has_queued |= bool(world.queued())
         for worker, queue in world.queues.items():
             assert len({world.id(job)[0] for job in (*queue, *filter(None, [world.running.get(worker)]))}) < 2
-        world.end(world.id(next(iter(world.running.values()))), seconds=1)
+        world.end_oldest(seconds=1)
+    assert has_queued
 
 
 def test_nothing_is_sent_ahead_of_a_lower_tier():
@@ -611,18 +615,6 @@ def test_a_worker_is_recalled_once_and_only_with_tests_queued():
     world.scheduler.stop()
     world.dispatch()
     assert [worker for worker, _ in world.recalls] == ["w0"]
-
-
-def test_a_long_test_is_queued_only_behind_one_of_its_own_series():
-    names = " ".join(loose(8, f"{file}.t") for file in "ghij")
-    world = world_of(f"long {names}", 2, {names: FIXTURE}, {names: 0.1, "long": 9})
-    has_queued = False
-    while others := world.now_running() - ts("long"):
-        (running,) = others
-        assert all(test[0] == running[0] for test in world.queued())
-        has_queued |= bool(world.queued())
-        world.end(running, seconds=0.1)
-    assert has_queued
 
 
 def test_a_tied_test_is_never_sent_ahead():
