@@ -39,8 +39,8 @@ def test_a_failure_blocks_only_its_own_scenario(both, dialect):
     )
 
 
-def test_what_is_not_paired_by_itself(project):
-    project.tests("""
+def test_what_is_not_paired_by_itself(both):
+    both.tests("""
         @pytest.fixture(scope="module", params="ab")
         def wide(request): return request.param
         @pytest.mark.parametrize("n", [1, 2])
@@ -59,7 +59,7 @@ def test_what_is_not_paired_by_itself(project):
         @pytest.mark.parametrize("wide", ["c"], indirect=True)
         def test_no_partner(wide): pass
     """)
-    skipped = {name for name, outcome in project.run().outcomes.items() if outcome == "skipped"}
+    skipped = {name for name, outcome in both.run().outcomes.items() if outcome == "skipped"}
     assert skipped == set("off[a] off[b] one[a] one[b] narrow[a-2] added[a-1] no_partner[c]".split())
 
 
@@ -107,13 +107,13 @@ def test_an_overriding_methods_name_stays_in_its_subclass(both):
     "mark", ["depends(on={!r})", "pytest.mark.dependency(depends=[{!r}], scope='session')"]
 )
 @pytest.mark.parametrize("start", [".", "app", "app/tests"])
-def test_a_path_is_tried_from_each_folder_above_the_test(project, start, mark):
-    (project.root / "pytest.ini").unlink()
-    project.write("app/tests/test_db.py", "def test_migrate(): ...")
-    project.write(
+def test_a_path_is_tried_from_each_folder_above_the_test(both, start, mark):
+    (both.root / "pytest.ini").unlink()
+    both.write("app/tests/test_db.py", "def test_migrate(): ...")
+    both.write(
         "app/tests/test_api.py", f"@{mark.format('tests/test_db.py::test_migrate')}\ndef test_get(): ..."
     )
-    project.run(cwd=start).expect(passed="migrate get").in_order("migrate", "get")
+    both.run(cwd=start).expect(passed="migrate get").in_order("migrate", "get")
 
 
 def test_tests_that_wait_for_one_group_do_not_wait_for_each_other(both):

@@ -306,6 +306,9 @@ def test_state_that_cannot_be_seen(project):
         "tie 1: 3 tests tied to one worker by stateful fixture driver (session scope) at test_x.py:3",
         "tie 2: 2 tests tied to one worker by same_worker=True at test_x.py:1",
     )
+    run = project.run("-n3").has("6 passed")
+    for tie in ("open click[x] click[y]", "TestTogether::a TestTogether::b"):
+        assert len({run.worker[name] for name in tie.split()}) == 1
 
 
 def test_a_link_of_a_plain_chain_stays_on_its_worker_without_a_tie(project):
