@@ -70,6 +70,17 @@ class Run:
     def notes(self, event):
         return [(name, worker) for kind, name, worker in self.events if kind == event]
 
+    def processes(self):
+        """By process id, the node ids of the tests that it ran."""
+        paths = defaultdict(list)
+        for (process, nodeid), _ in self.notes("process"):
+            paths[process].append(nodeid)
+        return paths
+
+    def company(self):
+        """The tests of each process, as `short` names them."""
+        return sorted(" ".join(map(short, path)) for path in self.processes().values())
+
     def steps(self):
         return [(event, short(name)) for event, name, _ in self.events if event in ("start", "end")]
 
@@ -178,6 +189,10 @@ class Project:
 
     def run(self, *args, **options):
         return self.finish(self.start(*args, **options))
+
+    def collected(self, *args):
+        """The node ids in serial order."""
+        return [line for line in self.run("--co", "-q", *args).output.splitlines() if "::" in line]
 
     def wait_for(self, *signals):
         wait_until(lambda: all((self.probe / f"signal-{name}").exists() for name in signals), signals)

@@ -84,9 +84,9 @@ def test_a_stuck_run_says_who_waits_for_what(project):
     project.write(
         "conftest.py",
         """
-        from pytest_xdepends.core.scheduling.board import Board
-        admit = Board.admit
-        Board.admit = lambda self, nodes: admit(self, [node for node in nodes if node != 1])
+        from pytest_xdepends.core.scheduling.scheduler import Scheduler
+        admit = Scheduler._admit
+        Scheduler._admit = lambda self, nodes: admit(self, [node for node in nodes if node != 1])
     """,
     )
     project.tests("def test_a(): pass\ndef test_b(): pass\n@depends('test_b')\ndef test_c(): pass")

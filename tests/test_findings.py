@@ -108,8 +108,8 @@ def test_a_tie_that_adds_little_counts_in_the_bound_but_is_not_blamed():
 
 def test_stages():
     record = run(
-        ran("a", 0, 0, 4, stage="one"),
         ran("b", 1, 0, 1, stage="one"),
+        ran("a", 0, 0, 4, stage="one"),
         ran("c", 1, 4, 7, stage="two"),
         ran("d", 0, 7, 8, stage="three"),
         stages=["one", "two", "three"],
@@ -133,7 +133,7 @@ def test_tests_that_run_alone():
     assert waits(record) == {name: f"alone: {other}" for name, other in zip("cdefg", "bcdef", strict=True)}
     assert record.findings == [
         "limited by running alone: nothing else may run in the 4.00s of 4 tests",
-        "best remedy: letting the alone tests run beside others would save about 2.00s (36%)",
+        "best remedy: letting the alone tests run beside others would save about 2.50s (45%)",
     ]
 
 

@@ -157,7 +157,8 @@ def test_durations_from_a_record_balance_shards_and_set_priorities(project):
     record["tests"][2]["duration"] = 60
     project.write("s.json", json.dumps(record))
     project.run("--depends-shard=1/2", "--depends-durations=s.json").expect(passed="c")
-    assert project.run("-n1", "--depends-shard=1/1", "--depends-durations=s.json").order[0] == "c"
+    any_order = "--depends-always", "--depends-worker-order=any"
+    assert project.run("-n1", *any_order, "--depends-durations=s.json").order[0] == "c"
 
 
 SERVED = """

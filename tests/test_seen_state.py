@@ -359,23 +359,3 @@ def test_durations_do_not_reorder_the_users_of_a_fixture(project, workers):
     for worker in set(run.worker.values()):
         own = [name for name in run.order if name.startswith("TestC") and run.worker[name] == worker]
         assert own == sorted(own)
-
-
-def test_a_worker_that_goes_back_for_a_test_gets_a_fresh_fixture(project):
-    project.tests("""
-        @pytest.fixture(scope="module")
-        def wide(): probe.note("up")
-        @depends("test_y.py::test_slow")
-        def test_early(wide): probe.signal("early")
-        def test_late(wide): probe.signal("late")
-    """)
-    project.write(
-        "test_y.py",
-        """
-        def test_slow(): probe.meet("slow", "late")
-        @depends("test_slow", same_worker=True)
-        def test_long(): probe.wait_for("early")
-    """,
-    )
-    run = project.run("-n2").expect(passed="slow long early late")
-    assert [worker for _, worker in run.notes("up")] == [run.worker["late"]] * 2

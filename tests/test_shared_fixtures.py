@@ -19,11 +19,11 @@ DATABASE = """
     def client(database): yield database["url"]; probe.note("life", "client down")
 """
 USERS = """
+    def test_free(): pass
     @pytest.mark.parametrize("n", "xy")
     def test_use(client, schema, n):
         if probe.worker() != "main" and "ALONE" not in os.environ: probe.meet(n, "x", "y")
         assert (client, schema) == ("secret-net", 3)
-    def test_free(): pass
 """
 
 
@@ -53,10 +53,12 @@ def test_it_is_set_up_once_and_torn_down_last(both):
 
 
 def test_no_worker_waits_for_it_while_there_is_other_work(project):
-    database(project, setup="probe.wait_for('free')").tests(
-        USERS.replace("free(): pass", "free(): probe.signal('free')")
-    )
-    project.remember({"use[x]": 9, "use[y]": 9, "free": 1}).run("-n2").expect(passed="use[x] use[y] free")
+    database(project, setup="probe.wait_for('free')").tests("""
+        @pytest.mark.parametrize("n", "xy")
+        def test_use(database, n): pass
+        def test_free(): probe.signal("free")
+    """)
+    project.run("-n2").expect(passed="use[x] use[y] free")
 
 
 @pytest.mark.parametrize(

@@ -68,11 +68,10 @@ def test_the_plan_says_what_is_tied_and_why(project):
     }
 
 
-def test_tied_tests_run_back_to_back_on_a_worker(project):
+def test_tied_tests_run_on_one_worker(project):
     run = project.tests(STATEFUL).run("-n2").has("17 passed").lacks("warning")
     for one, other in [("assign", "read"), ("append", "pop"), ("TestUnit::z", "TestUnit::a")]:
-        there = [name for name in run.order if run.worker[name] == run.worker[one]]
-        assert there[there.index(one) + 1] == other
+        assert run.worker[one] == run.worker[other]
 
 
 def test_ties_never_pull_a_test_over_another(project):

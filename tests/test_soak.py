@@ -48,11 +48,15 @@ def test_soak(project, seed):
             # Which tied state a crash takes with it depends on the schedule.
             assert outcome == expected or (crashes and "(state lost)" in text), (test, run)
     assert run.code == int(any(outcome == "failed" for _, outcome, _ in run.reports)), run
+    serial = {name: place for place, name in enumerate(project.collected(f"--depends-schedule={schedule}"))}
+    for path in run.processes().values():
+        places = [serial[name.partition("@")[0]] for name in path]
+        assert places == sorted(places), run
     if mode != "each":
         steps = {
             (event, number(name)): (at, worker)
             for at, (event, name, worker) in enumerate(run.events)
-            if event != "report"
+            if event in ("start", "end")
         }
         for one, other in graph.edges:
             if ("start", other) in steps:

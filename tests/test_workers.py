@@ -55,7 +55,7 @@ def test_a_queued_test_is_taken_back_for_an_idle_worker(project):
                 probe.wait_for(*(other for other in range(300) if other != n))
             probe.signal(n)
     """)
-    project.run("-n2").has("301 passed")
+    project.run("-n2", "--depends-worker-order=any").has("301 passed")
 
 
 LISTENER = """
@@ -192,7 +192,7 @@ def test_another_scheduler_is_replaced_with_a_warning(project):
 @pytest.mark.parametrize(
     ("mark", "expected"),
     [
-        ("pytest.mark.parametrize('n', [probe.worker()])", "the tests: only gw"),
+        ("pytest.mark.parametrize('n', [probe.worker()])", "the tests:\n  only gw"),
         ("depends('test_a' if probe.worker() == 'gw0' else 'test_b')", "wait for differs: test_x.py::test_c"),
     ],
 )
@@ -223,7 +223,7 @@ def test_durations_are_learnt(project, damage):
     project.write(cache, damage or known)
     assert project.run().order == ["a", "b", "slow"]
     project.write(cache, damage or known)
-    assert project.run("-n1").order[0] == ("a" if damage else "slow")
+    assert project.run("-n1", "--depends-worker-order=any").order[0] == ("a" if damage else "slow")
     learnt = {name.rpartition("_")[2] for name in project.json(cache)["seconds"]}
     assert learnt == {"a", "b", "slow"} | (set() if damage else {"gone"})
 
@@ -238,4 +238,4 @@ def test_a_parametrized_session_fixture_is_not_rebuilt_for_priority(project):
     """)
     seconds = {f"test_x.py::test_n[{server}-{n}]": 2**n for server in "xy" for n in range(4)}
     project.write(".pytest_cache/v/xdepends/durations", json.dumps({"version": 1, "seconds": seconds}))
-    assert len(project.run("-n1").has("8 passed").notes("up")) == 2
+    assert len(project.run("-n1", "--depends-worker-order=any").has("8 passed").notes("up")) == 2

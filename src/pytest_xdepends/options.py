@@ -52,6 +52,12 @@ OPTIONS = (
         "Start a test when it is ready (default), or only when the whole batch before it has ended.",
         ("ready", "batches"),
     ),
+    Option(
+        "depends_worker_order",
+        "choice",
+        "Each worker runs its tests in serial order (default), or in any order, if the suite does not care.",
+        ("serial", "any"),
+    ),
     Option("depends_always", "flag", "Schedule a suite by its durations even if it declares nothing."),
     Option(
         "depends_same_worker",

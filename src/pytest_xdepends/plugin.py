@@ -18,9 +18,9 @@ from .pytest_internals import spare_from_rewriting
 ROLE = "xdepends-role"
 MARKERS = (
     "depends(on=None, name=None, after=None, cleans_up=None, allow_skipped=False, per=None, same_worker=None,"
-    " lock=None, alone=False, steps=False, retries=0, in_order=False): run this test only when the tests in"
-    " 'on' have passed. On a class or module, steps=True makes each test depend on the one before, and"
-    " in_order=True keeps them in order on one worker.",
+    " lock=None, alone=False, isolated=False, steps=False, retries=0, in_order=False): run this test only"
+    " when the tests in 'on' have passed. On a class or module, steps=True makes each test depend on the one"
+    " before, and in_order=True keeps them in order on one worker.",
     "dependency(name=None, depends=[], scope='module'): the same, in pytest-dependency's terms.",
     "incremental: keep the tests of this class in order on one worker, for the hooks in pytest's manual.",
 )

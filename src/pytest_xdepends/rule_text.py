@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from .core.declarations import Location, Rule
-from .core.linking.rules import ALONE, AS_STEPS, DEPENDS_ON, IN_ORDER, LOCKS, RUNS_AFTER, SHARES
+from .core.linking.rules import ALONE, AS_STEPS, DEPENDS_ON, IN_ORDER, ISOLATED, LOCKS, RUNS_AFTER, SHARES
 from .paths import relative
 
 FORMS = {
@@ -19,6 +19,7 @@ FORMS = {
     IN_ORDER: "",
     AS_STEPS: "",
     ALONE: "",
+    ISOLATED: "",
     LOCKS: " NAME",
     SHARES: " B",
 }

@@ -28,6 +28,7 @@ class Settings:
         self.reset = str(self._read("depends_reset") or "")
         self.always = bool(self._read("depends_always"))
         self.strict_batches = self._choice("depends_schedule") == "batches"
+        self.worker_order = self._choice("depends_worker_order")
         self.same_worker = self._choice("depends_same_worker")
         self.stateful_fixtures = self._words("depends_stateful_fixtures")
         self.order_marks = self._choice("depends_order_marks")
@@ -73,10 +74,15 @@ class Settings:
         return bool(self.outputs) or self.keep or self.cleanup
 
     @property
+    def changes_run(self) -> bool:
+        """Whether an option asks for more than a look at the run, even if the suite declares nothing."""
+        return any((self.always, self.stages, self.shard, self.retry, self.keep, self.cleanup))
+
+    @property
     def wants_plan(self) -> bool:
         """Whether there is work for us even if no test carries a marker and there is no rule."""
-        asked = (self.runs_nothing, self.always, self.stages, self.shard, self.retry, self.with_dependents)
-        return any((*asked, self.list_names, self.list_processed, self.saves_something))
+        lists_something = self.runs_nothing or self.list_names or self.list_processed
+        return self.changes_run or self.with_dependents or lists_something or self.saves_something
 
     def _typed(self, option: Option) -> Any:
         return None if option.where == "ini" else self._config.getoption(option.name)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import costs
 import discovery
+import estimates
 import growth
 import resources
 import scheduler_alone
@@ -18,6 +19,7 @@ from environments import Environments
 
 PARTS = {
     "spans": spans.report,
+    "estimates": estimates.report,
     "resources": resources.report,
     "unmarked": unmarked.report,
     "discovery": discovery.report,

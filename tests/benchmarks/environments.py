@@ -14,6 +14,7 @@ PACKAGES = {
     "pytest-depends": ["pytest-depends==1.0.1"],
     "pytest-split": ["pytest-split"],
     "pytest-slowest-first": ["pytest-slowest-first"],
+    "pytest-timing": ["pytest-timing==0.4.*"],
 }
 # A process of its own, because a child inherits the peak memory of its parent.
 METER = """

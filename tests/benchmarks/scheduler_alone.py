@@ -4,10 +4,9 @@ import random
 import subprocess
 import time
 from statistics import median
-from unittest import mock
 
 from pytest_xdepends.core.plan import SESSION, Plan, Planned, Tie, Unit
-from pytest_xdepends.core.scheduling import replay
+from pytest_xdepends.core.scheduling.replay import Replay
 from pytest_xdepends.core.scheduling.scheduler import Scheduler
 
 WORKERS = 256
@@ -23,27 +22,24 @@ def make_plan(size, rng):
             ties.append(Tie(range(test, test + 5), ()))
         needs = [test - 1] if 0 < test % 25 < 5 else rng.sample(range(test), min(test, rng.randint(0, 2)))
         edges.append([(other, "on") for other in needs])
-    units = [Unit(tie.tests, [SESSION] * 5) for tie in ties]
+    units = [Unit(tie.tests) for tie in ties]
     return Plan(tests, (), edges, ties, units, scopes=[SESSION] * (2 + size // 50))
 
 
 def events_of(plan, seconds):
     """The calls that a simulated run makes on the scheduler, which always answers them the same way."""
-    events = []
+    events, replay = [], Replay(plan, seconds, {}, WORKERS)
+    scheduler = replay.scheduler()
 
     class Recorder:
-        def __init__(self, *arguments):
-            self.scheduler = Scheduler(*arguments)
-
         def __getattr__(self, name):
             def call(*arguments):
                 events.append((getattr(Scheduler, name), arguments))
-                return getattr(self.scheduler, name)(*arguments)
+                return getattr(scheduler, name)(*arguments)
 
             return call
 
-    with mock.patch.object(replay, "Scheduler", Recorder):
-        replay.replay(plan, seconds, {}, WORKERS)
+    replay.span_with(Recorder())
     return events
 
 

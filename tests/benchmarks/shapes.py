@@ -1,4 +1,4 @@
-"""Four shapes of about 500 tests. Each maps a test, as (file, number), to its prerequisites.
+"""Five shapes of about 500 tests. Each maps a test, as (file, number), to its prerequisites.
 
 Prerequisites come first in each mapping.
 """
@@ -37,6 +37,13 @@ def chains_and_loose(rng):
     return chains | {test: [] for test in stage(20, 500 - len(chains))}
 
 
+def chains_last(rng):
+    chains = {test: own for test, own in chains_and_loose(rng).items() if test[0] < 20}
+    loose = stage(0, 500 - len(chains))
+    moved = {(file + 1, n): [(file + 1, before) for _, before in own] for (file, n), own in chains.items()}
+    return {test: [] for test in loose} | moved
+
+
 def fork_join(rng):
     needs, before = {}, []
     for file, size in enumerate([1, 99] * 5 + [1]):
@@ -48,7 +55,8 @@ def fork_join(rng):
 SHAPES = {
     "staged pipeline": staged_pipeline,
     "layered": layered,
-    "chains and loose tests": chains_and_loose,
+    "chains first": chains_and_loose,
+    "chains last": chains_last,
     "fork-join": fork_join,
 }
 

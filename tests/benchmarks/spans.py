@@ -16,10 +16,12 @@ from shapes import SHAPES, bound_and_ideal
 WORKERS = 8
 MEDIAN = 0.1  # seconds
 NO_CACHE = "-pno:cacheprovider"
-# In this order, so that the first run leaves the history for the next two.
+# In this order, so that the first run leaves the history for the others.
 PARALLEL = {
     "no history": [f"-n{WORKERS}"],
     "with history": [f"-n{WORKERS}"],
+    "any order, with history": [f"-n{WORKERS}", "--depends-worker-order=any"],
+    "any order, no history": [f"-n{WORKERS}", "--depends-worker-order=any", NO_CACHE],
     "strict batches": [f"-n{WORKERS}", "--depends-schedule=batches"],
 }
 SLOW = {

@@ -70,6 +70,9 @@ def split(algorithm):
 CONTENDERS = {
     "`--depends-always`, second run": second_run("ours", "--depends-always"),
     **{f"`--dist {mode}`": stock(mode) for mode in ("load", "worksteal", "loadfile")},
+    "pytest-timing, second run": second_run(
+        "pytest-timing", "--timing-json", "--timing-schedule=pytest-timing.json"
+    ),
     "pytest-split, `duration_based_chunks`": split("duration_based_chunks"),
     "pytest-split, `least_duration`": split("least_duration"),
     "pytest-slowest-first, second run": second_run("pytest-slowest-first", "--sf", "--dist=loadgroup"),

@@ -1,18 +1,18 @@
 """Planning made-up suites with the core alone, and running the plans on made-up workers."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from pytest_xdepends.core.declarations import Declaration, Location, Options, Place, Test
 from pytest_xdepends.core.linking.catalog import Catalog
 from pytest_xdepends.core.linking.links import Linker
-from pytest_xdepends.core.plan import Plan, Planned, Series, Tie
+from pytest_xdepends.core.plan import Plan, Planned, Series
 from pytest_xdepends.core.planning.planner import Planner, Sources
 from pytest_xdepends.core.planning.problems import Problems
 from pytest_xdepends.core.planning.selection import Selection
 from pytest_xdepends.core.planning.stages import Stages
 from pytest_xdepends.core.planning.units import find_units
 from pytest_xdepends.core.scheduling.scheduler import Scheduler
-from pytest_xdepends.core.scheduling.workers import Recall, Settle
+from pytest_xdepends.core.scheduling.workers import Recall, Retire, Settle
 from pytest_xdepends.core.verdicts import BLOCKED, FAILED, PASSED, Result
 
 
@@ -29,7 +29,7 @@ class NoFiles:
         return ()
 
 
-def make_test(address, *, name=(), same_worker=None, inherited=False, **references):
+def make_test(address, *, name=(), same_worker=None, inherited=False, isolated=None, **references):
     """`make_test("f.py::a", on=["b"], after=["c"])`"""
     head, bracket, case = address.partition("[")
     scope, _, own = head.rpartition("::")
@@ -37,6 +37,7 @@ def make_test(address, *, name=(), same_worker=None, inherited=False, **referenc
     for kind, texts in references.items():
         setattr(declaration, kind, tuple(texts))
     declaration.names, declaration.same_worker = name, same_worker
+    declaration.isolated = isolated
     test = Test(Place(scope, scope.partition("::")[0]), own + bracket + case, [declaration])
     test.is_cleanup = bool(references.get("cleans_up"))
     return test
@@ -58,9 +59,15 @@ def lay_out(tests, *, stages=None, uses=lambda tests: (), durations=None, **opti
     return planner.lay_out(run, problems, lambda test: True), problems
 
 
-def make_plan(tests, extras=None, **options):
-    """`extras` holds further fields of `Planned` by id, and also `group`, and `fixture` for a test that uses
-    its file's module fixture."""
+def make_plan(tests, extras=None, *, dividers=(), chains=False, **options):
+    """`extras` holds further fields of `Planned` by id, and also `group`, `isolated` with the name of a
+    process, and `fixture` for a test that uses its file's module fixture."""
+    shared = {}
+    for test in tests:
+        if process := (extras or {}).get(test.id, {}).get("isolated"):
+            declaration = shared.setdefault(process, Declaration(inherited=True))
+            declaration.isolated = True
+            test.declarations = [*test.declarations, declaration]
     layout, problems = lay_out(tests, **options)
     assert not problems.errors
     files = sorted({test.place.file for test in tests})
@@ -69,9 +76,8 @@ def make_plan(tests, extras=None, **options):
         fields = dict((extras or {}).get(test.id, {}))
         scope = files.index(test.place.file) + 1
         groups.append(fields.pop("group", ""))
-        fields.update(series=scope * fields.pop("fixture", False), writes=layout.ties.writes.get(index, ()))
-        if "follower" in fields:
-            fields["follower"] = [other.id for other in layout.tests].index(fields["follower"])
+        fields.pop("isolated", None)
+        fields["series"] = scope if fields.pop("fixture", False) else 0
         planned.append(
             Planned(
                 test.id, layout.batch[index], scope, layout.stage[index], cleanup=test.is_cleanup, **fields
@@ -81,46 +87,55 @@ def make_plan(tests, extras=None, **options):
         planned,
         layout.joins,
         layout.edges,
-        [Tie(tie.tests, tie.reasons) for tie in layout.ties.sets],
+        layout.ties,
         scopes=[0] * (len(files) + 1),
         series=[Series(), *(Series(file, scope) for scope, file in enumerate(files, 1))],
+        dividers=dividers,
         strict_batches=options.get("strict_batches", False),
     )
-    scopes = {index: test.scope for index, test in enumerate(planned)}
-    return plan._replace(units=find_units(plan, layout.ties.sets, groups, scopes))
+    return plan._replace(units=find_units(plan, groups, layout.isolation, lambda one, other: chains))
 
 
 class World:
     """Workers with queues, and messages that take their time. A test drives it step by step.
 
-    After every event it has the scheduler check itself, and checks the locks from outside too.
+    After every event it has the scheduler check itself, and checks the locks and each worker's order from
+    outside too.
     """
 
-    def __init__(self, plan, workers, seconds=None, slots=None, entry_costs=()):
-        self.plan, self.slots = plan, slots or {}
+    def __init__(self, plan, workers, seconds=None, slots=None, entry_costs=(), any_order=False):
+        self.plan, self.slots, self.capacity, self.any_order = plan, slots or {}, workers, any_order
+        seconds = seconds or [0.001] * len(plan.tests)
         self.scheduler = Scheduler(
-            plan, seconds or [0.001] * len(plan.tests), self.slots, workers, entry_costs
+            plan, seconds, self.slots, workers, entry_costs=entry_costs, any_order=any_order
         )
         self.queues, self.running, self.recalls, self.settles = {}, {}, [], []
         self.log, self.verdicts, self.causes, self.worker_of, self.jobs = [], {}, {}, {}, {}
-        self.more_workers = False
+        self.paths, self.spares, self.retired = defaultdict(list), [], []
         for number in range(workers):
             self.join(f"w{number}", dispatch=False)
         self.dispatch()
 
     def join(self, worker, dispatch=True):
         self.queues[worker] = []
-        self.scheduler.joined(worker)
+        self.scheduler.joined(worker, is_single_use=worker in self.spares)
         if dispatch:
             self.dispatch()
 
+    def start_spare(self):
+        self.spares.append(f"s{len(self.spares)}")
+        self.join(self.spares[-1])
+
     def dispatch(self):
         self.scheduler.check()
-        for instruction in self.scheduler.dispatch(more_workers=self.more_workers):
+        for instruction in self.scheduler.dispatch():
             if isinstance(instruction, Recall):
                 self.recalls.append((instruction.worker, list(self.queues[instruction.worker])))
             elif isinstance(instruction, Settle):
                 self.settles.append(instruction)
+            elif isinstance(instruction, Retire):
+                self.retired.append(instruction.worker)
+                assert not self.queues.pop(instruction.worker)
             else:
                 self.queues[instruction.worker] += instruction.jobs
         for worker, queue in self.queues.items():
@@ -128,6 +143,10 @@ class World:
                 self.running[worker] = job = queue.pop(0)
                 self.log.append(("start", self.id(job)))
                 self.worker_of[self.id(job)], self.jobs[self.id(job)] = worker, job
+                self.paths[worker].append(job.test)
+                if not (self.any_order or self.scheduler.is_stopped):
+                    assert self.paths[worker] == sorted(self.paths[worker])
+        assert len(self.running) <= self.capacity
         self.scheduler.check()
         self.check_locks()
 
@@ -176,8 +195,11 @@ class World:
         self.end(self.id(next(iter(self.running.values()))), seconds=seconds)
 
     def run_out(self, seconds=1):
-        while self.running:
-            self.end_oldest(seconds)
+        while self.running or self.recalls:
+            if self.recalls:
+                self.answer_recall()
+            else:
+                self.end_oldest(seconds)
         assert self.scheduler.is_finished
         return self
 

@@ -13,7 +13,7 @@ from pytest_xdepends.core.linking.patterns import Texts, compile_pattern
 from pytest_xdepends.core.plan import Planned
 from pytest_xdepends.core.planning.ties import Reason, Use
 from pytest_xdepends.core.scheduling.locks import Locks
-from pytest_xdepends.core.scheduling.queues import NOTHING, Queue
+from pytest_xdepends.core.scheduling.ready import ReadyTests
 from pytest_xdepends.core.values import Values
 
 seeds = st.integers(0, 2**32).map(random.Random)
@@ -87,7 +87,7 @@ def test_shared_state_ties_exactly_the_related_users(rng):
         ],
     )
     order = [test.id for test in layout.tests]
-    found = [{order[test] for test in tie.tests} for tie in layout.ties.sets]
+    found = [{order[test] for test in tie.tests} for tie in layout.ties]
     expected = list(nx.connected_components(related))
     assert sorted(sorted(tie.intersection(related)) for tie in found) == sorted(map(sorted, expected))
     # Any other user is tied if and only if it lies between two tests of a tie.
@@ -107,9 +107,7 @@ def test_a_reader_is_tied_to_just_the_writers_upstream_of_it(rng):
                 yield index, Use(1, Reason("x", None), not writes[test.id], writes[test.id])
 
     layout, _ = lay_out(suite_of(graph), uses=uses)
-    tie_of = {
-        layout.tests[test].id: number for number, tie in enumerate(layout.ties.sets) for test in tie.tests
-    }
+    tie_of = {layout.tests[test].id: number for number, tie in enumerate(layout.ties) for test in tie.tests}
     pairs = [
         (one, test)
         for test in writes
@@ -129,21 +127,20 @@ def test_an_order_that_meets_every_dependency_is_kept_whatever_is_tied(rng):
 
 
 @given(seeds)
-def test_a_queue_gives_the_best_rank_whose_locks_are_free(rng):
-    locks = [sorted(rng.sample("abcde", rng.randint(0, 3))) for _ in range(30)]
-    listed, free = set(), set("abcde")
-    slots = Locks([Planned(name, locks=[name]) for name in "abcde"], {})
-    queue = Queue(listed.__contains__, slots)
+def test_a_search_of_the_ready_tests_finds_what_trying_all_would(rng):
+    size = rng.randint(1, 40)
+    by_rank = rng.sample(range(size), size)
+    claimed, listed = set(rng.sample(by_rank, size // 3)), set()
+    ready = ReadyTests(by_rank, Locks([Planned("")] * size, {}), claimed.__contains__)
     for _ in range(120):
-        rank = rng.randrange(len(locks))
-        listed ^= {rank}
-        name = rng.choice("abcde")
-        (slots.take if name in free else slots.release)("abcde".index(name))
-        free ^= {name}
-        if rank in listed:
-            queue.add(rank, locks[rank])
-        assert queue.best() == min((one for one in listed if free.issuperset(locks[one])), default=NOTHING)
-        assert queue.ranks() >= listed
+        test = rng.randrange(size)
+        (ready.remove if test in listed else ready.add)(test)
+        listed ^= {test}
+        start, stop = sorted(rng.choices(range(size + 1), k=2))
+        inside = listed.intersection(range(start, stop))
+        assert ready.first(start, stop) == min(inside, default=None)
+        assert ready.first_unclaimed(start, stop) == min(inside - claimed, default=None)
+        assert ready.best(start, stop) == min(inside - claimed, key=by_rank.index, default=None)
 
 
 @given(seeds)
@@ -198,43 +195,44 @@ def random_extras(rng, graph):
             "alone": rng.random() < rate / 4,
             "group": rng.choice("gh") if rng.random() < rate else "",
             "fixture": rng.random() < 0.3,
-            "variant": rng.choice([0, 0, 1, 2]) if rate == 0.1 else 0,
-            **(
-                {"follower": next(iter(graph.succ[test]))} if graph.succ[test] and rng.random() < rate else {}
-            ),
         }
         for test in graph
     }
 
 
 def drive(world, rng, verdict_of, crashing=(), stop_at=None):
+    late = []  # replacements that are still starting
     while not world.scheduler.is_finished:
         if len(world.verdicts) == stop_at:
             stop_at = None
             world.scheduler.stop()
             world.dispatch()
+        elif late and (not world.running or rng.random() < 0.3):
+            world.join(late.pop())
         elif world.recalls and (not world.running or rng.random() < 0.5):
             world.answer_recall()
         elif world.settles and (not world.running or rng.random() < 0.5):
             world.answer_settle()
+        elif world.scheduler.spares_lacking > 0 and (not world.running or rng.random() < 0.5):
+            world.start_spare()
         else:
             assert world.running, "nothing runs, yet the run has not finished"
             test = rng.choice(sorted(world.now_running()))
             if test in crashing and not world.running[world.worker_of[test]].block:
                 world.crash(test)
-                world.join(f"for {test}")
+                late += [f"for {test}"] * (world.worker_of[test] not in world.spares)
             else:
                 world.end(test, verdict_of(test), rng.choice([0.001] * 9 + [1]))
 
 
-@given(seeds, st.integers(1, 4), st.booleans())
-def test_any_schedule_gives_the_serial_outcomes(rng, workers, strict):
+@given(seeds, st.integers(1, 4), st.booleans(), st.booleans())
+def test_any_schedule_gives_the_serial_outcomes(rng, workers, strict, any_order):
     graph = random_graph(rng, most=rng.choice([8, 60]))
     tied = rng.sample(list(graph), rng.choice([0, len(graph) // 4]))
     own = {test: rng.choice(["passed"] * 12 + ["failed", "skipped"]) for test in graph}
     extras = random_extras(rng, graph)
-    plan = make_plan(suite_of(graph, tied), extras, strict_batches=strict)
-    world = World(plan, workers, slots={"b": 2})
+    plan = make_plan(suite_of(graph, tied), extras, strict_batches=strict, chains=rng.random() < 0.3)
+    world = World(plan, workers, slots={"b": 2}, any_order=any_order)
     drive(world, rng, own.get)
     broken = {test for test in graph if own[test] != "passed"}
     assert world.verdicts == {
@@ -250,9 +248,8 @@ def test_any_schedule_gives_the_serial_outcomes(rng, workers, strict):
         members = [test.id for test in plan.tests if extras[test.id]["group"] == group]
         assert len({world.worker_of[test] for test in members}) <= 1
         assert [test for test in world.started() if test in members] == members
-    for series in range(1, len(plan.series)) if workers == 1 else ():
-        members = [test.id for test in plan.tests if test.series == series]
-        assert [test for test in world.started() if test in members] == members
+    if workers == 1 and not any_order:
+        assert world.started() == [test.id for test in plan.tests]
     alone = World(plan, 1, slots={"b": 2})
     drive(alone, rng, own.get)
     assert alone.causes == world.causes
@@ -282,7 +279,8 @@ def test_cleanups_come_last_even_after_a_stop(rng, workers, stops):
     cleanups = {setup: f"c.py::clean{number}" for number, setup in enumerate(setups)}
     tests = [make_test(cleanup, cleans_up=[setup]) for setup, cleanup in cleanups.items()]
     tests += suite_of(graph, rng.sample(list(graph), len(graph) // 5))
-    world = World(make_plan(tests, random_extras(rng, graph)), workers)
+    extras = random_extras(rng, graph) | {test: {"isolated": test} for test in list(cleanups.values())[:1]}
+    world = World(make_plan(tests, extras), workers)
     stop_at = rng.randrange(len(graph)) if stops else None
     drive(world, rng, lambda test: rng.choice(["passed"] * 9 + ["failed"]), stop_at=stop_at)
     for setup, cleanup in cleanups.items():
@@ -295,21 +293,25 @@ def test_cleanups_come_last_even_after_a_stop(rng, workers, stops):
             assert before & world.verdicts.keys() <= ended
 
 
-@settings(max_examples=400)
-@given(seeds, st.integers(1, 4), st.booleans())
-def test_stages_locks_groups_ties_alone_tests_and_crashes_in_one_graph(rng, workers, strict):
+@settings(max_examples=600)
+@given(seeds, st.integers(1, 5), st.booleans())
+def test_every_feature_and_crashes_in_one_graph(rng, workers, strict):
     graph = random_graph(rng, most=rng.choice([10, 50]))
     depth = {test: number for number, tests in enumerate(nx.topological_generations(graph)) for test in tests}
     stages = {test: str(min(depth[test], 2)) for test in graph if rng.random() < 0.5}
     users = rng.sample(list(graph), len(graph) // 3)
     setup = rng.choice(list(graph))
-    tests = [
-        *suite_of(graph, rng.sample(list(graph), len(graph) // 5)),
-        make_test("c.py::clean", cleans_up=[setup]),
-    ]
+    tied = rng.sample(list(graph), len(graph) // 5)
+    tests = [*suite_of(graph, tied), make_test("c.py::clean", cleans_up=[setup])]
+    extras = random_extras(rng, graph)
+    untied = sorted(set(graph).difference(tied, *(graph.pred[test] for test in tied)))
+    for test in rng.sample(untied, rng.choice([0, len(untied) // 3])):
+        extras[test]["isolated"] = rng.choice([test, "p", "q"])
     plan = make_plan(
         tests,
-        random_extras(rng, graph),
+        extras,
+        dividers=sorted(rng.sample(range(1, len(tests)), rng.choice([0, 0, len(tests) // 4]))),
+        chains=rng.random() < 0.3,
         stages=stages,
         strict_batches=strict,
         uses=lambda tests: [
@@ -317,7 +319,8 @@ def test_stages_locks_groups_ties_alone_tests_and_crashes_in_one_graph(rng, work
         ],
     )
     seconds = [rng.choice([0.001, 0.001, 1]) for _ in tests]
-    world = World(plan, workers, seconds, {"b": 2}, [rng.choice([0, 0.5, 50]) for _ in plan.series])
+    costs = [rng.choice([0, 0.5, 50]) for _ in plan.series]
+    world = World(plan, workers, seconds, {"b": 2}, costs, any_order=rng.random() < 0.25)
     crashing = set(rng.sample(list(graph), rng.choice([0, len(graph) // 8])))
     drive(world, rng, lambda test: "passed", crashing)
     assert world.verdicts.keys() == {*graph, "c.py::clean"}
@@ -329,7 +332,11 @@ def test_stages_locks_groups_ties_alone_tests_and_crashes_in_one_graph(rng, work
     assert all(position["end", one] < position["start", other] for one, other in waits)
     for one, other in waits:
         assert world.verdicts[one] == "passed" or world.verdicts[other] == "blocked"
+    for worker, path in world.paths.items():
+        processes = {extras.get(plan.label(test), {}).get("isolated") for test in path}
+        assert len(processes) == 1 and (processes != {None}) == (worker in world.spares)
     if not crashing:
+        assert sorted(world.retired) == sorted(world.spares)
         assert set(world.verdicts.values()) == {"passed"}
         for unit in plan.units:
             assert len({world.worker_of[plan.label(test)] for test in unit.tests}) == 1

@@ -5,16 +5,11 @@ from itertools import pairwise
 import pytest
 from model import World, make_plan, make_test
 
-from pytest_xdepends.core.estimates import estimate, smooth
-from pytest_xdepends.core.plan import Fence
+from pytest_xdepends.core.estimates import SHORT, estimate, smooth
 from pytest_xdepends.core.planning.ties import Reason, Use
-from pytest_xdepends.core.scheduling.barriers import with_barriers
-from pytest_xdepends.core.scheduling.holds import Holds
-from pytest_xdepends.core.scheduling.pins import Pins
 from pytest_xdepends.core.scheduling.progress import Progress
-from pytest_xdepends.core.scheduling.replay import replay
+from pytest_xdepends.core.scheduling.replay import Replay
 from pytest_xdepends.core.scheduling.states import ENDED, SENT, SchedulingError, States
-from pytest_xdepends.core.scheduling.warmth import Warmth
 from pytest_xdepends.core.verdicts import Cause, Result
 
 FIXTURE = {"fixture": True}
@@ -60,9 +55,10 @@ def seconds_of(plan, seconds, otherwise=0.001):
     return [by_id.get(test.id, otherwise) for test in plan.tests]
 
 
-def world_of(spec, workers, extras=None, seconds=None, slots=None, cost=0, **options):
+def world_of(spec, workers, extras=None, seconds=None, slots=None, cost=0, any_order=False, **options):
     plan = plan_of(spec, extras, **options)
-    return World(plan, workers, seconds_of(plan, seconds), slots, [0] + [cost] * (len(plan.series) - 1))
+    costs = [0] + [cost] * (len(plan.series) - 1)
+    return World(plan, workers, seconds_of(plan, seconds), slots, costs, any_order)
 
 
 def loose(number, prefix="n"):
@@ -97,50 +93,101 @@ def test_an_illegal_move_and_a_second_end_are_errors():
 
 
 @pytest.mark.parametrize(
-    "damage",
+    ("damage", "rule"),
     [
-        lambda board: board.states.of.__setitem__(3, ENDED),
-        lambda board: board.workers["w0"].queue.clear(),
-        lambda board: board.idle.update(board.workers),
-        lambda board: board.locks.release(2),
-        lambda board: board.locks._taken["x"].add(1),
-        lambda board: board.pins.worker_of.pop(0),
-        lambda board: board.pins.worker_of.update({3: "gone"}),
-        lambda board: board.ready.anywhere._root.ranks.clear(),
-        lambda board: board.checkpoints.open.append(9),
-        lambda board: board.warmth.series_of.update(w0=7),
-        lambda board: board.holds.ended("w0", 0) or board.holds.ended("w1", 0),
+        (lambda scheduler: scheduler._states.of.__setitem__(3, ENDED), "an ended test has a result"),
+        (lambda scheduler: scheduler.workers["w0"].queue.clear(), "in the queue of one worker"),
+        (lambda scheduler: scheduler._pool.busy.clear(), "busy while it has a test"),
+        (lambda scheduler: scheduler._locks.release(2), "just the sent tests have slots"),
+        (lambda scheduler: scheduler._locks._taken["x"].add(1), "each taken slot has one test"),
+        (lambda scheduler: scheduler._units.worker_of.pop(0), "a unit has one worker"),
+        (lambda scheduler: scheduler._ready.remove(3), "listed or parked"),
+        (lambda scheduler: scheduler._checkpoints.open.append(9), "open while an answer is owed"),
+        (lambda scheduler: setattr(scheduler.workers["w0"], "reached", 3), "never goes backwards"),
+        (lambda scheduler: [scheduler._pool.move(one, 3) for one in scheduler.workers.values()], "behind it"),
     ],
 )
-def test_check_notices_damage(damage):
-    scheduler = world_of("a b:=a c d", 2, {"c": {"locks": ["x"]}}).scheduler
-    damage(scheduler._board)
-    with pytest.raises(SchedulingError):
+def test_check_notices_damage(damage, rule):
+    scheduler = world_of("a b:=a c d", 2, {"c": {"locks": ["x"]}}, {"c": 1}).scheduler
+    damage(scheduler)
+    with pytest.raises(SchedulingError, match=rule):
         scheduler.check()
 
 
-# Priorities
+# Moving forward
 
 
-def test_the_longest_chain_goes_first():
-    assert order_of(world_of("x y a b:a c:b", 1)) == "a b x y c"
+def test_a_lone_worker_keeps_the_serial_order_whatever_the_durations():
+    assert order_of(world_of("x y a b:a c:b slow", 1, seconds={"slow": 5})) == "x y a b c slow"
 
 
-def test_the_longest_time_beats_the_longest_chain():
-    assert world_of("a b:a c:b slow", 1, seconds={"slow": 5}).now_running() == ts("slow")
+def test_a_long_chain_at_the_end_starts_at_once_while_a_worker_stays_behind():
+    world = world_of(f"{loose(6)} a b:a c:b", 2, seconds={loose(6): 1, "a b c": 2})
+    assert world.now_running() == ts("n0 a")
 
 
-def test_a_tier_beats_everything():
-    extras = {"x": {"tier": -1}, "b slow": {"tier": 1}, "lone": {"tier": 2, "alone": True}, "c": {"tier": 3}}
-    assert order_of(world_of("a b:a slow lone c:=a x", 1, extras, {"slow c": 5})) == "x a slow b lone c"
+def test_a_long_test_at_the_end_starts_only_when_it_is_due():
+    tests = f"{loose(12)} slow"
+    world = world_of(tests, 2, seconds={tests: 1, "slow": 4})
+    assert order_of(world).split().index("slow") in (8, 9)
+
+
+def test_the_last_worker_behind_a_waiting_test_stays_there():
+    world = world_of("a b:a c d", 2, seconds={"a": 1, "c d": 9})
+    assert world.now_running() == ts("a c")
+    world.end(t("a"))
+    assert on(world, "a") == t("b")
+
+
+def test_idle_workers_do_not_skip_work_that_will_need_them():
+    stage = " ".join(f"n{number}:up" for number in range(40))
+    world = world_of(f"up {stage} x y z", 4, seconds={f"up {loose(40)} x y z": 1})
+    assert world.now_running() == ts("up")
+
+
+def test_idle_workers_skip_work_that_one_can_do():
+    world = world_of(f"up a:up b:up c:up d:up {loose(60)}", 4, seconds={f"a b c d {loose(60)}": 1, "up": 20})
+    assert len(world.running) == 4
+
+
+def test_tests_that_a_crash_leaves_behind_wait_for_the_replacement():
+    world = world_of("a b slow", 2, seconds={"slow": 9})
+    world.crash(t("a"))
+    world.end(t("slow"))
+    assert not world.running and not world.scheduler.is_finished
+    world.join("new")
+    assert world.now_running() == ts("b")
+
+
+def test_after_a_stop_a_worker_goes_back_for_a_cleanup():
+    world = world_of("up down:!up slow", 2, seconds={"slow": 9})
+    world.crash(t("up"))
+    world.scheduler.stop()
+    world.end(t("slow"))
+    assert on(world, "slow") == t("down")
+
+
+def test_a_divider_keeps_a_long_test_from_starting_early():
+    options = {"seconds": {loose(4): 1, "last": 9}}
+    assert t("last") in world_of(f"{loose(4)} last", 2, **options).now_running()
+    for any_order in (False, True):
+        world = world_of(f"{loose(4)} last", 2, dividers=[4], any_order=any_order, **options)
+        assert order_of(world).endswith("last")
+
+
+def test_in_any_order_the_longest_time_goes_first():
+    assert order_of(world_of("x y a b:a c:b", 1, any_order=True)) == "a b x y c"
+    assert world_of("a b:a c:b slow", 1, seconds={"slow": 5}, any_order=True).now_running() == ts("slow")
 
 
 def test_the_work_behind_a_lock_is_a_chain_too():
-    extras, seconds = {"a b c d": {"locks": ["x"]}}, {"up a b c d": 1, "free": 3}
-    assert world_of("free a b c d up", 1, extras, seconds).now_running() == ts("a")
-    assert world_of("free a b c d up", 1, extras, seconds, slots={"x": 2}).now_running() == ts("free")
-    assert world_of("free up a:up b:up c:up d:up", 1, extras, seconds).now_running() == ts("up")
-    assert order_of(world_of("free a b c d", 1, extras, {**seconds, "free": 2.5})) == "a b free c d"
+    options = {
+        "extras": {"a b c d": {"locks": ["x"]}},
+        "seconds": {"a b c d": 1, "free": 3},
+        "any_order": True,
+    }
+    assert world_of("free a b c d", 1, **options).now_running() == ts("a")
+    assert world_of("free a b c d", 1, slots={"x": 2}, **options).now_running() == ts("free")
 
 
 def test_a_test_starts_when_ready_but_waits_for_a_strict_batch():
@@ -148,15 +195,6 @@ def test_a_test_starts_when_ready_but_waits_for_a_strict_batch():
         world = world_of("a b c:a", 2, strict_batches=strict)
         world.end(t("a"))
         assert world.now_running() == ts(expected)
-
-
-def test_a_fence_holds_only_what_comes_later():
-    plan = plan_of("a x b c y")._replace(fences=[Fence([0, 2, 3], [1, 4])])
-    world = World(plan, 5)
-    assert world.now_running() == ts("a b c")
-    for name, running in [("a", "x b c"), ("c", "x b"), ("b", "x y")]:
-        world.end(t(name))
-        assert world.now_running() == ts(running)
 
 
 def test_estimates_come_from_siblings_then_the_median():
@@ -174,96 +212,35 @@ def test_one_odd_measurement_moves_an_estimate_little_and_two_are_believed():
     )
 
 
-# Units and holds
+# Units
 
 
-def test_a_tied_set_waits_for_its_outside_prerequisites_but_a_group_does_not():
-    assert world_of("a x b:x,=a", 2).now_running() == ts("x")
-    assert world_of("a x b:x", 2, {"a b": {"group": "g"}}).now_running() == ts("a x")
-
-
-def test_tied_tests_run_back_to_back():
-    assert order_of(world_of("a x b:=a y:x", 1, seconds={"a": 9, "x y": 3})) == "a b x y"
-
-
-def test_a_worker_that_holds_only_a_variable_keeps_working_on_what_leaves_it_intact():
-    world = world_of(
-        "start g.a:start g.b:start g.c:start stop:!start spoils",
-        2,
-        state={"v": "start stop spoils"},
-        seconds={"g.a g.b": 2},
-    )
-    assert world.now_running() == ts("start spoils")
-    world.end(t("start"))
-    assert on(world, "start") == t("g.a")
-
-
-def test_a_holder_refuses_a_test_that_writes_its_state():
-    world = world_of(
-        "a x:a b:x spoils y", 2, state={"v": "a b spoils"}, seconds={"x": 5, "y": 4, "spoils": 3}
-    )
+def test_a_worker_runs_the_tests_between_its_tied_ones_and_none_beyond():
+    world = world_of("a x:a b:=a,x y", 1)
+    assert order_of(world) == "a x b y"
+    world = world_of("a slow b:=a,slow y z", 2, seconds={"a y z": 1, "slow": 9})
     world.end(t("a"))
-    assert world.now_running() == ts("x y")
-    world.end(t("y"))
-    assert on(world, "y") == t("spoils")
-    world = world_of(
-        "a x:a b:x spoils", 3, {"spoils": {"locks": ["l"]}, "x": {"locks": ["l"]}}, state={"v": "a b spoils"}
-    )
-    holder = world.worker_of[t("a")]
-    assert world.run_out().worker_of[t("spoils")] != holder
+    assert world.now_running() == ts("slow")
 
 
-def test_a_held_fixture_keeps_its_worker_to_the_scope():
-    world = world_of(
-        "a g.x:a b:g.x,=a near later g.long g.far",
-        2,
-        {"a b later": FIXTURE},
-        {"g.long": 9, "later g.far": 0.5, "a": 20},
-    )
-    assert world.now_running() == ts("a g.long")
-    world.end(t("a"))
-    assert (on(world, "a"), world.jobs[t("near")].guess) == (
-        t("near"),
-        [test.id for test in world.plan.tests].index(t("b")),
-    )
-    world.end(t("near"))
-    assert on(world, "a") is None
-    while t("g.x") not in world.verdicts:
-        world.end(on(world, "g.long"))
-    assert on(world, "a") == t("b")
+@pytest.mark.parametrize("any_order", [False, True])
+def test_a_worker_skips_the_tests_that_would_end_its_units_fixture(any_order):
+    world = world_of("a g.x:a b:g.x,=a", 2, {"a b": FIXTURE}, any_order=any_order).run_out()
+    assert world.worker_of[t("g.x")] != world.worker_of[t("a")]
+    assert world.plan.label(world.jobs[t("a")].guess) == t("b")
+    assert order_of(world_of("a g.x:a b:g.x,=a", 1, {"a b": FIXTURE}, any_order=any_order)) == "a x b"
 
 
-def test_a_holder_gives_up_its_fixture_only_when_nothing_else_can_move():
-    world = world_of("g.early a g.x:a b:g.x,=a", 1, {"a b": FIXTURE})
-    world.more_workers = True
-    world.end(t("a"))
-    assert not world.running
-    world.more_workers = False
-    world.dispatch()
-    assert order_of(world) == "a x b early"
-
-
-def test_a_holder_keeps_the_parameters_of_its_session_fixtures():
-    world = world_of(
-        "a x:a b:x,=a other same",
-        2,
-        {"a b same": {"variant": 1}, "other": {"variant": 2}, "x": {"locks": ["l"]}},
-        {"a": 9, "other": 2},
-    )
-    holder = world.worker_of[t("a")]
-    assert world.run_out().worker_of[t("other")] != holder
-
-
-def test_a_follower_stays_with_its_prerequisite():
-    world = world_of("a b:a x y", 2, {"a": {"follower": t("b")}}, {"a": 9, "x y": 5})
-    world.end(t("a"))
-    assert on(world, "a") == t("b")
+def test_a_plain_chain_is_a_unit_and_no_tie():
+    plan = plan_of("a b:a c:b x y:x z:x", chains=True)
+    assert [(unit.tests, unit.reasons) for unit in plan.units] == [([0, 1, 2], [])] and not plan.ties
 
 
 def test_state_dies_with_its_worker_and_blocks_only_what_is_tied_to_it():
     world = world_of("a b:=a c:=a free:a stop:!a", 2, seconds={"free": 0})
     world.end(t("a"))
     world.crash(t("b"))
+    world.join("new")
     world.run_out()
     assert [world.verdicts[t(name)] for name in ("c", "free", "stop")] == ["blocked", "passed", "passed"]
     assert world.causes[t("c")] == Cause(
@@ -274,21 +251,39 @@ def test_state_dies_with_its_worker_and_blocks_only_what_is_tied_to_it():
 # Sending ahead
 
 
-def test_short_tests_go_ahead_and_come_back_for_an_idle_worker():
-    world = world_of(loose(100), 2)
+def test_short_tests_go_ahead_and_come_back_after_a_stop():
+    world = world_of(loose(400), 2)
     assert not world.queued()
     churn(world, "w0", 20)
     stuck = world.queued()
     assert 4 < len(stuck) < 20 and not world.recalls
-    while not world.recalls:
-        churn(world, "w1", 1)
-    assert len(world.recalls) == 1 and "w1" not in world.running
+    world.scheduler.stop()
+    world.dispatch()
     world.answer_recall()
-    assert world.id(world.running["w1"]) in stuck
+    assert not world.queued()
+
+
+@pytest.mark.parametrize("any_order", [False, True])
+def test_queued_tests_come_back_only_for_a_worker_that_could_run_them(any_order):
+    world = world_of(loose(400), 2, any_order=any_order)
+    churn(world, "w0", 20)
+    stuck = world.queued()
+    while "w1" in world.running:
+        churn(world, "w1", 1)
+    assert len(world.recalls) == any_order
+    if any_order:
+        world.answer_recall()
+        assert world.id(world.running["w1"]) in stuck
+
+
+def test_a_queue_of_tests_with_no_history_is_short():
+    world = world_of(loose(2000), 2, seconds={loose(2000): SHORT})
+    churn(world, "w0", 200)
+    assert 10 < len(world.queued()) <= 25
 
 
 def test_a_critical_test_does_not_wait_behind_a_chunk():
-    world = world_of("a b:a c:a d:b,c " + loose(200), 2, seconds={"a b c": 1})
+    world = world_of("a b:a c:a d:b,c " + loose(200), 2, seconds={"a b c": 1}, any_order=True)
     other = next(worker for worker in world.queues if worker != world.worker_of[t("a")])
     churn(world, other, 20)
     assert world.queued()
@@ -313,7 +308,7 @@ def test_tests_are_not_given_back_more_often_than_one_is_run():
 
 
 def test_no_queue_is_taken_back_for_a_test_that_waits_for_a_lock():
-    world = world_of("a b c:a " + loose(200), 3, extras={"b c": {"locks": ["db"]}}, seconds={"a b c": 1})
+    world = world_of("a b c:a " + loose(200), 3, {"b c": {"locks": ["db"]}}, {"a b c": 1}, any_order=True)
     (other,) = set(world.queues) - {world.worker_of[t("a")], world.worker_of[t("b")]}
     churn(world, other, 20)
     world.end(t("a"), seconds=1)
@@ -344,62 +339,6 @@ def test_bound_tests_are_never_sent_ahead(how):
     assert not world.queued()
 
 
-def test_two_slow_tests_are_queued_until_the_end_is_near():
-    world = world_of(loose(50), 2, seconds={loose(50): 1})
-    queued = []
-    while world.running:
-        queued.append(len(world.queued()))
-        world.end_oldest(seconds=1)
-        assert not world.recalls
-    assert queued[:3] == [0, 2, 4] and set(queued[3:25]) == {4} and not any(queued[-10:])
-
-
-@pytest.mark.parametrize(
-    ("spec", "extras"),
-    [
-        ("a b:a", {}),
-        ("a", {"a": {"locks": ["x"]}}),
-        ("a b", {"a b": {"group": "g"}}),
-        ("a", {loose(50): {"tier": 1}}),
-    ],
-)
-def test_slow_tests_are_queued_only_when_all_that_are_left_are_loose(spec, extras):
-    world = world_of(f"{spec} {loose(50)}", 2, extras, seconds={loose(50): 1, "a": 2})
-    (other,) = set(world.queues) - {world.worker_of[t("a")]}
-    for _ in range(3):
-        world.end(world.id(world.running[other]), seconds=1)
-        assert not world.queued()
-    world.end(t("a"), seconds=2)
-    if t("b") in world.now_running():
-        world.end(t("b"))
-    assert len(world.queued()) == 2
-
-
-@pytest.mark.parametrize("sizes", [(3, 30, 30), (8, 8, 8, 8, 8, 8)])
-def test_a_slow_test_is_not_queued_behind_one_of_another_series(sizes):
-    tests = " ".join(loose(size, f"{file}.n") for file, size in zip("fghijk", sizes, strict=False))
-    world = world_of(tests, 2, {tests: FIXTURE}, seconds={tests: 1})
-    has_queued = False
-    while world.running:
-        has_queued |= bool(world.queued())
-        for worker, queue in world.queues.items():
-            assert len({world.id(job)[0] for job in (*queue, *filter(None, [world.running.get(worker)]))}) < 2
-        world.end_oldest(seconds=1)
-    assert has_queued
-
-
-def test_nothing_is_sent_ahead_of_a_lower_tier():
-    world = world_of(
-        f"{loose(9)} last:{loose(9).replace(' ', ',')} {loose(90, 'z')}", 1, {loose(90, "z"): {"tier": 1}}
-    )
-    assert world.run_out(seconds=0.001).started().index(t("last")) == 9
-
-
-def test_the_guess_is_an_unsent_test_of_the_closest_scope_and_none_at_the_end():
-    world = world_of("a g.x b", 1, seconds={"a": 3, "g.x": 2}).run_out()
-    assert [world.jobs[t(name)].guess for name in ("a", "g.x", "b")] == [2, 2, None]
-
-
 # Locks, alone tests and shared fixtures
 
 
@@ -427,25 +366,11 @@ def test_a_crash_frees_locks():
     assert world.now_running() == ts("b")
 
 
-def test_alone_tests_wait_for_a_moment_when_nothing_runs_anyway():
-    world = world_of(
-        f"first a late:a {loose(4)}", 2, {"first late": {"alone": True}}, {"a late": 2, loose(4): 1}
-    )
-    first, *between, late = order_of(world).split()
-    assert (first, sorted(between), late) == ("first", ["a", "n0", "n1", "n2", "n3"], "late")
-
-
 def test_an_alone_test_with_urgent_dependents_has_the_workers_drained():
     world = world_of(f"a lone:a tail:lone {loose(30)}", 3, {"lone": {"alone": True}}, {"tail": 9})
     for test in [t("a"), *sorted(world.now_running() - ts("a"))]:
         world.end(test)
     assert world.now_running() == ts("lone")
-
-
-def test_an_alone_test_keeps_its_place_among_the_users_of_a_fixture():
-    assert (
-        order_of(world_of("a lone b", 2, {"a b": FIXTURE, "lone": {**FIXTURE, "alone": True}})) == "a lone b"
-    )
 
 
 @pytest.mark.parametrize("cause", [None, Cause("fixture db", "error", True)])
@@ -486,52 +411,93 @@ def test_a_broken_fixtures_user_fails_only_for_a_failure_and_on_request(action, 
     assert progress.block(0).action == reported
 
 
-# Series
+def test_an_alone_test_starts_when_it_is_the_first_that_is_left():
+    tests = f"{loose(20)} lone {loose(20, 'm')}"
+    world = world_of(tests, 2, {"lone": {"alone": True}}, {tests: 1})
+    assert 20 <= order_of(world).split().index("lone") <= 22
+
+
+def test_no_drain_waits_for_a_long_test():
+    world = world_of(
+        f"slow a lone {loose(9)}", 3, {"lone": {"alone": True}}, {"slow": 90, loose(9): 1, "lone": 0}
+    )
+    assert world.now_running() == ts("lone")
+    world = world_of(f"slow a lone:a {loose(9)}", 3, {"lone": {"alone": True}}, {"slow": 90, loose(9): 1})
+    world.end(t("a"))
+    assert len(world.running) == 3
+
+
+# Isolated tests
+
+
+def test_an_isolated_test_takes_a_spare_and_a_workers_turn():
+    world = world_of("a b own c", 2, {"own": {"isolated": "p"}})
+    assert world.scheduler.spares_lacking == 1
+    world.start_spare()
+    assert (world.scheduler.spares_lacking, len(world.running)) == (0, 2)
+    world.end_oldest()
+    assert world.worker_of[t("own")] == "s0"
+    assert world.run_out().retired == ["s0"]
+
+
+def test_no_more_spares_start_than_there_are_workers():
+    tests = loose(5)
+    world = world_of(tests, 2, {name: {"isolated": name} for name in tests.split()})
+    assert world.scheduler.spares_lacking == 2
+    world.scheduler.stop()
+    assert world.scheduler.spares_lacking == 0
+
+
+def test_the_rest_of_an_isolated_class_gets_a_new_process_after_a_crash():
+    world = world_of("a b", 1, {"a b": {"isolated": "p"}})
+    world.start_spare()
+    world.crash(t("a"))
+    world.start_spare()
+    assert world.worker_of[t("b")] == "s1"
+
+
+def test_queued_tests_come_back_to_make_room_for_an_isolated_one():
+    world = world_of(f"{loose(200)} own", 1, {"own": {"isolated": "p"}})
+    churn(world, "w0", 20)
+    world.start_spare()
+    world.answer_recall()
+    churn(world, "w0", 1)
+    assert world.now_running() == ts("own")
+
+
+# Fixtures
+
+
+def test_a_worker_leaves_its_block_for_a_pressing_test():
+    options = {"seconds": {loose(9): 0.1, "g.up": 0.15, "g.x g.y": 5}, "any_order": True}
+    world = world_of(f"{loose(9)} g.up g.x:g.up g.y:g.up", 2, {loose(9): FIXTURE}, cost=0.1, **options)
+    world.end(t("g.up"), seconds=1)
+    world.end(*(world.now_running() - ts("g.x g.y")), seconds=1)
+    assert world.now_running() == ts("g.x g.y")
+
+
+def test_the_guess_is_the_nearest_test_ahead_then_any_and_none_at_the_end():
+    world = world_of("a b slow", 2, seconds={"slow": 9}).run_out()
+    assert [world.jobs[t(name)].guess for name in ("slow", "a", "b")] == [0, 1, None]
 
 
 def test_workers_keep_to_the_fixtures_that_they_hold():
     names = " ".join(loose(20, f"{file}.t") for file in "ghij")
-    world = world_of(names, 4, {names: FIXTURE}, {names: 0.1}).run_out()
+    world = world_of(names, 4, {names: FIXTURE}, {names: 0.1}, cost=0.1).run_out()
     assert len({(test[0], worker) for test, worker in world.worker_of.items()}) == 4
 
 
-def test_durations_do_not_reorder_a_series_and_long_ones_go_first():
-    world = world_of(
-        "a b g.x g.y g.z", 2, {"a b g.x g.y g.z": FIXTURE}, {"a": 1, "b": 2, "g.x g.y": 0.1, "g.z": 4}
-    )
-    sent = sorted(world.now_running())
-    assert t("g.x") in sent and t("g.z") not in sent
-    started = world.run_out().started()
-    for worker in world.queues:
-        own = [test for test in started if world.worker_of[test] == worker and test.startswith("g")]
-        assert own == sorted(own)
+@pytest.mark.parametrize(("cost", "span"), [(0.1, 5.1), (5, 13)])
+def test_a_series_is_split_only_where_that_wins(cost, span):
+    plan = plan_of(f"{loose(8)} g.x", {loose(8): FIXTURE})
+    seconds = seconds_of(plan, {loose(8): 1, "g.x": 2 * cost + 1.8})
+    assert Replay(plan, seconds, {}, 2, [0, cost, 0]).span() == pytest.approx(span)
 
 
-@pytest.mark.parametrize(("cost", "workers"), [(0.5, 2), (5, 1)])
-def test_a_series_is_split_only_where_that_wins(cost, workers):
-    world = world_of("a b c", 2, {"a b c": FIXTURE}, {"a b c": 1}, cost=cost).run_out()
-    assert len(set(world.worker_of.values())) == workers
-
-
-def test_an_urgent_test_draws_a_worker_out_of_its_series():
-    world = world_of(
-        f"{loose(9)} g.up g.x:g.up g.y:g.up", 2, {loose(9): FIXTURE}, {loose(9): 0.1, "g.up g.x g.y": 5}
-    )
-    world.end(t("g.up"), seconds=1)
-    world.end(t("n0"), seconds=1)
-    assert world.now_running() == ts("g.x g.y")
-
-
-def test_a_test_goes_to_a_worker_that_need_not_go_back_for_it():
-    world = world_of("g.up early:g.up late", 2, {"early late": FIXTURE})
-    world.end(t("late"), seconds=1)
-    world.end(t("g.up"), seconds=1)
-    assert on(world, "g.up") == t("early")
-
-
-def test_a_session_fixture_is_not_rebuilt_for_priority():
-    extras = {"a c": {"variant": 1}, "b d": {"variant": 2}}
-    assert order_of(world_of("a b c d", 1, extras, {"a": 8, "b": 4, "c": 2, "d": 1})) == "a c b d"
+def test_without_history_no_worker_gets_a_whole_share_of_one_file():
+    names = " ".join(loose(20, f"{file}.t") for file in "ghij")
+    world = world_of(names, 4, {names: FIXTURE}, {names: SHORT})
+    assert sum(test.startswith("g.py") for test in world.now_running()) > 1
 
 
 # Stages and stops
@@ -596,19 +562,18 @@ def test_after_a_stop_only_the_cleanups_of_started_setups_are_sent():
 
 
 def test_a_replay_gives_the_span():
-    plan = plan_of("a b c:a d", {"b d": {"locks": ["x"]}, "a": FIXTURE}, stages={"1": "a", "2": "c"})
+    plan = plan_of("a b d c:a", {"b d": {"locks": ["x"]}, "a": FIXTURE}, stages={"1": "a", "2": "c"})
     seconds = seconds_of(plan, {"b d": 2}, otherwise=1)
-    assert [
-        replay(plan, seconds, slots, workers) for slots, workers in [({}, 1), ({}, 3), ({"x": 2}, 3)]
-    ] == [6, 4, 2]
-    assert replay(plan, seconds, {}, 1, [0, 0.5]) == 6.5
+    spans = [Replay(plan, seconds, *how).span() for how in [({}, 1), ({}, 3), ({"x": 2}, 3)]]
+    assert spans == [6, 4, 2]
+    assert Replay(plan, seconds, {}, 1, [0, 0.5]).span() == 6.5
 
 
 # Sending ahead, places and causes
 
 
 def test_a_worker_is_recalled_once_and_only_with_tests_queued():
-    world = world_of(loose(40), 2)
+    world = world_of(loose(400), 2)
     churn(world, "w0", 8)
     assert world.queues["w0"] and not world.queues["w1"]
     world.scheduler.fixture_done("db", Cause("db", "error", True))
@@ -625,43 +590,11 @@ def test_a_tied_test_is_never_sent_ahead():
     assert world.scheduler.is_finished
 
 
-def test_a_free_test_goes_to_a_worker_that_holds_nothing():
-    world = world_of("a slow other free:a,other b:=a,free", 3, seconds={"a slow other free b": 1})
-    world.end(t("other"), seconds=1)
-    world.end(t("a"), seconds=1)
-    assert world.worker_of[t("free")] != world.worker_of[t("a")]
-
-
 def test_a_test_goes_to_the_idle_worker_that_has_its_fixtures_up():
-    world = world_of("a g.x b:g.x", 2, {"a b": FIXTURE}, {"a g.x b": 1})
+    world = world_of("a g.x b:g.x", 2, {"a b": FIXTURE}, {"a g.x b": 1}, cost=0.5)
     world.end(t("a"), seconds=1)
     world.end(t("g.x"), seconds=1)
     assert world.worker_of[t("b")] == world.worker_of[t("a")]
-
-
-def test_which_units_may_have_to_wait_once_begun():
-    plan = plan_of("a b:=a c mid:c d:=c,mid e f:=e", stages={"1": "e", "2": "f"})
-    assert {plan.tests[test].id for test in with_barriers(plan, 2).may_pause} == ts("c e")
-
-
-def test_a_test_that_is_put_back_counts_as_unsent_and_not_passed():
-    plan = plan_of("a b c", {"a b c": FIXTURE})
-    warmth = Warmth(plan, [1, 2, 4], [0, 10])
-    assert warmth.time_left(1) == 17
-    for test in (0, 1, 2):
-        warmth.sent("w0", test)
-    warmth.put_back("w0", 2)
-    assert (warmth.time_left(1), warmth.unsent_seconds) == (4, 4)
-    assert [warmth.has_passed("w0", test) for test in (0, 1, 2)] == [True, False, False]
-
-
-@pytest.mark.parametrize(("cost", "following"), [(0.01, "g.y"), (5, "b")])
-def test_a_worker_leaves_a_costly_fixture_only_for_a_greater_gain(cost, following):
-    seconds = {"a b c": 1, "g.x": 2, "g.y g.z": 4}
-    world = world_of("a b c g.x g.y:g.x g.z:g.x", 2, {"a b c": FIXTURE}, seconds, cost=cost)
-    world.end(t("g.x"), seconds=1)
-    world.end(t("a"), seconds=1)
-    assert on(world, "a") in ts("g.y g.z" if following == "g.y" else following)
 
 
 @pytest.mark.parametrize(
@@ -700,55 +633,14 @@ def test_a_cleanup_of_a_group_runs_only_if_some_of_it_started():
         assert progress.survives_stop(2) == started
 
 
-def test_a_ready_test_that_was_pinned_to_a_dead_worker_runs_elsewhere():
+def test_a_test_that_was_pinned_to_a_dead_worker_runs_elsewhere():
     world = world_of("a mid:a other:a b:=a,mid", 2, seconds={"a b mid": 1, "other": 0.5})
     world.end(t("a"), seconds=1)
     holder = world.worker_of[t("a")]
-    assert world.worker_of[t("other")] == holder
-    world.end(t("mid"), seconds=1)
-    world.crash(t("other"))
-    assert world.now_running() == ts("b")
-
-
-def test_a_holder_is_told_that_its_units_next_test_follows():
-    world = world_of("a x:a mid:a y:a b:=a,mid", 2, {"a b": FIXTURE}, {"a b x y": 1, "mid": 5})
-    world.end(t("a"), seconds=1)
-    filler = world.id(world.running[world.worker_of[t("a")]])
-    guesses = [world.plan.tests[world.jobs[test].guess].id for test in (t("a"), filler)]
-    assert guesses == [t("b"), t("b")]
-
-
-def test_a_holder_begins_no_second_unit_that_may_have_to_wait():
-    plan = plan_of("a c d:=c b:=a", {"a b c d": FIXTURE})
-    pins = Pins(plan.units)
-    for may_pause, is_admitted in (((), True), ((1,), False)):
-        holds = Holds(plan, pins.unit_of, may_pause)
-        holds.ended("w0", 0)
-        assert holds.admit("w0", 1) == is_admitted
-
-
-def test_a_holder_keeps_to_the_variant_that_is_up():
-    plan = plan_of("a same other none b:=a", {"a same b": {"variant": 1}, "other": {"variant": 2}})
-    holds = Holds(plan, Pins(plan.units).unit_of, ())
-    holds.ended("w0", 0)
-    assert [holds.admit("w0", test) for test in (1, 2, 3)] == [True, False, True]
-
-
-def test_a_worker_finishes_its_variant_before_a_more_urgent_one():
-    extras = {"a b": {"variant": 1}, "c": {"variant": 2}}
-    assert order_of(world_of("a b c:a", 1, extras, {"a b": 1, "c": 9})) == "a b c"
-
-
-def test_a_returned_test_can_be_guessed_again_and_counts_as_unsent():
-    world = world_of(loose(12), 1)
-    churn(world, "w0", 8)
-    returned = [job.test for job in world.queues["w0"]]
-    assert returned
-    board = world.scheduler._board
-    before = board.warmth.unsent_seconds
-    world.scheduler.returned("w0", returned)
-    assert board.warmth.unsent_seconds == pytest.approx(before + 0.001 * len(returned))
-    assert board._guesses.after(0) in returned
+    filler = world.id(world.running[holder])
+    world.crash(filler)
+    world.join("new")
+    assert world.run_out().worker_of[t("b")] != holder
 
 
 def test_nothing_is_sent_ahead_while_another_worker_is_idle():
@@ -756,11 +648,3 @@ def test_nothing_is_sent_ahead_while_another_worker_is_idle():
     for _ in range(7):
         world.end(*world.now_running())
     assert (world.now_running(), world.queued()) == (ts("a b"), [])
-
-
-def test_after_a_stop_a_holder_runs_a_cleanup_elsewhere():
-    world = world_of("g.up a mid:a b:=a,mid g.down:!g.up,~a", 1, seconds={"g.up": 9})
-    world.end(t("g.up"))
-    world.scheduler.stop()
-    world.end(t("a"))
-    assert world.now_running() == ts("g.down") and not world.scheduler._board.holds.of["w0"]

@@ -56,6 +56,7 @@ def first_time(name):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
+    note("process", [os.getpid(), item.nodeid])
     note("start", item.nodeid)
     try:
         return (yield)

@@ -127,3 +127,63 @@ def test_the_numbers_of_pytest_ordering_outrank_durations(project):
         def test_first(): pass
     """)
     assert project.run("-n1").order == "first a b last".split()
+
+
+@pytest.mark.parametrize(
+    ("mark", "waits"),
+    [("after='test_a'", "a b z"), ("after='test_z'", "a z b"), ("before='test_y'", "b y a z")],
+)
+def test_numbers_count_a_test_with_a_relative_mark_where_it_lands(ordered, mark, waits):
+    ordered.tests(f"""
+        @pytest.mark.order({mark})
+        def test_b(): pass
+        def test_a(): pass
+        @pytest.mark.order("last")
+        def test_z(): pass
+        @pytest.mark.order("first")
+        def test_y(): pass
+    """)
+    plan = ordered.run("--depends-order-marks=all", "--depends-plan").output
+    batches = [plan.partition(f"  test_x.py::test_{name}")[0].count("\nbatch ") for name in waits.split()]
+    assert batches == sorted(set(batches)), plan
+
+
+@pytest.mark.parametrize("marks", ["relative", "all"])
+def test_steps_with_numbers_are_a_scenario_for_each_value(both, marks):
+    both.plugins += ["pytest_order"]
+    both.tests("""
+        @pytest.fixture(scope="class", params="ab")
+        def box(): return []
+        @depends(steps=True)
+        class TestBox:
+            @pytest.mark.order(2)
+            def test_read(self, box): assert box
+            @pytest.mark.order(1)
+            def test_write(self, box): box.append(1)
+    """)
+    both.run(f"--depends-order-marks={marks}").has("4 passed").lacks("warning")
+    both.run(f"--depends-order-marks={marks}", "-kread").has("4 passed").lacks("warning")
+
+
+def test_a_relative_order_holds_though_its_middle_is_not_selected(ordered):
+    ordered.tests("""
+        @pytest.mark.order(after="test_middle")
+        def test_last(): pass
+        @pytest.mark.order(after="test_first")
+        def test_middle(): pass
+        def test_first(): pass
+    """)
+    ordered.run("-k", "not middle", "--depends-plan").has("batch 2 (1 test)\n  test_x.py::test_last")
+
+
+def test_what_is_pulled_in_keeps_its_numbers(ordered):
+    ordered.tests("""
+        @pytest.mark.order(2)
+        def test_a(): pass
+        @pytest.mark.order(1)
+        def test_b(): pass
+        @pytest.mark.order(3)
+        @depends("test_a", "test_b")
+        def test_c(): pass
+    """)
+    assert ordered.run("test_x.py::test_c").order == list("bac")

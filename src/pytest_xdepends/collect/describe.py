@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pytest
 
 from ..core.declarations import Test
 from ..core.graph import Partition, reach
-from ..core.plan import SESSION, Plan, Planned, Series, Tie
+from ..core.plan import SESSION, Plan, Planned, Series
 from ..core.planning.planner import Layout
-from ..core.planning.units import find_followers, find_units
+from ..core.planning.units import find_units
 from ..core.verdicts import Block
 from ..dialects import combined, xdist_modes
 from ..pytest_internals import all_fixture_definitions, fixture_definitions, visible_fixtures
@@ -28,49 +29,54 @@ class Description:
         self._shares_fixtures = any(map(recipe_of, all_fixture_definitions(session)))
         self._scopes: dict[object, int] = {}
         self._parents: list[int] = []
-        self._variants: dict[object, int] = {(): 0}
         self._scope_of(session)
 
-    def plan(self, blocks: Mapping[Test, Block], pulled: Container[Test], untied: Container[Test]) -> Plan:
+    def plan(
+        self,
+        blocks: Mapping[Test, Block],
+        pulled: Container[Test],
+        untied: Container[Test],
+        *,
+        strict_batches: bool,
+    ) -> Plan:
         layout = self._layout
-        series, series_of, fixture_scopes = self._series()
-        tiers, followers, locks = self._tiers(), self._followers(untied), self._locks()
+        series, series_of = self._series()
+        locks = self._locks()
         planned = []
         for index, test in enumerate(layout.tests):
             item = test.item
-            variant = session_variant(item) if test.wide_params else ()
+            own_locks, is_alone = locks.get(index, ((), False))
             planned.append(
                 Planned(
-                    test.id,
-                    layout.batch[index],
-                    self._scope_of(item.parent),
-                    layout.stage[index],
-                    *locks.get(index, ((), False)),
-                    test.is_cleanup,
-                    test in pulled,
-                    "" if item.nodeid == test.id else str(item.nodeid),
-                    blocks.get(test),
-                    tiers[index],
-                    series_of.get(index, 0),
-                    self._variants.setdefault(variant, len(self._variants)),
-                    followers.get(index),
-                    layout.ties.writes.get(index, ()),
-                    self._shared(item) if self._shares_fixtures else (),
+                    id=test.id,
+                    batch=layout.batch[index],
+                    scope=self._scope_of(item.parent),
+                    stage=layout.stage[index],
+                    locks=own_locks,
+                    alone=is_alone,
+                    cleanup=test.is_cleanup,
+                    pulled=test in pulled,
+                    nodeid="" if item.nodeid == test.id else str(item.nodeid),
+                    block=blocks.get(test),
+                    series=series_of.get(index, 0),
+                    shared=self._shared(item) if self._shares_fixtures else (),
                 )
             )
         plan = Plan(
             planned,
             layout.joins,
             layout.edges,
-            ties=[Tie(tie.tests, tie.reasons) for tie in layout.ties.sets],
+            ties=layout.ties,
             scopes=self._parents,
             series=series,
-            fences=combined.fences([test.item for test in layout.tests]),
+            dividers=self._dividers(),
             retries=layout.retries,
+            strict_batches=strict_batches,
             shares_fixtures=self._shares_fixtures,
             cycles=layout.cycles,
         )
-        return plan._replace(units=find_units(plan, layout.ties.sets, self._groups(), fixture_scopes))
+        units = find_units(plan, self._groups(), layout.isolation, partial(self._may_follow, untied))
+        return plan._replace(units=units)
 
     def _scope_of(self, node: Any) -> int:
         if node not in self._scopes:
@@ -82,23 +88,26 @@ class Description:
         tests, mode = self._layout.tests, self._mode
         return [xdist_modes.group_of(test, mode) for test in tests] if mode in xdist_modes.GROUPING else []
 
-    def _series(self) -> tuple[list[Series], dict[int, int], dict[int, int]]:
-        """The series, and by test its series and the deepest scope of its class and module fixtures."""
+    def _series(self) -> tuple[list[Series], dict[int, int]]:
+        """The series, and each test's. Failing a class or module fixture, a session parameter makes one."""
         sets: Partition[int] = Partition()
         first_user: dict[Hashable, int] = {}
-        scopes: dict[int, list[int]] = {}
+        outermost: dict[int, int] = {}  # by test: the scope of its fixtures
         for index, test in enumerate(self._layout.tests):
-            if instances := local_instances(test.item):
-                variant = session_variant(test.item) if test.wide_params else ()
-                sets.merge_all([index, *(first_user.setdefault((one, variant), index) for one in instances)])
-                scopes[index] = [self._scope_of(instance.node) for instance in instances]
+            instances = local_instances(test.item)
+            variant = session_variant(test.item) if test.wide_params else ()
+            if instances or variant:
+                keys: list[Hashable] = [(instance, variant) for instance in instances] or [variant]
+                sets.merge_all([index, *(first_user.setdefault(key, index) for key in keys)])
+                # A parent is numbered before its children.
+                outermost[index] = min((self._scope_of(one.node) for one in instances), default=SESSION)
         series, series_of = [Series()], {}
         nodes = list(self._scopes)
         for tests in sorted(map(sorted, sets.sets())):
-            outermost = min(scope for test in tests for scope in scopes[test])  # a parent is numbered first
+            scope = min(outermost[test] for test in tests)
             series_of.update(dict.fromkeys(tests, len(series)))
-            series.append(Series(getattr(nodes[outermost], "nodeid", ""), outermost))
-        return series, series_of, {test: max(own) for test, own in scopes.items()}
+            series.append(Series(getattr(nodes[scope], "nodeid", ""), scope))
+        return series, series_of
 
     def _locks(self) -> dict[int, tuple[Sequence[str], bool]]:
         """By test, its locks and whether it runs alone. A step that may be retried runs all the steps."""
@@ -116,34 +125,24 @@ class Description:
             found.update(dict.fromkeys(own, (locks, any(declaration.alone for declaration in declarations))))
         return found
 
-    def _tiers(self) -> list[int]:
-        tests, edges = self._layout.tests, self._layout.edges
-        tiers = [0] * len(tests)
-        if keys := combined.tier_keys(self._config, self._mode):
-            values = [[key(test) for key in keys] for test in tests]
-            for index in range(1, len(tests)):
-                tiers[index] = tiers[index - 1] + (values[index] != values[index - 1])
+    def _dividers(self) -> list[int]:
+        tests = self._layout.tests
+        dividers: set[int] = set()
+        for key in combined.order_keys(self._config, self._mode):
+            values = list(map(key, tests))
+            dividers.update(index for index in range(1, len(tests)) if values[index] != values[index - 1])
         if goes_first := _goes_first(self._config, tests):
             first = [index for index, test in enumerate(tests) if goes_first(test.item.nodeid)]
-            lead = max(tiers, default=0) + 1
-            for node in reach(first, lambda node: [other for other, _ in edges[node]]):
-                if node < len(tests):
-                    tiers[node] -= lead
-        return tiers
+            dividers.update(index + 1 for index in first[-1:])
+        return sorted(dividers)
 
-    def _followers(self, untied: Container[Test]) -> dict[int, int]:
-        tests = self._layout.tests
-
-        def may_share(one: int, other: int) -> bool:
-            first, second = tests[one], tests[other]
-            if second in untied:
-                return False
-            is_one_class = first.place is second.place and first.place.address != first.place.file
-            return is_one_class or not _wide_fixtures(first.item).isdisjoint(_wide_fixtures(second.item))
-
-        if not self._mode or self._same_worker == "never":
-            return {}
-        return find_followers(self._layout.edges, len(tests), may_share)
+    def _may_follow(self, untied: Container[Test], one: int, other: int) -> bool:
+        """Whether two links of a plain chain may share state that cannot be seen."""
+        first, second = self._layout.tests[one], self._layout.tests[other]
+        if not self._mode or self._same_worker == "never" or second in untied:
+            return False
+        is_one_class = first.place is second.place and first.place.address != first.place.file
+        return is_one_class or not _wide_fixtures(first.item).isdisjoint(_wide_fixtures(second.item))
 
     def _shared(self, item: pytest.Item) -> list[str]:
         """The shared fixtures that an item needs, also through other shared fixtures."""

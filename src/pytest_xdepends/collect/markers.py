@@ -13,7 +13,7 @@ from ..core.declarations import Declaration
 
 MARK = "depends"
 REFERENCES = ("on", "after", "cleans_up")
-FLAGS = ("same_worker", "alone", "allow_skipped", "steps", "in_order")
+FLAGS = ("same_worker", "alone", "isolated", "allow_skipped", "steps", "in_order")
 KEYWORDS = (*REFERENCES, "name", "per", "lock", "retries", *FLAGS)
 MEANT = {"depends": "on", "depends_on": "on", "needs": "on", "requires": "on", "reruns": "retries"}
 LONE_FUNCTION = (

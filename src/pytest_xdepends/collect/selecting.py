@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
@@ -17,6 +17,8 @@ from ..core.declarations import Options, Test, containers
 from ..core.linking.catalog import Catalog
 from ..core.linking.links import Linker
 from ..core.linking.references import split_path
+from ..core.linking.steps import scenarios_by_value
+from ..core.planning.full_run import FullRun
 from ..core.planning.placement import place_among
 from ..core.planning.planner import Planner, Sources
 from ..core.planning.selection import Selection
@@ -40,6 +42,24 @@ from .watch import Watch
 
 def items_of(tests: Sequence[Test]) -> list[pytest.Item]:
     return [test.item for test in tests]
+
+
+def _regrouped(tests: Sequence[Test]) -> list[Test]:
+    """As pytest puts together the tests that share a value of a wide parameter."""
+    if not any(test.wide_params for test in tests):
+        return list(tests)
+    place = {id(item): index for index, item in enumerate(reorder_items(items_of(tests)))}
+    return sorted(tests, key=lambda test: place.get(id(test.item), len(place)))
+
+
+def _scenarios_together(tests: list[Test]) -> list[Test]:
+    """A plugin that sorts by number mixes the scenarios of a class, which ends their fixtures too soon."""
+    places = {test: (index, 0) for index, test in enumerate(tests)}
+    for indices in scenarios_by_value(tests):
+        steps = [tests[index] for index in indices]
+        if (regrouped := _regrouped(steps)) != steps:
+            places.update((step, (indices[0], turn)) for turn, step in enumerate(regrouped))
+    return sorted(tests, key=places.__getitem__)
 
 
 class Selecting:
@@ -81,13 +101,52 @@ class Selecting:
         )
         return Planner(selection, self.options, sources)
 
-    def select(self) -> tuple[Selection, list[Test], list[Test]]:
-        """The selection, the tests in it that the user chose, and all its tests in their given order."""
+    def select(self) -> tuple[Selection, list[Test]]:
+        """The selection, and the tests in it that the user chose."""
         selection, chosen = self._rounds()
         if self.choice.resume_stepwise_at(self._brief.stepwise_failed, items_of(selection.run)):
             selection, chosen = self._rounds()
-        added = selection.run[len(chosen) :]
-        return selection, chosen, place_among(chosen, added, lambda test: self.finder.position(test.item))
+        return selection, chosen
+
+    def arrange(self, selection: Selection, chosen: list[Test]) -> tuple[list[Test], FullRun | None]:
+        """The tests of the run in their given order, and the full run if they are only part of one.
+
+        That order is the full run's, unless the arguments or a plugin have put the chosen tests in another.
+        """
+        known = [test for test in selection.linker.catalog.tests if not test.is_gap]
+        is_whole = len(known) <= len(chosen) and not self.options.shard
+        if is_whole or len(selection.run) < 2:
+            return _scenarios_together(selection.run) if self.is_reordered else selection.run, None
+        regrouped = _regrouped(self._as_collected(known))
+        given = self._sorted_by_marks(regrouped)
+        is_plain = given == regrouped
+        place = {test: index for index, test in enumerate(given)}
+        places = [place.get(test, -1) for test in chosen]
+        is_as_in_full = places == sorted(set(places) - {-1})
+        with selection.linker.loading_nothing():
+            everything = Selection(known, selection.linker, Options(only_selected=True), {})
+            tests = given if is_plain else _scenarios_together(given)
+            full = self.planner(everything).full_run(tests, lambda test: is_plain)
+        if is_as_in_full:
+            running = set(selection.run)
+            return [test for test in full.order if test in running], full
+        tests = place_among(chosen, selection.run[len(chosen) :], lambda test: place.get(test, 0))
+        return _scenarios_together(tests) if self.is_reordered else tests, full
+
+    def _as_collected(self, tests: Sequence[Test]) -> list[Test]:
+        """In the order in which a run with no arguments collects them."""
+        paths = {path: index for index, path in reversed(list(enumerate(self.finder.suite())))}
+
+        @cache
+        def file_order(file: str) -> tuple[int, list[str]]:
+            return min(paths.get(path, len(paths)) for path in containers(file)), file.split("/")
+
+        return sorted(tests, key=lambda test: (file_order(test.place.file), self.finder.position(test.item)))
+
+    def _sorted_by_marks(self, tests: list[Test]) -> list[Test]:
+        if order_marks_in_force(self._config, "all") != "all":
+            return tests
+        return sorted(tests, key=lambda test: pytest_order.position(test.item))
 
     def unshuffled(self, tests: list[Test]) -> list[Test]:
         """In an order that is the same in every job."""
@@ -184,11 +243,7 @@ class Selecting:
             self._given = {id(item): index for index, item in enumerate(self.choice.selected)}
         if all(id(test.item) in self._given for test in tests):
             return sorted(tests, key=lambda test: self._given[id(test.item)])
-        written = self._as_written(tests)
-        by_parameters = {id(item): index for index, item in enumerate(reorder_items(items_of(written)))}
-        written.sort(key=lambda test: by_parameters[id(test.item)])
-        is_ordered = order_marks_in_force(self._config, "all") == "all"
-        return sorted(written, key=lambda test: pytest_order.position(test.item)) if is_ordered else written
+        return self._sorted_by_marks(_regrouped(self._as_written(tests)))
 
     def _is_reordered(self) -> bool:
         """Whether a plugin has set an order, which then counts for more than keeping files together."""

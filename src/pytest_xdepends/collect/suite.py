@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import warnings
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from zlib import crc32
 
 import pytest
 
@@ -35,6 +37,18 @@ class Suite(NamedTuple):
     # tests run needs them.
     resolving: tuple[list[Test], Selection] | None
 
+    def renumbered(self, plan: Plan) -> Suite:
+        """The same items under another worker's plan, which has them in another order."""
+        numbers: dict[str, deque[int]] = defaultdict(deque)  # an id may repeat
+        for number, test in enumerate(self.plan.tests):
+            numbers[test.pytest_id].append(number)
+        order = [numbers[test.pytest_id].popleft() for test in plan.tests]
+        items = [self.items[number] for number in order]
+        if self.resolving is None:
+            return Suite(plan, items, None)
+        tests, selection = self.resolving
+        return Suite(plan, items, ([tests[number] for number in order], selection))
+
 
 class _Draft(NamedTuple):
     """A planned run whose problems have not been reported yet."""
@@ -50,6 +64,7 @@ class Planning:
 
     @gc_paused()
     def __init__(self, watch: Watch, settings: Settings, brief: Brief) -> None:
+        self._watch = watch
         self._session = watch.session
         self._config = watch.session.config
         self._settings = settings
@@ -80,19 +95,28 @@ class Planning:
             len(without(suite.items, collected, self._announced)),
             lambda deselected: without(deselected, suite.items, without(deselected, collected)),
         )
-        is_needed = (
-            self._settings.wants_plan
-            or self._config.getoption("stepwise", False)
-            or may_call_depends(self._config)
+        if self._changes_run(suite.plan):
+            return suite
+        if self._settings.wants_plan:
+            return Suite(suite.plan._replace(is_watched=True), suite.items, None)
+        return None
+
+    def _changes_run(self, plan: Plan) -> bool:
+        if plan.constrains() or self._settings.changes_run:
+            return True
+        # With no edge among the selected tests, these still need to know what the others declare.
+        needs_marks = self._config.getoption("stepwise", False) or may_call_depends(self._config)
+        return needs_marks and bool(
+            self._brief.rules or self._watch.sees_declarations(self._settings.order_marks)
         )
-        return suite if is_needed or suite.plan.constrains() else None
 
     def _count_marks(self) -> int:
         return sum(len(item.own_markers) for item in self._session.items)
 
     def _plan(self) -> _Draft:
         selecting = self._selecting
-        selection, chosen, tests = selecting.select()
+        selection, chosen = selecting.select()
+        tests, full = selecting.arrange(selection, chosen)
         pulled = self._find_pulled(selection, chosen)
         problems = Problems(selection, selecting.options, selecting.locate)
         problems.check_rules(selecting.is_wholly_selected)
@@ -103,7 +127,9 @@ class Planning:
             tests = self._shard(
                 planner.cut(selecting.unshuffled(tests), problems, self._brief.durations), tests, chosen
             )
-        layout = planner.lay_out(tests, problems, lambda test: not selecting.is_reordered or test in pulled)
+        layout = planner.lay_out(
+            tests, problems, lambda test: not selecting.is_reordered or test in pulled, full
+        )
         plan = self._describe(layout, selection, problems, pulled)
         if self._settings.why:
             explanation = why.Explanation(
@@ -146,13 +172,13 @@ class Planning:
         untied = {test for (test, _), choice in linker.tie_choices.items() if choice.same_worker is False}
         linker.forget_links()
         plan = Description(self._session, layout, brief.mode, settings.same_worker).plan(
-            problems.blocks, pulled, untied
+            problems.blocks, pulled, untied, strict_batches=settings.strict_batches
         )
         added = [test for test in layout.tests if test in pulled] if pulled else []
         additions = notes.additions(added, selection.selected if settings.with_dependents else ())
         return plan._replace(
             failed_action=settings.failed_action,
-            strict_batches=settings.strict_batches,
+            collected_order=_checksum(self._announced),
             owed=owed,
             shard=self._cut.shard if self._cut else brief.narrowing and brief.narrowing.shard,
             may_be_empty=bool(brief.narrowing or (self._cut and selection.run)),
@@ -188,6 +214,10 @@ class Planning:
             text = f"{location}: {message}" if location.line else message
             hook(report=pytest.CollectReport(location.file, "failed", text, [], from_xdepends=True))
         return len(errors)
+
+
+def _checksum(items: Sequence[pytest.Item]) -> int:
+    return crc32("\n".join(item.nodeid for item in items).encode("utf-8", "surrogatepass"))
 
 
 def _owed(tests: Sequence[Test], selection: Selection) -> Iterator[tuple[str, list[int]]]:

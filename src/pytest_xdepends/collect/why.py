@@ -140,6 +140,9 @@ class Explanation:
                 yield f"takes the lock {lock}  ({self._source(declaration, word='lock')})"
             if declaration.alone:
                 yield f"runs alone  ({self._source(declaration, word='alone')})"
+            if declaration.isolated is not None:
+                verb = "runs" if declaration.isolated else "does not run"
+                yield f"{verb} isolated  ({self._source(declaration, word='isolated')})"
             if declaration.retries:
                 yield (
                     f"is in a scenario with retries={declaration.retries} "

@@ -72,6 +72,7 @@ class Declaration:
     per: tuple[str, ...] | None = None  # empty: not even by wide parameters
     locks: Sequence[str] = ()
     alone = False
+    isolated: bool | None = None  # the tests that inherit it share one process
     same_worker: bool | None = None  # of its edges
     # The next four speak of all the tests that carry this declaration.
     steps = False

@@ -141,6 +141,17 @@ def add_join(edges: Edges, waits: Iterable[int], kind: str = WAITS) -> int:
     return len(edges) - 1
 
 
+def add_batches(edges: Edges, batch: Sequence[int]) -> None:
+    """Make each batch wait for the one before. `batch` is by test. No list of edges is changed in place."""
+    members: dict[int, list[int]] = {}
+    for test, number in enumerate(batch):
+        members.setdefault(number, []).append(test)
+    joins = {number + 1: add_join(edges, tests) for number, tests in members.items()}
+    for test, number in enumerate(batch):
+        if number in joins:
+            edges[test] = [*edges[test], (joins[number], WAITS)]
+
+
 def batches(edges: Edges, size: int, order: Iterable[int]) -> list[int]:
     """Each node's batch, from 1. A join has the batch of its deepest test."""
     batch = [0] * len(edges)

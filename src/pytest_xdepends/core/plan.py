@@ -1,12 +1,12 @@
 """The plan: all that running a suite takes, as plain data that can cross to another machine.
 
-Features end here. Stages, cleanups, scenarios and other plugins' marks have become edges, joins, units,
-locks and tiers, and the code past the plan knows only those.
+Stages, cleanups, scenarios and other plugins' marks have become edges, joins, units
+and locks. Tests are numbered in serial order, and every edge makes a test wait for an earlier one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from .graph import Edges
@@ -33,11 +33,7 @@ class Planned(NamedTuple):
     pulled: bool = False
     nodeid: str = ""  # pytest's, where a plugin has rewritten it
     block: Block | None = None
-    tier: int = 0  # a lower one starts first, whatever the durations
-    series: int = 0  # the users of its class and module fixtures, as an index into Plan.series
-    variant: int = 0  # the tests with equal parameters for their session fixtures
-    follower: int | None = None  # the dependent that should run on the same worker
-    writes: Sequence[int] = ()  # the state that it changes, of that which some unit keeps
+    series: int = 0  # the users of its wide fixtures, as an index into Plan.series
     shared: Sequence[str] = ()  # the shared fixtures that it needs
 
     @property
@@ -62,26 +58,20 @@ class Tie(NamedTuple):
 
 
 class Unit(NamedTuple):
-    """Tests that one worker runs in serial order: ties and xdist groups, merged where they meet."""
+    """Tests that must share a worker: ties, xdist's groups and plain chains, merged where they meet."""
 
     tests: Sequence[int]
-    keeps: Sequence[int]  # after each test, the scope whose fixtures must stay up for a later one
-    state: Sequence[int] = ()  # what no other test may write between them
-    starts_whole: bool = True  # its first test waits for all that the others need from outside
+    reasons: Sequence[str] = ()  # a plain chain has none
+    is_isolated: bool = False  # its process runs nothing else
+    # The tests that the worker goes straight on to, since one on the way would end the unit's fixtures.
+    held_for: Collection[int] = ()
 
 
 class Series(NamedTuple):
-    """Tests that share instances of class or module fixtures."""
+    """Tests that would rather share a worker, since they use the same instances of wide fixtures."""
 
     label: str = ""  # names it in the history of fixture costs
     scope: int = SESSION  # the outermost scope of those fixtures
-
-
-class Fence(NamedTuple):
-    """Each test in `after` waits for those in `before` that precede it in serial order."""
-
-    before: Sequence[int]
-    after: Sequence[int]
 
 
 class Retry(NamedTuple):
@@ -105,11 +95,13 @@ class Plan(NamedTuple):
     units: Sequence[Unit] = ()
     scopes: Sequence[int] = (SESSION,)  # each scope's parent
     series: Sequence[Series] = (Series(),)
-    fences: Sequence[Fence] = ()
+    dividers: Sequence[int] = ()  # a ready test before one of these starts ahead of the tests from there on
     retries: Sequence[Retry] = ()
     failed_action: str = "skip"
     strict_batches: bool = False
     shares_fixtures: bool = False  # the suite has a shared fixture, which any test might ask for
+    is_watched: bool = False  # it declares nothing, so pytest and xdist run it, and we only take notes
+    collected_order: int = 0  # a checksum of the ids as pytest gave them
     errors: int = 0
     cycles: Sequence[tuple[int, int]] = ()  # the edges that were cut: a test, and what it waited for
     owed: Sequence[tuple[str, Sequence[int]]] = ()  # cleanups left to a later run, with their setups
@@ -143,12 +135,17 @@ class Plan(NamedTuple):
     def has_cleanups(self) -> bool:
         return self.shares_fixtures or any(test.cleanup for test in self.tests)
 
+    @property
+    def has_isolated(self) -> bool:
+        return any(unit.is_isolated for unit in self.units)
+
     def constrains(self) -> bool:
         """Whether there is anything here that pytest or xdist alone would get wrong."""
         return bool(
             self.errors
             or self.ties
             or self.keeps_session
+            or self.has_isolated
             or any(self.edges)
             or any(test.locks or test.alone or test.block for test in self.tests)
         )

@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 import pytest
 
 from ..core.declarations import Test
-from ..core.plan import Fence
 from ..core.planning.ties import Use
 from . import pytest_dependency, pytest_django, pytest_order, pytest_ordering, pytest_steps, xdist_modes
 from .detection import order_marks_in_force
@@ -21,19 +20,13 @@ def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
         yield from pytest_django.find_uses(tests)
 
 
-def tier_keys(config: pytest.Config, mode: str) -> list[Callable[[Test], Hashable]]:
+def order_keys(config: pytest.Config, mode: str) -> list[Callable[[Test], Hashable]]:
     """Where one of these changes along the serial order, a plugin has asked for that order."""
     keys: list[Callable[[Test], Hashable]] = []
     if order_marks_in_force(config, "all") == "all":
-        keys.append(lambda test: pytest_order.tier_key(test.item))
+        keys.append(lambda test: pytest_order.order_key(test.item))
     if pytest_ordering.is_active():
-        keys.append(lambda test: pytest_ordering.tier_key(test.item))
-    if pytest_django.is_active():
-        keys.append(lambda test: pytest_django.database_use(test.item))
+        keys.append(lambda test: pytest_ordering.order_key(test.item))
     if mode in xdist_modes.GROUPING and not config.getoption("loadscopereorder", True):
         keys.append(lambda test: xdist_modes.group_of(test, mode) or test)
     return keys
-
-
-def fences(items: Sequence[pytest.Item]) -> list[Fence]:
-    return [pytest_django.fence(items)] if pytest_django.is_active() else []

@@ -6,14 +6,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import pytest
-
 from ..core.declarations import Test
-from ..core.plan import Fence
 from ..core.planning.ties import Reason, Use
 from ..pytest_internals import fixture_definitions
 
-ROLLS_BACK, FLUSHES, NO_DATABASE = range(3)  # in the order in which it runs them
+ROLLS_BACK, FLUSHES, NO_DATABASE = range(3)
 FLUSHING_FIXTURES = {"transactional_db", "live_server", "django_db_reset_sequences"}
 
 
@@ -32,12 +29,6 @@ def database_use(item: Any) -> int:
     if is_transactional or FLUSHING_FIXTURES.intersection(fixtures):
         return FLUSHES
     return ROLLS_BACK if mark or "db" in fixtures else NO_DATABASE
-
-
-def fence(items: Sequence[pytest.Item]) -> Fence:
-    """No test may flush the rows that a session fixture has made while another still needs them."""
-    uses = list(map(database_use, items))
-    return Fence(*([test for test, use in enumerate(uses) if use == kind] for kind in (ROLLS_BACK, FLUSHES)))
 
 
 def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:

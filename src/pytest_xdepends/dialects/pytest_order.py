@@ -5,19 +5,23 @@ from __future__ import annotations
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import groupby, pairwise
 
 import pytest
 
 from ..core.declarations import Test
+from ..core.linking.steps import scenarios_by_value
 from ..core.planning.orderings import Ordering
 from .detection import is_order_edge
+
+Position = tuple[int, int]
+Move = tuple[Sequence[int], Sequence[int], Callable[..., Position]]
 
 UNNUMBERED = (1, 0)
 
 
-def position(item: pytest.Item) -> tuple[int, int]:
+def position(item: pytest.Item) -> Position:
     """Sorts as it does: numbers from 0 up, then tests without one, then negative numbers."""
     words = getattr(sys.modules.get("pytest_order.sorter"), "orders_map", {})
     for mark in item.iter_markers("order"):
@@ -28,7 +32,7 @@ def position(item: pytest.Item) -> tuple[int, int]:
     return UNNUMBERED
 
 
-def tier_key(item: pytest.Item) -> Hashable:
+def order_key(item: pytest.Item) -> Hashable:
     return position(item), tuple(
         id(mark) for mark in item.iter_markers("order") if is_order_edge(mark, "relative")
     )
@@ -43,10 +47,41 @@ def find_orderings(config: pytest.Config, tests: Sequence[Test], in_force: str) 
         for mark in test.item.iter_markers("order")
         if is_order_edge(mark, "relative")
     ]
-    if marked:
-        yield from _relative(tests, marked)
+    relative = list(_relative(tests, marked)) if marked else []
+    yield from relative
     if in_force == "all":
-        yield from _numbered(config, tests, {index for index, _ in marked})
+        yield from _numbered(config, tests, _positions(tests, {index for index, _ in marked}, relative))
+
+
+def _positions(tests: Sequence[Test], marked: set[int], relative: Sequence[Ordering]) -> list[Position]:
+    """A test with only a relative mark stays among the unnumbered, unless the mark takes it out of them.
+
+    The steps of a scenario for each of several values go as one, since the values take turns.
+    """
+    positions = [position(test.item) for test in tests]
+    movable = {index for index in marked if positions[index] == UNNUMBERED}
+    for steps in scenarios_by_value(tests):
+        first = min(positions[index] for index in steps)
+        for index in steps:
+            positions[index] = first
+    moves = [(one.before, one.after, max) for one in relative]
+    while _move(positions, movable, moves):
+        pass
+    moves = [(one.after, one.before, min) for one in reversed(relative)]
+    while _move(positions, movable, moves):
+        pass
+    return positions
+
+
+def _move(positions: list[Position], movable: set[int], moves: Sequence[Move]) -> bool:
+    """Take each test as far as those that it must pass. False if none had to move."""
+    has_moved = False
+    for fixed, moving, furthest in moves:
+        goal = furthest(positions[index] for index in fixed)
+        for index in movable.intersection(moving):
+            if furthest(positions[index], goal) != positions[index]:
+                positions[index], has_moved = goal, True
+    return has_moved
 
 
 def _relative(tests: Sequence[Test], marked: list[tuple[int, pytest.Mark]]) -> Iterator[Ordering]:
@@ -73,16 +108,14 @@ def _relative(tests: Sequence[Test], marked: list[tuple[int, pytest.Mark]]) -> I
             )
 
 
-def _numbered(config: pytest.Config, tests: Sequence[Test], relative: set[int]) -> Iterator[Ordering]:
+def _numbered(config: pytest.Config, tests: Sequence[Test], positions: list[Position]) -> Iterator[Ordering]:
     scope, level = config.getoption("order_scope", None), int(config.getoption("order_scope_level", 0) or 0)
-    positions = [position(test.item) for test in tests]
     sorted_apart: dict[object, list[int]] = defaultdict(list)
     for index, test in enumerate(tests):
-        if positions[index] != UNNUMBERED or index not in relative:
-            folders = tuple(test.place.file.split("/")[:level])
-            sorted_apart[{"module": test.place.file, "class": test.place.address}.get(scope, folders)].append(
-                index
-            )
+        folders = tuple(test.place.file.split("/")[:level])
+        sorted_apart[{"module": test.place.file, "class": test.place.address}.get(scope, folders)].append(
+            index
+        )
     # With these it may put equal numbers apart, so only the order that it has made can tell.
     keeps_gaps = config.getoption("sparse_ordering", False) or config.getoption("order_group_scope", None)
     for indices in sorted_apart.values():

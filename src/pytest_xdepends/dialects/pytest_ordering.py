@@ -12,6 +12,6 @@ def is_active() -> bool:
     return "pytest_ordering" in sys.modules
 
 
-def tier_key(item: pytest.Item) -> Hashable:
+def order_key(item: pytest.Item) -> Hashable:
     mark = item.get_closest_marker("run")
     return mark.kwargs.get("order") if mark else None

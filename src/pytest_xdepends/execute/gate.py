@@ -120,7 +120,7 @@ class Gate:
             isinstance(one, Warning) for one in getattr(error.value, "exceptions", [error.value])
         )
         self.attempt.is_wide_error = self.test is None or (not any(own) and (any(wide) or is_aftermath))
-        if self.attempt.is_wide_error and hasattr(report, "wasxfail"):
+        if self.attempt.is_wide_error and hasattr(report, "wasxfail") and not self._plan.is_watched:
             del report.wasxfail  # the test's xfail mark does not excuse a fixture that others share
             report.outcome = "failed"
 

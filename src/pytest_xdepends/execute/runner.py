@@ -2,7 +2,7 @@
 
 The caller says which test comes next and whether it is blocked:
 
-    runner.prepare(test)
+    runner.tear_down_for(test)
     with runner.running(test, block, slots, following):
         ...  # pytest's protocol
     runner.result
@@ -56,8 +56,6 @@ class Runner:
         self._gate = Gate(session, plan, self._exchanges.start_clean)
         Testmon(session.config, self._gate.is_blocked, in_batches=not (reporting_for or plan.retries))
         self._last: int | None = None
-        self._reached: dict[int, int] = {}  # by series: the last test that ran here
-        self._continuing = {test for unit in plan.units for test in unit.tests[1:]}
         scenarios = [Scenario(plan, retry) for retry in plan.retries]
         self._scenario_of = {step: scenario for scenario in scenarios for step in scenario.steps}
         self._verdicts: dict[int, str] = {}
@@ -81,13 +79,6 @@ class Runner:
         ):
             raise KeyboardInterrupt
 
-    def prepare(self, test: int) -> None:
-        """End the scopes that a test is not in, and the fixtures that a later test has used before it."""
-        series = self._plan.tests[test].series
-        goes_back = series and self._reached.get(series, -1) > test and test not in self._continuing
-        self.tear_down_for(test, self._scope_of(test) if goes_back else None)
-        self._reached[series] = test
-
     def _scope_of(self, test: int) -> Any:
         """The node of a test's series. Scopes are the nodes above the tests, so their depths agree."""
         scope, depth = self._plan.series[self._plan.tests[test].series].scope, 0
@@ -96,6 +87,7 @@ class Runner:
         return self.items[test].listchain()[depth]
 
     def tear_down_for(self, test: int | None, afresh: Any = None) -> None:
+        """End the scopes that a test is not in, and the scope `afresh` even if it is."""
         following = None if test is None else self.items[test]
         if self._last is not None and (afresh or has_leftovers(self._session, following)):
             self._reporting_for(self._last)

@@ -1,4 +1,4 @@
-"""Whether two workers have collected the same tests and the same graph."""
+"""Whether two workers have collected the same tests and the same graph. Their order may differ."""
 
 from __future__ import annotations
 
@@ -7,35 +7,46 @@ from collections import Counter
 from ..core.plan import Plan
 from ..core.words import some
 from .messages import unpack
-from .peer import Peer
+from .peer import Collected
 
 ADVICE = "Every worker needs the same files, and collection must not depend on chance, time or the machine."
+USUAL_CAUSES = (
+    "The usual cause is a parameter that differs in each process, such as a random number, a UUID, the time,"
+    " a temporary path or an object's address: give such cases fixed ids with ids=.\n"
+    "Otherwise the workers see different files, or a conftest selects tests by the machine or the worker."
+)
 
 
-def disagreement(one: Peer, other: Peer) -> str | None:
-    # Equal plans are nearly always equal as bytes too, but pickle does not promise that.
-    if one.plan == other.plan or (one.plan and other.plan and unpack(one.plan) == unpack(other.plan)):
+def disagreement(one: Collected, other: Collected) -> str | None:
+    if one.plan == other.plan:
         return None
-    return f"workers {one.name} and {other.name} disagree about {_difference(one, other)}\n{ADVICE}"
+    difference = _of_tests(one, other) or _of_graphs(one, other)
+    return f"workers {one.worker} and {other.worker} disagree about {difference}" if difference else None
 
 
-def _difference(one: Peer, other: Peer) -> str:
+def _of_tests(one: Collected, other: Collected) -> str | None:
     ids, other_ids = Counter(one.ids), Counter(other.ids)
-    if ids != other_ids:
-        only = {one.name: ids - other_ids, other.name: other_ids - ids}
-        return "the tests: " + "; ".join(
-            f"only {name} has {some(list(own))}" for name, own in only.items() if own
-        )
+    if ids == other_ids:
+        return None
+    only = {one.worker: ids - other_ids, other.worker: other_ids - ids}
+    lines = [f"  only {name} has {some(list(own))}" for name, own in only.items() if own]
+    return "\n".join(["the tests:", *lines, USUAL_CAUSES])
+
+
+def _of_graphs(one: Collected, other: Collected) -> str | None:
     if one.plan is None or other.plan is None:
-        return f"the graph: only {(one if one.plan else other).name} found dependencies"
-    needs, other_needs = _needs(unpack(one.plan)), _needs(unpack(other.plan))
+        return f"the graph: only {(one if one.plan else other).worker} found dependencies\n{ADVICE}"
+    plan, other_plan = unpack(one.plan), unpack(other.plan)
+    if plan == other_plan:
+        return None
+    if plan.is_watched != other_plan.is_watched:
+        return f"the graph: only {(other if plan.is_watched else one).worker} found dependencies\n{ADVICE}"
+    if plan.collected_order != other_plan.collected_order and plan.errors == other_plan.errors:
+        return None  # steps and ties follow from the order, and the first worker's will count
+    needs, other_needs = _needs(plan), _needs(other_plan)
     if differing := [test for test in needs if needs[test] != other_needs.get(test)]:
-        return f"the graph: what these tests wait for differs: {some(differing)}"
-    return (
-        "the order of the tests"
-        if one.ids != other.ids
-        else "the graph: its groups, ties, locks or errors differ"
-    )
+        return f"the graph: what these tests wait for differs: {some(differing)}\n{ADVICE}"
+    return f"the graph: its groups, ties, locks or errors differ\n{ADVICE}"
 
 
 def _needs(plan: Plan) -> dict[str, set[tuple[str, str]]]:

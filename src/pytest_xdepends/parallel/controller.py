@@ -13,16 +13,19 @@ from .. import clock
 from ..notices import say, warn
 from ..session.role import Role
 from . import messages
-from .peer import Peer
+from .peer import Collected, Peer
 from .xdist_internals import Session, XdistWorker, deliver
 
 if TYPE_CHECKING:
     from ..collect.brief import Brief
+    from ..core.plan import Plan
     from .dispatcher import Dispatcher
+    from .watching import Watcher
 
 
 class Controller(Role):
     _dispatcher: Dispatcher | None = None
+    _watcher: Watcher | None = None
     _brief: Brief | None = None  # made once, since all workers must be told the same
 
     def __init__(self, session: pytest.Session) -> None:
@@ -31,6 +34,8 @@ class Controller(Role):
         self._peers: dict[XdistWorker, Peer] = {}
         self._error: BaseException | None = None
         self._has_noticed_lack = False
+        self._has_announced = False
+        self._unchecked: list[Peer] = []  # that have collected, and have not been compared with the others
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure_node(self, node: XdistWorker) -> None:
@@ -56,12 +61,14 @@ class Controller(Role):
             case messages.Asked(messages.WantsBrief(), serial):
                 self._brief = self._brief or self._history.brief(self._xdist.mode)
                 peer.send(messages.Answer(serial, self._brief))
-            case messages.Planned(plan):
-                peer.plan = plan
+            case messages.Planned() as planned:
+                peer.planned = planned
             case messages.Refused(usage_error):
                 self._fail(pytest.UsageError(usage_error))
             case message if self._dispatcher and not peer.is_down:
                 self._dispatcher.receive(peer, message, at)
+            case message if self._watcher:
+                self._watcher.receive(peer, message, at)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_testnodeready(self, node: XdistWorker) -> None:
@@ -83,14 +90,17 @@ class Controller(Role):
         if self._dispatcher and not peer.is_down:
             self._dispatcher.went_down(peer, crashed=error is not None)
         peer.is_down = True
+        peer.planned = peer.collected = None  # there may be a process for each of many isolated tests
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_xdist_node_collection_finished(self, node: XdistWorker, ids: Sequence[str]) -> None:
-        self._peers[node].ids = list(ids)
-        collected = [peer for peer in self._peers.values() if peer.ids is not None]
-        planner = next((peer for peer in collected if peer.plan), None)
-        lack = next(filter(None, (peer.lack for peer in collected)), None)
-        is_everyone_here = sum(not peer.is_down for peer in collected) >= self._xdist.worker_count
+        peer = self._peers[node]
+        peer.collected = Collected(peer.name, list(ids), peer.planned and peer.planned.plan)
+        self._unchecked.append(peer)
+        collected = [other for other in self._peers.values() if other.collected]
+        planner = next((other for other in collected if other.planned and not other.planned.is_watched), None)
+        lack = next(filter(None, (other.lack for other in collected)), None)
+        is_everyone_here = len(collected) >= self._xdist.worker_count
         if lack and (planner or self._settings.given or self._wants_plan):
             why = (
                 f"{self._settings.given[0]} is set"
@@ -98,8 +108,12 @@ class Controller(Role):
                 else "this suite declares dependencies"
             )
             self._fail(pytest.UsageError(f"{lack}, but {why}: install the same version on every worker"))
-        elif planner and not self._error:
-            self._take_over(planner, collected)
+        elif self._error:
+            return
+        elif planner or self._dispatcher:
+            self._take_over(planner or peer, is_everyone_here)
+        elif peer.planned:
+            self._watch(peer)
         elif lack and is_everyone_here and not self._has_noticed_lack:
             self._has_noticed_lack = True
             say(
@@ -115,28 +129,40 @@ class Controller(Role):
             self._dispatcher = Dispatcher(self._session, self._xdist, self._peers, tracker, ending.begin)
         return self._dispatcher
 
-    def _take_over(self, planner: Peer, collected: list[Peer]) -> None:
-        from .agreement import disagreement
+    def _watch(self, peer: Peer) -> None:
+        from .watching import Watcher
 
-        other, is_first = self._xdist.scheduler_class, self._dispatcher is None
-        if is_first and not other.__module__.startswith("xdist."):
+        if self._watcher is None:
+            tracker, ending = self._report_run()
+            self._watcher = Watcher(self._config, self._xdist, tracker, ending.begin)
+        self._announce(self._watcher.add(peer))
+
+    def _announce(self, plan: Plan) -> None:
+        if not self._has_announced:
+            self._has_announced = True
+            for line in [*plan.listings, *self._notes(plan)]:
+                say(self._config, line)
+
+    def _take_over(self, planner: Peer, is_everyone_here: bool) -> None:
+        other = self._xdist.scheduler_class
+        if self._dispatcher is None and not other.__module__.startswith("xdist."):
             warn(
                 self._config,
                 f"this suite declares dependencies, so pytest-xdepends schedules it, not {other.__name__}",
             )
         dispatcher = self._need_dispatcher()
-        for peer in collected:
-            # Under `--dist each` a worker need only agree with the one that it replaces.
-            model = next(
-                (one for one in collected if one.plan and dispatcher.is_same_lane(one, peer)), planner
-            )
-            if text := disagreement(model, peer):
-                report = pytest.CollectReport(peer.name, "failed", text, [], from_xdepends=True)
+        while self._unchecked:
+            if text := dispatcher.disagreement(self._unchecked.pop(), planner):
+                report = pytest.CollectReport(planner.name, "failed", text, [], from_xdepends=True)
                 self._config.hook.pytest_collectreport(report=report)
                 return self._fail(self._session.Interrupted("the workers disagree about the tests"))
-        plan = dispatcher.open_lanes(collected, self._history.durations, self._settings.slots)
-        for line in [*plan.listings, *self._notes(plan)] if is_first else ():
-            say(self._config, line)
+        if not is_everyone_here or dispatcher.has_lanes:
+            return
+        try:
+            plan = dispatcher.open_lanes(self._history.durations(), self._settings)
+        except pytest.UsageError as error:
+            return self._fail(error)
+        self._announce(plan)
         if plan.has_cleanups:
             self._take_signals()
         if plan.errors and not self._config.option.continue_on_collection_errors:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 
 import pytest
 
@@ -11,10 +12,12 @@ from ..core.plan import Plan
 from ..execute.requests import LateTeardown
 from ..pytest_internals import merge_junit_case
 from ..session.tracker import Tracker
+from ..settings import Settings
 from . import messages, reports
+from .agreement import disagreement
 from .lane import Lane
-from .peer import Peer
-from .xdist_internals import Session, XdistWorker, name_of, origin_of, seat_of
+from .peer import Collected, Peer
+from .xdist_internals import Session, XdistWorker, can_be_copied, name_of, origin_of, seat_of
 
 
 class Dispatcher:
@@ -34,6 +37,7 @@ class Dispatcher:
         self._begin = begin
         self._is_each = xdist.mode == "each"
         self._lanes: dict[int, Lane] = {}
+        self._models: dict[int, Collected] = {}  # by lane: what its workers must agree with
         self._told_to_start: set[Peer] = set()
         self._starting: set[Peer] = set()  # told to start, and not ready yet
         self._reported: dict[int, set[int]] = {}  # by lane: the tests whose reports have come
@@ -46,22 +50,37 @@ class Dispatcher:
     def _key(self, worker: XdistWorker) -> int:
         return seat_of(worker) if self._is_each else 0
 
-    def is_same_lane(self, one: Peer, other: Peer) -> bool:
-        return self._key(one.worker) == self._key(other.worker)
+    def disagreement(self, peer: Peer, planner: Peer) -> str | None:
+        """Under `--dist each` a worker need only agree with the one that it replaces."""
+        if peer.collected is None or planner.collected is None:
+            return None  # it has died since
+        own = peer.collected if peer.collected.plan else planner.collected
+        return disagreement(self._models.setdefault(self._key(peer.worker), own), peer.collected)
 
-    def open_lanes(
-        self, collected: Sequence[Peer], durations: Callable[[], Durations], slots: Mapping[str, int]
-    ) -> Plan:
-        """Returns the plan of the lane with the most errors."""
-        for peer in collected:
+    @property
+    def has_lanes(self) -> bool:
+        return bool(self._lanes)
+
+    def open_lanes(self, durations: Durations, settings: Settings) -> Plan:
+        """Each follows the plan of its first worker. Returns the plan with the most errors."""
+        capacity = 1 if self._is_each else self._xdist.worker_count
+        for peer in self._peers.values():
             key = self._key(peer.worker)
-            if key not in self._lanes and peer.plan:
-                ledger = self._tracker.open(messages.unpack(peer.plan))
-                self._lanes[key] = Lane(
-                    ledger, durations(), slots, None if self._is_each else self._xdist.worker_count
-                )
+            if key not in self._lanes and peer.planned and peer.collected:
+                ledger = self._tracker.open(messages.unpack(peer.planned.plan))
+                any_order = settings.worker_order == "any" and not self._is_each
+                self._lanes[key] = Lane(ledger, durations, settings.slots, capacity, any_order=any_order)
+                self._models[key] = peer.collected
                 self._reported[key] = set()
+                if ledger.plan.has_isolated and self._model_for_single_use(key) is None:
+                    raise pytest.UsageError(
+                        "isolated tests need new processes, which a socket worker's server cannot start:"
+                        " add a popen or ssh worker"
+                    )
         return max((lane.plan for lane in self._lanes.values()), key=lambda plan: plan.errors)
+
+    def _model_for_single_use(self, key: int) -> XdistWorker | None:
+        return next((one for one in self._peers if self._key(one) == key and can_be_copied(one)), None)
 
     # Events
 
@@ -108,7 +127,9 @@ class Dispatcher:
             return
         if not crashed:
             lane.desk.lost(peer.name)
-            if self._tracker.has_begun and not self._is_finished():
+            if peer.name in lane.retired:
+                del lane.peers[peer.name]
+            elif self._tracker.has_begun and not self._is_finished():
                 self._stop(f"worker {peer.name} was interrupted")  # outside any test, so it has left for good
                 self._is_aborted = True
             return
@@ -155,10 +176,22 @@ class Dispatcher:
         self._xdist.call_soon(self._dispatch)
 
     def _dispatch(self) -> None:
-        for lane in () if self._is_aborted else self._lanes.values():
+        if self._is_aborted:
+            return
+        for key, lane in self._lanes.items():
             if self._xdist.stop_reason:
                 lane.scheduler.stop()
-            lane.dispatch(more_workers=len(lane.peers) < len(self._xdist.active_nodes) and not self._is_each)
+            lane.dispatch()
+            if lane.scheduler.spares_lacking > 0 and not self._tracker.cut_short:
+                self._start_spares(key, lane)
+
+    def _start_spares(self, key: int, lane: Lane) -> None:
+        peers = (self._peers[worker] for worker in self._xdist.active_nodes if self._key(worker) == key)
+        starting = sum(
+            peer.is_single_use and not peer.is_down and peer.name not in lane.peers for peer in peers
+        )
+        for _ in range(lane.scheduler.spares_lacking - starting):
+            self._xdist.start_single_use(self._model_for_single_use(key))
 
     # The end of the run
 
@@ -189,13 +222,14 @@ class Dispatcher:
     def _is_staffed(self, key: int) -> bool:
         return any(self._key(one) == key and not self._peers[one].is_down for one in self._xdist.active_nodes)
 
+    def _is_everyone_here(self) -> bool:
+        return sum(len(lane.peers) for lane in self._lanes.values()) >= len(self._xdist.active_nodes)
+
     def _check_stuck(self) -> None:
-        is_everyone_here = sum(len(lane.peers) for lane in self._lanes.values()) >= len(
-            self._xdist.active_nodes
-        )
-        if is_everyone_here and not self._crashed:
+        if self._is_everyone_here() and not self._crashed:
             self._dispatch()
-            if not any(lane.scheduler.is_busy for lane in self._lanes.values()) and not self._is_finished():
+            is_busy = any(lane.scheduler.is_busy for lane in self._lanes.values())
+            if self._is_everyone_here() and not is_busy and not self._is_finished():
                 waits = [line for lane in self._lanes.values() for line in lane.waits()]
                 self._tracker.cut_short += ["Nothing is running and nothing can start.", *waits]
                 self._xdist.stop("nothing can start")
@@ -208,7 +242,8 @@ class Dispatcher:
             peer.send(messages.Interrupt(is_final=True))
         self._xdist.shut_down()
         for peer in self._peers.values():
-            peer.channel.close()  # so that none waits for an answer
+            with suppress(OSError):  # it is gone already
+                peer.channel.close()  # so that none waits for an answer
 
     # xdist's Scheduling protocol
 
@@ -218,8 +253,7 @@ class Dispatcher:
 
     @property
     def collection_is_completed(self) -> bool:
-        collected = sum(peer.ids is not None and not peer.is_down for peer in self._peers.values())
-        return not self._is_aborted and (self._tracker.has_begun or collected >= self._xdist.worker_count)
+        return self.has_lanes and not self._is_aborted
 
     @property
     def has_pending(self) -> bool:
@@ -241,10 +275,11 @@ class Dispatcher:
             self._tracker.capacity = 1 if self._is_each else self._xdist.worker_count
             self._begin()
         for peer in self._peers.values():
-            if peer.ids is not None and not peer.is_down and peer not in self._told_to_start:
+            if peer.collected and peer not in self._told_to_start:
                 self._told_to_start.add(peer)
                 self._starting.add(peer)
-                peer.send(messages.Start())
+                model = self._models[self._key(peer.worker)]
+                peer.send(messages.Start(None if model.plan == peer.collected.plan else model.plan))
 
     def remove_node(self, node: XdistWorker) -> str | None:
         """The node id of the test that a crash has taken down."""

@@ -24,7 +24,7 @@ class Inbox:
     def __init__(self, channel: execnet.Channel) -> None:
         self.changed = Condition()
         self.jobs: deque[Job] = deque()
-        self.is_started = False
+        self.start: messages.Start | None = None
         self.is_closed = False
         self.is_disconnected = False
         self.on_interrupt: Callable[[], None] = lambda: None
@@ -60,8 +60,8 @@ class Inbox:
                     self._answers[serial] = value
                 case messages.Interrupt(is_final):
                     os._exit(2) if is_final else self.on_interrupt()
-                case messages.Start():
-                    self.is_started = True
+                case messages.Start() as start:
+                    self.start = start
             self.changed.notify_all()
 
     def _answer_settles(self) -> None:

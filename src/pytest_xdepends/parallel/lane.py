@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from .. import clock
 from ..core.estimates import Durations, estimate
-from ..core.plan import Plan
 from ..core.scheduling.scheduler import Scheduler
-from ..core.scheduling.workers import Recall, Send
+from ..core.scheduling.workers import Recall, Retire, Send, Settle
 from ..core.verdicts import FAILED, Cause, Result
 from ..core.words import some
 from ..execute.requests import Request
@@ -16,36 +15,40 @@ from ..session.desk import Desk
 from ..session.ledger import Ledger
 from . import messages
 from .peer import Peer
+from .xdist_internals import retire
 
 
 class Lane:
     def __init__(
-        self, ledger: Ledger, durations: Durations, slots: Mapping[str, int], workers: int | None
+        self, ledger: Ledger, durations: Durations, slots: Mapping[str, int], workers: int, *, any_order: bool
     ) -> None:
-        """With `workers` None it has one, which runs the whole suite in serial order."""
         self.ledger = ledger
         self.plan = plan = ledger.plan
         seconds = estimate([test.id for test in plan.tests], durations.tests)
         entry_costs = [durations.fixtures.get(series.label, 0.0) for series in plan.series]
         self.scheduler = Scheduler(
-            plan if workers else _in_serial_order(plan), seconds, slots, workers or 1, entry_costs
+            plan, seconds, slots, workers, entry_costs=entry_costs, any_order=any_order
         )
         self.desk = Desk(ledger, self.scheduler.progress, self.scheduler.fixture_done)
         self.peers: dict[str, Peer] = {}  # that have joined
+        self.retired: set[str] = set()
 
-    def dispatch(self, *, more_workers: bool) -> None:
-        for instruction in self.scheduler.dispatch(more_workers=more_workers):
+    def dispatch(self) -> None:
+        for instruction in self.scheduler.dispatch():
             peer = self.peers[instruction.worker]
-            if isinstance(instruction, Send):
-                at = clock.now()
-                peer.send(messages.Run(instruction.jobs))
-                self._note_head(peer, at)
-            else:
-                peer.send(
-                    messages.Recall()
-                    if isinstance(instruction, Recall)
-                    else messages.Settle(instruction.keep_for)
-                )
+            match instruction:
+                case Send(jobs=jobs):
+                    at = clock.now()
+                    peer.send(messages.Run(jobs))
+                    self._note_head(peer, at)
+                case Recall():
+                    peer.send(messages.Recall())
+                case Settle(keep_for=test):
+                    peer.send(messages.Settle(test))
+                case Retire():
+                    self.retired.add(peer.name)
+                    if not self.desk.owns_fixture(peer.name):  # which has to last until the end of the run
+                        retire(peer.worker)
 
     def head(self, peer: Peer) -> int | None:
         """The test that a worker is running."""
@@ -54,8 +57,9 @@ class Lane:
 
     def ready(self, peer: Peer) -> None:
         self.peers[peer.name] = peer
-        self.ledger.workers[peer.name] = None
-        self.scheduler.joined(peer.name)
+        if not peer.is_single_use:
+            self.ledger.workers[peer.name] = None
+        self.scheduler.joined(peer.name, is_single_use=peer.is_single_use)
 
     def ended(self, peer: Peer, test: int, result: Result, at: float) -> None:
         self.ledger.ended(peer.name, test, result, at)
@@ -88,7 +92,8 @@ class Lane:
         elif head is not None:
             self.ledger.values.forget(head)  # a retry starts clean
         self.ledger.running.pop(peer.name, None)
-        if self.peers.pop(peer.name, None):
+        self.peers.pop(peer.name, None)
+        if peer.name in self.scheduler.workers:
             self.scheduler.lost(peer.name, crash)
         return self.desk.lost(peer.name)
 
@@ -102,10 +107,3 @@ class Lane:
                 names = [(node < len(plan.edges) and plan.label(node)) or "other tests" for node in nodes]
                 lines.append(f"  {plan.label(test)} waits for {some(names) or 'a worker or a lock'}")
         return lines
-
-
-def _in_serial_order(plan: Plan) -> Plan:
-    tests = [
-        test._replace(tier=index, series=0, variant=0, follower=None) for index, test in enumerate(plan.tests)
-    ]
-    return plan._replace(tests=tests, units=())

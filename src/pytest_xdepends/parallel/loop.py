@@ -35,11 +35,11 @@ class Loop:
         self._runner = Runner(session, suite, inbox, xdist.reports_are_for)
         self._signals = Signals(self._on_signal)
         self._interruption = ""
+        self._isolated = {test for unit in suite.plan.units if unit.is_isolated for test in unit.tests}
         # A plugin may have changed the items since the plan.
         self._dropped = set(map(id, without(suite.items, session.items)))
         self._unplanned = [item.nodeid for item in without(session.items, suite.items)]
         session.items[:] = suite.items
-        xdist.on_shutdown(inbox.close)
         inbox.on_interrupt = self._signals.raise_in_main_thread
 
     def run(self, *, takes_signals: bool) -> None:
@@ -48,7 +48,6 @@ class Loop:
             self._signals.install()
             self._session.config.add_cleanup(self._signals.remove)
         with inbox.changed:
-            inbox.changed.wait_for(lambda: inbox.is_started or inbox.is_closed)
             inbox.changed.wait_for(lambda: inbox.is_closed, timeout=self._xdist.ramp_delay)
         inbox.send(messages.Ready(self._unplanned))
         with self._xdist.events_offered_to(self._relay.take):
@@ -82,7 +81,7 @@ class Loop:
         item = runner.items[job.test]
         if id(item) in self._dropped:
             return inbox.send(messages.Ended(job.test, Result(NOT_RUN), ""))
-        runner.prepare(job.test)
+        runner.tear_down_for(job.test)
         if self._stop_reason() and not self._plan.tests[job.test].cleanup:
             return inbox.send(messages.Returned([job.test], self._stop_reason()))
         following = self._following(job)
@@ -103,7 +102,8 @@ class Loop:
         with self._inbox.changed:
             test = self._inbox.jobs[0].test if self._inbox.jobs else job.guess
         items = self._runner.items
-        if test is None and self._plan.keeps_session and len(items) > 1:
+        is_isolated = job.test in self._isolated
+        if test is None and self._plan.keeps_session and len(items) > 1 and not is_isolated:
             test = 0 if job.test else 1  # any other will do, and leaves the session to the late teardown
         return None if test is None else items[test]
 

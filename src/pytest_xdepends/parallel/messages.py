@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ..core.verdicts import Result
     from ..execute.requests import Request
 
-VERSION = 2  # raise it when a message, the brief or the plan changes
+VERSION = 3  # raise it when a message, the brief or the plan changes
 PROTOCOL = 4  # of pickle
 KEY = "xdepends-invitation"  # in `workerinput`
 
@@ -49,6 +49,7 @@ class WantsBrief(NamedTuple):
 
 class Planned(NamedTuple):
     plan: bytes  # still pickled, since equal plans need be opened only once
+    is_watched: bool
 
 
 class Refused(NamedTuple):
@@ -59,6 +60,12 @@ class Ready(NamedTuple):
     """After `Start` and any `--ramp` delay."""
 
     unplanned: Sequence[str]  # items that a plugin has added since the plan
+
+
+class Began(NamedTuple):
+    """Only in a watched run, where xdist has chosen the test."""
+
+    test: int
 
 
 class Ended(NamedTuple):
@@ -87,7 +94,7 @@ class Asked(NamedTuple):
 
 
 class Start(NamedTuple):
-    pass
+    plan: bytes | None  # the first worker's, if that differs from its own
 
 
 class Run(NamedTuple):
@@ -111,7 +118,7 @@ class Interrupt(NamedTuple):
     is_final: bool  # the process is to end at once
 
 
-ToController = Hello | Planned | Refused | Ready | Ended | Returned | Settled | Asked
+ToController = Hello | Planned | Refused | Ready | Began | Ended | Returned | Settled | Asked
 ToWorker = Start | Run | Recall | Settle | Answer | Interrupt
 Parcel = tuple[bytes, ...]  # from relay.py: xdist's events, and last a message or nothing, each pickled
 

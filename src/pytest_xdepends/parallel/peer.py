@@ -2,8 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from . import messages
-from .xdist_internals import XdistWorker, name_of, new_channel
+from .xdist_internals import XdistWorker, is_single_use, name_of, new_channel, seat_of
+
+
+class Collected(NamedTuple):
+    worker: str
+    ids: Sequence[str]
+    plan: bytes | None
 
 
 class Peer:
@@ -12,8 +21,10 @@ class Peer:
         self.name = name_of(worker)
         self.channel = new_channel(worker)
         self.hello: messages.Hello | None = None
-        self.plan: bytes | None = None
-        self.ids: list[str] | None = None  # once it has collected
+        self.seat = seat_of(worker)
+        self.is_single_use = is_single_use(worker)
+        self.planned: messages.Planned | None = None
+        self.collected: Collected | None = None
         self.is_up = False
         self.is_down = False
 

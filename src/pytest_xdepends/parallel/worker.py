@@ -54,16 +54,28 @@ class Worker:
     def _confirm(self, planning: Planning, inbox: Inbox) -> None:
         if suite := planning.confirm():
             self._planned = suite, inbox
-            inbox.send(messages.Planned(messages.pack(suite.plan)))
+            inbox.send(messages.Planned(messages.pack(suite.plan), suite.plan.is_watched))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         if self._planned is None:
             return None
+        suite, inbox = self._planned
+        if suite.plan.is_watched:
+            from .watching import Observer
+
+            Observer(session, suite, inbox, self._xdist)
+            return None
         from .loop import Loop
         from .relay import Relay
 
-        suite, inbox = self._planned
+        self._xdist.on_shutdown(inbox.close)
+        with inbox.changed:
+            inbox.changed.wait_for(lambda: inbox.start or inbox.is_closed)
+        if inbox.start is None:
+            return True
+        if inbox.start.plan:
+            suite = suite.renumbered(messages.unpack(inbox.start.plan))
         Loop(session, suite, inbox, Relay(self._channel), self._xdist).run(
             takes_signals=self._saves_something or suite.plan.has_cleanups
         )

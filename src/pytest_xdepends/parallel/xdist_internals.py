@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,6 +12,8 @@ import execnet
 import pytest
 
 XdistWorker = Any  # xdist's WorkerController
+
+MODEL = "_xdepends_model"  # in the specification of a single-use worker: the seat of its model
 
 # By the name of the scheduler's class.
 MODES = {
@@ -26,8 +29,22 @@ def name_of(worker: XdistWorker) -> str:
 
 
 def seat_of(worker: XdistWorker) -> int:
-    """The same for a worker and the one that replaces it."""
-    return id(worker.gateway.spec)
+    """The same for a worker, the one that replaces it, and the single-use ones that are modelled on it."""
+    spec = worker.gateway.spec
+    return int(vars(spec).get(MODEL, id(spec)))
+
+
+def is_single_use(worker: XdistWorker) -> bool:
+    return MODEL in vars(worker.gateway.spec)
+
+
+def can_be_copied(worker: XdistWorker) -> bool:
+    """execnet's socket server takes one connection at a time, so a second would wait for ever."""
+    return not worker.gateway.spec.socket
+
+
+def retire(worker: XdistWorker) -> None:
+    worker.shutdown()
 
 
 def new_channel(worker: XdistWorker) -> execnet.Channel:
@@ -43,6 +60,11 @@ def deliver(worker: XdistWorker, event: object) -> None:
 def origin_of(report: pytest.TestReport) -> tuple[XdistWorker, int | None]:
     """The worker that a report came from, and the index of its item."""
     return getattr(report, "node", None), getattr(report, "item_index", None)
+
+
+def is_crash(report: pytest.TestReport) -> bool:
+    """Whether xdist has made the report, for a worker that has died."""
+    return str(report.when) == "???" and hasattr(report, "node")
 
 
 def attribute_to(report: pytest.TestReport, worker: XdistWorker) -> pytest.TestReport:
@@ -83,6 +105,15 @@ class Session:
 
     def shut_down(self) -> None:
         self._shut_down()
+
+    def start_single_use(self, model: XdistWorker) -> None:
+        """Start one more worker, as xdist does after a crash."""
+        session, spec = self._session, copy.copy(model.gateway.spec)
+        vars(spec).update({"id": None, MODEL: seat_of(model)})
+        if session.terminal:
+            session.trdist._isatty = False  # or it would write its count of workers over the progress
+        session.nodemanager.group.allocate_id(spec)
+        session._active_nodes.add(session.nodemanager.setup_node(spec, session.queue.put))
 
     @property
     def worker_count(self) -> int:
@@ -134,6 +165,11 @@ class Interactor:
     def on_shutdown(self, call: Callable[[], None]) -> None:
         """With our scheduler, a shutdown and a closed connection are all that xdist's channel brings."""
         self.plugin.channel.setcallback(lambda _: call(), endmarker=None)
+
+    @property
+    def item_index(self) -> int:
+        """Of the test that xdist's own loop is running."""
+        return int(getattr(self.plugin, "item_index", 0))
 
     def reports_are_for(self, test: int) -> None:
         """It labels each report with this index, and checks the node id against it."""

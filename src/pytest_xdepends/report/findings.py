@@ -14,6 +14,7 @@ SLOWEST = 3
 # Replays may take this part of the run's own time, or any time in a small run.
 REPLAY_SECONDS_A_TEST, REPLAY_SHARE, FEW_TESTS = 1.5e-4, 0.02, 1000
 WORTHWHILE = 0.03  # of the span
+WORTH_THE_RISK = 0.1
 LEAST_GAIN = 0.01  # seconds; less would be printed as nothing
 FAR_ABOVE = 1.25  # times the bound
 WAIT_OF_LIMIT = {
@@ -33,8 +34,11 @@ WAITS_IN_WORDS = {
 
 
 @gc_paused()
-def explained(record: Record, *, may_replay: bool = True) -> Record:
-    """The record with why each test started when it did, and with its findings."""
+def explained(record: Record, *, may_replay: bool = True, worker_order: str = "") -> Record:
+    """The record with why each test started when it did, and with its findings.
+
+    `worker_order` is that setting's value, if this plugin has scheduled the run.
+    """
     record = waits.with_waits(record)
     times = timing.measure(record)
     if not times.span:
@@ -45,15 +49,21 @@ def explained(record: Record, *, may_replay: bool = True) -> Record:
     findings = [f"limited by {_cause(record, times, limit)}"]
     size = len(record.tests)
     if may_replay and (size <= FEW_TESTS or size * REPLAY_SECONDS_A_TEST <= REPLAY_SHARE * times.span):
-        from .remedies import best_remedy
+        from .remedies import best_remedy, gain_of_any_order
 
-        gain, text = best_remedy(record, limit)
+        gain, text = best_remedy(record, limit, any_order=worker_order == "any")
         is_worthwhile = gain >= max(WORTHWHILE * times.span, LEAST_GAIN)
         findings.append(
             f"best remedy: {text} would save about {gain:.2f}s ({gain / times.span:.0%})"
             if is_worthwhile
             else "best remedy: none, since no one change would save much"
         )
+        gain = gain_of_any_order(record) if worker_order == "serial" else 0.0
+        if gain >= max(WORTH_THE_RISK * times.span, LEAST_GAIN):
+            findings.append(
+                f"--depends-worker-order=any would save about {gain:.2f}s ({gain / times.span:.0%}), but a"
+                " test could then meet what a later one has left in its process"
+            )
     return record._replace(findings=findings)
 
 

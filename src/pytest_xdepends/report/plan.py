@@ -27,18 +27,25 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     names = _names(plan)
     tie_of = {test: number for number, tie in enumerate(plan.ties, 1) for test in tie.tests}
     retries = {test: retry.times for retry in plan.retries for test in retry.tests}
+    isolated = {test for unit in plan.units if unit.is_isolated for test in unit.tests}
     for batch, tests in sorted(batches.items()):
         yield f"batch {batch} ({count(len(tests), 'test')})"
         for test in tests:
             yield "  " + "  ".join(
-                [plan.tests[test].id, *_tags(plan, test, tie_of, retries), *_waits(plan, test, names)]
+                [
+                    plan.tests[test].id,
+                    *_tags(plan, test, tie_of, retries, isolated),
+                    *_waits(plan, test, names),
+                ]
             )
     for number, tie in enumerate(plan.ties, 1):
         yield f"tie {number}: {count(len(tie.tests), 'test')} tied to one worker by {', '.join(tie.reasons)}"
         yield from (f"  {plan.tests[test].id}" for test in tie.tests)
 
 
-def _tags(plan: Plan, test: int, tie_of: dict[int, int], retries: dict[int, int]) -> list[str]:
+def _tags(
+    plan: Plan, test: int, tie_of: dict[int, int], retries: dict[int, int], isolated: set[int]
+) -> list[str]:
     planned = plan.tests[test]
     tags = {
         "pulled in": planned.pulled,
@@ -46,6 +53,7 @@ def _tags(plan: Plan, test: int, tie_of: dict[int, int], retries: dict[int, int]
         f"tie {tie_of.get(test)}": test in tie_of,
         f"lock {', '.join(planned.locks)}": planned.locks,
         "alone": planned.alone,
+        "isolated": test in isolated,
         f"retries {retries.get(test)}": test in retries,
         f"shared fixture {', '.join(map(shared_name, planned.shared))}": planned.shared,
         str(planned.block): planned.block,

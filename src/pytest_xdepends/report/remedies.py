@@ -3,13 +3,13 @@ durations through the scheduler, and set against a replay with no change."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from ..core.graph import STAGE, Edges
-from ..core.plan import SESSION, Plan, Planned, Series, Unit
-from ..core.scheduling.replay import replay
+from ..core.plan import Plan, Planned, Series, Unit
+from ..core.scheduling.replay import Replay
 from ..core.words import count
 from ..record.model import Record
 from .timing import Limit, by_stage, seconds_of
@@ -20,24 +20,19 @@ class Remedy(NamedTuple):
     text: str
 
 
-class _Run(NamedTuple):
-    """The arguments of `replay`."""
-
-    plan: Plan
-    seconds: Sequence[float]
-    slots: Mapping[str, int]
-    workers: int
-    entry_costs: Sequence[float]
-
-
-def best_remedy(record: Record, limit: Limit) -> Remedy:
-    run = _as_run(record)
-    span = replay(*run)
-    remedies = [Remedy(span - replay(*changed), text) for text, changed in _changes(record, limit, run)]
+def best_remedy(record: Record, limit: Limit, *, any_order: bool) -> Remedy:
+    run = _as_run(record)._replace(any_order=any_order)
+    span = run.span()
+    remedies = [Remedy(span - changed.span(), text) for text, changed in _changes(record, limit, run)]
     return max(remedies, key=lambda remedy: round(remedy.gain, 6))
 
 
-def _as_run(record: Record) -> _Run:
+def gain_of_any_order(record: Record) -> float:
+    run = _as_run(record)
+    return run.span() - run._replace(any_order=True).span()
+
+
+def _as_run(record: Record) -> Replay:
     costs = {"": 0.0}
     for entry in record.tests:
         costs[entry.series] = max(
@@ -54,7 +49,7 @@ def _as_run(record: Record) -> _Run:
         )
         for entry in record.tests
     ]
-    units = [Unit(tie.tests, [SESSION] * len(tie.tests), starts_whole=False) for tie in record.ties]
+    units = [Unit(tie.tests) for tie in record.ties]
     plan = Plan(
         tests,
         record.joins,
@@ -65,10 +60,10 @@ def _as_run(record: Record) -> _Run:
     )
     paid = (entry.fixture_seconds if entry.series else 0.0 for entry in record.tests)
     seconds = [max(0.0, whole - own) for whole, own in zip(seconds_of(record), paid, strict=True)]
-    return _Run(plan, seconds, record.slots, max(record.capacity, 1), list(costs.values()))
+    return Replay(plan, seconds, record.slots, max(record.capacity, 1), list(costs.values()))
 
 
-def _changes(record: Record, limit: Limit, run: _Run) -> Iterator[tuple[str, _Run]]:
+def _changes(record: Record, limit: Limit, run: Replay) -> Iterator[tuple[str, Replay]]:
     plan, seconds = run.plan, run.seconds
 
     def work(tests: Sequence[int]) -> float:

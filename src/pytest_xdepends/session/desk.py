@@ -102,6 +102,9 @@ class Desk:
         if fixture in self._closing and not self._holders[fixture]:
             self._closing.pop(fixture)(None)
 
+    def owns_fixture(self, worker: str) -> bool:
+        return worker in self._owners.values()
+
     def lost(self, worker: str) -> list[str]:
         """A worker is gone. Returns the names of the shared fixtures that went with it."""
         gone = []

@@ -98,7 +98,8 @@ class Ending:
 
         record = self._recording.record(self._ending(), self._outcomes())
         if tracker.has_begun and not is_looking:
-            record = findings.explained(record)
+            is_ours = tracker.is_parallel and not tracker.plan.is_watched
+            record = findings.explained(record, worker_order=settings.worker_order if is_ours else "")
             self._timing = findings.lines(record, whole=verbosity > 0) if is_timed else []
             self._keep(record)
         self._write(record, is_looking)

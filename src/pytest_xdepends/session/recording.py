@@ -47,7 +47,7 @@ class Recording:
             [entry for entry in earlier if "::" in entry.id],
             problems + (tracker.cut_short[:1] or [ending] * bool(ending)) + tracker.faults,
             self._files([entry for entry in earlier if "::" not in entry.id], first),
-            _ties(plan),
+            [Tie(unit.tests, unit.reasons) for unit in plan.units if unit.reasons],
             plan.cycles,
             self._settings.slots,
             tracker.capacity,
@@ -80,17 +80,6 @@ class Recording:
 
 def _now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-
-
-def _ties(plan: Plan) -> list[Tie]:
-    reasons = {tie.tests[0]: tie.reasons for tie in plan.ties}
-    return [
-        Tie(
-            unit.tests,
-            [reason for test in unit.tests for reason in reasons.get(test, ())] or ["an xdist group"],
-        )
-        for unit in plan.units
-    ]
 
 
 def _with_worse(entry: Entry, other: Entry) -> Entry:

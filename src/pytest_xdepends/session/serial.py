@@ -40,7 +40,12 @@ class Serial(Role):
                 say(self._config, line)
 
     def pytest_report_collectionfinish(self) -> list[str]:
-        return self._notes(self._suite.plan) if self._suite else []
+        if self._suite is None:
+            return []
+        notes = self._notes(self._suite.plan)
+        if self._suite.plan.has_isolated and not self._settings.runs_nothing:
+            notes.append("xdepends: isolated tests need -n 1 or more; without it they share this process")
+        return notes
 
     def _stop_gently(self, reason: str) -> bool:
         __tracebackhide__ = True

@@ -42,7 +42,7 @@ class SerialLoop:
         self._numbers: dict[int, deque[int]] = defaultdict(deque)  # one item may be listed twice
         for test, item in enumerate(suite.items):
             self._numbers[id(item)].append(test)
-        if session.items != suite.items:  # a plugin has reordered them since
+        if session.items != suite.items and not suite.plan.is_watched:  # a plugin has reordered them since
             session.items.sort(key=lambda item: (self._numbers.get(id(item)) or [len(suite.items)])[0])
         session.config.pluginmanager.register(self)
 
@@ -99,7 +99,7 @@ class SerialLoop:
             return (yield)
         self._pass_over(test)
         self._next = test + 1
-        self._runner.prepare(test)
+        self._runner.tear_down_for(test)
         self._ledger.began(WORKER, test, clock.now())
         slots = dict.fromkeys(self._plan.tests[test].locks, 0)
         block = self._progress.block(test)

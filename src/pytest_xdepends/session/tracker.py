@@ -55,7 +55,7 @@ class Tracker:
 
     def without_verdict(self) -> list[str]:
         """The tests that should have run and did not. In a run that was stopped, none should have."""
-        if not self.has_begun or (self.is_stopped and not self.cut_short):
+        if not self.has_begun or self.plan.is_watched or (self.is_stopped and not self.cut_short):
             return []
         return [
             planned.id

@@ -102,7 +102,8 @@ class StateFinder:
             else:
                 continue
             instance = instance_of(definition, item)
-            yield Use(instance, Reason(title, self._where(instance, item)))
+            is_declared = definition.argname in self._stateful
+            yield Use(instance, Reason(title, self._where(instance, item), is_declared))
 
     def _is_given(self, definition: Definition, test: Test) -> bool:
         """Whether the test gets a fixture's value, or a fixture that is run for it alone does."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -63,7 +63,8 @@ class Linker:
             if isinstance(target, Group):
                 links += [(test, ON) for test in target.tests]
             elif not target.is_gap:
-                self.catalog.load(target.place.file)
+                if self.resolver is not self._peek:
+                    self.catalog.load(target.place.file)
                 for declaration in target.declarations:
                     links += self.links_by(target, declaration)
             known = self._links[target] = tuple(links)
@@ -107,6 +108,15 @@ class Linker:
                     for setup in setups:
                         found[setup].append(cleanup)
         return found
+
+    @contextmanager
+    def loading_nothing(self) -> Iterator[None]:
+        """For linking tests that no test of the run waits for. What they name is not worth an import."""
+        loading, self.resolver = self.resolver, self._peek
+        try:
+            yield
+        finally:
+            self.resolver = loading
 
     def forget_links(self) -> None:
         """They take as much memory as the graph that has been made from them."""

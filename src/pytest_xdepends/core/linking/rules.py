@@ -10,6 +10,7 @@ from .references import Resolver, split_path
 
 DEPENDS_ON, RUNS_AFTER, SHARES = "depends on", "runs after", "shares a worker with"
 IN_ORDER, AS_STEPS, ALONE, LOCKS = "runs in order", "runs as steps", "runs alone", "locks"
+ISOLATED = "runs isolated"
 
 
 def apply_rules(rules: Iterable[Rule], loading: Resolver, peeking: Resolver) -> list[tuple[Declaration, str]]:
@@ -22,7 +23,7 @@ def apply_rules(rules: Iterable[Rule], loading: Resolver, peeking: Resolver) -> 
             if found is None:
                 stray.append((_declare(rule), reference))
             tests.update(dict.fromkeys(test for test in found or () if not test.is_gap))
-        for carriers in _by_container(rule, list(tests)) if rule.verb in (IN_ORDER, AS_STEPS) else [tests]:
+        for carriers in _split(rule, list(tests)):
             declaration = _declare(rule)
             for test in carriers:
                 test.declarations = (*test.declarations, declaration)
@@ -40,13 +41,23 @@ def _subjects(reference: str, loading: Resolver, peeking: Resolver) -> list[Test
     return loading.resolve(reference, ROOT) or None
 
 
-def _by_container(rule: Rule, tests: Sequence[Test]) -> Iterable[Iterable[Test]]:
-    """Each class if the rule names something inside files, else each file."""
+def _split(rule: Rule, tests: Sequence[Test]) -> Iterable[Iterable[Test]]:
+    """The sets of tests that each get a declaration, as if their class or file had been marked.
+
+    Those are classes if the rule names something inside files, else files.
+    """
+    if rule.verb not in (IN_ORDER, AS_STEPS, ISOLATED):
+        return [tests]
     names_classes = bool(split_path(rule.left)[1])
     depth = rule.left.partition("[")[0].count("::") + 1 if names_classes else 1
-    found: dict[tuple[str, ...], list[Test]] = defaultdict(list)
+    found: dict[object, list[Test]] = defaultdict(list)
     for test in tests:
-        found[tuple(test.place.address.split("::")[:depth])].append(test)
+        container = tuple(test.place.address.split("::")[:depth])
+        has_name = any(rule.left in one.names and not one.inherited for one in test.declarations)
+        if rule.verb == ISOLATED and (has_name or len(container) < depth):
+            found[test].append(test)  # the rule names the test itself
+        else:
+            found[container].append(test)
     return found.values()
 
 
@@ -61,6 +72,8 @@ def _declare(rule: Rule) -> Declaration:
         declaration.locks = tuple(name.strip() for name in rule.right.split(",") if name.strip())
     elif rule.verb == ALONE:
         declaration.alone = True
+    elif rule.verb == ISOLATED:
+        declaration.isolated = True
     else:
         declaration.steps, declaration.in_order = rule.verb == AS_STEPS, rule.verb == IN_ORDER
         declaration.ties_all = f"the rule {rule.text!r}"

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from ..declarations import Test
+from ..declarations import Declaration, Test
 from .pairing import Keys
 
 Names = tuple[str, ...]
@@ -37,6 +37,16 @@ def previous_steps(steps: Sequence[Test], per: Sequence[str] | None, keys: Keys)
         if not step.is_cleanup:  # which runs after all that is built on its setup, wherever it is written
             latest[names][keys.of(step, names)] = step
     return previous
+
+
+def scenarios_by_value(tests: Sequence[Test]) -> list[list[int]]:
+    """The steps of each class or module that has a scenario for each value of a wide parameter."""
+    steps: dict[Declaration, list[int]] = defaultdict(list)
+    for index, test in enumerate(tests):
+        for declaration in test.declarations:
+            if declaration.steps and declaration.per != ():
+                steps[declaration].append(index)
+    return [own for own in steps.values() if any(tests[index].wide_params for index in own)]
 
 
 def _agreeing(

@@ -10,6 +10,7 @@ from ..graph import Edge, Edges, add_join
 from ..linking.groups import Group
 from ..linking.links import Link, Target
 from ..plan import Join
+from .isolation import find_isolation
 from .selection import Selection
 
 
@@ -25,6 +26,7 @@ class Draft:
         self.targets: list[Target] = list(tests)  # by node: tests, then groups and absent tests
         self.number: dict[Target, int] = {test: index for index, test in enumerate(tests)}
         self.stage = [""] * self.size
+        self.isolation = find_isolation(tests)
         made: dict[Link, Edge] = {}  # one tuple serves all that wait for the same
         for node, target in enumerate(self.targets):
             links = selection.links(target) if node < self.size or selection.keeps_edges(target) else ()

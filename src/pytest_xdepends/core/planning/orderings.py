@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..declarations import Test
-from ..graph import ORDER, CyclicError, components, prerequisites, topological
+from ..graph import ORDER, CyclicError, Edges, components, prerequisites, topological
 from ..plan import Join
 from .draft import Draft
 
@@ -32,26 +32,35 @@ def add_orderings(draft: Draft, order: list[int], others: Iterable[Ordering]) ->
     orderings = [*_in_order(draft), *others]
     if not orderings:
         return order
-    position: dict[int, float] = {node: index for index, node in enumerate(order)}
     for before, after, label in orderings:
-        node = before[0]
-        if len(before) > 1:
-            node = draft.add_join(Join(label), before, ORDER)
-            position[node] = max(position[test] for test in before) + 0.5
+        node = before[0] if len(before) == 1 else draft.add_join(Join(label), before, ORDER)
         for test in after:
             draft.edges[test].append((node, ORDER))
+    return without_cycles(draft, order)
+
+
+def without_cycles(draft: Draft, order: list[int]) -> list[int]:
+    """`order` was topological before some nodes and edges were added. Returns such an order for the new
+    graph, from which those new edges are dropped that make a cycle and run against the old order."""
     try:
         return topological(draft.edges)
     except CyclicError:
-        for nodes in components(prerequisites(draft.edges)):
-            knot = set(nodes)
-            for node in nodes:
-                draft.edges[node] = [
-                    edge
-                    for edge in draft.edges[node]
-                    if edge[0] not in knot or position[edge[0]] < position[node]
-                ]
-        return topological(draft.edges)
+        pass
+    position = {node: (index, 0) for index, node in enumerate(order)}
+    new_edges: Edges = [[] for _ in order]
+    new_edges += draft.edges[len(order) :]
+    for step, node in enumerate(topological(new_edges), 1):
+        if node >= len(order):  # a join, which comes right after the last of what it waits for
+            position[node] = (max((position[other][0] for other, _ in new_edges[node]), default=-1), step)
+    for nodes in components(prerequisites(draft.edges)):
+        knot = set(nodes)
+        for node in nodes:
+            draft.edges[node] = [
+                edge
+                for edge in draft.edges[node]
+                if edge[0] not in knot or position[edge[0]] < position[node]
+            ]
+    return topological(draft.edges)
 
 
 def _in_order(draft: Draft) -> Iterator[Ordering]:

@@ -8,19 +8,19 @@ from zlib import crc32
 
 from ..declarations import Locate, Options, Test
 from ..estimates import estimate
-from ..graph import REQUIRES, CyclicError, Edges, batches, prerequisites, reach, topological
-from ..plan import Join, Retry, Shard
-from ..scheduling.barriers import add_batches
+from ..graph import REQUIRES, CyclicError, Edges, add_batches, batches, prerequisites, reach, topological
+from ..plan import Join, Retry, Shard, Tie
 from . import cycles, shards
 from .cleanups import add_cleanups
 from .draft import Draft
+from .full_run import FullRun, add_bridges
 from .order import paths_of, serial_order
-from .orderings import FindOrderings, add_orderings
+from .orderings import FindOrderings, add_orderings, without_cycles
 from .problems import Problems
 from .retries import add_retries
 from .selection import Selection
 from .stages import Stages, add_stages
-from .ties import FindUses, Tied, Ties, find_ties
+from .ties import FindUses, Ties, find_ties
 
 LOPSIDED = 1.3  # times the load that the heaviest shard would have without its closing tests
 MOST_CLOSING = 8
@@ -43,7 +43,8 @@ class Layout(NamedTuple):
     stage: list[str]
     joins: list[Join]
     edges: Edges
-    ties: Ties
+    ties: list[Tie]
+    isolation: dict[int, int]  # see isolation.py
     retries: list[Retry]
     cycles: list[tuple[int, int]]  # the edges that were cut
     blocking: list[Test]  # absent tests that block something
@@ -77,14 +78,29 @@ class Planner:
             for tie in self._ties(self._graph(tests), range(len(tests))).sets
         ]
 
-    def lay_out(self, tests: list[Test], problems: Problems, may_move: Callable[[Test], bool]) -> Layout:
+    def full_run(self, tests: list[Test], may_move: Callable[[Test], bool]) -> FullRun:
+        """`tests` are all that are known, in the order in which pytest would hand them over."""
+        graph = self._graph(tests)
+        return FullRun(
+            tests, graph.draft.edges, [tests[test] for test in self._serial_order(graph, may_move)]
+        )
+
+    def lay_out(
+        self,
+        tests: list[Test],
+        problems: Problems,
+        may_move: Callable[[Test], bool],
+        full: FullRun | None = None,
+    ) -> Layout:
         """`may_move` says whether a test may be moved to keep its file or class together."""
-        graph = self._graph(tests, problems)
+        graph = self._graph(tests, problems, full)
         draft = graph.draft
         serial = self._serial_order(graph, may_move)
         is_as_given = serial == range(draft.size)
         number = range(len(draft.edges)) if is_as_given else _renumbered(serial, len(draft.edges))
         ties = self._ties(graph, number)
+        for (isolated, other), reason in ties.cut:
+            problems.add_cut_bond(tests[isolated], tests[other], reason)
         edges = draft.edges
         if not is_as_given:
             edges = [[(number[other], kind) for other, kind in own] for own in edges]
@@ -95,10 +111,8 @@ class Planner:
             [draft.stage[old] for old in serial],
             draft.joins,
             edges,
-            Ties(
-                sorted(Tied(sorted(number[test] for test in tie.tests), *tie[1:]) for tie in ties.sets),
-                {number[test]: state for test, state in ties.writes.items()},
-            ),
+            sorted(Tie(sorted(number[test] for test in tie.tests), tie.reasons) for tie in ties.sets),
+            {number[test]: number[first] for test, first in draft.isolation.items()},
             [Retry(sorted(number[test] for test in retry.tests), retry.times) for retry in graph.retries],
             [(number[test], number[other]) for test, other in graph.cycles],
             _blocking(draft),
@@ -148,7 +162,9 @@ class Planner:
                 return closing
         return []
 
-    def _graph(self, tests: list[Test], problems: Problems | None = None) -> _Graph:
+    def _graph(
+        self, tests: list[Test], problems: Problems | None = None, full: FullRun | None = None
+    ) -> _Graph:
         draft = Draft(tests, self._selection)
         retries = add_retries(draft)
         add_stages(draft, self._sources.stages)
@@ -167,6 +183,8 @@ class Planner:
                 cycles.cut(draft.edges, draft.size, knot)
             order = topological(draft.edges)
         order = add_orderings(draft, order, self._sources.find_orderings(tests))
+        if full and add_bridges(draft, full):
+            order = without_cycles(draft, order)
         return _Graph(draft, order, batches(draft.edges, draft.size, order), retries, cut_edges)
 
     def _ties(self, graph: _Graph, position: Sequence[int]) -> Ties:

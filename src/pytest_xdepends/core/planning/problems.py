@@ -15,6 +15,7 @@ from ..words import count, some
 from .cycles import Knot
 from .draft import Draft
 from .selection import Selection
+from .ties import Reason
 
 MOST_SUGGESTIONS = 10  # each search for a close name reads the whole catalog
 MOST_STEPS = 12  # shown of one cycle
@@ -141,6 +142,23 @@ class Problems:
     def _add(self, problems: list[Problem], declaration: Declaration, text: str) -> None:
         rule = f"the rule {declaration.rule!r}: " if declaration.rule else ""
         problems.append(Problem(self._locate(declaration.owner), rule + text))
+
+    def add_cut_bond(self, isolated: Test, other: Test, reason: Reason) -> None:
+        """Two tests should share a process, but the first is isolated from the second."""
+        why = f"{reason.text} at {self._locate(reason.where)}"
+        location = self._locate(isolated.item)
+        if reason.is_declared:
+            text = f"{isolated.bare} is isolated, so it cannot be tied to {other.bare} by {why}"
+            self.errors.append(Problem(location, text))
+            self.blocks.setdefault(
+                isolated, Block(Cause(isolated.bare, "bad declaration", True), self._action)
+            )
+        else:
+            text = (
+                f"{isolated.bare} is isolated, so under -n it does not share {why} with {other.bare}."
+                " If it need not, give their edge same_worker=False."
+            )
+            self.warnings.append(Problem(location, text))
 
     def add_knot(self, knot: Knot, draft: Draft) -> None:
         if not knot.tests:

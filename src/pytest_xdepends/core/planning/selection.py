@@ -71,15 +71,10 @@ class Selection:
             self.run = self._closure(self.selected, self._is_pulled)
 
     def link_absent(self) -> None:
-        """Link the absent tests whose edges count, so that the files they name are loaded."""
-        if self.earlier or self._options.only_selected:
-            running: set[Target] = set(self.run)
-
-            def step(target: Target) -> list[Target]:
-                counts = target in running or self.keeps_edges(target)
-                return [other for other, _ in self.linker.links(target)] if counts else []
-
-            reach(running, step)
+        """Link the absent tests that the run waits for, so that the files they name are loaded."""
+        if len(self.run) > 1 or self.earlier or self._options.only_selected:
+            running: list[Target] = list(self.run)
+            reach(running, lambda target: [other for other, _ in self.linker.links(target)])
 
     def links(self, target: Target) -> Sequence[Link]:
         """A group leaves out the tests that were ruled out, unless that is all of them."""
@@ -89,7 +84,7 @@ class Selection:
         return links
 
     def keeps_edges(self, absent: Target) -> bool:
-        """Whether order and values pass through something that is not in the run."""
+        """Whether verdicts, and not only order, pass through something that is not in the run."""
         return isinstance(absent, Group) or self._options.only_selected or absent.id in self.earlier
 
     def cause(self, absent: Test) -> Cause | None:

@@ -7,18 +7,21 @@ declarations, from edges, and from state. For each piece of state:
 2. if it lives in a class or module fixture, a test that only reads it and has no such prerequisite is
    bound to the writers that come before it, since the written order is all that it relies on;
 3. a test that uses it between two tests of one tie joins that tie, unless it has a tie of its own.
+
+An isolated test shares its process with no test outside it, so a bond is cut at that border, and reported.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..declarations import Declaration, Locate, Test
 from ..graph import CARRIES, Partition, reach
 from ..linking.groups import Group
 from ..linking.links import Target
+from ..plan import Tie
 from .draft import Draft
 
 MOST_REASONS = 5  # kept for one tie
@@ -27,6 +30,7 @@ MOST_REASONS = 5  # kept for one tie
 class Reason(NamedTuple):
     text: str
     where: object  # for `Locate`, which is too slow to call for every use
+    is_declared: bool = False  # by the user in so many words, as opposed to seen
 
 
 class Use(NamedTuple):
@@ -46,18 +50,11 @@ FindUses = Callable[[Sequence[Test]], Iterable[tuple[int, Use]]]
 class Bond(NamedTuple):
     tests: Sequence[int]
     reason: Reason
-    state: int | None = None
-
-
-class Tied(NamedTuple):
-    tests: list[int]
-    reasons: list[str]
-    state: list[int]  # what its tests share, as numbers that `Ties.writes` uses too
 
 
 class Ties(NamedTuple):
-    sets: list[Tied]
-    writes: dict[int, list[int]]  # by test, for the state that some tie shares
+    sets: list[Tie]
+    cut: list[Bond]  # each has an isolated test, and then one that is not in its process
 
 
 def find_ties(
@@ -71,47 +68,58 @@ def find_ties(
     """`order` is topological, and `position` gives each test's place in a serial run."""
     states = _shared_state(find_uses(draft.tests), mode)
     untied = _untied(draft) if states else set()
-    bonds = [*_by_declaration(draft), *_by_edge(draft, mode)]
-    bonds += _by_state(draft, order, position, states, untied)
-    sets: Partition[int] = Partition()
-    for bond in bonds:
-        sets.merge_all(bond.tests)
-    bound = {test for bond in bonds for test in bond.tests} | {test for test, _ in untied}
-    for number, users in enumerate(states):
-        for bond in list(_between(users, number, position, sets, bound)):
-            sets.merge_all(bond.tests)
-            bonds.append(bond)
-    return _gather(bonds, sets, states, locate)
+    bonds = _Bonds(draft.isolation)
+    bonds.add([*_by_declaration(draft), *_by_edge(draft, mode)])
+    bonds.add(_by_state(draft, order, position, states, untied))
+    bound = {test for bond in bonds.kept for test in bond.tests} | {test for test, _ in untied}
+    bound.update(draft.isolation)
+    for users in states:
+        bonds.add(list(_between(users, position, bonds.sets, bound)))
+    return Ties(bonds.ties(locate), bonds.cut)
 
 
-def _gather(bonds: list[Bond], sets: Partition[int], states: list[dict[int, Use]], locate: Locate) -> Ties:
-    by_root: dict[int, list[Bond]] = defaultdict(list)
-    for bond in bonds:
-        by_root[sets.find(bond.tests[0])].append(bond)
-    ties = []
-    for tests in sets.sets():
-        own = by_root[sets.find(tests[0])]
-        first = {bond.reason.text: bond.reason for bond in reversed(own)}
-        reasons = [
-            f"{text} at {locate(where)}"
-            for text, where in map(first.__getitem__, sorted(first)[:MOST_REASONS])
-        ]
-        ties.append(
-            Tied(sorted(tests), reasons, sorted({bond.state for bond in own if bond.state is not None}))
-        )
-    writes: dict[int, list[int]] = defaultdict(list)
-    for number in sorted({number for tie in ties for number in tie.state}):
-        for test, use in states[number].items():
-            if use.writes:
-                writes[test].append(number)
-    return Ties(sorted(ties), writes)
+class _Bonds:
+    def __init__(self, isolation: Mapping[int, int]) -> None:
+        self.kept: list[Bond] = []
+        self.cut: list[Bond] = []
+        self.sets: Partition[int] = Partition()
+        self._isolation = isolation
+
+    def add(self, bonds: Iterable[Bond]) -> None:
+        for bond in bonds:
+            sides = _by_process(bond.tests, self._isolation)
+            for tests in sides:
+                if len(tests) > 1:
+                    self.sets.merge_all(tests)
+                    self.kept.append(Bond(tests, bond.reason))
+            for place, tests in enumerate(sides):
+                if len(sides) > 1 and tests[0] in self._isolation:
+                    self.cut.append(Bond([tests[0], sides[place - 1][0]], bond.reason))
+
+    def ties(self, locate: Locate) -> list[Tie]:
+        first_reasons: dict[int, dict[str, Reason]] = defaultdict(dict)
+        for bond in self.kept:
+            first_reasons[self.sets.find(bond.tests[0])].setdefault(bond.reason.text, bond.reason)
+        ties = []
+        for tests in self.sets.sets():
+            own = first_reasons[self.sets.find(tests[0])]
+            reasons = [f"{text} at {locate(own[text].where)}" for text in sorted(own)[:MOST_REASONS]]
+            ties.append(Tie(sorted(tests), reasons))
+        return sorted(ties)
+
+
+def _by_process(tests: Sequence[int], isolation: Mapping[int, int]) -> list[list[int]]:
+    sides: dict[int | None, list[int]] = defaultdict(list)
+    for test in tests:
+        sides[isolation.get(test)].append(test)
+    return list(sides.values())
 
 
 def _by_declaration(draft: Draft) -> Iterator[Bond]:
     for declaration, tests in draft.carriers().items():
         # Steps are tied by their edges instead, so that each of their scenarios is a tie of its own.
         if declaration.ties_all and not declaration.steps and len(tests) > 1:
-            yield Bond(tests, Reason(declaration.ties_all, declaration.owner))
+            yield Bond(tests, Reason(declaration.ties_all, declaration.owner, is_declared=True))
 
 
 def _by_edge(draft: Draft, mode: str) -> Iterator[Bond]:
@@ -127,9 +135,10 @@ def _by_edge(draft: Draft, mode: str) -> Iterator[Bond]:
             if target not in members:
                 members[target] = _by_file(draft, target)
             if others := members[target]["" if across_files else test.place.file]:
-                reason = Reason(text, choice.owner if choice else test.item)
+                is_declared = bool(choice and (choice.steps or choice.same_worker))
+                reason = Reason(text, choice.owner if choice else test.item, is_declared)
                 yield Bond([draft.number[test], *others], reason)
-                del others[1:]  # they are one set now
+                others[:] = [side[0] for side in _by_process(others, draft.isolation)]  # each is one set now
 
 
 def _edge_rule(choice: Declaration | None, mode: str) -> tuple[str, bool]:
@@ -192,14 +201,14 @@ def _by_state(
     ]
     rank = {node: index for index, node in enumerate(order)}
     refusing = {test for test, _ in untied}
-    for number, users in enumerate(states):
+    for users in states:
         first = next(iter(users.values()))
         sets = [list(users)] if first.always_ties else _linked(users, needs, rank)
         if first.follows_order:
             sets += _in_written_order(users, position, refusing.union(*sets))
         for tests in sets:
             writer = min((test for test in tests if users[test].writes), key=position.__getitem__)
-            yield Bond(tests, users[writer].reason, number)
+            yield Bond(tests, users[writer].reason)
 
 
 def _linked(users: dict[int, Use], needs: list[list[int]], rank: dict[int, int]) -> list[list[int]]:
@@ -232,7 +241,7 @@ def _in_written_order(users: dict[int, Use], position: Sequence[int], exempt: se
 
 
 def _between(
-    users: dict[int, Use], state: int, position: Sequence[int], sets: Partition[int], bound: set[int]
+    users: dict[int, Use], position: Sequence[int], sets: Partition[int], bound: set[int]
 ) -> Iterator[Bond]:
     """Rule 3."""
     in_order = sorted(users, key=position.__getitem__)
@@ -249,4 +258,4 @@ def _between(
             opened.append(test)
         elif opened and has_write:
             bound.add(test)
-            yield Bond([opened[-1], test], users[test if users[test].writes else opened[-1]].reason, state)
+            yield Bond([opened[-1], test], users[test if users[test].writes else opened[-1]].reason)

@@ -1,48 +1,89 @@
-"""From ties and xdist's groups to units, and from plain chains to followers."""
+"""Which tests must share a worker: ties, xdist's groups, isolated classes and plain chains become units.
+
+What stays true: a test is in one unit at most, and a unit is isolated as a whole or not at all.
+"""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from ..graph import BUILDS_ON, Edges, Partition
-from ..plan import SESSION, Plan, Unit
-from .ties import Tied
+from ..plan import Plan, Unit
 
 
 def find_units(
-    plan: Plan, ties: Sequence[Tied], groups: Sequence[str], fixture_scopes: Mapping[int, int]
+    plan: Plan,
+    groups: Sequence[str] = (),
+    isolation: Mapping[int, int] = {},
+    may_follow: Callable[[int, int], bool] = lambda one, other: False,
 ) -> list[Unit]:
-    """`groups` has each test's xdist group, and `fixture_scopes` the deepest scope of its wide fixtures."""
-    members: dict[str, list[int]] = defaultdict(list)
+    """`groups` has each test's xdist group, and `isolation` the process of each isolated test."""
+    members: dict[Hashable, list[int]] = defaultdict(list)
+    for test, process in isolation.items():
+        members[process].append(test)
     for test, group in enumerate(groups):
-        if group:
+        if group and test not in isolation:
             members[group].append(test)
     sets: Partition[int] = Partition()
-    for tests in (*members.values(), *(tie.tests for tie in ties)):
+    reasons: dict[int, Sequence[str]] = {}  # by first test
+    for tests in members.values():
         sets.merge_all(tests)
-    state: dict[int, set[int]] = {}
-    for tie in ties:
-        state.setdefault(sets.find(tie.tests[0]), set()).update(tie.state)
-    units = sorted(sorted(tests) for tests in sets.sets() if len(tests) > 1)
-    files = (test.id.partition("::")[0] for test in plan.tests) if units else ()
-    moves = [0, *accumulate(one != other for one, other in pairwise(files))]  # between files, in a serial run
-    result = []
-    for tests in units:
-        keeps = _keeps(plan, tests, fixture_scopes, moves)
-        has_state = sets.find(tests[0]) in state or any(keeps)
-        # Waiting to start whole would put later tiers ahead of its first test.
-        starts_whole = has_state and plan.tests[tests[0]].tier == plan.tests[tests[-1]].tier
-        result.append(Unit(tests, keeps, sorted(state.get(sets.find(tests[0]), ())), starts_whole))
-    return result
+    for tie in plan.ties:
+        sets.merge_all(tie.tests)
+        reasons[tie.tests[0]] = tie.reasons
+    grouped = {test for tests in members.values() if len(tests) > 1 for test in tests}
+
+    not_first = {test for tests in sets.sets() for test in sorted(tests)[1:]}
+    for before, test in _chain_links(plan.edges, len(plan.tests)):
+        is_free = test not in not_first and test not in isolation and before not in isolation
+        if is_free and may_follow(before, test):
+            sets.merge(before, test)
+
+    lifetimes = _fixture_lifetimes(plan) if sets.sets() else []
+    units = []
+    for tests in sorted(map(sorted, sets.sets())):
+        is_isolated = tests[0] in isolation
+        own = [reason for test in tests for reason in reasons.get(test, ())]
+        if not own and not grouped.isdisjoint(tests):
+            own = ["isolated=True" if is_isolated else "an xdist group"]
+        if len(tests) > 1 or is_isolated:
+            units.append(Unit(tests, own, is_isolated, _held_for(plan, tests, lifetimes)))
+    return units
 
 
-def _keeps(
-    plan: Plan, tests: Sequence[int], fixture_scopes: Mapping[int, int], moves: Sequence[int]
-) -> list[int]:
-    """A fixture's scope is kept from each of its users in the unit up to the next."""
-    keeps = [SESSION] * len(tests)
+def _chain_links(edges: Edges, size: int) -> list[tuple[int, int]]:
+    """Each prerequisite with its only dependent, where that waits for nothing else."""
+    dependents: Counter[int] = Counter()
+    only_need: dict[int, int] = {}
+    for test in range(size):
+        needs = {other for other, kind in edges[test] if kind in BUILDS_ON}
+        dependents.update(needs)
+        if len(needs) == 1:
+            only_need[test] = needs.pop()
+    return [(other, test) for test, other in only_need.items() if other < size and dependents[other] == 1]
+
+
+def _fixture_lifetimes(plan: Plan) -> list[int]:
+    """For each test, the one that set up the fixtures of its series in a serial run."""
+    lifetimes = []
+    up: dict[int, int] = {}  # by series
+    for test, planned in enumerate(plan.tests):
+        for series in list(up):
+            scope = plan.series[series].scope
+            is_replaced = planned.series not in (0, series) and plan.series[planned.series].scope == scope
+            if is_replaced or not plan.is_inside(test, scope):
+                del up[series]
+        lifetimes.append(up.setdefault(planned.series, test) if planned.series else test)
+    return lifetimes
+
+
+def _held_for(plan: Plan, tests: Sequence[int], lifetimes: Sequence[int]) -> set[int]:
+    """Where a serial run ends a fixture between two of its users in a unit, a worker that skips can keep it.
+
+    That is not worth an idle worker for a whole stage or batch.
+    """
+    held: set[int] = set()
     last_user: dict[int, int] = {}  # by series, as a place in the unit
     for place, test in enumerate(tests):
         planned = plan.tests[test]
@@ -52,30 +93,8 @@ def _keeps(
             is_long_wait = before.stage != planned.stage or (
                 plan.strict_batches and before.batch != planned.batch
             )
-            # A fixture is held through a whole stage or batch only if a serial run keeps it too.
-            if not is_long_wait or moves[tests[since]] == moves[test]:
-                scope = fixture_scopes[tests[since]]
-                while not plan.is_inside(test, scope):
-                    scope = plan.scopes[scope]
-                while since < place and plan.is_inside(tests[since], scope):
-                    keeps[since] = keeps[since] or scope
-                    since += 1
+            if lifetimes[tests[since]] != lifetimes[test] and not is_long_wait:
+                held.update(tests[since + 1 : place + 1])
         if planned.series:
             last_user[planned.series] = place
-    return keeps
-
-
-def find_followers(edges: Edges, size: int, may_share: Callable[[int, int], bool]) -> dict[int, int]:
-    """By prerequisite, its only dependent, where that waits for nothing else and the two may share state."""
-    dependents: Counter[int] = Counter()
-    only_need: dict[int, int] = {}
-    for test in range(size):
-        needs = {other for other, kind in edges[test] if kind in BUILDS_ON}
-        dependents.update(needs)
-        if len(needs) == 1:
-            only_need[test] = needs.pop()
-    return {
-        other: test
-        for test, other in only_need.items()
-        if other < size and dependents[other] == 1 and may_share(other, test)
-    }
+    return held

@@ -1,40 +1,30 @@
 """A guess at the test that a worker will run next, which nobody knows yet.
 
-pytest tears down what the next test does not need. The guess is an unsent test that shares the deepest
-scope, so a scope stays up exactly while it has tests left. What stays true: every unsent test is in
-the list of each scope around it. Sent ones are dropped when they come to the end of a list.
+pytest tears down what the next test does not need. So the guess is the nearest test that the worker might
+get, and a scope stays up for as long as it has such a test.
 """
 
 from __future__ import annotations
 
-from ..plan import SESSION, Plan
-from .states import SENT, States
+from ..plan import Plan
+from .backlog import Backlog
+from .pool import Pool
+from .workers import Worker
 
 
-class Guesses:
-    def __init__(self, plan: Plan, states: States) -> None:
-        self._tests = plan.tests
-        self._parents = plan.scopes
-        self._states = states
-        self._unsent: list[list[int]] = [[] for _ in plan.scopes]
-        for test in reversed(range(len(plan.tests))):
-            self.put_back(test)
-
-    def put_back(self, test: int) -> None:
-        scope = self._tests[test].scope
-        self._unsent[scope].append(test)
-        while scope != SESSION:
-            scope = self._parents[scope]
-            self._unsent[scope].append(test)
-
-    def after(self, test: int) -> int | None:
-        scope, state = self._tests[test].scope, self._states.of
-        while True:
-            unsent = self._unsent[scope]
-            while unsent and state[unsent[-1]] >= SENT:
-                unsent.pop()
-            if unsent:
-                return unsent[-1]
-            if scope == SESSION:
-                return None
-            scope = self._parents[scope]
+def guess_after(test: int, worker: Worker, plan: Plan, backlog: Backlog, pool: Pool) -> int | None:
+    own = worker.next_pinned()
+    if worker.is_single_use:
+        return own
+    ahead = backlog.unpinned.find(1, max(test, worker.position) + 1, own)
+    if ahead < 0 and own is not None:
+        return own
+    behind = backlog.unpinned.rfind(1, worker.position + 1, test)  # only a worker in any order has one
+    if ahead >= 0 and (behind < 0 or plan.is_inside(ahead, plan.tests[test].scope)):
+        return ahead
+    if behind >= 0:
+        return behind
+    # With no next test pytest ends the session's fixtures, on which other workers' tests may still rely.
+    if (first := backlog.first()) is not None:
+        return first
+    return next((other.queue[-1] for other in pool.with_queue if other is not worker), None)

@@ -9,7 +9,7 @@ sit and wait. Once the fixture is up or broken the lock is lifted, and restrains
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 
 from ..plan import Planned
@@ -29,14 +29,9 @@ class Locks:
         self._taken: dict[str, set[int]] = defaultdict(set)
         self._slots: dict[int, dict[str, int]] = {}  # by test
         self._lifted: set[str] = set()
-        self._waiters: dict[str, list[Callable[[str], None]]] = defaultdict(list)
 
     def is_free(self, lock: str) -> bool:
         return len(self._taken[lock]) < self._sizes.get(lock, 1) or lock in self._lifted
-
-    def when_free(self, lock: str, waiter: Callable[[str], None]) -> None:
-        """Call back once, with the lock's name."""
-        self._waiters[lock].append(waiter)
 
     def admit(self, test: int) -> bool:
         return all(map(self.is_free, self.of[test]))
@@ -57,15 +52,9 @@ class Locks:
     def release(self, test: int) -> None:
         for lock, slot in self._slots.pop(test).items():
             self._taken[lock].remove(slot)
-            self._wake(lock)
 
     def lift(self, lock: str) -> None:
         self._lifted.add(lock)
-        self._wake(lock)
-
-    def _wake(self, lock: str) -> None:
-        for waiter in self._waiters.pop(lock, ()):
-            waiter(lock)
 
     def check(self, sent: Iterable[int]) -> None:
         require(

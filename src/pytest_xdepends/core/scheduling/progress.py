@@ -102,6 +102,10 @@ class Progress:
         furthest = max(setups, key=self._started.__getitem__, default=None)
         return furthest if furthest is not None and self._started[furthest] == _NEVER_STARTED else None
 
+    def has_started(self, test: int) -> bool:
+        """Whether a test that has ended got as far as its fixtures."""
+        return self._started[test] == _STARTED
+
     def survives_stop(self, test: int) -> bool:
         """Whether a ready test still starts after the run has been stopped."""
         return self.plan.tests[test].cleanup and self.unstarted_setup(test) is None

@@ -1,117 +1,158 @@
-"""The ready tests, in queues by who may run them and by what they would find set up.
+"""The ready tests that are not pinned, to be searched by rank or by place within a range of the serial order.
 
-What stays true: a ready test is in `alone`, or in the queue of the worker that it is pinned to, or in
-`anywhere`. The other queues are views of `anywhere`, and serve only preferences.
+A search gives only tests whose locks are free. It *parks* any other that it meets with a lock that is
+taken, so a long queue for a lock costs nothing later. When the lock comes free its best tests come back.
+
+A test in a block that some worker is going through is *claimed*, and most searches leave it to that worker.
+
+What stays true: a test that was added and not removed is either listed or parked. The tree holds the
+ranks of the listed tests that are not claimed, and each of its nodes has the lowest rank below it.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 
-from ..plan import SESSION, Plan
 from .locks import Locks
-from .pins import Pins
-from .queues import NOTHING, Queue
-from .states import READY, States, require
-
-MOST_REFUSED = 16  # tests that one search looks past, which keeps its cost fixed
+from .states import require
 
 
-class Ready:
+class ReadyTests:
     def __init__(
-        self,
-        plan: Plan,
-        by_rank: Sequence[int],
-        states: States,
-        pins: Pins,
-        locks: Locks,
-        is_cold: Callable[[int], bool],
+        self, by_rank: Sequence[int], locks: Locks, is_claimed: Callable[[int], bool] = lambda test: False
     ) -> None:
-        self._plan = plan
         self._by_rank = by_rank
-        self._states = states
-        self._worker_of = pins.worker_of
         self._locks = locks
-        self._refused: set[int] = set()  # ranks, during one search
-        self.rank = [0] * len(by_rank)
+        self._is_claimed = is_claimed
+        self._size = size = len(by_rank)  # which also stands for "no rank"
+        self._rank = [0] * size
         for rank, test in enumerate(by_rank):
-            self.rank[test] = rank
-        unpinned = self._listed_for(None)
-        view = partial(Queue, unpinned, locks)
-        self.anywhere = view()
-        self.alone = Queue(lambda rank: states.of[by_rank[rank]] == READY, locks)
-        self.pinned: dict[str, Queue] = {}
-        self.in_series: dict[int, Queue] = defaultdict(view)
-        self.in_variant: dict[int, Queue] = defaultdict(view)
-        self.in_scope = {scope: view() for unit in plan.units for scope in set(unit.keeps) - {SESSION}}
-        self.cold = Queue(lambda rank: unpinned(rank) and is_cold(by_rank[rank]), locks)
-        self.has_fixtures = any(test.series or test.variant for test in plan.tests)
-
-    def _listed_for(self, worker: str | None) -> Callable[[int], bool]:
-        by_rank, state, worker_of, refused = self._by_rank, self._states.of, self._worker_of, self._refused
-
-        def is_listed(rank: int) -> bool:
-            test = by_rank[rank]
-            return state[test] == READY and worker_of.get(test) == worker and rank not in refused
-
-        return is_listed
-
-    def open_queue(self, worker: str) -> None:
-        self.pinned[worker] = Queue(self._listed_for(worker), self._locks)
+            self._rank[test] = rank
+        self._listed = bytearray(size)
+        self._unclaimed = bytearray(size)  # and listed
+        self._tree = [size] * (2 * size)  # the leaves are from `size` on
+        self._parked: dict[str, list[int]] = defaultdict(list)  # by lock: ranks, sorted
+        self._parked_with: dict[int, str] = {}
 
     def add(self, test: int) -> None:
-        """List a test that has become ready, or whose pin has changed."""
-        planned, rank, locks = self._plan.tests[test], self.rank[test], self._locks.of[test]
-        if planned.alone:
-            self.alone.add(rank, ())  # it starts when nothing runs, so its locks will be free
-        elif test in self._worker_of:
-            self.pinned[self._worker_of[test]].add(rank, locks)
-        else:
-            self.anywhere.add(rank, locks)
-            if self.has_fixtures:
-                for queue in self._views(test):
-                    queue.add(rank, locks)
+        self._listed[test] = True
+        if not self._is_claimed(test):
+            self._show(test)
 
-    def _views(self, test: int) -> list[Queue]:
-        planned = self._plan.tests[test]
-        views = [self.cold]
-        if planned.series:
-            views.append(self.in_series[planned.series])
-        if planned.variant:
-            views.append(self.in_variant[planned.variant])
-        scope = planned.scope if self.in_scope else SESSION
-        while scope != SESSION:
-            if scope in self.in_scope:
-                views.append(self.in_scope[scope])
-            scope = self._plan.scopes[scope]
-        return views
+    def remove(self, test: int) -> None:
+        if test in self._parked_with:
+            parked = self._parked[self._parked_with.pop(test)]
+            del parked[bisect_left(parked, self._rank[test])]
+        self._listed[test] = False
+        if self._unclaimed[test]:
+            self._hide(test)
 
-    def cooled(self, series: int) -> None:
-        """The last worker has left a series, so its next test is cold again."""
-        if (test := self.best(self.in_series[series])) is not None:
-            self.cold.add(self.rank[test], self._locks.of[test])
+    def review_claims(self, block: range) -> None:
+        """A worker has entered or left a block."""
+        test = self._listed.find(1, block.start, block.stop)
+        while test >= 0:
+            if not self._is_claimed(test):
+                self._show(test)
+            elif self._unclaimed[test]:
+                self._hide(test)
+            test = self._listed.find(1, test + 1, block.stop)
 
-    def best(self, queue: Queue) -> int | None:
-        """The most urgent test of a queue whose locks are free."""
-        rank = queue.best()
-        return None if rank == NOTHING else self._by_rank[rank]
+    def _show(self, test: int) -> None:
+        self._unclaimed[test] = True
+        tree, rank, node = self._tree, self._rank[test], self._size + test
+        while node and tree[node] > rank:
+            tree[node] = rank
+            node >>= 1
 
-    def best_accepted(self, queue: Queue, accepts: Callable[[int], bool]) -> int | None:
-        """The same among the tests that a worker accepts. It gives up after a few refusals."""
-        test = self.best(queue)
-        while test is not None and not accepts(test):
-            self._refused.add(self.rank[test])
-            test = self.best(queue) if len(self._refused) < MOST_REFUSED else None
-        while self._refused:
-            rank = self._refused.pop()
-            queue.add(rank, self._locks.of[self._by_rank[rank]])
-        return test
+    def _hide(self, test: int) -> None:
+        self._unclaimed[test] = False
+        tree, rank, node = self._tree, self._rank[test], self._size + test
+        lowest = self._size
+        while node and tree[node] == rank:
+            tree[node] = lowest
+            if tree[node ^ 1] < lowest:
+                lowest = tree[node ^ 1]
+            node >>= 1
 
-    def check(self) -> None:
-        listed = {worker: queue.ranks() for worker, queue in [(None, self.anywhere), *self.pinned.items()]}
-        alone = self.alone.ranks()
-        for test in self._states.all_in(READY):
-            ranks = alone if self._plan.tests[test].alone else listed[self._worker_of.get(test)]
-            require(self.rank[test] in ranks, "every ready test is in its queue")
+    # Searches. Each looks from `start` up to, but not at, `stop`.
+
+    def best(self, start: int, stop: int) -> int | None:
+        """The unclaimed test of the lowest rank."""
+        while (rank := self._lowest_rank(start, stop)) < self._size:
+            if self._can_start(self._by_rank[rank]):
+                return self._by_rank[rank]
+        return None
+
+    def _lowest_rank(self, start: int, stop: int) -> int:
+        tree, lowest = self._tree, self._size
+        left, right = start + self._size, stop + self._size
+        while left < right:
+            if left & 1:
+                if tree[left] < lowest:
+                    lowest = tree[left]
+                left += 1
+            if right & 1 and tree[right - 1] < lowest:
+                lowest = tree[right - 1]
+            left >>= 1
+            right >>= 1
+        return lowest
+
+    def first(self, start: int, stop: int) -> int | None:
+        return self._first_in(self._listed, start, stop)
+
+    def first_unclaimed(self, start: int, stop: int) -> int | None:
+        return self._first_in(self._unclaimed, start, stop)
+
+    def _first_in(self, flags: bytearray, start: int, stop: int) -> int | None:
+        while (test := flags.find(1, start, stop)) >= 0:
+            if self._can_start(test):
+                return test
+        return None
+
+    def is_open(self, test: int) -> bool:
+        """Whether a test is listed and unclaimed, and its locks are free."""
+        return bool(self._unclaimed[test]) and self._locks.admit(test)
+
+    def last_before(self, stop: int) -> int:
+        """The last listed test, whatever its locks, or -1."""
+        return self._listed.rfind(1, 0, stop)
+
+    # Locks
+
+    def _can_start(self, test: int) -> bool:
+        """Parks the test if it cannot."""
+        locks = self._locks.of[test]
+        for lock in locks:
+            if not self._locks.is_free(lock):
+                self.remove(test)
+                self._parked_with[test] = lock
+                insort(self._parked[lock], self._rank[test])
+                self.wake(locks, test)  # it may have come back for another of them, which is still free
+                return False
+        return True
+
+    def wake(self, locks: Iterable[str], test: int) -> None:
+        """`test` has no more use for these locks. Each that is free gets the best of its parked tests back,
+        and the best after `test`, whose worker may be past the former."""
+        for lock in locks:
+            parked = self._parked.get(lock)
+            if parked and self._locks.is_free(lock):
+                following = bisect_left(parked, self._rank[test])
+                self._unpark({parked[0], *parked[following : following + 1]})
+
+    def wake_all(self, lock: str) -> None:
+        self._unpark(self._parked[lock][::-1])
+
+    def _unpark(self, ranks: Iterable[int]) -> None:
+        for rank in ranks:
+            self.remove(self._by_rank[rank])
+            self.add(self._by_rank[rank])
+
+    def check(self, expected: Iterable[int]) -> None:
+        listed = [test for test in range(self._size) if self._listed[test]]
+        require(sorted([*listed, *self._parked_with]) == sorted(expected), "a ready test is listed or parked")
+        ranks = [self._rank[test] for test in listed if self._unclaimed[test]]
+        lowest = self._lowest_rank(0, self._size)
+        require(lowest == min(ranks, default=self._size), "the tree has the lowest rank")

@@ -5,58 +5,85 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from heapq import heappop, heappush
+from typing import NamedTuple
 
 from ..plan import Plan
 from ..verdicts import PASSED, Result
 from .scheduler import Scheduler
-from .workers import Instruction, Recall, Send
+from .workers import Recall, Send, Settle
 
 
-def replay(
-    plan: Plan,
-    seconds: Sequence[float],
-    slots: Mapping[str, int],
-    workers: int,
-    entry_costs: Sequence[float] = (),
-) -> float:
-    """The span of a run in which every test passes in the given time, and messages take none."""
-    scheduler = Scheduler(plan, seconds, slots, workers, entry_costs)
-    for number in range(workers):
-        scheduler.joined(str(number))
-    queues: dict[str, deque[int]] = defaultdict(deque)
-    inside: dict[str, int] = {}  # each worker's series
-    ends: list[tuple[float, str]] = []  # a heap, with an entry for each running test
-    now = 0.0
+class Replay(NamedTuple):
+    """A run in which every test passes in the given time, and messages take none. No test is isolated."""
 
-    def start(worker: str) -> None:
-        test = queues[worker][0]
-        series = plan.tests[test].series
-        entry = entry_costs[series] if entry_costs and inside.get(worker) != series else 0.0
-        inside[worker] = series
-        heappush(ends, (now + entry + seconds[test], worker))
+    plan: Plan
+    seconds: Sequence[float]
+    slots: Mapping[str, int]
+    workers: int
+    entry_costs: Sequence[float] = ()
+    any_order: bool = False
 
-    while True:
-        instructions = scheduler.dispatch()
-        for instruction in instructions:
-            if _obey(instruction, queues[instruction.worker], scheduler):
-                start(instruction.worker)
-        if all(isinstance(instruction, Send) for instruction in instructions):
-            if not ends:
-                return now
-            now, worker = heappop(ends)
-            test = queues[worker].popleft()
-            if queues[worker]:
-                start(worker)
-            scheduler.ended(worker, test, Result(PASSED, True, seconds[test]))
+    def scheduler(self) -> Scheduler:
+        """One that knows the true times."""
+        return Scheduler(
+            self.plan,
+            self.seconds,
+            self.slots,
+            self.workers,
+            entry_costs=self.entry_costs,
+            any_order=self.any_order,
+        )
+
+    def span(self) -> float:
+        return self.span_with(self.scheduler())
+
+    def span_with(self, scheduler: Scheduler) -> float:
+        return _Workers(self, scheduler).run()
 
 
-def _obey(instruction: Instruction, queue: deque[int], scheduler: Scheduler) -> bool:
-    """Returns whether an idle worker now has a test."""
-    if isinstance(instruction, Send):
-        queue.extend(job.test for job in instruction.jobs)
-        return len(queue) == len(instruction.jobs)
-    if isinstance(instruction, Recall):
-        scheduler.returned(instruction.worker, [queue.pop() for _ in range(len(queue) - 1)])
-    else:
-        scheduler.settled(instruction.worker)
-    return False
+class _Workers:
+    def __init__(self, replay: Replay, scheduler: Scheduler) -> None:
+        self._replay = replay
+        self._scheduler = scheduler
+        self._queues: dict[str, deque[int]] = defaultdict(deque)
+        self._series: dict[str, int] = {}  # whose fixtures each worker has up
+        self._ends: list[tuple[float, str]] = []  # a heap, with an entry for each running test
+        self._now = 0.0
+
+    def run(self) -> float:
+        for number in range(self._replay.workers):
+            self._scheduler.joined(str(number))
+        self._obey()
+        while self._ends:
+            self._now, worker = heappop(self._ends)
+            test = self._queues[worker].popleft()
+            if self._queues[worker]:
+                self._start(worker)
+            self._scheduler.ended(worker, test, Result(PASSED, True, self._replay.seconds[test]))
+            self._obey()
+        return self._now
+
+    def _obey(self) -> None:
+        has_answered = True
+        while has_answered:
+            has_answered = False
+            for instruction in self._scheduler.dispatch():
+                worker, queue = instruction.worker, self._queues[instruction.worker]
+                if isinstance(instruction, Send):
+                    queue.extend(job.test for job in instruction.jobs)
+                    if len(queue) == len(instruction.jobs):
+                        self._start(worker)
+                    continue
+                has_answered = True
+                if isinstance(instruction, Recall):
+                    self._scheduler.returned(worker, [queue.pop() for _ in range(len(queue) - 1)])
+                elif isinstance(instruction, Settle):
+                    self._scheduler.settled(worker)
+
+    def _start(self, worker: str) -> None:
+        replay, test = self._replay, self._queues[worker][0]
+        seconds, series = replay.seconds[test], replay.plan.tests[test].series
+        if series and replay.entry_costs and self._series.get(worker) != series:
+            seconds += replay.entry_costs[series]
+            self._series[worker] = series
+        heappush(self._ends, (self._now + seconds, worker))

@@ -1,269 +1,457 @@
 """Which worker runs which test, and when. Events go in, and `dispatch` gives the instructions.
 
-The rules:
+A suite's author has tested one order, so **what any one worker runs is the serial order with gaps**.
+Speed comes only from the choice of a worker: one may skip ahead while others stay behind. `any_order`
+lifts this rule, and so does a stop, for a cleanup that has no worker behind it.
+
+The other rules:
 - A test is sent only when it is ready and its locks are free, and to one worker at a time.
 - A worker runs the first test of its queue. The rest were sent ahead, and can be recalled until they start.
-- A unit is pinned to the worker that takes its first test. Between its tests that worker keeps the
-  unit's state intact, unless nothing else in the run can move.
-- An `alone` test starts when nothing runs. Other tests are held back for it only when it cannot wait.
+- A unit is pinned to the worker that takes its first test, and that worker skips none of its tests.
+- An isolated unit gets a single-use worker. With those, no more than `workers` tests run at once.
+- An `alone` test starts when nothing runs.
 - After `stop`, only cleanups are sent.
 
-board.py has the state and its moves, choice.py picks among the ready tests, and ahead.py queues them.
+This file makes the moves, and `check` says what they must keep true. units.py knows which worker a test
+*must* go to, and affinity.py which it *would rather*. rehearsal.py works out when each test is due,
+backlog.py who may skip ahead, and placement.py which test a worker takes.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_left, insort
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
+from ..garbage import gc_paused
 from ..plan import Plan
-from ..verdicts import Cause, Result
-from .ahead import Ahead
-from .board import Board
-from .locks import fixture_lock
-from .states import READY
-from .workers import Instruction, Worker
+from ..verdicts import NOT_RUN, Cause, Result
+from . import alone
+from .affinity import Affinity
+from .backlog import Backlog
+from .bounds import Bounds
+from .checkpoints import Checkpoints
+from .guesses import guess_after
+from .locks import Locks, fixture_lock
+from .placement import Placement
+from .pool import Pool
+from .prefetch import Prefetch
+from .progress import Progress
+from .ready import ReadyTests
+from .rehearsal import rehearse
+from .states import ENDED, READY, SENT, WAITING, States, require
+from .units import Units
+from .waits import parallel_edges
+from .workers import Instruction, Job, Recall, Retire, Send, Settle, Worker
 
 
 class Scheduler:
+    @gc_paused()
     def __init__(
         self,
         plan: Plan,
         seconds: Sequence[float],
         slots: Mapping[str, int],
         workers: int = 2,
+        *,
         entry_costs: Sequence[float] = (),
+        any_order: bool = False,
     ) -> None:
         """`seconds` and `entry_costs` are the estimates for tests and series. `slots` has the sizes of
-        the locks with more than one, and `workers` is how many are expected."""
-        self._board = board = Board(plan, seconds, slots, workers, entry_costs or [0.0] * len(plan.series))
+        the locks with more than one, and `workers` is how many tests may run at once."""
         self.plan = plan
-        self.progress = board.progress
-        self.workers = board.workers
-        self.check = board.check
-        self._seconds = seconds
-        self._ahead = Ahead(board, seconds)
-        self._tied_on: dict[str, list[int]] = {}  # by worker: the tests of units that it has started
-        self._locked_out: dict[str, None] = {}  # idle, with tests of their own that wait for a lock
-        self._has_alone = any(test.alone for test in plan.tests)
-        self._is_alone_running = False
+        self.progress = Progress(plan, parallel_edges(plan), stops_at_checkpoints=True)
+        self.is_stopped = False
+        self._any_order = any_order
+        self._states = States(len(plan.tests))
+        self._pool = Pool(workers)
+        self.workers = self._pool.workers
+        self._locks = Locks(plan.tests, slots)
+        self._units = Units(plan.units, self._states)
+        self._checkpoints = Checkpoints()
+
+        entry_costs = entry_costs or [0.0] * len(plan.series)
+        self._bounds = Bounds(plan, self.progress.edges, self.progress.below, seconds, slots, workers)
+        rehearsal = rehearse(plan, self._bounds, entry_costs, any_order=any_order)
+        self._backlog = Backlog(self._bounds, rehearsal.route, self._units.isolated, self._pool)
+        self._affinity = Affinity(plan, rehearsal.blocks, seconds, entry_costs)
+        self._prefetch = Prefetch(plan, self._bounds, self._locks, self._units.of)
+
+        # A ready test is in one of these three, or else it is pinned.
+        by_rank = sorted(range(len(seconds)), key=rehearsal.lead.__getitem__, reverse=True)
+        self._ready = ReadyTests(by_rank, self._locks, self._affinity.is_claimed)
+        self._ready_isolated = ReadyTests(by_rank if self._units.isolated else (), self._locks)
+        self._ready_alone: list[int] = []  # sorted; pinned ones too
+        self._placement = Placement(
+            plan,
+            self._bounds,
+            rehearsal,
+            ready=self._ready,
+            backlog=self._backlog,
+            affinity=self._affinity,
+            any_order=any_order,
+        )
+
+        self._called: dict[Worker, None] = {}  # whose next pinned test may be ready
+        self._may_refill: dict[Worker, None] = {}  # whose queues have changed since the last dispatch
+        self._fresh: list[int] = []  # tests made ready since the last dispatch
+        self._instructions: list[Instruction] = []
+        self._admit(self.progress.start())
 
     @property
     def is_finished(self) -> bool:
         return not self.progress.open
 
     @property
-    def is_stopped(self) -> bool:
-        return self._board.is_stopped
-
-    @property
     def is_busy(self) -> bool:
         """Whether some worker owes an answer."""
-        return self._board.is_anything_running or bool(self._board.checkpoints.open)
+        return bool(self._pool.busy or self._checkpoints.open)
+
+    @property
+    def spares_lacking(self) -> int:
+        """How many single-use workers should be starting, so that each is up before it is needed."""
+        return min(self._pool.capacity, len(self._units.homeless)) - len(self._units.spares)
 
     # Events
 
-    def joined(self, name: str) -> None:
-        board = self._board
-        board.idle[name] = board.workers[name] = Worker(name)
-        board.ready.open_queue(name)
-        self._tied_on[name] = []
+    def joined(self, name: str, *, is_single_use: bool = False) -> None:
+        worker = Worker(name, is_single_use=is_single_use)
+        self._pool.add(worker)
+        if is_single_use:
+            self._units.spares[worker] = None
 
     def ended(self, name: str, test: int, result: Result) -> None:
-        board, worker = self._board, self.workers[name]
-        worker.is_settled = False
+        worker = self.workers[name]
+        worker.is_settled, worker.reached = False, test
         self._unqueue(worker, test)
-        self._ahead.ended(worker, result.seconds - result.session_seconds)
-        if test in board.pins.unit_of:
-            if result.started:
-                self._tied_on[name].append(test)
-            if not board.is_stopped:
-                board.holds.ended(name, test)
-        follower = self.plan.tests[test].follower
-        if follower is not None and result.started and board.holds.admit(name, follower):
-            board.pin(follower, name)
-        board.end(test, result)
+        self._prefetch.ended(worker, result.seconds - result.session_seconds)
+        if not worker.streak:
+            self._recall(worker)  # the estimates were wrong
+        self._end(test, result)
 
     def returned(self, name: str, tests: Sequence[int]) -> None:
         worker = self.workers[name]
         worker.is_recalling = False
-        self._board.stirred[name] = None
+        self._prefetch.given_back(worker, len(tests))
         for test in tests:
             self._unqueue(worker, test)
-            self._board.put_back(name, test)
-        self._ahead.given_back(worker, tests)
+        if tests and not self._any_order:
+            self._pool.move(worker, worker.queue[-1] if worker.queue else worker.reached)
+        for test in tests:
+            self._put_back(test)
 
     def settled(self, name: str) -> None:
-        self._board.pass_checkpoints(self._board.checkpoints.answered(name))
+        self._admit(self._pass(self._checkpoints.answered(name)))
 
     def fixture_done(self, name: str, cause: Cause | None) -> None:
         """A shared fixture is up, or else broken for this cause."""
-        self._board.locks.lift(fixture_lock(name))
-        self._stir_locked_out()
+        self._locks.lift(fixture_lock(name))
+        self._ready.wake_all(fixture_lock(name))
+        self._ready_isolated.wake_all(fixture_lock(name))
         if cause:
             self.progress.break_fixture(name, cause)
-            for worker in self.workers.values():
-                self._ahead.recall(worker)  # its queued users were sent unblocked
+            self._recall_all()  # queued users were sent unblocked
 
     def lost(self, name: str, crash: Result | None) -> None:
         """A worker is gone. `crash` is the result of its running test, unless that is to run again.
 
         The rest of its queue will run elsewhere.
         """
-        board, worker = self._board, self.workers[name]
+        worker = self.workers[name]
         queue = list(worker.queue)
         for test in queue:
             self._unqueue(worker, test)
-        del board.workers[name], board.idle[name], board.ready.pinned[name]
-        crashed = [queue.pop(0)] if crash else []
-        self.progress.lose_state([*self._tied_on.pop(name), *crashed], f"worker {name} crashed")
-        board.holds.release(name)
-        if cooled := board.warmth.leave(name):
-            board.ready.cooled(cooled)
-        for test in board.pins.release(name):
-            if board.states.of[test] == READY:
-                board.list_ready(test)
-        self._ahead.given_back(worker, queue)
-        for test in queue:
-            board.put_back(name, test)
+        self._forget(worker)
+        pinned = self._units.release(worker)
+        writers = [test for test in pinned if self.progress.has_started(test)]
+        self.progress.lose_state(writers + queue[:1] if crash else writers, f"worker {name} crashed")
+        for test in pinned:
+            self._backlog.set_pinned(test, False)
+            if self._states.of[test] == READY and not self.plan.tests[test].alone:
+                self._list(test)
         if crash:
-            board.end(crashed[0], crash)
-        board.pass_checkpoints(board.checkpoints.lost(name))
+            self._end(queue.pop(0), crash)
+        for test in queue:
+            self._put_back(test)
+        self._admit(self._pass(self._checkpoints.lost(name)))
 
     def stop(self) -> None:
-        board = self._board
-        if board.is_stopped:
+        if self.is_stopped:
             return
-        board.is_stopped = True
-        for worker in self.workers.values():
-            board.holds.release(worker.name)
-            board.stirred[worker.name] = None
-            self._ahead.recall(worker)
-        for test in board.states.all_in(READY):
-            if not self.progress.survives_stop(test):
-                board.admit(board.drop(test))
-
-    def _unqueue(self, worker: Worker, test: int) -> None:
-        self._board.unqueue(worker, test)
-        self._is_alone_running = False  # while one runs, it is all that there is to unqueue
-        if self._locked_out and self._board.locks.of[test]:
-            self._stir_locked_out()
-
-    def _stir_locked_out(self) -> None:
-        self._board.stirred.update(self._locked_out)
-        self._locked_out.clear()
+        self.is_stopped = True
+        self._recall_all()
+        for test in self._states.all_in(READY):
+            self._unlist(test)
+            if self.progress.survives_stop(test):
+                self._list(test)  # in case it was parked behind a test that is dropped now
+            else:
+                self._admit(self._drop(test))
 
     # Decisions
 
-    def dispatch(self, *, more_workers: bool = False) -> list[Instruction]:
-        """`more_workers` says that some are still starting, so none need give up what it holds."""
-        board = self._board
-        if self.workers and not (self._has_alone and (self._is_alone_running or self._make_room_for_alone())):
-            served = self._serve()
-            for worker in served:
-                self._ahead.fill(worker)
-            if not (served or more_workers or self.is_busy):
+    def dispatch(self) -> list[Instruction]:
+        if not self._waits_for_alone():
+            self._serve_called()
+            self._serve_isolated()
+            self._serve_idle()
+            self._fill_queues()
+            self._take_back()
+            if not self.is_busy:
                 self._break_standstill()
-            self._ahead.take_back()
-        board.fresh.clear()
-        instructions, board.instructions = board.instructions, []
+        self._may_refill.clear()
+        self._fresh.clear()
+        instructions, self._instructions = self._instructions, []
         return instructions
 
-    def _serve(self) -> list[Worker]:
-        """Give each idle worker a test, if there is one for it. Returns those with news in their queues."""
-        board = self._board
-        served = []
-        while board.stirred:
-            worker = self.workers.get(board.stirred.popitem()[0])
-            if worker and (worker.queue or self._start_own(worker)):
-                served.append(worker)
-        passed_over: set[str] = set()
-        while len(passed_over) < len(board.idle):
-            worker = self._next_idle(passed_over)
-            if (test := board.choice.free(worker.name)) is not None:
-                served.append(self._best_placed(worker, test))
-                board.send(served[-1], test)
-            elif board.ready.best(board.ready.anywhere) is None:
-                break
-            else:
-                passed_over.add(worker.name)
-        return served
+    def _can_start(self, test: int) -> bool:
+        return self._states.of[test] == READY and self._locks.admit(test) and not self.plan.tests[test].alone
 
-    def _start_own(self, worker: Worker) -> bool:
-        board = self._board
-        if (test := board.choice.own(worker.name)) is not None:
-            board.send(worker, test)
-        elif board.ready.pinned[worker.name].may_wait_for_locks:
-            self._locked_out[worker.name] = None
-        return test is not None
+    def _serve_called(self) -> None:
+        for worker in list(self._called):
+            own = worker.next_pinned()
+            if worker.queue or own is None or self._states.of[own] != READY:
+                del self._called[worker]
+            elif self._pool.has_room() and self._can_start(own):
+                if worker.is_single_use or self._placement.may_take(worker, own):
+                    self._send(worker, own)
 
-    def _next_idle(self, passed_over: set[str]) -> Worker:
-        """The last to come free is the warmest. One that holds state goes last, to be free for its unit."""
-        holder = None
-        for name, worker in reversed(self._board.idle.items()):
-            if name not in passed_over:
-                if not self._board.holds.of.get(name):
-                    return worker
-                holder = holder or worker
-        assert holder
-        return holder
+    def _serve_isolated(self) -> None:
+        while self._units.spares and (test := self._ready_isolated.best(0, self.progress.size)) is not None:
+            if not self._pool.has_room():
+                self._recall_all()  # or no worker would ever come free
+                self._may_refill.clear()
+                return
+            self._send(next(iter(self._units.spares)), test)
 
-    def _best_placed(self, worker: Worker, test: int) -> Worker:
-        """Another idle worker, if it has the test's fixtures up, or would not have to go back for it."""
-        board = self._board
-        if not self.plan.tests[test].series:
-            return worker
-        inside = board.warmth.inside(test)
-        names = [*([worker.name] if worker.name in inside else ()), *inside, worker.name, *board.idle]
-        for name in names:
-            if (
-                name in board.idle
-                and not board.warmth.has_passed(name, test)
-                and board.holds.admit(name, test)
-            ):
-                return board.idle[name]
-        return worker
+    def _serve_idle(self) -> None:
+        """The workers that are furthest on choose first, as those behind them have more to choose from."""
+        stop, worker = self.progress.size, None
+        while self._pool.has_idle():
+            # Only a worker that is behind one of the tests which the others have left can find something.
+            worker = self._pool.idle_behind(self._ready.last_before(stop), worker)
+            if worker is None:
+                return
+            test = self._placement.next_test(worker)
+            if test is not None:
+                self._send(self._placement.best_placed(worker, test), test)
+                worker = None
+            elif not (worker.pinned or self._affinity.occupied):
+                stop = worker.position + 1
 
-    def _make_room_for_alone(self) -> bool:
+    def _fill_queues(self) -> None:
+        for worker in list(self._may_refill):
+            if worker.queue and not self.is_stopped:
+                self._fill(worker, self._prefetch.depth(worker, self._backlog.even_share()))
+
+    def _fill(self, worker: Worker, depth: int) -> None:
+        while len(worker.queue) < depth:
+            test = self._placement.next_test(worker)
+            if test is None or not self._prefetch.may_queue(test):
+                return
+            if self._placement.is_pressing(test) or self._suits_an_idle_worker(test):
+                return
+            self._send(worker, test)
+
+    def _suits_an_idle_worker(self, test: int) -> bool:
+        worker = self._pool.idle_behind(test) if self._pool.has_idle() else None
+        return worker is not None and self._placement.may_take(worker, test)
+
+    def _take_back(self) -> None:
+        """Recall queued tests for an idle worker, or to let a more urgent test go first."""
+        if not self._pool.with_queue or not (self._pool.has_idle() or self._fresh):
+            return
+        waiting = max(
+            filter(self._can_start, self._fresh), key=self._bounds.urgency.__getitem__, default=None
+        )
+        for worker in list(self._pool.with_queue):
+            is_in_the_way = waiting is not None and self._prefetch.holds_up(worker, waiting)
+            if is_in_the_way or self._suits_an_idle_worker(worker.queue[-1]):
+                self._recall(worker)
+
+    def _waits_for_alone(self) -> bool:
         """Start an `alone` test, or let the workers run dry for it. False if other tests may start."""
-        board = self._board
-        test = board.ready.best(board.ready.alone)
-        if test is None:
+        busy = self._pool.busy
+        if len(busy) == 1 and self.plan.tests[next(iter(busy)).queue[0]].alone:
+            return True
+        if not self._ready_alone:
             return False
-        best = board.ready.best(board.ready.anywhere)
-        lead = 0 if best is None else self.plan.tests[best].tier - self.plan.tests[test].tier
-        if not board.is_anything_running:
-            return lead >= 0 and self._start_alone(test)  # the cheapest moment that there is
-        # Each drain idles workers, so a test that nothing waits for is left for one that comes anyway.
-        has_dependents = board.priorities.urgency[test] > self._seconds[test]
-        goes_first = best is not None and board.ready.rank[test] < board.ready.rank[best]
-        is_due = lead > 0 or (goes_first and has_dependents and board.choice.is_urgent(test))
-        for worker in self.workers.values() if is_due else ():
-            self._ahead.recall(worker)
-        return is_due
-
-    def _start_alone(self, test: int) -> bool:
-        board = self._board
-        names = [board.pins.worker_of[test]] if test in board.pins.worker_of else reversed(board.idle)
-        name = next((name for name in names if board.holds.admit(name, test)), None)
-        if name is not None:
-            board.send(self.workers[name], test)
-            self._is_alone_running = True
-        return name is not None
+        test = self._ready_alone[0]
+        worker = alone.worker_for(test, self._pool, self._units, self._placement)
+        if not busy:
+            if worker:
+                self._send(worker, test)
+            return worker is not None
+        is_awaited = worker and self._bounds.aftermath[test] and self._placement.is_pressing(test)
+        if is_awaited or (
+            not self._any_order and alone.is_worth_a_drain(test, self._pool, self._backlog, self._bounds)
+        ):
+            self._recall_all()
+            return True
+        return False
 
     def _break_standstill(self) -> None:
-        """Nothing runs, and no worker accepts a ready test. One must: the test that a serial run would."""
-        board = self._board
-        state, worker_of = board.states.of, board.pins.worker_of
-        name, test = next(iter(self.workers)), state.find(READY)
-        for holder in self.workers:
-            hold = board.holds.on_fixture(holder) or next(reversed(board.holds.of[holder].values()), None)
-            between = state.find(READY, hold.last, hold.awaited + 1) if hold else -1
-            if between >= 0:
-                name, test = holder, between
-                break
-            name = name if hold else holder
-        if test >= 0:
-            name = worker_of.get(test, name)
-            board.holds.give_up_fixtures(name, test)
-            board.send(self.workers[name], test)
-            self._is_alone_running = self.plan.tests[test].alone
+        """Nothing runs, and no worker has chosen a test. One must take the test that a serial run would."""
+        test = self._backlog.first()
+        if test is None or self._states.of[test] != READY:
+            return
+        worker = self._units.worker_of.get(test) or self._pool.idle_behind(test)
+        if worker is None and (self._any_order or self.is_stopped):
+            worker = next(self._pool.idle(), None)
+        if worker:
+            self._send(worker, test)
+
+    # Moves of tests
+
+    def _admit(self, nodes: list[int]) -> None:
+        """Take in the tests and checkpoints that have become ready, and what follows from them."""
+        for node in nodes:
+            if node >= self.progress.size:
+                nodes += self._pass(self._reach_checkpoint(node))
+                continue
+            self._states.move(node, READY)
+            if self.is_stopped and not self.progress.survives_stop(node):
+                nodes += self._drop(node)
+            else:
+                self._list(node)
+                self._fresh.append(node)
+
+    def _list(self, test: int) -> None:
+        if self.plan.tests[test].alone:
+            insort(self._ready_alone, test)
+        elif test in self._units.worker_of:
+            self._called[self._units.worker_of[test]] = None
+        elif test in self._units.isolated:
+            self._ready_isolated.add(test)
+        else:
+            self._ready.add(test)
+
+    def _unlist(self, test: int) -> None:
+        if self.plan.tests[test].alone:
+            del self._ready_alone[bisect_left(self._ready_alone, test)]
+        elif test in self._units.isolated:
+            self._ready_isolated.remove(test)
+        else:
+            self._ready.remove(test)
+
+    def _take_out(self, test: int) -> None:
+        """A test is unsent no longer."""
+        self._units.taken_out(test)
+        if test not in self._units.isolated:
+            self._backlog.remove(test)
+        if worker := self._units.worker_of.get(test):
+            self._called[worker] = None
+
+    def _drop(self, test: int) -> list[int]:
+        """End a ready test without running it. Returns what that makes ready."""
+        self._states.move(test, ENDED)
+        self._backlog.ended(test)
+        self._take_out(test)
+        return self.progress.end(test, Result(NOT_RUN))
+
+    def _send(self, worker: Worker, test: int) -> None:
+        self._states.move(test, SENT)
+        self._unlist(test)
+        for pinned in self._units.pin(test, worker):
+            self._backlog.set_pinned(pinned, True)
+        self._take_out(test)
+        self._pool.queue(worker, test, self._placement.position_after(worker, test))
+        self._may_refill[worker] = None
+        if not worker.is_single_use:
+            for block in self._affinity.sent(worker, test):
+                self._ready.review_claims(block)
+        slots = self._locks.take(test) if self._locks.of[test] else None
+        guess = guess_after(test, worker, self.plan, self._backlog, self._pool)
+        job = Job(test, self.progress.block(test), guess, slots)
+        last = self._instructions[-1] if self._instructions else None
+        if type(last) is Send and last.worker == worker.name:
+            last.jobs.append(job)
+        else:
+            self._instructions.append(Send(worker.name, [job]))
+
+    def _unqueue(self, worker: Worker, test: int) -> None:
+        """Take a sent test off its worker. The caller then ends it or puts it back."""
+        self._pool.unqueue(worker, test)
+        if locks := self._locks.of[test]:
+            self._locks.release(test)
+            self._ready.wake(locks, test)
+            self._ready_isolated.wake(locks, test)
+        self._may_refill[worker] = None
+        if worker.pinned:
+            self._called[worker] = None
+
+    def _end(self, test: int, result: Result) -> None:
+        self._states.move(test, ENDED)
+        self._backlog.ended(test)
+        self._units.homeless.discard(test)  # if it has crashed
+        worker = self._units.worker_of.get(test)
+        if worker and worker.is_single_use and not worker.pinned:
+            self._forget(worker)
+            self._instructions.append(Retire(worker.name))
+            self._admit(self._pass(self._checkpoints.lost(worker.name)))
+        self._admit(self.progress.end(test, result))
+
+    def _put_back(self, test: int) -> None:
+        self._units.put_back(test)
+        if test not in self._units.isolated:
+            self._backlog.put_back(test, is_pinned=test in self._units.worker_of)
+            self._affinity.put_back(test)
+        self._admit([test])
+
+    # Moves of workers
+
+    def _forget(self, worker: Worker) -> None:
+        self._pool.remove(worker)
+        self._called.pop(worker, None)
+        self._may_refill.pop(worker, None)
+        for block in self._affinity.leave(worker):
+            self._ready.review_claims(block)
+
+    def _recall(self, worker: Worker) -> None:
+        self._pool.with_queue.pop(worker, None)
+        if len(worker.queue) > 1 and not worker.is_recalling:
+            worker.is_recalling = True
+            self._instructions.append(Recall(worker.name))
+
+    def _recall_all(self) -> None:
+        for worker in list(self._pool.with_queue):
+            self._recall(worker)
+
+    # Checkpoints
+
+    def _reach_checkpoint(self, join: int) -> list[int]:
+        """Ask workers to keep only what a serial run has up at this point, and what their units need."""
+        tests = [other for other, _ in self.progress.edges[join] if other < self.progress.size]
+        following = min(max(tests, default=-1) + 1, self.progress.size - 1)
+        for worker in self.workers.values():
+            if not worker.is_settled:
+                worker.is_settled = True
+                own = worker.next_pinned()
+                is_next = own is not None and (worker.is_single_use or own == worker.position + 1)
+                self._instructions.append(Settle(worker.name, own if own and is_next else following))
+                self._checkpoints.asked(worker.name)
+        return self._checkpoints.reached(join)
+
+    def _pass(self, checkpoints: list[int]) -> list[int]:
+        return [node for join in checkpoints for node in self.progress.pass_checkpoint(join)]
+
+    def check(self) -> None:
+        """Raise a SchedulingError unless all the parts agree. It takes time, so only tests call it."""
+        state, workers = self._states.of, list(self.workers.values())
+        queued = [test for worker in workers for test in worker.queue]
+        require(sorted(queued) == self._states.all_in(SENT), "a sent test is in the queue of one worker")
+        require(len(queued) < 2 or not any(self.plan.tests[test].alone for test in queued), "alone is alone")
+        for test, waiting in enumerate(self.progress.waiting[: self.progress.size]):
+            require((state[test] == WAITING) == bool(waiting), "a test waits while it must")
+            require((state[test] == ENDED) == bool(self.progress.ended[test]), "an ended test has a result")
+        if not (self._any_order or self.is_stopped):
+            for worker in workers:
+                path = [worker.reached, *worker.queue, *sorted(worker.pinned)]
+                require(all(one < other for one, other in pairwise(path)), "a worker never goes backwards")
+            self._backlog.check(is_fully_staffed=len(self._pool.positions) >= self._pool.capacity)
+        ready = set(self._states.all_in(READY)).difference(self._ready_alone, self._units.worker_of)
+        self._ready.check(ready - self._units.isolated)
+        self._ready_isolated.check(ready & self._units.isolated)
+        self._pool.check()
+        self._units.check(workers)
+        self._locks.check(queued)
+        self._checkpoints.check(self.workers)

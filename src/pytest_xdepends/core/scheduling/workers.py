@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from ..verdicts import Block
 
+BEFORE_ALL = -1  # the position of a worker that may take any test
+
 
 class Job(NamedTuple):
     test: int
     block: Block | None
-    guess: int | None  # see guesses.py
+    guess: int | None  # the test that pytest is told will run next, so that it keeps those fixtures up
     slots: Mapping[str, int] | None = None  # by lock
 
 
@@ -36,16 +38,38 @@ class Settle(NamedTuple):
     keep_for: int  # the scopes of this test stay up
 
 
-Instruction = Send | Recall | Settle
+class Retire(NamedTuple):
+    """Says that a single-use worker has run its tests. The scheduler has forgotten it."""
+
+    worker: str
+
+
+Instruction = Send | Recall | Settle | Retire
 
 
 class Worker:
-    __slots__ = ("has_earned_queue", "is_recalling", "is_settled", "name", "queue", "streak")
+    __slots__ = (
+        "is_recalling",
+        "is_settled",
+        "is_single_use",
+        "name",
+        "pinned",
+        "position",
+        "queue",
+        "reached",
+        "streak",
+    )
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, is_single_use: bool = False) -> None:
         self.name = name
+        self.is_single_use = is_single_use  # it was started for one isolated unit
+        self.position = BEFORE_ALL  # it takes only tests after this one
+        self.reached = BEFORE_ALL  # the last test that it has ended
         self.queue: deque[int] = deque()  # it runs the first; the rest were sent ahead
+        self.pinned: list[int] = []  # a heap of the unsent tests that only this worker may run
         self.streak = 0  # short tests in a row, less those given back: how far ahead it may be sent
         self.is_recalling = False
-        self.has_earned_queue = False  # it has ended a test since it last gave any back
         self.is_settled = True  # it has ended no test since it was last asked to settle
+
+    def next_pinned(self) -> int | None:
+        return self.pinned[0] if self.pinned else None

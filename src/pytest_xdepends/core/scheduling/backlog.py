@@ -1,0 +1,184 @@
+"""The unsent tests in serial order, and who may skip ahead among them.
+
+A worker's *position* is the last test that it was sent, and it takes only tests after that. So the tests
+that it skips are lost to it for good, and two questions decide whether it may skip them:
+
+- Is it *safe*? Every test that it skips must have another worker behind it.
+- Can the run *afford* it? Either each route of the rehearsal keeps a worker behind it, or those that
+  stay behind can do the skipped work with time to spare.
+
+What stays true: an unsent test that is not pinned has a worker behind it. After a crash that may be the
+replacement, which starts before the first test. So the first unsent test can always be run, by a worker
+that skips nothing for it, and no run can hang.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections.abc import Container, Sequence
+from heapq import heapify, heappop, heappush
+from math import ceil
+from operator import le
+
+from .bounds import Bounds
+from .pool import Pool
+from .states import require
+from .workers import BEFORE_ALL, Worker
+
+SPARE = 0.4  # the share of the available time that skipped work may take, as estimates are rough
+
+
+class Backlog:
+    def __init__(self, bounds: Bounds, route: Sequence[int], isolated: Container[int], pool: Pool) -> None:
+        """The `isolated` tests need no worker behind them, since each gets a new process."""
+        self._bounds = bounds
+        self._size = size = len(route)
+        self.unsent = bytearray(test not in isolated for test in range(size))
+        self.unpinned = bytearray(self.unsent)  # and unsent
+        self._positions = pool.positions
+        self._work = _Work(bounds, self.unsent)
+        self._by_urgency = [(-urgency, test) for test, urgency in enumerate(bounds.urgency)]
+        heapify(self._by_urgency)
+        self._route = route
+        self._next_on_route = [size] * size
+        self._head = [size] * bounds.workers  # by route: its first test that has not ended
+        self._has_ended = bytearray(size)
+        for test in reversed(range(size)):
+            if self.unsent[test]:
+                self._next_on_route[test] = self._head[route[test]]
+                self._head[route[test]] = test
+        self._heads = sorted(self._head)
+
+    # Tests
+
+    def remove(self, test: int) -> None:
+        self.unsent[test] = self.unpinned[test] = False
+        self._work.add(test, -1)
+
+    def put_back(self, test: int, *, is_pinned: bool) -> None:
+        self.unsent[test], self.unpinned[test] = True, not is_pinned
+        self._work.add(test, 1)
+        heappush(self._by_urgency, (-self._bounds.urgency[test], test))
+
+    def ended(self, test: int) -> None:
+        self._has_ended[test] = True
+        head = self._head[self._route[test]]
+        if head != test:
+            return
+        del self._heads[bisect_left(self._heads, head)]
+        while head < self._size and self._has_ended[head]:
+            head = self._next_on_route[head]
+        insort(self._heads, head)
+        self._head[self._route[test]] = head
+
+    def set_pinned(self, test: int, is_pinned: bool) -> None:
+        self.unpinned[test] = self.unsent[test] and not is_pinned
+
+    def first(self) -> int | None:
+        test = self.unsent.find(1)
+        return test if test >= 0 else None
+
+    def even_share(self) -> float:
+        """How long the unsent tests would take if they spread evenly."""
+        return self._work.total / self._bounds.workers
+
+    def time_left(self) -> float:
+        by_urgency = self._by_urgency
+        while by_urgency and not self.unsent[by_urgency[0][1]]:
+            heappop(by_urgency)
+        longest_chain = -by_urgency[0][0] if by_urgency else 0.0
+        return max(self.even_share(), longest_chain)
+
+    # Workers
+
+    def next_on_route(self, worker: Worker) -> int:
+        """The first open test on the route of the worker's last, or else a number past all tests."""
+        if worker.position == BEFORE_ALL:
+            return self._size
+        return self._head[self._route[worker.position]]
+
+    def is_safe(self, worker: Worker, test: int) -> bool:
+        """Whether the tests that a worker would skip for this one keep another behind them."""
+        skipped = self.unpinned.find(1, worker.position + 1, test)
+        return skipped < 0 or bisect_left(self._positions, skipped) > 1
+
+    def may_skip_to(self, worker: Worker, test: int) -> bool:
+        skipped = self.unpinned.find(1, worker.position + 1, test)
+        if skipped < 0:
+            return True
+        if bisect_left(self._positions, skipped) < 2:
+            return False
+        place = bisect_left(self._positions, worker.position)
+        return self._keeps_routes(place, test) or self._leaves_enough(place, test)
+
+    def _keeps_routes(self, place: int, test: int) -> bool:
+        """Whether each route that is still before `test` keeps a worker, without the one at `place`."""
+        routes = bisect_left(self._heads, test)
+        if routes >= len(self._positions):
+            return False
+        return all(map(le, self._positions[place + 1 : routes + 1], self._heads[place:routes]))
+
+    def _leaves_enough(self, place: int, test: int) -> bool:
+        """Whether, at every point up to `test`, the workers behind it can do the work before it in time."""
+        time_left, own_seconds = self.time_left(), self._bounds.seconds[test]
+        point = test
+        while True:
+            work, aftermath = self._work.before(point)
+            time = SPARE * max(time_left - aftermath, 0.0) + own_seconds
+            behind = bisect_left(self._positions, point) - 1
+            if work > behind * time:
+                return False
+            # Before the next point there is less work, so only one with fewer workers can fall short.
+            needed = ceil(work / time) if work > 0 else 0
+            if needed <= place + 1:
+                return True
+            point = self._positions[min(needed, behind)]
+            if point <= self._positions[place]:
+                return True
+
+    def check(self, *, is_fully_staffed: bool) -> None:
+        first = self.unpinned.find(1)
+        if first >= 0 and is_fully_staffed:
+            require(self._positions[0] < first, "every unsent test has a worker behind it")
+        for head in self._heads:
+            require(head == self._size or not self._has_ended[head], "a route begins with an open test")
+
+
+class _Work:
+    """Sums over the unsent tests before any point, as a Fenwick tree."""
+
+    def __init__(self, bounds: Bounds, unsent: bytearray) -> None:
+        self._bounds = bounds
+        self._seconds = [0.0] * (len(unsent) + 1)
+        self._weighted = [0.0] * (len(unsent) + 1)  # by the aftermath
+        for test, seconds in enumerate(bounds.seconds):
+            if unsent[test]:
+                self._seconds[test + 1] = seconds
+                self._weighted[test + 1] = seconds * bounds.aftermath[test]
+        self.total = sum(self._seconds)
+        for index in range(1, len(self._seconds)):
+            parent = index + (index & -index)
+            if parent < len(self._seconds):
+                self._seconds[parent] += self._seconds[index]
+                self._weighted[parent] += self._weighted[index]
+
+    def add(self, test: int, sign: int) -> None:
+        seconds = sign * self._bounds.seconds[test]
+        weighted = seconds * self._bounds.aftermath[test]
+        self.total += seconds
+        index, size = test + 1, len(self._seconds)
+        while index < size:
+            self._seconds[index] += seconds
+            self._weighted[index] += weighted
+            index += index & -index
+
+    def before(self, point: int) -> tuple[float, float]:
+        """Their seconds, and their mean aftermath."""
+        seconds = weighted = 0.0
+        while point > 0:
+            seconds += self._seconds[point]
+            weighted += self._weighted[point]
+            point -= point & -point
+        if seconds < 1e-9:  # nothing but rounding errors
+            return 0.0, 0.0
+        return seconds, weighted / seconds

@@ -1,0 +1,214 @@
+"""How early each test has to start, worked out before the run by scheduling it backwards.
+
+Workers that take the tests in serial order end raggedly: whoever comes to a long chain at the end is
+late. Going from the last test to the first turns that round. Each test is put as late as it can be on
+one of the *routes*, of which there is one for each worker. All routes then end together, and a long
+chain at the end of the suite lies early in time, beside the tests that come before it:
+
+    serial order:  a b c d e f  x-y-z          route 0:  a c e x-y-z     would be ragged
+                                               route 1:  b d f
+
+                                               route 0:  a  x-y-z        is what the rehearsal finds
+                                               route 1:  b c d e f
+
+A test's *lead* is the time from its start there to the end of the run, and ready tests go by it. No
+worker is bound to a route, so estimates may be wrong. The routes only tell how many workers must stay
+behind (see backlog.py), and where to cut the users of a costly fixture into *blocks*, each of which
+would rather have a worker to itself.
+
+Units and series that come first would now make the start ragged. So there is a second
+rehearsal, which reserves routes for them beforehand. The shorter of the two counts.
+
+What stays true: a route is in serial order, and a unit lies on one route.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right, insort
+from collections import defaultdict
+from collections.abc import Sequence
+from heapq import heapreplace
+from itertools import pairwise
+from typing import NamedTuple
+
+from ..plan import Plan
+from .bounds import Bounds
+from .packing import pack
+
+CLOSE_ENOUGH = 1.005  # times the least possible span; a second rehearsal could gain nothing
+LONGEST_BLOCK = 0.5  # of one worker's share, since a wrong estimate there is hard to make up for
+NEGLIGIBLE = 0.01  # the share of a block's time that its fixtures may take, for that limit to apply
+
+
+class Rehearsal(NamedTuple):
+    lead: list[float]  # by test, in seconds
+    route: list[int]  # by test
+    blocks: list[range]
+
+
+def rehearse(plan: Plan, bounds: Bounds, entry_costs: Sequence[float], *, any_order: bool) -> Rehearsal:
+    """`entry_costs` has the time that the fixtures of each series take."""
+    leeway = bounds.leeway(plan) if len(plan.series) > 1 else []
+    plain = _Routes(plan, bounds, entry_costs, leeway)
+    plain.fill()
+    best = plain
+    least = max(plain.share, *bounds.urgency, 0.0)
+    if plain.span > CLOSE_ENOUGH * least and (plan.units or leeway):
+        packed = _Routes(plan, bounds, entry_costs, leeway)
+        packed.plan_reservations()
+        packed.fill()
+        best = min(plain, packed, key=lambda routes: routes.span)
+    blocks = _blocks(plan, best.route)
+    if not any_order:
+        return Rehearsal(best.lead[: len(plan.tests)], best.route, blocks)
+    # Workers that may go back do best with the longest chain first, where a block is a chain too.
+    links = {one: other for block in blocks for one, other in pairwise(block)}
+    return Rehearsal(bounds.chains(dict(enumerate(bounds.urgency)), links), best.route, blocks)
+
+
+def _blocks(plan: Plan, route: Sequence[int]) -> list[range]:
+    """The stretches of the serial order in which one route has the users of one series."""
+    blocks: list[range] = []
+    latest = None
+    for test, planned in enumerate(plan.tests):
+        if not planned.series:
+            continue
+        if (planned.series, route[test]) == latest:
+            blocks[-1] = range(blocks[-1].start, test + 1)
+        else:
+            blocks.append(range(test, test + 1))
+        latest = planned.series, route[test]
+    return blocks
+
+
+class _Reservation(NamedTuple):
+    route: int
+    seconds: float
+
+
+class _Routes:
+    """One rehearsal. Its times count back from the end of the run."""
+
+    def __init__(
+        self, plan: Plan, bounds: Bounds, entry_costs: Sequence[float], leeway: Sequence[float]
+    ) -> None:
+        self._plan = plan
+        self._bounds = bounds
+        self._entry_costs = entry_costs
+        self._leeway = leeway
+        self._unit_of = {test: unit.tests for unit in plan.units for test in unit.tests}
+        self.share = (sum(bounds.seconds) + sum(entry_costs)) / bounds.workers
+        self.lead = [0.0] * len(bounds.edges)
+        self.route = [0] * len(plan.tests)
+        routes = range(bounds.workers)
+        self._filled = [0.0 for _ in routes]
+        self._reserved = [0.0 for _ in routes]
+        self._by_load = [(0.0, route) for route in routes]  # filled plus reserved, sorted
+        self._series = [0 for _ in routes]  # whose fixtures are up on each
+        self._total = 0.0  # of `_filled`
+        self._unpaid = sum(entry_costs)  # for the series that are yet to come
+        self._latest_block: dict[int, tuple[int, float]] = {}  # by series: its route, and where it began
+        self._slots: dict[str, list[float]] = {}  # by lock: a heap of the times from which each is free
+        self._reservations: dict[int, _Reservation] = {}  # by the last test of a unit or series
+        self._by_stage: dict[str, list[_Reservation]] = defaultdict(list)  # that do not count yet
+
+    @property
+    def span(self) -> float:
+        return max(self._filled)
+
+    def plan_reservations(self) -> None:
+        """Spread the units and series of each stage evenly over the routes."""
+        tests, seconds = self._plan.tests, self._bounds.seconds
+        series: dict[int, list[int]] = defaultdict(list)
+        for test, planned in enumerate(tests):
+            if planned.series and test not in self._unit_of:
+                series[planned.series].append(test)
+        weights: dict[str, dict[int, float]] = defaultdict(dict)  # by stage and last test
+        for members in (*(unit.tests for unit in self._plan.units), *series.values()):
+            last = tests[members[-1]]
+            work = sum(seconds[test] for test in members)
+            weights[last.stage][members[-1]] = work + self._entry_costs[last.series]
+        for stage, own in weights.items():
+            for route, chosen in enumerate(pack(own, self._bounds.workers)):
+                for test in chosen:
+                    self._reservations[test] = _Reservation(route, own[test])
+                    self._by_stage[stage].append(self._reservations[test])
+
+    def fill(self) -> None:
+        lead, edges, size = self.lead, self._bounds.edges, len(self._plan.tests)
+        for node in self._bounds.backwards:
+            if node < size:
+                lead[node] = self._place(node, lead[node])
+            for other, _ in edges[node]:
+                if lead[other] < lead[node]:
+                    lead[other] = lead[node]
+
+    def _place(self, test: int, end: float) -> float:
+        """Put a test on a route, to end no later than `end`. Returns its lead."""
+        planned = self._plan.tests[test]
+        if planned.stage in self._by_stage:
+            self._open_stage(planned.stage, end)
+        for lock in planned.locks:
+            end = max(end, self._slots_of(lock)[0])
+        route = self.route[test] = self._route_for(test, end)
+        end = max(end, self._filled[route])
+        if planned.series and self._series[route] != planned.series:
+            if planned.series not in self._latest_block:
+                self._unpaid -= self._entry_costs[planned.series]
+            self._latest_block[planned.series] = route, end
+            self._series[route] = planned.series
+            end += self._entry_costs[planned.series]
+        lead = end + self._bounds.seconds[test]
+        self._update(route, lead, self._reserved[route])
+        for lock in planned.locks:
+            heapreplace(self._slots[lock], lead)
+        return lead
+
+    def _open_stage(self, stage: str, end: float) -> None:
+        for route, filled in enumerate(self._filled):
+            self._update(route, max(filled, end), self._reserved[route])
+        for route, seconds in self._by_stage.pop(stage):
+            self._update(route, self._filled[route], self._reserved[route] + seconds)
+
+    def _slots_of(self, lock: str) -> list[float]:
+        if lock not in self._slots:
+            self._slots[lock] = [0.0] * min(self._bounds.slots.get(lock, 1), self._bounds.workers)
+        return self._slots[lock]
+
+    def _route_for(self, test: int, end: float) -> int:
+        if test in self._reservations:
+            route, seconds = self._reservations[test]
+            self._update(route, self._filled[route], self._reserved[route] - seconds)
+            return route
+        unit = self._unit_of.get(test)
+        if unit and test != unit[-1]:
+            return self.route[unit[-1]]
+        # The fullest route that is free by then, which leaves the emptier ones for others.
+        place = bisect_right(self._by_load, (end, len(self._by_load)))
+        load, route = self._by_load[max(place - 1, 0)]
+        series = self._plan.tests[test].series
+        if not unit and series in self._latest_block and not self._must_cut(test, end, load):
+            return self._latest_block[series][0]
+        return route
+
+    def _must_cut(self, test: int, end: float, other_load: float) -> bool:
+        """Whether a series should go on with a new block, on the route that has this load."""
+        series = self._plan.tests[test].series
+        route, began = self._latest_block[series]
+        cost, workers = self._entry_costs[series], self._bounds.workers
+        filled = self._filled[route]
+        if filled - began > max(LONGEST_BLOCK * self.share, cost / NEGLIGIBLE):
+            return True
+        load = filled + self._reserved[route]
+        if load <= max(other_load, end) + cost:
+            return False
+        # What the routes will hold, on average, when they get back to where this test became ready.
+        level = max(self._total / workers, end) + self._leeway[test] + self._unpaid / workers
+        return load + self._bounds.seconds[test] / 2 > level + cost / 2  # later cuts will raise the level
+
+    def _update(self, route: int, filled: float, reserved: float) -> None:
+        before = self._filled[route] + self._reserved[route]
+        del self._by_load[bisect_left(self._by_load, (before, route))]
+        insort(self._by_load, (filled + reserved, route))
+        self._total += filled - self._filled[route]
+        self._filled[route], self._reserved[route] = filled, reserved

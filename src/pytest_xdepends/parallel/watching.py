@@ -1,0 +1,119 @@
+"""Taking notes for a record or report while xdist's own scheduler and loop run a suite that declares nothing.
+
+What stays true: nothing here decides where or when a test runs, or changes a report.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+
+import pytest
+
+from .. import clock
+from ..collect.suite import Suite
+from ..core.plan import Plan
+from ..core.scheduling.progress import Progress
+from ..core.verdicts import FAILED, INTERRUPTED, NOT_RUN, Result
+from ..execute.exchanges import Exchanges
+from ..execute.gate import Gate
+from ..execute.late import STOPS
+from ..session.desk import Desk
+from ..session.ledger import Ledger
+from ..session.tracker import Tracker
+from . import messages
+from .inbox import Inbox
+from .peer import Peer
+from .xdist_internals import Interactor, Session, XdistWorker, is_crash, name_of, origin_of, seat_of
+
+
+class Observer:
+    """The plugin on a worker, which tells the controller of each test that xdist runs there."""
+
+    def __init__(self, session: pytest.Session, suite: Suite, inbox: Inbox, xdist: Interactor) -> None:
+        self._items = suite.items
+        self._numbers = {id(item): test for test, item in enumerate(suite.items)}
+        self._inbox = inbox
+        self._xdist = xdist
+        self._exchanges = Exchanges(session, suite.items, inbox)
+        self._gate = Gate(session, suite.plan, self._exchanges.start_clean)
+        session.config.pluginmanager.register(self)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if self._gate.test is not None or id(item) not in self._numbers:
+            return (yield)
+        test = self._xdist.item_index  # one item may be listed twice
+        if self._items[test : test + 1] != [item]:
+            test = self._numbers[id(item)]
+        self._inbox.send(messages.Began(test))
+        self._exchanges.begin(test)
+        self._gate.begin(test, None, {})
+        was_cut_short = False
+        try:
+            return (yield)
+        except STOPS:
+            was_cut_short = True
+            raise
+        finally:
+            result = self._gate.end(self._exchanges.end())
+            if was_cut_short:
+                result = Result(NOT_RUN, True, result.seconds, INTERRUPTED)
+            self._inbox.send(messages.Ended(test, result, ""))
+
+
+class Watcher:
+    """The plugin on the controller, which enters what the observers tell into the tracker."""
+
+    def __init__(self, config: pytest.Config, xdist: Session, tracker: Tracker, begin: Callable[[], None]):
+        self._tracker = tracker
+        self._begin = begin
+        self._is_each = xdist.mode == "each"
+        self._books: dict[int, tuple[Ledger, Desk]] = {}
+        tracker.is_parallel = not self._is_each
+        tracker.capacity = 1 if self._is_each else xdist.worker_count
+        config.pluginmanager.register(self)
+
+    def _key(self, worker: XdistWorker) -> int:
+        return seat_of(worker) if self._is_each else 0
+
+    def add(self, peer: Peer) -> Plan:
+        """A worker has collected. If its tests are not those of the others, xdist runs none."""
+        assert peer.planned
+        key = self._key(peer.worker)
+        if key not in self._books:
+            ledger = self._tracker.open(messages.unpack(peer.planned.plan))
+            self._books[key] = ledger, Desk(ledger, Progress(ledger.plan), lambda fixture, cause: None)
+        ledger, _ = self._books[key]
+        ledger.workers[peer.name] = None
+        return ledger.plan
+
+    def receive(self, peer: Peer, message: messages.ToController, at: float) -> None:
+        ledger, desk = self._books[self._key(peer.worker)]
+        match message:
+            case messages.Began(test):
+                if not self._tracker.has_begun:
+                    self._begin()
+                ledger.began(peer.name, test, at)
+                ledger.values.forget(test)  # it may be running again, after a crash
+            case messages.Ended(test, result, _):
+                earlier = ledger.entries[test]
+                ledger.ended(peer.name, test, result, at)
+                if earlier and earlier.is_failure:  # some modes run a test again that has crashed
+                    ledger.entries[test] = earlier
+            case messages.Asked(request, serial) if not isinstance(request, messages.WantsBrief):
+                desk.handle(peer.name, request, lambda value: peer.send(messages.Answer(serial, value)))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if not is_crash(report):
+            return
+        worker, _ = origin_of(report)
+        name, (ledger, _) = name_of(worker), self._books[self._key(worker)]
+        tests = [test for test, planned in enumerate(ledger.plan.tests) if planned.pytest_id == report.nodeid]
+        if name not in ledger.running and tests:  # xdist blames the next test, if none was running
+            ledger.began(name, tests[0], clock.now())
+        if report.failed and name in ledger.running:
+            test, since = ledger.running[name]
+            ledger.ended(
+                name, test, Result(FAILED, True, ledger.now() - since, f"worker {name} crashed"), clock.now()
+            )
+        ledger.running.pop(name, None)
