@@ -25,7 +25,7 @@ from .pool import Pool
 from .states import require
 from .workers import BEFORE_ALL, Worker
 
-SPARE = 0.4  # the share of the available time that skipped work may take, as estimates are rough
+SPARE = 1 / 3  # the share of the available time that skipped work may take, as estimates are rough
 
 
 class Backlog:
@@ -37,8 +37,8 @@ class Backlog:
         self.unpinned = bytearray(self.unsent)  # and unsent
         self._positions = pool.positions
         self._work = _Work(bounds, self.unsent)
-        self._by_urgency = [(-urgency, test) for test, urgency in enumerate(bounds.urgency)]
-        heapify(self._by_urgency)
+        self._by_chain = [self._chain(test) for test in range(size)]
+        heapify(self._by_chain)
         self._route = route
         self._next_on_route = [size] * size
         self._head = [size] * bounds.workers  # by route: its first test that has not ended
@@ -58,7 +58,11 @@ class Backlog:
     def put_back(self, test: int, *, is_pinned: bool) -> None:
         self.unsent[test], self.unpinned[test] = True, not is_pinned
         self._work.add(test, 1)
-        heappush(self._by_urgency, (-self._bounds.urgency[test], test))
+        heappush(self._by_chain, self._chain(test))
+
+    def _chain(self, test: int) -> tuple[float, int]:
+        """For a heap of the longest. Locks do not count, since their later users may have run already."""
+        return -self._bounds.seconds[test] - self._bounds.aftermath[test], test
 
     def ended(self, test: int) -> None:
         self._has_ended[test] = True
@@ -83,10 +87,10 @@ class Backlog:
         return self._work.total / self._bounds.workers
 
     def time_left(self) -> float:
-        by_urgency = self._by_urgency
-        while by_urgency and not self.unsent[by_urgency[0][1]]:
-            heappop(by_urgency)
-        longest_chain = -by_urgency[0][0] if by_urgency else 0.0
+        by_chain = self._by_chain
+        while by_chain and not self.unsent[by_chain[0][1]]:
+            heappop(by_chain)
+        longest_chain = -by_chain[0][0] if by_chain else 0.0
         return max(self.even_share(), longest_chain)
 
     # Workers
@@ -149,12 +153,16 @@ class _Work:
 
     def __init__(self, bounds: Bounds, unsent: bytearray) -> None:
         self._bounds = bounds
+        self._aftermath = [
+            max(after, urgency - seconds)  # which has the queue for a lock
+            for after, urgency, seconds in zip(bounds.aftermath, bounds.urgency, bounds.seconds, strict=True)
+        ]
         self._seconds = [0.0] * (len(unsent) + 1)
         self._weighted = [0.0] * (len(unsent) + 1)  # by the aftermath
         for test, seconds in enumerate(bounds.seconds):
             if unsent[test]:
                 self._seconds[test + 1] = seconds
-                self._weighted[test + 1] = seconds * bounds.aftermath[test]
+                self._weighted[test + 1] = seconds * self._aftermath[test]
         self.total = sum(self._seconds)
         for index in range(1, len(self._seconds)):
             parent = index + (index & -index)
@@ -164,7 +172,7 @@ class _Work:
 
     def add(self, test: int, sign: int) -> None:
         seconds = sign * self._bounds.seconds[test]
-        weighted = seconds * self._bounds.aftermath[test]
+        weighted = seconds * self._aftermath[test]
         self.total += seconds
         index, size = test + 1, len(self._seconds)
         while index < size:

@@ -121,8 +121,10 @@ class Placement:
         if best is not None:
             yield self._next_on_route(worker, range(start, stop), best)
             yield best
-            yield ready.first_unclaimed(start, stop)
-        yield from self._to_help_with(start, stop)
+            if (first := ready.first_unclaimed(start, stop)) != best:
+                yield first
+        if self._affinity.occupied:
+            yield from self._to_help_with(start, stop)
 
     def _next_on_route(self, worker: Worker, window: range, best: int) -> int | None:
         """Blocks and units are long, so their routes add up to the same time only as they were rehearsed."""

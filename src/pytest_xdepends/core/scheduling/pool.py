@@ -10,7 +10,7 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator
 
 from .states import require
-from .workers import Worker
+from .workers import BEFORE_ALL, Worker
 
 
 class Pool:
@@ -21,6 +21,7 @@ class Pool:
         self.with_queue: dict[Worker, None] = {}  # that have tests which can still be recalled
         self.positions: list[int] = []  # sorted
         self._idle: list[tuple[int, str]] = []  # positions and names, sorted
+        self._turn = (BEFORE_ALL, "")
 
     def add(self, worker: Worker) -> None:
         self.workers[worker.name] = worker
@@ -76,10 +77,17 @@ class Pool:
         """The furthest on comes first."""
         return (self.workers[name] for _, name in reversed(self._idle))
 
-    def idle_behind(self, test: int, other: Worker | None = None) -> Worker | None:
-        """The closest idle worker behind a test, and after `other` in the order of `idle`."""
-        limit = min((test, ""), (other.position, other.name)) if other else (test, "")
-        place = bisect_left(self._idle, limit)
+    def idle_in_turn(self) -> Iterator[Worker]:
+        """The same, but going on from where the last round was broken off."""
+        for _ in range(len(self._idle)):
+            if not self.has_idle():
+                return
+            self._turn = self._idle[bisect_left(self._idle, self._turn) - 1]
+            yield self.workers[self._turn[1]]
+
+    def idle_behind(self, test: int) -> Worker | None:
+        """The closest one."""
+        place = bisect_left(self._idle, (test, ""))
         return self.workers[self._idle[place - 1][1]] if place else None
 
     def check(self) -> None:

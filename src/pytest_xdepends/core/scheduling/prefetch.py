@@ -40,7 +40,7 @@ class Prefetch:
     def depth(self, worker: Worker, even_share: float) -> int:
         """How long a busy worker's queue may grow now. It is filled up only when it is half empty."""
         last = worker.queue[-1]
-        if worker.streak < 2 or worker.is_recalling or not self.may_queue(last):
+        if worker.is_recalling or not self.may_queue(last):
             return 0
         seconds = min(MOST_SECONDS, MOST_SHARE * even_share)
         depth = min(worker.streak, int(seconds / max(self._bounds.seconds[last], LEAST)))

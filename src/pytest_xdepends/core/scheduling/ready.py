@@ -115,9 +115,8 @@ class ReadyTests:
         """Whether a test is listed and unclaimed, and its locks are free."""
         return bool(self._unclaimed[test]) and self._locks.admit(test)
 
-    def last_before(self, stop: int) -> int:
-        """The last listed test, whatever its locks, or -1."""
-        return self._listed.rfind(1, 0, stop)
+    def is_listed(self, test: int) -> bool:
+        return bool(self._listed[test])
 
     # Locks
 
@@ -133,22 +132,26 @@ class ReadyTests:
                 return False
         return True
 
-    def wake(self, locks: Iterable[str], test: int) -> None:
+    def wake(self, locks: Iterable[str], test: int) -> list[int]:
         """`test` has no more use for these locks. Each that is free gets the best of its parked tests back,
-        and the best after `test`, whose worker may be past the former."""
+        and the best after `test`, whose worker may be past the former. Returns those tests."""
+        woken = []
         for lock in locks:
             parked = self._parked.get(lock)
             if parked and self._locks.is_free(lock):
                 following = bisect_left(parked, self._rank[test])
-                self._unpark({parked[0], *parked[following : following + 1]})
+                woken += self._unpark(sorted({parked[0], *parked[following : following + 1]}))
+        return woken
 
-    def wake_all(self, lock: str) -> None:
-        self._unpark(self._parked[lock][::-1])
+    def wake_all(self, lock: str) -> list[int]:
+        return self._unpark(self._parked[lock])
 
-    def _unpark(self, ranks: Iterable[int]) -> None:
-        for rank in ranks:
-            self.remove(self._by_rank[rank])
-            self.add(self._by_rank[rank])
+    def _unpark(self, ranks: Sequence[int]) -> list[int]:
+        tests = [self._by_rank[rank] for rank in ranks]
+        for test in reversed(tests):
+            self.remove(test)
+            self.add(test)
+        return tests
 
     def check(self, expected: Iterable[int]) -> None:
         listed = [test for test in range(self._size) if self._listed[test]]

@@ -36,6 +36,7 @@ from .bounds import Bounds
 from .packing import pack
 
 CLOSE_ENOUGH = 1.005  # times the least possible span; a second rehearsal could gain nothing
+WORTH_PACKING = 0.1  # of one worker's share
 LONGEST_BLOCK = 0.5  # of one worker's share, since a wrong estimate there is hard to make up for
 NEGLIGIBLE = 0.01  # the share of a block's time that its fixtures may take, for that limit to apply
 
@@ -55,9 +56,9 @@ def rehearse(plan: Plan, bounds: Bounds, entry_costs: Sequence[float], *, any_or
     least = max(plain.share, *bounds.urgency, 0.0)
     if plain.span > CLOSE_ENOUGH * least and (plan.units or leeway):
         packed = _Routes(plan, bounds, entry_costs, leeway)
-        packed.plan_reservations()
-        packed.fill()
-        best = min(plain, packed, key=lambda routes: routes.span)
+        if packed.plan_reservations():
+            packed.fill()
+            best = min(plain, packed, key=lambda routes: routes.span)
     blocks = _blocks(plan, best.route)
     if not any_order:
         return Rehearsal(best.lead[: len(plan.tests)], best.route, blocks)
@@ -116,8 +117,8 @@ class _Routes:
     def span(self) -> float:
         return max(self._filled)
 
-    def plan_reservations(self) -> None:
-        """Spread the units and series of each stage evenly over the routes."""
+    def plan_reservations(self) -> bool:
+        """Spread the units and series of each stage evenly over the routes. False if all are short."""
         tests, seconds = self._plan.tests, self._bounds.seconds
         series: dict[int, list[int]] = defaultdict(list)
         for test, planned in enumerate(tests):
@@ -128,11 +129,14 @@ class _Routes:
             last = tests[members[-1]]
             work = sum(seconds[test] for test in members)
             weights[last.stage][members[-1]] = work + self._entry_costs[last.series]
+        if max((max(own.values()) for own in weights.values()), default=0.0) < WORTH_PACKING * self.share:
+            return False
         for stage, own in weights.items():
             for route, chosen in enumerate(pack(own, self._bounds.workers)):
                 for test in chosen:
                     self._reservations[test] = _Reservation(route, own[test])
                     self._by_stage[stage].append(self._reservations[test])
+        return True
 
     def fill(self) -> None:
         lead, edges, size = self.lead, self._bounds.edges, len(self._plan.tests)

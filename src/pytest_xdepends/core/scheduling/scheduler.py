@@ -44,6 +44,8 @@ from .units import Units
 from .waits import parallel_edges
 from .workers import Instruction, Job, Recall, Retire, Send, Settle, Worker
 
+RETRIES = 2048  # over the square of the workers: how many idle ones may decline in one dispatch
+
 
 class Scheduler:
     @gc_paused()
@@ -93,7 +95,8 @@ class Scheduler:
         )
 
         self._called: dict[Worker, None] = {}  # whose next pinned test may be ready
-        self._may_refill: dict[Worker, None] = {}  # whose queues have changed since the last dispatch
+        self._changed: dict[Worker, None] = {}  # whose queues have changed since the last dispatch
+        self._may_decline = 0.0
         self._fresh: list[int] = []  # tests made ready since the last dispatch
         self._instructions: list[Instruction] = []
         self._admit(self.progress.start())
@@ -146,7 +149,7 @@ class Scheduler:
     def fixture_done(self, name: str, cause: Cause | None) -> None:
         """A shared fixture is up, or else broken for this cause."""
         self._locks.lift(fixture_lock(name))
-        self._ready.wake_all(fixture_lock(name))
+        self._fresh += self._ready.wake_all(fixture_lock(name))
         self._ready_isolated.wake_all(fixture_lock(name))
         if cause:
             self.progress.break_fixture(name, cause)
@@ -198,8 +201,8 @@ class Scheduler:
             self._take_back()
             if not self.is_busy:
                 self._break_standstill()
-        self._may_refill.clear()
-        self._fresh.clear()
+            self._changed.clear()
+            self._fresh.clear()
         instructions, self._instructions = self._instructions, []
         return instructions
 
@@ -219,28 +222,39 @@ class Scheduler:
         while self._units.spares and (test := self._ready_isolated.best(0, self.progress.size)) is not None:
             if not self._pool.has_room():
                 self._recall_all()  # or no worker would ever come free
-                self._may_refill.clear()
                 return
             self._send(next(iter(self._units.spares)), test)
 
+    def _waits_for_room(self) -> bool:
+        return bool(self._units.spares) and self._ready_isolated.best(0, self.progress.size) is not None
+
     def _serve_idle(self) -> None:
-        """The workers that are furthest on choose first, as those behind them have more to choose from."""
-        stop, worker = self.progress.size, None
-        while self._pool.has_idle():
-            # Only a worker that is behind one of the tests which the others have left can find something.
-            worker = self._pool.idle_behind(self._ready.last_before(stop), worker)
-            if worker is None:
-                return
+        for test in self._fresh:
+            if self._ready.is_listed(test) and (worker := self._pool.idle_behind(test)):
+                self._offer(worker)
+        for worker in list(self._changed):
+            self._offer(worker)
+        # One that has declined may be able to skip ahead by now. Asking them all each time costs too much.
+        self._may_decline = min(self._may_decline, 1) + RETRIES / self._pool.capacity**2
+        if self._may_decline >= 1:
+            for worker in self._pool.idle_in_turn():
+                if not self._offer(worker):
+                    self._may_decline -= 1
+                if self._may_decline < 1:
+                    return
+
+    def _offer(self, worker: Worker) -> bool:
+        """Returns whether an idle worker has found a test."""
+        while not (worker.queue or worker.is_single_use) and self._pool.has_room():
             test = self._placement.next_test(worker)
-            if test is not None:
-                self._send(self._placement.best_placed(worker, test), test)
-                worker = None
-            elif not (worker.pinned or self._affinity.occupied):
-                stop = worker.position + 1
+            if test is None:
+                return False
+            self._send(self._placement.best_placed(worker, test), test)
+        return bool(worker.queue)
 
     def _fill_queues(self) -> None:
-        for worker in list(self._may_refill):
-            if worker.queue and not self.is_stopped:
+        for worker in list(self._changed):
+            if worker.streak > 1 and worker.queue and not (self.is_stopped or self._waits_for_room()):
                 self._fill(worker, self._prefetch.depth(worker, self._backlog.even_share()))
 
     def _fill(self, worker: Worker, depth: int) -> None:
@@ -355,7 +369,7 @@ class Scheduler:
             self._backlog.set_pinned(pinned, True)
         self._take_out(test)
         self._pool.queue(worker, test, self._placement.position_after(worker, test))
-        self._may_refill[worker] = None
+        self._changed[worker] = None
         if not worker.is_single_use:
             for block in self._affinity.sent(worker, test):
                 self._ready.review_claims(block)
@@ -373,9 +387,9 @@ class Scheduler:
         self._pool.unqueue(worker, test)
         if locks := self._locks.of[test]:
             self._locks.release(test)
-            self._ready.wake(locks, test)
+            self._fresh += self._ready.wake(locks, test)
             self._ready_isolated.wake(locks, test)
-        self._may_refill[worker] = None
+        self._changed[worker] = None
         if worker.pinned:
             self._called[worker] = None
 
@@ -402,7 +416,7 @@ class Scheduler:
     def _forget(self, worker: Worker) -> None:
         self._pool.remove(worker)
         self._called.pop(worker, None)
-        self._may_refill.pop(worker, None)
+        self._changed.pop(worker, None)
         for block in self._affinity.leave(worker):
             self._ready.review_claims(block)
 
