@@ -51,14 +51,11 @@ class Proof:
                 return
 
     def _run(self, workers: int, *, has_history: bool) -> Run:
-        """With the durations of earlier runs the order differs, so both kinds of run are tried."""
+        """With the durations of earlier runs tests go to other workers, so both kinds of run are tried."""
         suite, lab = self._suite, self._trials.lab
         self._trials.step(f"on {workers} workers")
         self._record.unlink(missing_ok=True)
-        options = [f"-n{workers}", *(lab.history if has_history else [])]
-        # Asking for a record would take a suite that needs nothing off xdist's own scheduler.
-        if suite.declares or suite.findings:
-            options.append(f"--depends-save={self._record}")
+        options = [f"-n{workers}", f"--depends-save={self._record}", *(lab.history if has_history else [])]
         return lab.run(None, suite.rules, *options)
 
     def _explain_all(self, run: Run, victims: list[str]) -> None:
