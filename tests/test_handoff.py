@@ -82,3 +82,37 @@ def test_the_limit_is_on_all_of_a_tests_values():
     del handoff["a"]
     handoff["b"] = "x" * 1_000_000
     assert list(handoff) == ["b"]
+
+
+def test_a_suites_own_fixture_of_that_name_is_left_alone(both):
+    both.write("conftest.py", "@pytest.fixture(scope='module')\ndef call(handoff): return handoff['tower']")
+    both.tests("""
+        @pytest.fixture(scope="session")
+        def handoff(): return {"tower": "north"}
+        def test_a(call): assert call == "north"
+        @depends(on="test_a")
+        def test_b(): pass
+    """)
+    both.write(
+        "test_y.py",
+        """
+        def test_up(handoff): handoff["tower"] = "south"
+        @depends(on="test_up")
+        def test_ours(call): assert call == "south"
+    """,
+    )
+    both.run().expect(passed="a b up ours")
+    both.run("test_y.py", "test_x.py").expect(passed="a b up ours")
+
+
+@pytest.mark.parametrize("mark", ["@depends(on='test_start')", ""])
+def test_a_wide_fixture_reads_it_in_a_run_with_no_edge(both, mark):
+    both.tests(f"""
+        @pytest.fixture(scope="module")
+        def port(handoff): return handoff.get("port", 80)
+        def test_start(handoff): handoff["port"] = 81
+        {mark}
+        def test_b(): pass
+        def test_c(port): assert port == 80
+    """)
+    both.run("test_x.py::test_c").expect(passed="c")

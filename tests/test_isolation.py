@@ -147,3 +147,40 @@ def test_a_seen_tie_across_the_border_is_a_warning(both):
 def test_without_workers_there_is_one_notice(project):
     project.tests(CLASS.format(ISOLATED, ISOLATED)).run().has("4 passed").once("need -n 1")
     project.run("--depends-plan", "--depends-why=test_b").has("test_b  [isolated]", "runs isolated  (")
+
+
+@pytest.mark.parametrize(
+    ("cases", "message"),
+    [
+        ("[probe.worker()]", "only gw1 has"),
+        ("[('x',), ('y',)][:: 1 if probe.worker() == 'gw0' else -1]", "equal ids stand for different values"),
+    ],
+)
+def test_a_process_that_collects_other_cases_stops_the_run_in_good_order(project, cases, message):
+    project.tests(f"""
+        def test_up(): pass
+        {ISOLATED}
+        @depends("test_up")
+        @pytest.mark.parametrize("case", {cases})
+        def test_own(case): pass
+        @depends(cleans_up="test_up")
+        def test_down(): pass
+    """)
+    project.run("-n1").expect(2, passed="up down").has(message, "gw1 has not collected what the others have")
+
+
+def test_a_spare_that_ctrl_c_ends_as_it_starts_is_replaced_for_a_cleanup(project):
+    project.tests("""
+        if probe.worker() == "gw1":
+            probe.wait_for("up")
+            raise KeyboardInterrupt
+        def test_up(): probe.signal("up")
+        @depends(cleans_up="test_up", isolated=True)
+        def test_down(): pass
+    """)
+    assert project.run("-n1").outcomes == {"up": "passed", "down": "passed"}
+
+
+def test_spares_that_never_come_up_end_the_run(project):
+    project.tests(f"if probe.worker() != 'gw0': raise KeyboardInterrupt\n{ISOLATED}\ndef test_a(): pass")
+    project.run("-n1").expect(2)

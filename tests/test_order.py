@@ -68,6 +68,14 @@ def test_what_is_pulled_in_is_regrouped_by_parameter(both, scope):
     assert both.mode or run.order == ["write[pg]", "read[pg]", "write[my]", "read[my]"]
 
 
+def test_what_is_pulled_in_is_regrouped_in_an_order_that_was_typed_too(project):
+    project.write("conftest.py", "@pytest.fixture(scope='session', params='xy')\ndef rows(): return []")
+    project.write("test_a.py", "def test_a(rows): rows.append(1)")
+    for name in "bc":
+        project.write(f"test_{name}.py", f"@depends('test_a.py')\ndef test_{name}(rows): assert rows")
+    assert project.run("test_c.py", "test_b.py").order == "a[x] c[x] b[x] a[y] c[y] b[y]".split()
+
+
 def test_a_selection_has_the_order_of_the_full_run(project, seed):
     rng = random.Random(seed)
     names = [f"test_{rng.choice('abc')}.py::test_t{number:02}" for number in range(14)]
@@ -155,9 +163,21 @@ def test_a_watched_suite_stays_with_xdist_and_gets_a_full_record(project, mode, 
     record = project.json("s.json")
     tests = {test["id"].partition("::test_")[2]: test for test in record["tests"]}
     assert {name for name, test in tests.items() if test["verdict"] != "passed"} == {"fails", "crashes"}
-    assert all(test["worker"] == run.worker[name] for name, test in tests.items())
+    del run.worker["crashes"]  # which `loadfile` runs a second time
+    assert all(tests[name]["worker"] == worker for name, worker in run.worker.items())
     assert (tests["value"]["handoff"], tests["fails"]["reason"]) == ({"port": 80}, "assert 1 == 2")
     assert (len(tests), record["capacity"], project.report("s.json").code) == (15, 2, 1)
+
+
+def test_watching_ties_nothing(project):
+    project.tests("""
+        @pytest.fixture(scope="module")
+        def rows(): return []
+        def test_write(rows): rows.append(1)
+        def test_read(rows): len(rows)
+    """)
+    project.run("-n2", "-v", "--depends-save=s.json").has("via LoadScheduling", "2 passed")
+    assert not project.json("s.json")["ties"]
 
 
 def test_watching_changes_no_outcome(both):

@@ -72,7 +72,7 @@ def test_everything_travels_over_execnet(project, machines):
 @pytest.mark.parametrize("second", ["", "old"])
 def test_a_worker_that_cannot_take_part(project, machines, second):
     project.tests(SUITE).write(
-        "old.py", f"import pytest_xdepends.parallel.messages as w\nw.VERSION = 0\npytest_plugins = '{OURS}'"
+        "old.py", f"import pytest_xdepends as w\nw.__version__ = '0.2.0'\npytest_plugins = '{OURS}'"
     )
     run = project.run(*machines(OURS, second), env=CONTROLLER)
     run.usage_error("worker m1", "pytest-xdepends", "declares dependencies")

@@ -3,6 +3,6 @@
 from .public import DependsWarning, Handoff, HandoffError
 from .shared import shared_fixture
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 __all__ = ["DependsWarning", "Handoff", "HandoffError", "__version__", "shared_fixture"]

@@ -82,6 +82,11 @@ def visible_fixtures(node: Any, name: str) -> Sequence[pytest.FixtureDef[object]
     return find(name, node.nodeid if pytest.version_tuple < (8, 1) else node) or ()
 
 
+def set_argument_names(definition: pytest.FixtureDef[object], names: tuple[str, ...]) -> None:
+    """The fixtures that pytest sets up for another, and whose scopes it checks."""
+    vars(definition)["argnames"] = names
+
+
 def requesting_item(request: pytest.FixtureRequest) -> pytest.Item:
     """The `node` of a session fixture's request is the session, from where no conftest's fixture is seen."""
     return request._pyfuncitem

@@ -187,3 +187,14 @@ def test_what_is_pulled_in_keeps_its_numbers(ordered):
         def test_c(): pass
     """)
     assert ordered.run("test_x.py::test_c").order == list("bac")
+
+
+def test_workers_that_collect_in_other_orders_agree_in_a_shuffle(project):
+    project.plugins += ["randomly"]
+    project.tests("""
+        @pytest.mark.parametrize("c", "xyz" if probe.worker() == "gw0" else "zyx")
+        def test_c(c): pass
+        @depends(on="test_c")
+        def test_d(): pass
+    """)
+    project.run("-n2").expect(passed="c[x] c[y] c[z] d")

@@ -68,6 +68,9 @@ class Selecting:
         self._config = config = session.config
         self._settings = settings
         self._brief = brief
+        self.sees_declarations = bool(brief.rules) or watch.sees_declarations(settings.order_marks)
+        # A run that is only watched must get no tie, which would take it away from xdist.
+        self._reads_code = self.sees_declarations or settings.changes_run or settings.runs_nothing
         self.collected = watch.collected or []
         self.is_reordered = self._is_reordered()
         selectors = find_selectors(config, settings.selectors)
@@ -93,12 +96,11 @@ class Selecting:
         self._narrow()
 
     def planner(self, selection: Selection) -> Planner:
-        sources = Sources(
-            self.locate,
-            self._stages,
-            StateFinder(self._config, self.finder.items, self._settings.stateful_fixtures),
-            partial(pytest_order.find_orderings, self._config, in_force=self._order_marks),
-        )
+        find_orderings = partial(pytest_order.find_orderings, self._config, in_force=self._order_marks)
+        sources = Sources(self.locate, self._stages, find_orderings=find_orderings)
+        if self._reads_code:
+            find_uses = StateFinder(self._config, self.finder.items, self._settings.stateful_fixtures)
+            sources = sources._replace(find_uses=find_uses)
         return Planner(selection, self.options, sources)
 
     def select(self) -> tuple[Selection, list[Test]]:
@@ -115,7 +117,8 @@ class Selecting:
         """
         known = [test for test in selection.linker.catalog.tests if not test.is_gap]
         is_whole = len(known) <= len(chosen) and not self.options.shard
-        if is_whole or len(selection.run) < 2:
+        may_have_edges = self._order_marks != "none" or any(test.declarations for test in known)
+        if is_whole or len(selection.run) < 2 or not may_have_edges:
             return _scenarios_together(selection.run) if self.is_reordered else selection.run, None
         regrouped = _regrouped(self._as_collected(known))
         given = self._sorted_by_marks(regrouped)
@@ -130,7 +133,10 @@ class Selecting:
         if is_as_in_full:
             running = set(selection.run)
             return [test for test in full.order if test in running], full
-        tests = place_among(chosen, selection.run[len(chosen) :], lambda test: place.get(test, 0))
+        added = selection.run[len(chosen) :]
+        tests = place_among(chosen, added, lambda test: place.get(test, 0))
+        if any(test.wide_params for test in added):
+            tests = _regrouped(tests)
         return _scenarios_together(tests) if self.is_reordered else tests, full
 
     def _as_collected(self, tests: Sequence[Test]) -> list[Test]:

@@ -6,7 +6,6 @@ import warnings
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
-from zlib import crc32
 
 import pytest
 
@@ -23,11 +22,13 @@ from ..pytest_internals import recount
 from ..settings import Settings
 from . import notes, why
 from .brief import Brief
+from .checksums import checksums
 from .choice import without
 from .describe import Description
 from .finder import origin
 from .selecting import Selecting, items_of
 from .watch import Watch
+from .wide_readers import has_wide_reader
 
 
 class Suite(NamedTuple):
@@ -64,7 +65,6 @@ class Planning:
 
     @gc_paused()
     def __init__(self, watch: Watch, settings: Settings, brief: Brief) -> None:
-        self._watch = watch
         self._session = watch.session
         self._config = watch.session.config
         self._settings = settings
@@ -97,7 +97,7 @@ class Planning:
         )
         if self._changes_run(suite.plan):
             return suite
-        if self._settings.wants_plan:
+        if self._settings.wants_plan or has_wide_reader(self._session):
             return Suite(suite.plan._replace(is_watched=True), suite.items, None)
         return None
 
@@ -106,9 +106,7 @@ class Planning:
             return True
         # With no edge among the selected tests, these still need to know what the others declare.
         needs_marks = self._config.getoption("stepwise", False) or may_call_depends(self._config)
-        return needs_marks and bool(
-            self._brief.rules or self._watch.sees_declarations(self._settings.order_marks)
-        )
+        return needs_marks and self._selecting.sees_declarations
 
     def _count_marks(self) -> int:
         return sum(len(item.own_markers) for item in self._session.items)
@@ -178,7 +176,7 @@ class Planning:
         additions = notes.additions(added, selection.selected if settings.with_dependents else ())
         return plan._replace(
             failed_action=settings.failed_action,
-            collected_order=_checksum(self._announced),
+            checksums=checksums(self._selecting.collected + self._announced, plan, layout.tests),
             owed=owed,
             shard=self._cut.shard if self._cut else brief.narrowing and brief.narrowing.shard,
             may_be_empty=bool(brief.narrowing or (self._cut and selection.run)),
@@ -214,10 +212,6 @@ class Planning:
             text = f"{location}: {message}" if location.line else message
             hook(report=pytest.CollectReport(location.file, "failed", text, [], from_xdepends=True))
         return len(errors)
-
-
-def _checksum(items: Sequence[pytest.Item]) -> int:
-    return crc32("\n".join(item.nodeid for item in items).encode("utf-8", "surrogatepass"))
 
 
 def _owed(tests: Sequence[Test], selection: Selection) -> Iterator[tuple[str, list[int]]]:

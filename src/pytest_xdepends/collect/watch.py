@@ -13,6 +13,7 @@ import pytest
 from ..dialects import detection
 from ..pytest_internals import all_fixture_definitions, called_last
 from ..shared import recipe_of
+from .wide_readers import has_wide_reader
 
 MARK_NAMES = detection.MARK_NAMES | {"depends"}
 
@@ -113,6 +114,7 @@ class Watch:
             _is_marked(items, in_force)
             or _is_marked(parents, in_force)
             or any(map(recipe_of, all_fixture_definitions(self.session)))
+            or has_wide_reader(self.session)
             or self._may_have_missed_a_cleanup()
             or detection.imports_depends(
                 config, (one for own in (modules, _conftests(config).values()) for one in own)

@@ -87,6 +87,12 @@ class Shard(NamedTuple):
     cut: str  # a digest of what decided the split, equal in all shards of one pipeline
 
 
+class Checksums(NamedTuple):
+    order: int = 0  # of the ids as pytest gave them
+    values: int = 0  # of the parameters of the isolated tests, in any order
+    cases: int = 0  # the same, with the id that each has
+
+
 class Plan(NamedTuple):
     tests: Sequence[Planned] = ()  # in serial order
     joins: Sequence[Join] = ()
@@ -101,7 +107,7 @@ class Plan(NamedTuple):
     strict_batches: bool = False
     shares_fixtures: bool = False  # the suite has a shared fixture, which any test might ask for
     is_watched: bool = False  # it declares nothing, so pytest and xdist run it, and we only take notes
-    collected_order: int = 0  # a checksum of the ids as pytest gave them
+    checksums: Checksums = Checksums()
     errors: int = 0
     cycles: Sequence[tuple[int, int]] = ()  # the edges that were cut: a test, and what it waited for
     owed: Sequence[tuple[str, Sequence[int]]] = ()  # cleanups left to a later run, with their setups

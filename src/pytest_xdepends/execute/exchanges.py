@@ -14,12 +14,12 @@ from typing import Any
 import pytest
 
 from ..collect.state.fixtures import instance_of
+from ..collect.wide_readers import FIXTURE, has_our_handoff, is_wide_reader
 from ..dialects.bystanders import will_fork
 from ..public import Handoff, HandoffError
-from ..pytest_internals import all_fixture_definitions, fixture_definitions
+from ..pytest_internals import all_fixture_definitions, fixture_definitions, set_argument_names
 from .requests import Forget, Keys, Line, Read, Write
 
-FIXTURE = "handoff"
 FORKED = "in a forked process, which has no line to the rest of the run. Run this test without forking."
 
 
@@ -74,36 +74,43 @@ class Exchange:
 
 
 class Exchanges:
-    """A plugin."""
+    """The plugin that gives each test, and each wide fixture that takes `handoff`, its exchange."""
 
     def __init__(self, session: pytest.Session, items: Sequence[pytest.Item], line: Line) -> None:
         self._items = items
         self._line = line
         self._test: int | None = None
         self._own: Exchange | None = None
+        self._is_adapted = False
         self._wide: list[Exchange] = []
         self._users: dict[object, list[int]] = {}  # by instance of a wide fixture
-        self._readers = {
-            definition
-            for definition in all_fixture_definitions(session)
-            if definition.scope != "function"
-            and FIXTURE in definition.argnames
-            and definition.argname != FIXTURE
-        }
-        # pytest would refuse them the fixture, which has function scope. They get their own below.
-        for definition in self._readers:
-            vars(definition)["argnames"] = tuple(name for name in definition.argnames if name != FIXTURE)
+        # By wide fixture: the names that it takes.
+        self._readers = {one: one.argnames for one in all_fixture_definitions(session) if is_wide_reader(one)}
         for test, item in enumerate(items if self._readers else ()):
-            for definition in self._readers.intersection(
+            for definition in self._readers.keys() & {
                 one for found in fixture_definitions(item).values() for one in found
-            ):
+            }:
                 self._users.setdefault(instance_of(definition, item), []).append(test)
         session.config.pluginmanager.register(self, "xdepends-exchanges")
 
     def begin(self, test: int) -> None:
         self._test, self._own = test, Exchange(self._line, test)
-        if FIXTURE in getattr(self._items[test], "fixturenames", ()) and will_fork(self._items[test]):
+        item = self._items[test]
+        if FIXTURE in getattr(item, "fixturenames", ()) and will_fork(item):
             self._own.fetch_all()
+        if self._readers:
+            self._adapt_readers(gets_ours=has_our_handoff(item))
+
+    def _adapt_readers(self, *, gets_ours: bool) -> None:
+        """pytest would refuse a wide fixture our `handoff`, which has function scope, so it must not see
+        that argument. A suite's own fixture of that name is left to pytest."""
+        if gets_ours == self._is_adapted:
+            return
+        self._is_adapted = gets_ours
+        for definition, names in self._readers.items():
+            if gets_ours:
+                names = tuple(name for name in names if name != FIXTURE)
+            set_argument_names(definition, names)
 
     def end(self) -> list[str]:
         """Returns the values that the test may have seen."""
@@ -119,7 +126,7 @@ class Exchanges:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
-        if fixturedef not in self._readers or self._test is None:
+        if fixturedef not in self._readers or self._test is None or not self._is_adapted:
             return (yield)
         users = self._users.get(instance_of(fixturedef, self._items[self._test]), [])
         self._wide.append(Exchange(self._line, self._test, [self._test, *users], fixturedef.argname))

@@ -6,10 +6,11 @@ from collections import Counter
 
 from ..core.plan import Plan
 from ..core.words import some
-from .messages import unpack
+from .encoding import decode_plan
 from .peer import Collected
 
 ADVICE = "Every worker needs the same files, and collection must not depend on chance, time or the machine."
+SORT_THEM = "That happens if parametrize is given a set, and would lose cases. Give it a sorted list."
 USUAL_CAUSES = (
     "The usual cause is a parameter that differs in each process, such as a random number, a UUID, the time,"
     " a temporary path or an object's address: give such cases fixed ids with ids=.\n"
@@ -36,12 +37,15 @@ def _of_tests(one: Collected, other: Collected) -> str | None:
 def _of_graphs(one: Collected, other: Collected) -> str | None:
     if one.plan is None or other.plan is None:
         return f"the graph: only {(one if one.plan else other).worker} found dependencies\n{ADVICE}"
-    plan, other_plan = unpack(one.plan), unpack(other.plan)
-    if plan == other_plan:
-        return None
+    plan, other_plan = decode_plan(one.plan), decode_plan(other.plan)
     if plan.is_watched != other_plan.is_watched:
         return f"the graph: only {(other if plan.is_watched else one).worker} found dependencies\n{ADVICE}"
-    if plan.collected_order != other_plan.collected_order and plan.errors == other_plan.errors:
+    sums, other_sums = plan.checksums, other_plan.checksums
+    if sums.values == other_sums.values and sums.cases != other_sums.cases:
+        return f"the cases of an isolated test: equal ids stand for different values\n{SORT_THEM}"
+    if plan._replace(checksums=other_sums) == other_plan:
+        return None
+    if sums.order != other_sums.order and plan.errors == other_plan.errors:
         return None  # steps and ties follow from the order, and the first worker's will count
     needs, other_needs = _needs(plan), _needs(other_plan)
     if differing := [test for test in needs if needs[test] != other_needs.get(test)]:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from .. import clock
+from .. import __version__, clock
 from ..notices import say, warn
 from ..session.role import Role
-from . import messages
+from . import greeting
 from .peer import Collected, Peer
-from .xdist_internals import Session, XdistWorker, deliver
+from .xdist_internals import Session, XdistWorker
 
 if TYPE_CHECKING:
     from ..collect.brief import Brief
@@ -40,24 +40,21 @@ class Controller(Role):
     @pytest.hookimpl(trylast=True)
     def pytest_configure_node(self, node: XdistWorker) -> None:
         peer = self._peers[node] = Peer(node)
-        node.workerinput[messages.KEY] = list(
-            messages.Invitation(messages.VERSION, peer.channel.id, self._wants_plan)
-        )
+        invitation = greeting.Invitation(__version__, peer.channel.id, self._wants_plan)
+        node.workerinput[greeting.KEY] = list(invitation)
         peer.channel.setcallback(partial(self._hand_over, peer))
 
-    def _hand_over(self, peer: Peer, data: str | bytes | messages.Parcel) -> None:
+    def _hand_over(self, peer: Peer, text: str) -> None:
         """On execnet's thread, which may only note the time and queue what has come."""
-        if isinstance(data, tuple):
-            *events, data = data
-            for event in events:
-                deliver(peer.worker, messages.unpack(event))
-        if data:
-            self._xdist.call_soon(partial(self._receive, peer, data, clock.now()))
+        self._xdist.call_soon(partial(self._receive, peer, text, clock.now()))
 
-    def _receive(self, peer: Peer, data: str | bytes, at: float) -> None:
-        match messages.unpack(data):
-            case messages.Hello() as hello:
-                peer.hello = hello
+    def _receive(self, peer: Peer, text: str, at: float) -> None:
+        if peer.release is None:
+            peer.release = greeting.release_in(text)
+            return
+        from . import encoding, messages
+
+        match encoding.from_worker(text):
             case messages.Asked(messages.WantsBrief(), serial):
                 self._brief = self._brief or self._history.brief(self._xdist.mode)
                 peer.send(messages.Answer(serial, self._brief))
@@ -73,12 +70,12 @@ class Controller(Role):
     @pytest.hookimpl(tryfirst=True)
     def pytest_testnodeready(self, node: XdistWorker) -> None:
         self._peers[node].is_up = True
-        node.workerinput.pop(messages.KEY, None)
+        node.workerinput.pop(greeting.KEY, None)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_testnodedown(self, node: XdistWorker, error: object | None) -> None:
         peer = self._peers[node]
-        if peer.hello is None and self._settings.given and "unrecognized arguments" in str(error):
+        if peer.release is None and self._settings.given and "unrecognized arguments" in str(error):
             # It has choked on our option, and so would every worker that xdist starts in its place.
             complaint = next(
                 line for line in reversed(str(error).splitlines()) if "unrecognized arguments" in line
@@ -152,9 +149,12 @@ class Controller(Role):
             )
         dispatcher = self._need_dispatcher()
         while self._unchecked:
-            if text := dispatcher.disagreement(self._unchecked.pop(), planner):
-                report = pytest.CollectReport(planner.name, "failed", text, [], from_xdepends=True)
+            peer = self._unchecked.pop()
+            if text := dispatcher.disagreement(peer, planner):
+                report = pytest.CollectReport(peer.name, "failed", text, [], from_xdepends=True)
                 self._config.hook.pytest_collectreport(report=report)
+                if self._report_run()[0].has_begun:
+                    return dispatcher.dismiss(peer)
                 return self._fail(self._session.Interrupted("the workers disagree about the tests"))
         if not is_everyone_here or dispatcher.has_lanes:
             return

@@ -15,9 +15,10 @@ from ..session.tracker import Tracker
 from ..settings import Settings
 from . import messages, reports
 from .agreement import disagreement
+from .encoding import decode_plan
 from .lane import Lane
 from .peer import Collected, Peer
-from .xdist_internals import Session, XdistWorker, can_be_copied, name_of, origin_of, seat_of
+from .xdist_internals import Session, XdistWorker, can_be_copied, name_of, origin_of, retire, seat_of
 
 
 class Dispatcher:
@@ -43,6 +44,7 @@ class Dispatcher:
         self._reported: dict[int, set[int]] = {}  # by lane: the tests whose reports have come
         self._crashed: Peer | None = None  # in a test, until xdist has reported that
         self._is_retried = False
+        self._lost_spares = 0  # single-use workers that ended before they were ready
         self._is_aborted = False
         xdist.take_over(self, self._on_shutdown)
         self.config.pluginmanager.register(self)
@@ -67,7 +69,7 @@ class Dispatcher:
         for peer in self._peers.values():
             key = self._key(peer.worker)
             if key not in self._lanes and peer.planned and peer.collected:
-                ledger = self._tracker.open(messages.unpack(peer.planned.plan))
+                ledger = self._tracker.open(decode_plan(peer.planned.plan))
                 any_order = settings.worker_order == "any" and not self._is_each
                 self._lanes[key] = Lane(ledger, durations, settings.slots, capacity, any_order=any_order)
                 self._models[key] = peer.collected
@@ -116,6 +118,15 @@ class Dispatcher:
             peer.send(messages.Interrupt(is_final=False))
         self._dispatch()
 
+    def dismiss(self, peer: Peer) -> None:
+        """A worker that has started during the run disagrees with the others. Their cleanups still run."""
+        peer.collected = None
+        retire(peer.worker)
+        if not self._tracker.cut_short:
+            self._tracker.cut_short.append(f"Worker {peer.name} has not collected what the others have.")
+        self._stop("the workers disagree about the tests")
+        self._dispatch()
+
     def _stop(self, reason: str) -> None:
         self._tracker.is_stopped = True
         self._xdist.stop(reason)
@@ -125,10 +136,17 @@ class Dispatcher:
         key = self._key(peer.worker)
         if (lane := self._lanes.get(key)) is None:
             return
+        has_joined = peer.name in lane.peers
+        if peer.is_single_use and not has_joined:
+            self._lost_spares += 1
         if not crashed:
             lane.desk.lost(peer.name)
             if peer.name in lane.retired:
                 del lane.peers[peer.name]
+            elif (
+                not has_joined and self._tracker.has_begun and (peer.is_single_use or self._tracker.cut_short)
+            ):
+                self._xdist.call_soon(self._dispatch)  # which starts another spare if one is needed
             elif self._tracker.has_begun and not self._is_finished():
                 self._stop(f"worker {peer.name} was interrupted")  # outside any test, so it has left for good
                 self._is_aborted = True
@@ -182,7 +200,9 @@ class Dispatcher:
             if self._xdist.stop_reason:
                 lane.scheduler.stop()
             lane.dispatch()
-            if lane.scheduler.spares_lacking > 0 and not self._tracker.cut_short:
+            # Ctrl-C ends the spares that are starting, but a cleanup may need one. More losses mean a fault.
+            may_start = not self._tracker.cut_short and self._lost_spares <= 2 * self._xdist.worker_count
+            if lane.scheduler.spares_lacking > 0 and may_start:
                 self._start_spares(key, lane)
 
     def _start_spares(self, key: int, lane: Lane) -> None:

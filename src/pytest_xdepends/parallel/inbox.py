@@ -15,7 +15,7 @@ from ..core.scheduling.workers import Job
 from ..execute.exchanges import FORKED
 from ..execute.requests import Request
 from ..public import HandoffError
-from . import messages
+from . import encoding, messages
 
 
 class Inbox:
@@ -40,11 +40,11 @@ class Inbox:
         __tracebackhide__ = True
         if os.getpid() != self._process:  # where execnet's thread does not exist
             raise HandoffError(f"handoff cannot be used {FORKED}")
-        messages.send(self._channel, message)
+        encoding.send_to_controller(self._channel, message)
 
     def _receive(self, data: bytes | None) -> None:
         with self.changed:
-            match None if data is None else messages.unpack(data):
+            match None if data is None else encoding.from_controller(data):
                 case None:
                     self.is_disconnected = self.is_closed = True
                 case messages.Run(jobs):
@@ -91,7 +91,7 @@ class Inbox:
         __tracebackhide__ = True
         self.send(messages.Asked(request, 0))
 
-    def ask(self, request: Request | messages.WantsBrief) -> Any:
+    def ask(self, request: messages.Question) -> Any:
         __tracebackhide__ = True
         serial = next(self._serials)
         self.send(messages.Asked(request, serial))

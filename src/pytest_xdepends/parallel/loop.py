@@ -19,18 +19,14 @@ from ..execute.runner import Runner
 from ..signals import Signals
 from . import messages
 from .inbox import Inbox
-from .relay import Relay
 from .xdist_internals import Interactor
 
 
 class Loop:
-    def __init__(
-        self, session: pytest.Session, suite: Suite, inbox: Inbox, relay: Relay, xdist: Interactor
-    ) -> None:
+    def __init__(self, session: pytest.Session, suite: Suite, inbox: Inbox, xdist: Interactor) -> None:
         self._session = session
         self._plan = suite.plan
         self._inbox = inbox
-        self._relay = relay
         self._xdist = xdist
         self._runner = Runner(session, suite, inbox, xdist.reports_are_for)
         self._signals = Signals(self._on_signal)
@@ -50,13 +46,6 @@ class Loop:
         with inbox.changed:
             inbox.changed.wait_for(lambda: inbox.is_closed, timeout=self._xdist.ramp_delay)
         inbox.send(messages.Ready(self._unplanned))
-        with self._xdist.events_offered_to(self._relay.take):
-            try:
-                self._obey()
-            finally:
-                self._relay.flush()
-
-    def _obey(self) -> None:
         while (order := self._inbox.take()) is not None:
             if isinstance(order, Job):
                 self._run(order)
@@ -96,7 +85,7 @@ class Loop:
             self._interruption = self._interruption or str(stop) or "a worker was interrupted"
         self._xdist.show(None)
         inbox.set_in_test(False)
-        self._relay.flush(messages.Ended(job.test, runner.result, self._stop_reason()))
+        inbox.send(messages.Ended(job.test, runner.result, self._stop_reason()))
 
     def _following(self, job: Job) -> pytest.Item | None:
         with self._inbox.changed:

@@ -1,54 +1,30 @@
 """What the controller and one worker say to each other, on an execnet channel of their own.
 
-A worker's first message is a greeting in JSON, which every release can read. Only if the versions agree
-do the pickled messages below follow. (Both ends run each other's code anyway, which is what execnet is.)
-Reports share the channel by way of relay.py. The shutdown travels on xdist's own, and execnet keeps the
-order across the two.
+They follow the greeting, and encoding.py says how they travel. Reports and the shutdown go by xdist's own
+channel, and execnet keeps the order across the two.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
-from json import dumps, loads  # all four bound now, because suites mock them
-from pickle import dumps as pickled
-from pickle import loads as unpickled
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import execnet
-
-if TYPE_CHECKING:
-    from ..core.scheduling.workers import Job
-    from ..core.verdicts import Result
-    from ..execute.requests import Request
-
-VERSION = 3  # raise it when a message, the brief or the plan changes
-PROTOCOL = 4  # of pickle
-KEY = "xdepends-invitation"  # in `workerinput`
-
-
-class Invitation(NamedTuple):
-    """In `workerinput`, as a plain list, since other plugins may write that as JSON."""
-
-    version: int
-    channel: int
-    wants_plan: bool
-
-
-class Hello(NamedTuple):
-    version: int
-    release: str
-
+from ..core.scheduling.workers import Job
+from ..core.verdicts import Result
+from ..execute.requests import Request
 
 # To the controller
 
 
 class WantsBrief(NamedTuple):
-    """It is about to plan. Answered with the brief."""
+    """A worker's request for what it needs to plan. It is answered with the brief."""
+
+
+Question = Request | WantsBrief
 
 
 class Planned(NamedTuple):
-    plan: bytes  # still pickled, since equal plans need be opened only once
+    plan: str  # still encoded, since equal plans need be opened only once
     is_watched: bool
 
 
@@ -86,7 +62,7 @@ class Settled(NamedTuple):
 
 
 class Asked(NamedTuple):
-    request: Request | WantsBrief
+    request: Question
     serial: int  # 0 if it wants no answer
 
 
@@ -94,7 +70,7 @@ class Asked(NamedTuple):
 
 
 class Start(NamedTuple):
-    plan: bytes | None  # the first worker's, if that differs from its own
+    plan: str | None  # the first worker's, if that differs from its own
 
 
 class Run(NamedTuple):
@@ -118,19 +94,5 @@ class Interrupt(NamedTuple):
     is_final: bool  # the process is to end at once
 
 
-ToController = Hello | Planned | Refused | Ready | Began | Ended | Returned | Settled | Asked
+ToController = Planned | Refused | Ready | Began | Ended | Returned | Settled | Asked
 ToWorker = Start | Run | Recall | Settle | Answer | Interrupt
-Parcel = tuple[bytes, ...]  # from relay.py: xdist's events, and last a message or nothing, each pickled
-
-
-def pack(value: object) -> bytes:
-    return pickled(value, PROTOCOL)
-
-
-def send(channel: execnet.Channel, message: ToController | ToWorker) -> None:
-    with suppress(OSError):  # the other side is gone, which xdist reports
-        channel.send(dumps(["hello", *message]) if isinstance(message, Hello) else pack(message))
-
-
-def unpack(data: str | bytes) -> Any:
-    return Hello(*loads(data)[1:3]) if isinstance(data, str) else unpickled(data)

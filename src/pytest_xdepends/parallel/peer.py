@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from . import messages
+from .. import __version__
 from .xdist_internals import XdistWorker, is_single_use, name_of, new_channel, seat_of
+
+if TYPE_CHECKING:
+    from . import messages
 
 
 class Collected(NamedTuple):
     worker: str
     ids: Sequence[str]
-    plan: bytes | None
+    plan: str | None
 
 
 class Peer:
@@ -20,7 +23,7 @@ class Peer:
         self.worker = worker
         self.name = name_of(worker)
         self.channel = new_channel(worker)
-        self.hello: messages.Hello | None = None
+        self.release: str | None = None  # of its plugin, once it has said hello
         self.seat = seat_of(worker)
         self.is_single_use = is_single_use(worker)
         self.planned: messages.Planned | None = None
@@ -31,11 +34,13 @@ class Peer:
     @property
     def lack(self) -> str | None:
         """Why it cannot take part in our schedule."""
-        if self.hello is None:
+        if self.release is None:
             return f"worker {self.name} does not have pytest-xdepends, or has an older release"
-        if self.hello.version != messages.VERSION:
-            return f"worker {self.name} has pytest-xdepends {self.hello.release}, unlike the controller"
+        if self.release != __version__:
+            return f"worker {self.name} has pytest-xdepends {self.release}, unlike the controller"
         return None
 
     def send(self, message: messages.ToWorker) -> None:
-        messages.send(self.channel, message)
+        from .encoding import send_to_worker
+
+        send_to_worker(self.channel, message)

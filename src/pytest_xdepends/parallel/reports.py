@@ -34,7 +34,9 @@ def add_hint(report: pytest.TestReport, lane: Lane, test: int, worker: str) -> N
         is_assertion and (hasattr(report, "has_wide_fixture") or FOUND_NOTHING.match(message))
     )
     other = _prerequisite_elsewhere(lane, test, worker) if is_likely else None
-    if other is not None and (entry := lane.ledger.entries[other]):
+    if other is None or any(unit.is_isolated and {test, other} & set(unit.tests) for unit in lane.plan.units):
+        return  # a tie is no cure for an isolated test
+    if entry := lane.ledger.entries[other]:
         keyword = "on" if entry.verdict in PASSING and not lane.plan.tests[test].cleanup else "after"
         hint = (
             f"This test ran on {worker}, and {entry.id} on {entry.worker}."

@@ -21,6 +21,7 @@ from ..session.desk import Desk
 from ..session.ledger import Ledger
 from ..session.tracker import Tracker
 from . import messages
+from .encoding import decode_plan
 from .inbox import Inbox
 from .peer import Peer
 from .xdist_internals import Interactor, Session, XdistWorker, is_crash, name_of, origin_of, seat_of
@@ -81,7 +82,7 @@ class Watcher:
         assert peer.planned
         key = self._key(peer.worker)
         if key not in self._books:
-            ledger = self._tracker.open(messages.unpack(peer.planned.plan))
+            ledger = self._tracker.open(decode_plan(peer.planned.plan))
             self._books[key] = ledger, Desk(ledger, Progress(ledger.plan), lambda fixture, cause: None)
         ledger, _ = self._books[key]
         ledger.workers[peer.name] = None

@@ -10,7 +10,7 @@ import pytest
 from .. import __version__
 from ..collect.watch import Confirm, Watch
 from ..settings import Settings
-from . import messages
+from . import greeting
 from .xdist_internals import Interactor
 
 if TYPE_CHECKING:
@@ -21,15 +21,16 @@ if TYPE_CHECKING:
 class Worker:
     def __init__(self, config: pytest.Config) -> None:
         workerinput: dict[str, Any] = config.workerinput  # type: ignore[attr-defined]
-        invitation = workerinput.pop(messages.KEY, None)
-        self._invitation: messages.Invitation | None = None
+        invitation = workerinput.pop(greeting.KEY, None)
+        self._invitation: greeting.Invitation | None = None
         self._planned: tuple[Suite, Inbox] | None = None
         self._saves_something = False
         if invitation:
             self._xdist = Interactor(config)
             self._channel = self._xdist.channel(invitation[1])
-            messages.send(self._channel, messages.Hello(messages.VERSION, __version__))
-            self._invitation = messages.Invitation(*invitation) if invitation[0] == messages.VERSION else None
+            self._channel.send(greeting.hello(__version__))
+            if invitation[0] == __version__:
+                self._invitation = greeting.Invitation(*invitation)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
@@ -43,18 +44,25 @@ class Worker:
                 return None
             from ..collect.suite import Planning
             from .inbox import Inbox
+            from .messages import WantsBrief
 
             inbox = Inbox(self._channel)
             self._saves_something = settings.saves_something
-            return partial(self._confirm, Planning(watch, settings, inbox.ask(messages.WantsBrief())), inbox)
+            return partial(self._confirm, Planning(watch, settings, inbox.ask(WantsBrief())), inbox)
         except pytest.UsageError as error:  # raised here, xdist would take it for a crash
-            messages.send(self._channel, messages.Refused(str(error)))
+            from .encoding import send_to_controller
+            from .messages import Refused
+
+            send_to_controller(self._channel, Refused(str(error)))
             return None
 
     def _confirm(self, planning: Planning, inbox: Inbox) -> None:
+        from .encoding import encode_plan
+        from .messages import Planned
+
         if suite := planning.confirm():
             self._planned = suite, inbox
-            inbox.send(messages.Planned(messages.pack(suite.plan), suite.plan.is_watched))
+            inbox.send(Planned(encode_plan(suite.plan), suite.plan.is_watched))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
@@ -66,8 +74,8 @@ class Worker:
 
             Observer(session, suite, inbox, self._xdist)
             return None
+        from .encoding import decode_plan
         from .loop import Loop
-        from .relay import Relay
 
         self._xdist.on_shutdown(inbox.close)
         with inbox.changed:
@@ -75,8 +83,8 @@ class Worker:
         if inbox.start is None:
             return True
         if inbox.start.plan:
-            suite = suite.renumbered(messages.unpack(inbox.start.plan))
-        Loop(session, suite, inbox, Relay(self._channel), self._xdist).run(
+            suite = suite.renumbered(decode_plan(inbox.start.plan))
+        Loop(session, suite, inbox, self._xdist).run(
             takes_signals=self._saves_something or suite.plan.has_cleanups
         )
         return True

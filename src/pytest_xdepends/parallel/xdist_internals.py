@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -50,11 +49,6 @@ def retire(worker: XdistWorker) -> None:
 def new_channel(worker: XdistWorker) -> execnet.Channel:
     channel: execnet.Channel = worker.gateway.newchannel()
     return channel
-
-
-def deliver(worker: XdistWorker, event: object) -> None:
-    """On execnet's thread: give xdist an event as if the worker had sent it on xdist's own channel."""
-    worker.process_from_remote(event)
 
 
 def origin_of(report: pytest.TestReport) -> tuple[XdistWorker, int | None]:
@@ -147,16 +141,6 @@ class Interactor:
         """Our end of a channel that the controller has made, as execnet makes it of one that it is sent."""
         channel: execnet.Channel = self.plugin.channel.gateway._channelfactory.new(number)
         return channel
-
-    @contextmanager
-    def events_offered_to(self, take: Callable[[tuple[str, dict[str, Any]]], bool]) -> Iterator[None]:
-        """xdist then sends only the events that `take` refuses."""
-        send = self.plugin.sendevent
-        self.plugin.sendevent = lambda name, **fields: take((name, fields)) or send(name, **fields)
-        try:
-            yield
-        finally:
-            self.plugin.sendevent = send
 
     def show(self, item: pytest.Item | None) -> None:
         """In the title of the process, as xdist's own loop does."""
