@@ -10,19 +10,13 @@ from pathlib import Path
 
 from .core.garbage import gc_paused
 from .core.words import count, some
+from .options import OUTPUTS
 from .record.checks import RecordError
 from .record.combine import combine
 from .record.format import load_all
 from .record.model import Record
 from .report import outputs, totals
 
-OUTPUTS = {
-    "html": "write a page with the graph and each job's workers",
-    "markdown": "append a summary in Markdown",
-    "graph": "write the graph, for Graphviz (.dot) or Mermaid (.mmd)",
-    "trace": "write a Chrome trace",
-    "save": "write the merged record",
-}
 MOST_CAUSES = 50
 UNUSABLE = 2  # the exit code, as for a wrong option
 
@@ -59,8 +53,8 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument(
         "records", nargs="+", type=Path, metavar="RECORD", help="a file, a folder or a pattern"
     )
-    for kind, text in OUTPUTS.items():
-        report.add_argument(f"--{kind}", type=Path, metavar="FILE", help=text)
+    for kind, option in OUTPUTS.items():
+        report.add_argument(f"--{kind}", type=Path, metavar="FILE", help=option.in_report)
     return parser
 
 
@@ -78,7 +72,7 @@ def _merged(records: Mapping[Path, Record]) -> Record:
 
 
 def _findings(jobs: Mapping[str, Record]) -> list[str]:
-    """Those of the longest job."""
+    """What limited the time of the longest job."""
     spans = {name: max((entry.end for entry in record.tests), default=0.0) for name, record in jobs.items()}
     name = max(spans, key=spans.__getitem__)
     record = jobs[name]

@@ -19,6 +19,7 @@ class Option(NamedTuple):
     choices: Sequence[str] = ()
     metavar: str = "FILE"
     where: Literal["both", "cli", "ini"] = "both"
+    in_report: str = ""  # for a file that a run writes: the help of the same option of `xdepends report`
 
     @property
     def flag(self) -> str:
@@ -124,7 +125,7 @@ OPTIONS = (
         "Run the cleanups that --depends-keep has left, and forget its results.",
         where="cli",
     ),
-    Option("depends_save", "text", "Write the run record to FILE."),
+    Option("depends_save", "text", "Write the run record to FILE.", in_report="write the merged record"),
     Option("depends_resume", "list", "Go on from the run record in FILE, or those in a folder. Repeatable."),
     Option(
         "depends_retry",
@@ -138,10 +139,27 @@ OPTIONS = (
         "list",
         "Take test durations from the run record in FILE, or those in a folder. Repeatable.",
     ),
-    Option("depends_graph", "text", "Write the graph to FILE, for Graphviz (.dot) or Mermaid (.mmd)."),
-    Option("depends_trace", "text", "Write a Chrome trace of the run to FILE."),
-    Option("depends_markdown", "text", "Append a summary in Markdown to FILE, such as $GITHUB_STEP_SUMMARY."),
-    Option("depends_html", "text", "Write a page with the graph and the timeline to FILE."),
+    Option(
+        "depends_graph",
+        "text",
+        "Write the graph to FILE, for Graphviz (.dot) or Mermaid (.mmd).",
+        in_report="write the graph, for Graphviz (.dot) or Mermaid (.mmd)",
+    ),
+    Option(
+        "depends_trace", "text", "Write a Chrome trace of the run to FILE.", in_report="write a Chrome trace"
+    ),
+    Option(
+        "depends_markdown",
+        "text",
+        "Append a summary in Markdown to FILE, such as $GITHUB_STEP_SUMMARY.",
+        in_report="append a summary in Markdown",
+    ),
+    Option(
+        "depends_html",
+        "text",
+        "Write a page with the graph and the timeline to FILE.",
+        in_report="write a page with the graph and each job's workers",
+    ),
     Option("depends_live", "flag", "Make the --depends-html page follow the run."),
     Option("list_dependency_names", "flag", "List the names that references can use.", where="cli"),
     Option("list_processed_dependencies", "flag", "List each test's prerequisites.", where="cli"),
@@ -153,6 +171,7 @@ OPTIONS = (
     ),
     Option("automark_dependency", "flag", "Has no effect: a prerequisite needs no marker.", where="ini"),
 )
+OUTPUTS = {option.name.removeprefix("depends_"): option for option in OPTIONS if option.in_report}
 
 
 def add_options(parser: pytest.Parser, *, after_rivals: bool) -> None:

@@ -8,12 +8,11 @@ from typing import Any
 
 import pytest
 
-from .options import OPTIONS, Option
+from .options import OPTIONS, OUTPUTS, Option
 
 QUOTES = "\"'"
 QUOTED = r""""[^"\n]*"|'[^'\n]*'"""
 RULES_FILE = "xdepends.rules"
-OUTPUTS = ("save", "graph", "trace", "markdown", "html")
 
 
 class Settings:

@@ -7,7 +7,8 @@ from statistics import mean
 from shapes import SHAPES, bound_and_ideal
 from spans import MEDIAN, WORKERS
 
-from pytest_xdepends.core.graph import ON, add_join
+from pytest_xdepends.core.edges import ON
+from pytest_xdepends.core.graph import add_join
 from pytest_xdepends.core.plan import Join, Plan, Planned
 from pytest_xdepends.core.scheduling.replay import Replay
 

@@ -5,12 +5,11 @@ from collections import Counter, defaultdict
 from pytest_xdepends.core.declarations import Declaration, Location, Options, Place, Test
 from pytest_xdepends.core.linking.catalog import Catalog
 from pytest_xdepends.core.linking.links import Linker
-from pytest_xdepends.core.plan import Plan, Planned, Series
+from pytest_xdepends.core.planning.builder import Scopes, Traits, build_plan
 from pytest_xdepends.core.planning.planner import Planner, Sources
 from pytest_xdepends.core.planning.problems import Problems
 from pytest_xdepends.core.planning.selection import Selection
 from pytest_xdepends.core.planning.stages import Stages
-from pytest_xdepends.core.planning.units import find_units
 from pytest_xdepends.core.scheduling.scheduler import Scheduler
 from pytest_xdepends.core.scheduling.workers import Recall, Retire, Settle
 from pytest_xdepends.core.verdicts import BLOCKED, FAILED, PASSED, Result
@@ -60,40 +59,29 @@ def lay_out(tests, *, stages=None, uses=lambda tests: (), durations=None, **opti
 
 
 def make_plan(tests, extras=None, *, dividers=(), chains=False, **options):
-    """`extras` holds further fields of `Planned` by id, and also `group`, `isolated` with the name of a
-    process, and `fixture` for a test that uses its file's module fixture."""
-    shared = {}
+    """`extras` has by id: `locks`, `alone`, `shared`, `group`, `isolated` with the name of a process, and
+    `fixture` for a test that uses its file's module fixture."""
+    extras, processes = extras or {}, defaultdict(lambda: Declaration(inherited=True))
     for test in tests:
-        if process := (extras or {}).get(test.id, {}).get("isolated"):
-            declaration = shared.setdefault(process, Declaration(inherited=True))
-            declaration.isolated = True
-            test.declarations = [*test.declarations, declaration]
+        own = extras.get(test.id, {})
+        declaration = Declaration()
+        declaration.locks, declaration.alone = own.get("locks", ()), own.get("alone", False)
+        test.declarations = [*test.declarations, declaration]
+        if "isolated" in own:
+            processes[own["isolated"]].isolated = True
+            test.declarations.append(processes[own["isolated"]])
     layout, problems = lay_out(tests, **options)
     assert not problems.errors
-    files = sorted({test.place.file for test in tests})
-    planned, groups = [], []
-    for index, test in enumerate(layout.tests):
-        fields = dict((extras or {}).get(test.id, {}))
-        scope = files.index(test.place.file) + 1
-        groups.append(fields.pop("group", ""))
-        fields.pop("isolated", None)
-        fields["series"] = scope if fields.pop("fixture", False) else 0
-        planned.append(
-            Planned(
-                test.id, layout.batch[index], scope, layout.stage[index], cleanup=test.is_cleanup, **fields
-            )
-        )
-    plan = Plan(
-        planned,
-        layout.joins,
-        layout.edges,
-        layout.ties,
-        scopes=[0] * (len(files) + 1),
-        series=[Series(), *(Series(file, scope) for scope, file in enumerate(files, 1))],
-        dividers=dividers,
-        strict_batches=options.get("strict_batches", False),
-    )
-    return plan._replace(units=find_units(plan, groups, layout.isolation, lambda one, other: chains))
+    files = ["", *sorted({test.place.file for test in tests})]
+
+    def traits(test):
+        own, scope = extras.get(test.id, {}), files.index(test.place.file)
+        instances = {scope: scope} if own.get("fixture") else {}
+        return Traits(scope, instances, own.get("shared", ()), own.get("group", ""))
+
+    scopes = Scopes([0] * len(files), files)
+    plan = build_plan(layout, traits, scopes, blocks=problems.blocks, may_follow=lambda *pair: chains)
+    return plan._replace(dividers=dividers)
 
 
 class World:

@@ -33,7 +33,8 @@ def test_a_message_arrives_as_it_was_sent(message):
 
 
 def test_a_plan_arrives_as_it_was_sent():
-    plan = plan_of("a g.x:a b:=a,g.x", {"a b": FIXTURE, "g.x": {"block": Block(CAUSE, "skip")}})
+    plan = plan_of("a g.x:a b:=a,g.x", {"a b": FIXTURE})
+    plan.tests[1] = plan.tests[1]._replace(block=Block(CAUSE, "skip"))
     plan = plan._replace(joins=[Join("j", True, CAUSE)], retries=[Retry([0], 2)], shard=Shard(1, 2, "cut"))
     arrived = encoding.decode_plan(encoding.encode_plan(plan))
     assert (arrived.edges, arrived.joins, arrived.retries) == (plan.edges, plan.joins, plan.retries)

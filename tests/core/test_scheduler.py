@@ -132,6 +132,12 @@ def test_a_long_test_at_the_end_starts_only_when_it_is_due():
     assert order_of(world).split().index("slow") in (8, 9)
 
 
+def test_short_tests_go_in_serial_order_however_they_differ():
+    tests = loose(12)
+    world = world_of(tests, 2, seconds={"n2 n5 n11": 0.015})
+    assert order_of(world) == tests
+
+
 def test_the_last_worker_behind_a_waiting_test_stays_there():
     world = world_of("a b:a c d", 2, seconds={"a": 1, "c d": 9})
     assert world.now_running() == ts("a c")
@@ -491,7 +497,7 @@ def test_workers_keep_to_the_fixtures_that_they_hold():
 def test_a_series_is_split_only_where_that_wins(cost, span):
     plan = plan_of(f"{loose(8)} g.x", {loose(8): FIXTURE})
     seconds = seconds_of(plan, {loose(8): 1, "g.x": 2 * cost + 1.8})
-    assert Replay(plan, seconds, {}, 2, [0, cost, 0]).span() == pytest.approx(span)
+    assert Replay(plan, seconds, {}, 2, [0, cost]).span() == pytest.approx(span)
 
 
 def test_without_history_no_worker_gets_a_whole_share_of_one_file():

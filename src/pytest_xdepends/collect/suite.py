@@ -170,7 +170,7 @@ class Planning:
         untied = {test for (test, _), choice in linker.tie_choices.items() if choice.same_worker is False}
         linker.forget_links()
         plan = Description(self._session, layout, brief.mode, settings.same_worker).plan(
-            problems.blocks, pulled, untied, strict_batches=settings.strict_batches
+            problems.blocks, pulled, untied
         )
         added = [test for test in layout.tests if test in pulled] if pulled else []
         additions = notes.additions(added, selection.selected if settings.with_dependents else ())

@@ -8,7 +8,8 @@ from collections.abc import Container, Iterator, Sequence
 import pytest
 
 from ..core.declarations import ROOT, Declaration, Test
-from ..core.graph import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED, ORDER, REQUIRES, tests_behind
+from ..core.edges import KINDS, ORDER, REQUIRES
+from ..core.graph import tests_behind
 from ..core.linking.groups import Group
 from ..core.linking.links import Target
 from ..core.linking.references import closest
@@ -18,12 +19,6 @@ from ..core.words import count, some
 from .locations import Locator
 
 MOST_TESTS = 20  # that are explained for one reference, or listed under one heading
-VERBS = {
-    ON: "must pass",
-    ON_OR_SKIPPED: "must pass or skip",
-    AFTER: "must end",
-    CLEANS_UP: "must have started",
-}
 
 
 def find(reference: str, selection: Selection) -> list[Test]:
@@ -103,7 +98,7 @@ class Explanation:
 
     def _needs(self, test: Test) -> list[str]:
         lines = [
-            f"{_name(target)}, which {VERBS[kind]}  ({self._source(declaration, target)})"
+            f"{_name(target)}, which {KINDS[kind].demand}  ({self._source(declaration, target)})"
             for declaration in test.declarations
             for target, kind in self._selection.linker.links_by(test, declaration)
         ]

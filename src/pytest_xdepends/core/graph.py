@@ -9,24 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import Generic, TypeVar
 
-# The kinds of edge. Every one makes a node wait until the other has ended.
-ON = "on"  # and it must have passed; a group's join holds its tests by this kind
-ON_OR_SKIPPED = "on_or_skipped"  # and it must have passed, skipped or xfailed
-AFTER = "after"
-ORDER = "order"  # like AFTER, but it gives way where it would make a cycle
-CLEANS_UP = "cleans_up"  # and it must have started
-STAGE = "stage"  # and it must not have failed
-WAITS = "waits"  # added by planning, and carries nothing
-
-KINDS = frozenset({ON, ON_OR_SKIPPED, AFTER, ORDER, CLEANS_UP, STAGE, WAITS})
-
-# What edges do. Code asks these, and not which feature made an edge.
-REQUIRES = frozenset({ON, ON_OR_SKIPPED})  # pulls the other in, and is blocked by it
-BUILDS_ON = REQUIRES | {AFTER}  # puts the node downstream, so that a cleanup waits for it
-CARRIES = BUILDS_ON | {ORDER, CLEANS_UP}  # values and shared state travel along it
-
-Edge = tuple[int, str]
-Edges = list[list[Edge]]
+from .edges import CLEANS_UP, WAITS, Edges
 
 T = TypeVar("T", bound=Hashable)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from .graph import Edges
+from .edges import Edges
 from .verdicts import Block, Cause
 
 SESSION = 0  # the outermost scope

@@ -8,7 +8,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from json import dumps, loads  # bound now, because suites mock it
 
-from .graph import CARRIES, dependents, reach
+from .edges import CARRIES
+from .graph import dependents, reach
 from .plan import Plan
 
 MOST_BYTES = 1024 * 1024  # from one test

@@ -73,6 +73,12 @@ class Result(NamedTuple):
     rebuilt: Sequence[str] = ()  # tied fixtures that had to be set up again for this test
     retried: str = ""  # the first failure, if this test made its scenario start over
 
+    def as_cause(self, test: str) -> Cause | None:
+        """What the dependents of the test with this id are told, unless it has passed."""
+        if self.verdict in PASSING:
+            return None
+        return self.cause or Cause(test, self.verdict, self.verdict in FAILING)
+
 
 class Earlier(NamedTuple):
     """What planning needs to know of a result in a resumed run: a test's, or a broken file's."""

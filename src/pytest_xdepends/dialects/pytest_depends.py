@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ..core.declarations import Test
-from ..core.graph import REQUIRES
+from ..core.edges import REQUIRES
 from ..core.linking.groups import Group
 from ..core.linking.links import Linker
 

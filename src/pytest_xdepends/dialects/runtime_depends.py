@@ -11,7 +11,8 @@ from typing import NoReturn
 import pytest
 
 from ..core.declarations import Test
-from ..core.graph import REQUIRES, reach
+from ..core.edges import REQUIRES
+from ..core.graph import reach
 from ..core.linking.references import Resolver
 from ..core.plan import Plan
 from ..core.planning.selection import Selection

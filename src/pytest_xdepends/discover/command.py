@@ -11,8 +11,9 @@ import pytest
 
 from .. import rule_text
 from ..core.words import count, some
+from ..options import OUTPUTS
 from ..paths import relative
-from ..settings import OUTPUTS, RULES_FILE, Settings
+from ..settings import RULES_FILE, Settings
 from ..signals import Signals
 from . import leftovers, rules_file
 from .discovery import Discovery, run_serially

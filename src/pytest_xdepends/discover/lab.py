@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import pytest
 
-from ..settings import OUTPUTS
+from ..options import OUTPUTS
 from . import probe
 
 PASSED, SKIPPED, FAILED, HUNG = "passed", "skipped", "failed", "hung"

@@ -7,7 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 
-from ..core.graph import CARRIES, CLEANS_UP, ON, REQUIRES, Partition, reach
+from ..core.edges import CARRIES, CLEANS_UP, ON, REQUIRES
+from ..core.graph import Partition, reach
 from ..core.linking.rules import ALONE, IN_ORDER, LOCKS, RUNS_AFTER, SHARES
 from ..core.words import bare
 from ..record.model import Record

@@ -14,9 +14,9 @@ from typing import Any
 
 import pytest
 
-from ..core.graph import ON, ON_OR_SKIPPED
+from ..core.edges import blocking_cause
 from ..core.plan import Plan, Retry
-from ..core.verdicts import ERROR, FAILED, PASSING, Block, Cause, Result
+from ..core.verdicts import ERROR, FAILED, Block, Result
 from ..pytest_internals import calls_diverted
 
 REPORTING = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
@@ -66,14 +66,14 @@ class Scenario:
     def block(self, step: int) -> Block | None:
         """Whether a step must not run in this attempt."""
         plan = self._plan
-        for other, kind in plan.edges[step] if plan.failed_action != "run" else ():
-            result = self.results.get(other)
-            if result and result.verdict not in PASSING:
-                cause = result.cause or Cause(
-                    plan.label(other), result.verdict, result.verdict in (FAILED, ERROR)
-                )
-                if kind == ON or (kind == ON_OR_SKIPPED and not cause.is_skip):
-                    return Block(cause, plan.failed_action)
+        causes = {
+            other: cause
+            for other, _ in plan.edges[step]
+            if other in self.results and (cause := self.results[other].as_cause(plan.label(other)))
+        }
+        cause = blocking_cause(plan.edges[step], causes)
+        if cause and plan.failed_action != "run":
+            return Block(cause, plan.failed_action)
         return self.blocks[step]
 
 

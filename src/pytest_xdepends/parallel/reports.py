@@ -9,7 +9,8 @@ from typing import Literal
 
 import pytest
 
-from ..core.graph import BUILDS_ON, CLEANS_UP, reach
+from ..core.edges import BUILDS_ON, CLEANS_UP
+from ..core.graph import reach
 from ..core.verdicts import PASSING
 from .lane import Lane
 from .peer import Peer

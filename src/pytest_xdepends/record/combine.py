@@ -11,7 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
-from ..core.graph import CyclicError, Edges, batches, components, prerequisites, topological
+from ..core.edges import Edges
+from ..core.graph import CyclicError, batches, components, prerequisites, topological
 from ..core.plan import Join, Shard, Tie
 from ..core.words import some
 from .model import Entry, Record, merge

@@ -13,8 +13,8 @@ from pathlib import Path
 from types import NoneType
 from typing import Any
 
+from ..core.edges import KINDS, Edge
 from ..core.garbage import gc_paused
-from ..core.graph import KINDS, Edge
 from ..core.plan import Join, Shard, Tie
 from ..core.values import encode
 from ..core.verdicts import ERROR, VERDICTS, Cause

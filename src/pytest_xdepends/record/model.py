@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..core.graph import Edges
+from ..core.edges import Edges
 from ..core.plan import Join, Shard, Tie
 from ..core.verdicts import BLOCKED, FAILING, NOT_RUN, PASSED, Cause
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ..core.graph import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED, ORDER, STAGE, WAITS
+from ..core.edges import KINDS, ON
 from ..core.verdicts import BLOCKED, ERROR, FAILED, PASSED, SHARED_ERROR, SKIPPED, XFAILED
 from ..record.model import Record
 
@@ -24,16 +24,7 @@ STYLE_OF = {
     **dict.fromkeys((SKIPPED, XFAILED), "skipped"),
 }
 CYCLE = "cycle"  # the kind of an edge that planning has cut
-EDGE_LABELS = {
-    CYCLE: "cycle",
-    ON: "",
-    ON_OR_SKIPPED: "or skipped",
-    ORDER: "order",
-    AFTER: "after",
-    CLEANS_UP: "cleanup",
-    STAGE: "",
-    WAITS: "",
-}
+EDGE_LABELS = {name: kind.label for name, kind in KINDS.items()} | {CYCLE: "cycle"}
 MERMAID_PLAIN = r"[^\W_]|[][]|(?<=[^\W_])(?:[-./]|_(?=[^\W_]))"
 LINE = 200  # characters; Graphviz refuses very long strings and very wide nodes
 
@@ -94,7 +85,9 @@ def mermaid(record: Record, *, coloured: bool) -> str:
         lines.append(f'  {name}["{"<br>".join(map(escape, label))}"]' if label else f'  {name}((" "))')
         classes.append(f"  class {name} {style}")
     for source, target, kind in _edges(record):
-        arrow = "-->" if kind == ON else f"-.->|{EDGE_LABELS[kind]}|" if EDGE_LABELS[kind] else "-.->"
+        arrow = "-->" if kind == ON else "-.->"
+        if EDGE_LABELS[kind]:
+            arrow += f"|{EDGE_LABELS[kind]}|"
         lines.append(f"  {source} {arrow} {target}")
     styles = [
         f"  classDef {name} fill:{fill},stroke:{border},color:#111" for name, (fill, border) in STYLES.items()

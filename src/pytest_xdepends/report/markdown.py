@@ -9,7 +9,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from ..core.graph import CARRIES, STAGE, dependents, reach
+from ..core.edges import CARRIES, STAGE
+from ..core.graph import dependents, reach
 from ..core.words import count
 from ..record.model import Record
 from . import totals

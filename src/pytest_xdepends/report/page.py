@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Literal
 
+from ..core.edges import CARRIES, REQUIRES
 from ..core.verdicts import NOT_RUN
 from ..record.model import Entry, Record
 from . import totals
@@ -78,6 +79,8 @@ def page(record: Record, title: str, mode: Literal["plan", "live", "done"], scri
             )
             for join in record.joins
         ],
+        "declaredKinds": sorted(CARRIES),
+        "requiredKinds": sorted(REQUIRES),
         "edges": record.edges,
         "cycles": record.cycles,
         "ties": record.ties,

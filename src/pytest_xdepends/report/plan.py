@@ -5,18 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..core.graph import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED, ORDER, STAGE, WAITS, tests_behind
+from ..core.edges import KINDS, ON, ORDER, WAITS
+from ..core.graph import tests_behind
 from ..core.plan import Plan, shared_name
 from ..core.words import count, some
 
-VERBS = {
-    ON: "waits for",
-    ON_OR_SKIPPED: "waits for a pass or skip of",
-    ORDER: "runs after",
-    AFTER: "runs after",
-    CLEANS_UP: "cleans up after",
-    STAGE: "waits for",
-}
 MOST_LISTED = 8  # tests of one group; listing them all for each dependent would be n squared
 
 
@@ -66,10 +59,8 @@ def _waits(plan: Plan, test: int, names: list[str]) -> list[str]:
     for other, kind in plan.edges[test]:
         if kind == WAITS and plan.tests[test].cleanup:
             by_verb["and"]["all that depends on it"] = None
-        elif kind == WAITS:
-            by_verb["waits for the last attempt of"][names[other]] = None
         else:
-            by_verb[VERBS[kind]][names[other]] = None
+            by_verb[KINDS[kind].verb][names[other]] = None
     return [f"{verb} {', '.join(others)}" for verb, others in by_verb.items()]
 
 

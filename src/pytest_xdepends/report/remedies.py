@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..core.graph import STAGE, Edges
+from ..core.edges import STAGE, Edges
 from ..core.plan import Plan, Planned, Series, Unit
 from ..core.scheduling.replay import Replay
 from ..core.words import count

@@ -14,7 +14,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..core.graph import STAGE, WAITS, CyclicError, Edges, topological
+from ..core.edges import STAGE, WAITS, Edges
+from ..core.graph import CyclicError, topological
 from ..record.model import Record
 
 CHAIN, TIE, LOCK, WORK, ALONE, STAGES = "chain", "tie", "lock", "work", "alone", "stages"

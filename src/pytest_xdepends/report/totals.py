@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..core.graph import ON, ON_OR_SKIPPED, STAGE, dependents, reach
+from ..core.edges import BLOCKS
+from ..core.graph import dependents, reach
 from ..core.verdicts import BLOCKED, ERROR, FAILED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, XFAILED
 from ..core.words import count, some
 from ..record.combine import shard_faults
@@ -100,7 +101,7 @@ def _add_second_causes(record: Record, failures: Sequence[RootCause]) -> None:
     tests = record.tests
     if len(failures) < 2 or not any(entry.cause for entry in tests):
         return
-    below = dependents(record.edges, (ON, ON_OR_SKIPPED, STAGE))
+    below = dependents(record.edges, BLOCKS)
 
     def step(node: int) -> list[int]:
         return [other for other in below[node] if other >= len(tests) or tests[other].verdict == BLOCKED]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from ..core.graph import CARRIES, topological
+from ..core.edges import CARRIES
+from ..core.graph import topological
 from ..record.model import Record
 
 

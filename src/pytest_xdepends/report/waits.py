@@ -11,7 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from ..core.graph import STAGE, topological
+from ..core.edges import STAGE
+from ..core.graph import topological
 from ..record.model import Entry, Record
 
 PREREQUISITE, EARLIER_STAGE, BATCH, TIE, ALONE, WORKER = (

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..declarations import ROOT, Declaration, Options, Reference, Test
-from ..graph import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED
+from ..edges import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED
 from .catalog import Catalog, Wide
 from .groups import Group, Groups
 from .pairing import Keys, PairingError, Partners, WidePartners

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections import defaultdict
 
 from ..declarations import Test
-from ..graph import BUILDS_ON, REQUIRES, WAITS, dependents, reach, setups_of
+from ..edges import BUILDS_ON, REQUIRES, WAITS
+from ..graph import dependents, reach, setups_of
 from ..plan import Join
 from .draft import Draft
 

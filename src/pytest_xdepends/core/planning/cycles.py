@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..graph import Edge, Edges, components, dependents, prerequisites, reach
+from ..edges import Edge, Edges
+from ..graph import components, dependents, prerequisites, reach
 
 MOST_PATHS = 10  # shown for one knot of cycles; each costs a walk over the knot
 

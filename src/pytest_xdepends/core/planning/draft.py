@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from ..declarations import Declaration, Test
-from ..graph import Edge, Edges, add_join
+from ..edges import Edge, Edges
+from ..graph import add_join
 from ..linking.groups import Group
 from ..linking.links import Link, Target
 from ..plan import Join

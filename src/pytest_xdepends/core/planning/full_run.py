@@ -13,7 +13,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..declarations import Test
-from ..graph import CARRIES, ORDER, STAGE, WAITS, Edges, dependents, reach
+from ..edges import CARRIES, ORDER, STAGE, WAITS, Edges
+from ..graph import dependents, reach
 from ..plan import Join
 from .draft import Draft
 

@@ -12,7 +12,8 @@ from collections.abc import Callable, Hashable, Sequence
 from heapq import heappop, heappush
 
 from ..declarations import Test, containers
-from ..graph import Edges, components
+from ..edges import Edges
+from ..graph import components
 
 Path = tuple[Hashable, ...]  # what a test should stay together with, outermost first
 

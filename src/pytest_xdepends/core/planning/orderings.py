@@ -11,7 +11,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..declarations import Test
-from ..graph import ORDER, CyclicError, Edges, components, prerequisites, topological
+from ..edges import ORDER, Edges
+from ..graph import CyclicError, components, prerequisites, topological
 from ..plan import Join
 from .draft import Draft
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from zlib import crc32
 
 from ..declarations import Locate, Options, Test
+from ..edges import REQUIRES, Edges
 from ..estimates import estimate
-from ..graph import REQUIRES, CyclicError, Edges, add_batches, batches, prerequisites, reach, topological
+from ..graph import CyclicError, add_batches, batches, prerequisites, reach, topological
 from ..plan import Join, Retry, Shard, Tie
 from . import cycles, shards
 from .cleanups import add_cleanups
@@ -48,6 +49,7 @@ class Layout(NamedTuple):
     retries: list[Retry]
     cycles: list[tuple[int, int]]  # the edges that were cut
     blocking: list[Test]  # absent tests that block something
+    strict_batches: bool
 
 
 class Cut(NamedTuple):
@@ -105,17 +107,22 @@ class Planner:
         if not is_as_given:
             edges = [[(number[other], kind) for other, kind in own] for own in edges]
             edges[: draft.size] = [edges[old] for old in serial]
+
+        def renumbered(members: Sequence[int]) -> list[int]:
+            return sorted(number[test] for test in members)
+
         return Layout(
-            [tests[old] for old in serial],
-            [graph.batch[old] for old in serial],
-            [draft.stage[old] for old in serial],
-            draft.joins,
-            edges,
-            sorted(Tie(sorted(number[test] for test in tie.tests), tie.reasons) for tie in ties.sets),
-            {number[test]: number[first] for test, first in draft.isolation.items()},
-            [Retry(sorted(number[test] for test in retry.tests), retry.times) for retry in graph.retries],
-            [(number[test], number[other]) for test, other in graph.cycles],
-            _blocking(draft),
+            tests=[tests[old] for old in serial],
+            batch=[graph.batch[old] for old in serial],
+            stage=[draft.stage[old] for old in serial],
+            joins=draft.joins,
+            edges=edges,
+            ties=sorted(Tie(renumbered(tie.tests), tie.reasons) for tie in ties.sets),
+            isolation={number[test]: number[first] for test, first in draft.isolation.items()},
+            retries=[Retry(renumbered(retry.tests), retry.times) for retry in graph.retries],
+            cycles=[(number[test], number[other]) for test, other in graph.cycles],
+            blocking=_blocking(draft),
+            strict_batches=self._options.strict_batches,
         )
 
     def cut(self, tests: list[Test], problems: Problems, durations: Mapping[str, float]) -> Cut:

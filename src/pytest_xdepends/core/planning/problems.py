@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..declarations import ROOT, Declaration, Locate, Location, Options, Test
-from ..graph import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED, REQUIRES, STAGE, WAITS, Edge
+from ..edges import KINDS, REQUIRES, Edge
 from ..linking.groups import Group
 from ..linking.links import Remark
 from ..linking.references import Resolver, closest
@@ -20,15 +20,6 @@ from .ties import Reason
 MOST_SUGGESTIONS = 10  # each search for a close name reads the whole catalog
 MOST_STEPS = 12  # shown of one cycle
 MOST_PROBLEMS = 10  # errors shown, and warnings
-
-VERBS = {
-    ON: "depends on",
-    ON_OR_SKIPPED: "depends on",
-    AFTER: "runs after",
-    CLEANS_UP: "cleans up after",
-    WAITS: "as a cleanup, or for a retry, waits for",
-    STAGE: "is in a later stage than",
-}
 
 
 class Problem(NamedTuple):
@@ -181,7 +172,7 @@ class Problems:
         names = [test.address.partition("::")[2] for test, _ in steps]
         return [
             f"{CYCLE}: {' -> '.join([*names, *more, names[0]])}",
-            *(f"  {self._locate(test.item)}: {test.id} {VERBS[kind]}" for test, kind in steps),
+            *(f"  {self._locate(test.item)}: {test.id} {KINDS[kind].cycle_verb}" for test, kind in steps),
             *(f"  {text}" for text in more),
             f"  {self._locate(first.item)}: {first.id}",
         ]

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ..graph import WAITS, Partition, dependents, reach
+from ..edges import WAITS
+from ..graph import Partition, dependents, reach
 from ..plan import Retry
 from .draft import Draft
 

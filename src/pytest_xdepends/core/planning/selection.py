@@ -12,7 +12,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from ..declarations import Options, Test
-from ..graph import BUILDS_ON, ON, REQUIRES, reach
+from ..edges import BUILDS_ON, KINDS, ON, REQUIRES, BlockedBy
+from ..graph import reach
 from ..linking.groups import Group
 from ..linking.links import Link, Linker, Target
 from ..verdicts import ERROR, FAILED, PASSING, RULED_OUT, Cause, Earlier
@@ -61,7 +62,7 @@ class Selection:
         running: set[Target] = set(self.run)
         for target in reach(running, self._groups):
             for other, kind in self.links(target):
-                if kind == ON:
+                if KINDS[kind].blocked_by is BlockedBy.ALL:
                     below[other].append(target)
         causes: list[Target] = [
             test for test in below if isinstance(test, Test) and test not in running and self.cause(test)

@@ -16,7 +16,8 @@ from collections.abc import Sequence
 from heapq import heappop, heappush
 from itertools import pairwise
 
-from ..graph import REQUIRES, Partition, dependents, prerequisites, reach, setups_of
+from ..edges import REQUIRES
+from ..graph import Partition, dependents, prerequisites, reach, setups_of
 from .draft import Draft
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..declarations import Test, containers
-from ..graph import STAGE
+from ..edges import STAGE
 from ..plan import Join
 from ..verdicts import BLOCKED, FAILING, PASSING, SHARED_ERROR, Cause, Earlier
 from .draft import Draft

@@ -18,7 +18,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import NamedTuple
 
 from ..declarations import Declaration, Locate, Test
-from ..graph import CARRIES, Partition, reach
+from ..edges import CARRIES
+from ..graph import Partition, reach
 from ..linking.groups import Group
 from ..linking.links import Target
 from ..plan import Tie

@@ -8,22 +8,23 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
-from ..graph import BUILDS_ON, Edges, Partition
+from ..edges import BUILDS_ON, Edges
+from ..graph import Partition
 from ..plan import Plan, Unit
 
 
 def find_units(
     plan: Plan,
-    groups: Sequence[str] = (),
-    isolation: Mapping[int, int] = {},
-    may_follow: Callable[[int, int], bool] = lambda one, other: False,
+    groups: Mapping[int, str],
+    isolation: Mapping[int, int],
+    may_follow: Callable[[int, int], bool],
 ) -> list[Unit]:
     """`groups` has each test's xdist group, and `isolation` the process of each isolated test."""
     members: dict[Hashable, list[int]] = defaultdict(list)
     for test, process in isolation.items():
         members[process].append(test)
-    for test, group in enumerate(groups):
-        if group and test not in isolation:
+    for test, group in groups.items():
+        if test not in isolation:
             members[group].append(test)
     sets: Partition[int] = Partition()
     reasons: dict[int, Sequence[str]] = {}  # by first test

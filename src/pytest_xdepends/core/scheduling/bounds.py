@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-from ..graph import Edges, topological
+from ..edges import Edges
+from ..graph import topological
 from ..plan import Plan
 
 

@@ -5,7 +5,7 @@ to it. Of these it takes the first that it may skip ahead to (see backlog.py):
 
 1. the next test of its block, unless one elsewhere is pressing and clearly due sooner;
 2. of the tests that no other worker has claimed: after a block or unit, the next on that route, if it is
-   about as soon due as any; else the one that is due soonest; else the first;
+   about as soon due as any; else the one that is due soonest, unless it is short; else the first;
 3. a test of the block that will end last, and else of the first, if that pays for its fixtures.
 
 Where another plugin has set an order, the window also ends at the first divider after a ready test.
@@ -16,6 +16,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator
 
+from ..estimates import SHORT
 from ..plan import Plan
 from .affinity import Affinity, Block
 from .backlog import Backlog
@@ -119,9 +120,12 @@ class Placement:
                 yield best
             yield warm
         if best is not None:
+            first = ready.first_unclaimed(start, stop)
+            if self._urgency[best] <= SHORT:
+                yield first  # skipping for it would gain nothing, and each gap is a risk to a suite
             yield self._next_on_route(worker, range(start, stop), best)
             yield best
-            if (first := ready.first_unclaimed(start, stop)) != best:
+            if first != best:
                 yield first
         if self._affinity.occupied:
             yield from self._to_help_with(start, stop)

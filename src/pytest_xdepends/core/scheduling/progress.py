@@ -11,9 +11,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..graph import BUILDS_ON, CLEANS_UP, ON, ON_OR_SKIPPED, STAGE, Edges, dependents, reach
+from ..edges import BUILDS_ON, CLEANS_UP, Edges, blocking_cause
+from ..graph import dependents, reach
 from ..plan import Plan
-from ..verdicts import FAILING, PASSING, SHARED_ERROR, Block, Cause, Result
+from ..verdicts import SHARED_ERROR, Block, Cause, Result
 from .states import SchedulingError
 
 _ABSENT, _NEVER_STARTED, _STARTED = range(3)  # ordered, so that a group has the greatest of its tests'
@@ -111,9 +112,8 @@ class Progress:
         return self.plan.tests[test].cleanup and self.unstarted_setup(test) is None
 
     def _note(self, test: int, result: Result) -> None:
-        verdict = result.verdict
-        if verdict not in PASSING:
-            self._causes[test] = result.cause or Cause(self.plan.tests[test].id, verdict, verdict in FAILING)
+        if cause := result.as_cause(self.plan.tests[test].id):
+            self._causes[test] = cause
         if result.teardown_error:
             self._teardown_errors[test] = Cause(self.plan.tests[test].id, SHARED_ERROR, True)
         self._started[test] = _STARTED if result.started else _NEVER_STARTED
@@ -160,16 +160,4 @@ class Progress:
             self._judge_join(node)
 
     def _inherited(self, node: int) -> Cause | None:
-        """The first failure among what a node waits for, else the first other cause, and a skip last."""
-        found = None
-        for other, kind in self.edges[node]:
-            cause = self._causes.get(other)
-            if kind == STAGE:
-                cause = cause if cause and cause.failure else self._teardown_errors.get(other)
-            elif not (cause and (kind == ON or (kind == ON_OR_SKIPPED and not cause.is_skip))):
-                continue
-            if cause and cause.failure:
-                return cause
-            if cause and (found is None or (found.is_skip and not cause.is_skip)):
-                found = cause
-        return found
+        return blocking_cause(self.edges[node], self._causes, self._teardown_errors)

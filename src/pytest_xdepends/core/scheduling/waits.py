@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from ..graph import WAITS, Edges, add_batches
+from ..edges import WAITS, Edges
+from ..graph import add_batches
 from ..plan import Plan
 
 

@@ -17,8 +17,8 @@ const OUTCOMES = {
   "xfailed": { sign: "~", style: "skipped" },
   "not in this run": { sign: "·", style: "waiting" },
 };
-const DECLARED = new Set(["on", "on_or_skipped", "after", "order", "cleans_up"]);
-const REQUIRED = new Set(["on", "on_or_skipped"]);
+const DECLARED = new Set(data.declaredKinds);
+const REQUIRED = new Set(data.requiredKinds);
 
 function makeTest(id, batch, verdict, traits = {}) {
   const cut = id.includes("::") ? id.indexOf("::") : id.length;

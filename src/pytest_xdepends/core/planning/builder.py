@@ -1,0 +1,115 @@
+"""The last step of planning: from a layout, and what pytest knows of each test, to the plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from ..declarations import Test
+from ..graph import Partition
+from ..plan import SESSION, Plan, Planned, Series
+from ..verdicts import Block
+from .planner import Layout
+from .units import find_units
+
+
+class Traits(NamedTuple):
+    """What pytest knows of one test."""
+
+    scope: int = SESSION  # its class or file
+    instances: Mapping[Hashable, int] = {}  # of its wide fixtures, each with the scope that it lives in
+    shared: Sequence[str] = ()  # the shared fixtures that it needs
+    group: str = ""  # xdist's
+    nodeid: str = ""  # where a plugin has rewritten it
+
+
+class Scopes(NamedTuple):
+    """The session, and the folders, files and classes in it. A parent is numbered before its children."""
+
+    parents: Sequence[int]
+    labels: Sequence[str]
+
+
+def build_plan(
+    layout: Layout,
+    traits_of: Callable[[Test], Traits],
+    scopes: Scopes,
+    *,
+    blocks: Mapping[Test, Block],
+    pulled: Container[Test] = (),
+    may_follow: Callable[[Test, Test], bool],
+) -> Plan:
+    """`may_follow` says whether two links of a plain chain may share state that cannot be seen."""
+    tests = layout.tests
+    locks = _locks(layout)
+    planned, groups = [], {}
+    instances: dict[int, Mapping[Hashable, int]] = {}
+    for index, test in enumerate(tests):
+        traits = traits_of(test)
+        if traits.instances:
+            instances[index] = traits.instances
+        if traits.group:
+            groups[index] = traits.group
+        own_locks, is_alone = locks.get(index, ((), False))
+        planned.append(
+            Planned(
+                id=test.id,
+                batch=layout.batch[index],
+                scope=traits.scope,
+                stage=layout.stage[index],
+                locks=own_locks,
+                alone=is_alone,
+                cleanup=test.is_cleanup,
+                pulled=test in pulled,
+                nodeid=traits.nodeid,
+                block=blocks.get(test),
+                shared=traits.shared,
+            )
+        )
+    series = [Series()]
+    for users in _users_of_instances(instances):
+        outermost = min(scope for test in users for scope in instances[test].values())
+        for user in users:
+            planned[user] = planned[user]._replace(series=len(series))
+        series.append(Series(scopes.labels[outermost], outermost))
+    plan = Plan(
+        tests=planned,
+        joins=layout.joins,
+        edges=layout.edges,
+        ties=layout.ties,
+        scopes=scopes.parents,
+        series=series,
+        retries=layout.retries,
+        strict_batches=layout.strict_batches,
+        cycles=layout.cycles,
+    )
+    units = find_units(
+        plan, groups, layout.isolation, lambda one, other: may_follow(tests[one], tests[other])
+    )
+    return plan._replace(units=units)
+
+
+def _users_of_instances(instances: Mapping[int, Mapping[Hashable, int]]) -> list[list[int]]:
+    """The sets of tests that are connected by the instances that they use."""
+    sets: Partition[int] = Partition()
+    first_user: dict[Hashable, int] = {}
+    for test, own in instances.items():
+        for instance in own:
+            sets.merge(first_user.setdefault(instance, test), test)
+    return sorted(map(sorted, sets.sets()))
+
+
+def _locks(layout: Layout) -> dict[int, tuple[Sequence[str], bool]]:
+    """By test, its locks and whether it runs alone. A step that may be retried runs all the steps."""
+    holders = [retry.tests for retry in layout.retries]
+    in_retry = {test for steps in holders for test in steps}
+    for index, test in enumerate(layout.tests):
+        if index not in in_retry and any(one.locks or one.alone for one in test.declarations):
+            holders.append([index])
+    found: dict[int, tuple[Sequence[str], bool]] = {}
+    for tests in holders:
+        declarations = [one for test in tests for one in layout.tests[test].declarations]
+        locks = sorted({lock for declaration in declarations for lock in declaration.locks})
+        is_alone = any(declaration.alone for declaration in declarations)
+        found.update(dict.fromkeys(tests, (locks, is_alone)))
+    return found
