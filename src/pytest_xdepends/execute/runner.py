@@ -43,7 +43,7 @@ class Runner:
         """A worker gives `reporting_for`, which is told whose reports come next."""
         self.items = suite.items
         self.result = Result(NOT_RUN)  # of the latest test, even if it was interrupted
-        self.is_interrupted = False
+        self.interruption = ""  # why this process has been told to stop, if it has
         self.is_repeating = False  # running the steps of a scenario again
         self._session = session
         self._plan = plan = suite.plan
@@ -69,14 +69,14 @@ class Runner:
             )
             dynamic.install(session.config)
 
-    def interrupt(self) -> None:
+    def interrupt(self, reason: str) -> None:
         """From a signal handler: cut the running test short, once. A cleanup or teardown may finish."""
         __tracebackhide__ = True
-        was_interrupted, self.is_interrupted = self.is_interrupted, True
+        if self.interruption:
+            return
+        self.interruption = reason
         test = self._gate.test
-        if not (
-            was_interrupted or test is None or self._gate.is_tearing_down or self._plan.tests[test].cleanup
-        ):
+        if test is not None and not self._gate.is_tearing_down and not self._plan.tests[test].cleanup:
             raise KeyboardInterrupt
 
     def _scope_of(self, test: int) -> Any:
@@ -128,8 +128,9 @@ class Runner:
             ):
                 gate.begin(test, block, slots)
                 yield
-        except STOPS:
-            was_cut_short = self.is_interrupted = True
+        except STOPS as stop:
+            was_cut_short = True
+            self.interruption = self.interruption or str(stop) or "a worker was interrupted"
             raise
         finally:
             result = gate.end(
@@ -149,7 +150,7 @@ class Runner:
         first, retries_left = self.result, scenario.retries_left
         seconds = first.seconds
         try:
-            while scenario.has_failed and scenario.may_start_over and not self.is_interrupted:
+            while scenario.has_failed and scenario.may_start_over and not self.interruption:
                 scenario.start_over()
                 steps = list(scenario.blocks)
                 self._start_afresh(steps)

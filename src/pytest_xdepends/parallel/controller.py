@@ -166,13 +166,16 @@ class Controller(Role):
         if plan.has_cleanups:
             self._take_signals()
         if plan.errors and not self._config.option.continue_on_collection_errors:
+            from ..core.words import count
+
             errors = max(plan.errors, self._session.testsfailed)
-            self._fail(self._session.Interrupted(f"{errors} error{'s' * (errors > 1)} during collection"))
+            self._fail(self._session.Interrupted(f"{count(errors, 'error')} during collection"))
 
     def _fail(self, error: BaseException) -> None:
         """Shut the workers down in good order, and raise the error when they are gone."""
         self._error = self._error or error
-        self._need_dispatcher().abort()
+        self._need_dispatcher()
+        self._report_run()[0].abort()
 
     def _stop_gently(self, reason: str) -> bool:
         if not (self._dispatcher and self._report_run()[0].has_begun):
@@ -187,6 +190,6 @@ class Controller(Role):
             return (yield)
         finally:
             if self._dispatcher:
-                self._dispatcher.close(at_once=self._signalled > 1)
+                self._dispatcher.close()
             if self._error:
                 raise self._error from None

@@ -1,4 +1,22 @@
-"""Our scheduler in xdist's terms: its protocol and its events on one side, lanes on the other."""
+"""Our scheduler in xdist's terms: xdist's protocol and events on one side, lanes on the other.
+
+xdist's loop takes one event at a time, asks `tests_finished` after each, and ends when no worker is left.
+So the run hangs if that never becomes true, and loses tests if it becomes true too soon. The phases of the
+run are in session/tracker.py. Each worker goes through these states:
+
+    started --> collected --> told to start --> joined --> retired (if it is single-use)
+       `------------`---------------`-------------`-----------`--> down
+
+The rules:
+- A lane opens when all the first workers have collected, and follows the plan of the first of them.
+- Every event ends in `_dispatch`, at once or as the next event.
+- A crash is settled only after xdist has reported it, since a plugin may then ask for a retry.
+- When xdist wants to shut down, the run stops, but the workers stay until the cleanups have ended.
+- The run has finished when it is aborted, or when each lane has ended its tests or has stopped with no
+  worker left.
+- If every worker has joined, none is busy and the run has not finished, it is stuck. It is then cut short
+  and aborted, and says who waits for what.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +29,7 @@ from ..core.estimates import Durations
 from ..core.plan import Plan
 from ..execute.requests import LateTeardown
 from ..pytest_internals import merge_junit_case
-from ..session.tracker import Tracker
+from ..session.tracker import Phase, RunState
 from ..settings import Settings
 from . import messages, reports
 from .agreement import disagreement
@@ -27,8 +45,8 @@ class Dispatcher:
         session: pytest.Session,
         xdist: Session,
         peers: dict[XdistWorker, Peer],
-        tracker: Tracker,
-        begin: Callable[[], None],
+        tracker: RunState,
+        begin: Callable[[int | None], None],
     ) -> None:
         self.config = session.config  # pytest-rerunfailures reads it
         self._session = session
@@ -45,9 +63,12 @@ class Dispatcher:
         self._crashed: Peer | None = None  # in a test, until xdist has reported that
         self._is_retried = False
         self._lost_spares = 0  # single-use workers that ended before they were ready
-        self._is_aborted = False
         xdist.take_over(self, self._on_shutdown)
         self.config.pluginmanager.register(self)
+
+    @property
+    def _is_aborted(self) -> bool:
+        return self._tracker.phase is Phase.ABORTED
 
     def _key(self, worker: XdistWorker) -> int:
         return seat_of(worker) if self._is_each else 0
@@ -100,15 +121,14 @@ class Dispatcher:
             case messages.Asked(request, serial) if not isinstance(request, messages.WantsBrief):
                 lane.asked(peer, request, serial)
             case messages.Ready(unplanned):
-                self._tracker.unplanned = list(unplanned)
+                self._tracker.found_unplanned(unplanned)
                 self._starting.discard(peer)
                 lane.ready(peer)
         if stop := getattr(message, "stop", ""):
             self._stop(stop)
         # The first tests are placed best with every worker in view.
-        if not (
-            isinstance(message, messages.Ready) and self._starting and not self.config.getoption("ramp", 0)
-        ):
+        awaits_others = isinstance(message, messages.Ready) and self._starting
+        if not awaits_others or self.config.getoption("ramp", 0):
             self._dispatch()
 
     def interrupt(self, reason: str) -> None:
@@ -122,36 +142,41 @@ class Dispatcher:
         """A worker that has started during the run disagrees with the others. Their cleanups still run."""
         peer.collected = None
         retire(peer.worker)
-        if not self._tracker.cut_short:
-            self._tracker.cut_short.append(f"Worker {peer.name} has not collected what the others have.")
+        if not self._tracker.why_cut_short:
+            self._tracker.cut_short(f"Worker {peer.name} has not collected what the others have.")
         self._stop("the workers disagree about the tests")
         self._dispatch()
 
     def _stop(self, reason: str) -> None:
-        self._tracker.is_stopped = True
+        self._tracker.stop(reason)
         self._xdist.stop(reason)
 
     def went_down(self, peer: Peer, *, crashed: bool) -> None:
         self._starting.discard(peer)
-        key = self._key(peer.worker)
-        if (lane := self._lanes.get(key)) is None:
+        lane = self._lanes.get(self._key(peer.worker))
+        if lane is None:
             return
-        has_joined = peer.name in lane.peers
-        if peer.is_single_use and not has_joined:
+        if peer.is_single_use and peer.name not in lane.peers:
             self._lost_spares += 1
-        if not crashed:
-            lane.desk.lost(peer.name)
-            if peer.name in lane.retired:
-                del lane.peers[peer.name]
-            elif (
-                not has_joined and self._tracker.has_begun and (peer.is_single_use or self._tracker.cut_short)
-            ):
-                self._xdist.call_soon(self._dispatch)  # which starts another spare if one is needed
-            elif self._tracker.has_begun and not self._is_finished():
-                self._stop(f"worker {peer.name} was interrupted")  # outside any test, so it has left for good
-                self._is_aborted = True
+        if crashed:
+            self._crash(peer, lane)
+        else:
+            self._leave(peer, lane)
+
+    def _leave(self, peer: Peer, lane: Lane) -> None:
+        lane.desk.lost(peer.name)
+        if peer.name in lane.retired:
+            del lane.peers[peer.name]
+        elif not self._tracker.has_begun or self._is_finished():
             return
-        for report in list(reports.withheld(lane, peer, self._reported[key])):
+        elif peer.name not in lane.peers and (peer.is_single_use or self._tracker.why_cut_short):
+            self._xdist.call_soon(self._dispatch)  # which starts another spare if one is needed
+        else:
+            self._stop(f"worker {peer.name} was interrupted")  # outside any test, so it has left for good
+            self._tracker.abort()
+
+    def _crash(self, peer: Peer, lane: Lane) -> None:
+        for report in list(reports.withheld(lane, peer, self._reported[self._key(peer.worker)])):
             self.config.hook.pytest_runtest_logreport(report=report)
         if (last := lane.desk.tearing_down.get(peer.name)) is not None:
             lane.asked(peer, LateTeardown(last, True), 0)
@@ -185,10 +210,9 @@ class Dispatcher:
 
     def _bury(self, peer: Peer, *, fails_its_test: bool) -> None:
         for fixture in self._lanes[self._key(peer.worker)].lost(peer, fails_its_test=fails_its_test):
-            self._tracker.faults.append(f"the shared fixture {fixture} was lost with worker {peer.name}")
-        if (
-            reason := self._session.shouldfail or self._session.shouldstop
-        ):  # xdist does not count crashes for -x
+            self._tracker.add_fault(f"the shared fixture {fixture} was lost with worker {peer.name}")
+        # xdist does not count crashes for -x.
+        if reason := self._session.shouldfail or self._session.shouldstop:
             self._stop(str(reason))
         # Only after xdist has decided whether to go on, which it does before its next event.
         self._xdist.call_soon(self._dispatch)
@@ -196,12 +220,14 @@ class Dispatcher:
     def _dispatch(self) -> None:
         if self._is_aborted:
             return
+        if self._xdist.stop_reason:
+            self._tracker.stop(self._xdist.stop_reason)
         for key, lane in self._lanes.items():
-            if self._xdist.stop_reason:
+            if self._tracker.stop_reason:
                 lane.scheduler.stop()
             lane.dispatch()
             # Ctrl-C ends the spares that are starting, but a cleanup may need one. More losses mean a fault.
-            may_start = not self._tracker.cut_short and self._lost_spares <= 2 * self._xdist.worker_count
+            may_start = not self._tracker.why_cut_short and self._lost_spares <= 2 * self._xdist.worker_count
             if lane.scheduler.spares_lacking > 0 and may_start:
                 self._start_spares(key, lane)
 
@@ -215,29 +241,28 @@ class Dispatcher:
 
     # The end of the run
 
-    def abort(self) -> None:
-        self._is_aborted = True
-
     def _on_shutdown(self) -> None:
         """xdist wants to stop: for -x, for too many crashes, or because we have finished."""
         tracker = self._tracker
         if not self._is_finished():
-            if not self._xdist.stop_reason and not tracker.cut_short:
-                tracker.cut_short.append("Too many workers crashed: see --max-worker-restart.")
-            for lane in self._lanes.values():
-                lane.scheduler.stop()
+            if self._xdist.stop_reason:
+                tracker.stop(self._xdist.stop_reason)
+            elif not tracker.why_cut_short:
+                tracker.cut_short("Too many workers crashed: see --max-worker-restart.")
             if tracker.has_begun:
                 self._dispatch()
         if self._is_finished() or not tracker.has_begun:
             self._xdist.shut_down()
 
     def _is_finished(self) -> bool:
-        for key, lane in () if self._is_aborted else self._lanes.items():
+        if self._is_aborted:
+            return True
+        for key, lane in self._lanes.items():
             scheduler = lane.scheduler
             can_go_on = scheduler.is_busy or not scheduler.is_stopped or self._is_staffed(key)
             if not scheduler.is_finished and can_go_on:
                 return False
-        return self._is_aborted or self._tracker.has_begun
+        return self._tracker.has_begun
 
     def _is_staffed(self, key: int) -> bool:
         return any(self._key(one) == key and not self._peers[one].is_down for one in self._xdist.active_nodes)
@@ -251,15 +276,17 @@ class Dispatcher:
             is_busy = any(lane.scheduler.is_busy for lane in self._lanes.values())
             if self._is_everyone_here() and not is_busy and not self._is_finished():
                 waits = [line for lane in self._lanes.values() for line in lane.waits()]
-                self._tracker.cut_short += ["Nothing is running and nothing can start.", *waits]
+                self._tracker.cut_short("Nothing is running and nothing can start.", waits)
                 self._xdist.stop("nothing can start")
-                self.abort()
+                self._tracker.abort()
 
-    def close(self, *, at_once: bool) -> None:
+    def close(self) -> None:
         """xdist's loop has ended, perhaps by an interrupt. No queued test must start after that."""
-        self._tracker.is_stopped |= bool(self._xdist.stop_reason) or not self._is_finished()
-        for peer in self._told_to_start if at_once else ():
-            peer.send(messages.Interrupt(is_final=True))
+        if self._xdist.stop_reason or not self._is_finished():
+            self._tracker.stop(self._xdist.stop_reason or "interrupted")
+        if self._tracker.is_in_a_hurry:
+            for peer in self._told_to_start:
+                peer.send(messages.Interrupt(is_final=True))
         self._xdist.shut_down()
         for peer in self._peers.values():
             with suppress(OSError):  # it is gone already
@@ -291,9 +318,7 @@ class Dispatcher:
 
     def schedule(self) -> None:
         if not self._tracker.has_begun:
-            self._tracker.is_parallel = not self._is_each
-            self._tracker.capacity = 1 if self._is_each else self._xdist.worker_count
-            self._begin()
+            self._begin(None if self._is_each else self._xdist.worker_count)
         for peer in self._peers.values():
             if peer.collected and peer not in self._told_to_start:
                 self._told_to_start.add(peer)

@@ -29,7 +29,8 @@ class Lane:
         self.scheduler = Scheduler(
             plan, seconds, slots, workers, entry_costs=entry_costs, any_order=any_order
         )
-        self.desk = Desk(ledger, self.scheduler.progress, self.scheduler.fixture_done)
+        ledger.pass_results_to(self.scheduler)
+        self.desk = Desk(ledger, self.scheduler.fixture_done)
         self.peers: dict[str, Peer] = {}  # that have joined
         self.retired: set[str] = set()
 
@@ -63,7 +64,6 @@ class Lane:
 
     def ended(self, peer: Peer, test: int, result: Result, at: float) -> None:
         self.ledger.ended(peer.name, test, result, at)
-        self.scheduler.ended(peer.name, test, result)
         self._note_head(peer, at)
 
     def returned(self, peer: Peer, tests: Sequence[int], at: float) -> None:
@@ -88,7 +88,7 @@ class Lane:
                 self.ledger.now() - self.ledger.running[peer.name][1],
             )
             crash = Result(FAILED, True, seconds, text, Cause(self.plan.label(head), FAILED, True, text))
-            self.ledger.ended(peer.name, head, crash, clock.now())
+            self.ledger.note(peer.name, head, crash, clock.now())
         elif head is not None:
             self.ledger.values.forget(head)  # a retry starts clean
         self.ledger.running.pop(peer.name, None)

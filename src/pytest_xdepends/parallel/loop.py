@@ -30,7 +30,6 @@ class Loop:
         self._xdist = xdist
         self._runner = Runner(session, suite, inbox, xdist.reports_are_for)
         self._signals = Signals(self._on_signal)
-        self._interruption = ""
         self._isolated = {test for unit in suite.plan.units if unit.is_isolated for test in unit.tests}
         # A plugin may have changed the items since the plan.
         self._dropped = set(map(id, without(suite.items, session.items)))
@@ -59,11 +58,10 @@ class Loop:
         __tracebackhide__ = True
         if self._inbox.is_disconnected:
             raise KeyboardInterrupt
-        self._interruption = f"{name} received"
-        self._runner.interrupt()
+        self._runner.interrupt(f"{name} received")
 
     def _stop_reason(self) -> str:
-        return str(self._interruption or self._session.shouldfail or self._session.shouldstop or "")
+        return str(self._runner.interruption or self._session.shouldfail or self._session.shouldstop or "")
 
     def _run(self, job: Job) -> None:
         inbox, runner = self._inbox, self._runner
@@ -82,7 +80,7 @@ class Loop:
             ):
                 self._session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         except STOPS as stop:
-            self._interruption = self._interruption or str(stop) or "a worker was interrupted"
+            runner.interruption = runner.interruption or str(stop) or "a worker was interrupted"
         self._xdist.show(None)
         inbox.set_in_test(False)
         inbox.send(messages.Ended(job.test, runner.result, self._stop_reason()))

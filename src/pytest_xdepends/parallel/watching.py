@@ -12,14 +12,13 @@ import pytest
 from .. import clock
 from ..collect.suite import Suite
 from ..core.plan import Plan
-from ..core.scheduling.progress import Progress
 from ..core.verdicts import FAILED, INTERRUPTED, NOT_RUN, Result
 from ..execute.exchanges import Exchanges
 from ..execute.gate import Gate
 from ..execute.late import STOPS
 from ..session.desk import Desk
 from ..session.ledger import Ledger
-from ..session.tracker import Tracker
+from ..session.tracker import RunState
 from . import messages
 from .encoding import decode_plan
 from .inbox import Inbox
@@ -65,13 +64,14 @@ class Observer:
 class Watcher:
     """The plugin on the controller, which enters what the observers tell into the tracker."""
 
-    def __init__(self, config: pytest.Config, xdist: Session, tracker: Tracker, begin: Callable[[], None]):
+    def __init__(
+        self, config: pytest.Config, xdist: Session, tracker: RunState, begin: Callable[[int | None], None]
+    ):
         self._tracker = tracker
         self._begin = begin
         self._is_each = xdist.mode == "each"
         self._books: dict[int, tuple[Ledger, Desk]] = {}
-        tracker.is_parallel = not self._is_each
-        tracker.capacity = 1 if self._is_each else xdist.worker_count
+        self._workers = None if self._is_each else xdist.worker_count
         config.pluginmanager.register(self)
 
     def _key(self, worker: XdistWorker) -> int:
@@ -83,7 +83,7 @@ class Watcher:
         key = self._key(peer.worker)
         if key not in self._books:
             ledger = self._tracker.open(decode_plan(peer.planned.plan))
-            self._books[key] = ledger, Desk(ledger, Progress(ledger.plan), lambda fixture, cause: None)
+            self._books[key] = ledger, Desk(ledger, lambda fixture, cause: None)
         ledger, _ = self._books[key]
         ledger.workers[peer.name] = None
         return ledger.plan
@@ -93,7 +93,7 @@ class Watcher:
         match message:
             case messages.Began(test):
                 if not self._tracker.has_begun:
-                    self._begin()
+                    self._begin(self._workers)
                 ledger.began(peer.name, test, at)
                 ledger.values.forget(test)  # it may be running again, after a crash
             case messages.Ended(test, result, _):

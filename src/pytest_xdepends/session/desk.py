@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from ..core.plan import shared_name
-from ..core.scheduling.progress import Progress
 from ..core.verdicts import Cause
 from ..execute import requests
 from ..execute.requests import Provided, Request
@@ -20,13 +19,10 @@ Reply = Callable[[object], None]
 
 
 class Desk:
-    def __init__(
-        self, ledger: Ledger, progress: Progress, on_fixture: Callable[[str, Cause | None], None]
-    ) -> None:
+    def __init__(self, ledger: Ledger, on_fixture: Callable[[str, Cause | None], None]) -> None:
         """`on_fixture` hears when a shared fixture is up, or else why it is broken."""
         self.tearing_down: dict[str, int] = {}  # the workers in a late teardown, with their last tests
         self._ledger = ledger
-        self._progress = progress
         self._on_fixture = on_fixture
         self._owners: dict[str, str] = {}
         self._provided: dict[str, Provided] = {}
@@ -47,7 +43,6 @@ class Desk:
                 reply(values.keys(request.test))
             case requests.Revised():
                 self._ledger.revised(*request)
-                self._progress.revise(*request)
             case requests.LateTeardown():
                 self._late_teardown(worker, request)
             case _:
@@ -60,7 +55,6 @@ class Desk:
         self.tearing_down.pop(worker, None)
         if request.has_failed:
             self._ledger.teardown_failed(request.last)
-            self._progress.teardown_failed(request.last)
 
     def _share(
         self,

@@ -16,7 +16,7 @@ from ..settings import Settings
 from . import learning, summary
 from .history import History
 from .recording import Recording
-from .tracker import Exit, Tracker, exit_code
+from .tracker import RunState
 
 if TYPE_CHECKING:
     from .live import Live
@@ -34,7 +34,7 @@ class Ending:
     """A plugin, registered only where there is a plan or something to write."""
 
     def __init__(
-        self, session: pytest.Session, settings: Settings, history: History, tracker: Tracker
+        self, session: pytest.Session, settings: Settings, history: History, tracker: RunState
     ) -> None:
         self._session = session
         self._config = config = session.config
@@ -44,16 +44,16 @@ class Ending:
         self._recording = Recording(tracker, settings, history)
         self._live: Live | None = None
         self._timing: list[str] = []
-        self._exit = Exit(0)
+        self._reason_to_fail: str | None = None
         try:
             outputs.check(settings.outputs, "--depends-")
         except outputs.OutputError as error:
             raise pytest.UsageError(str(error)) from None
         config.pluginmanager.register(self, "xdepends-ending")
 
-    def begin(self) -> None:
-        """The first test is about to start."""
-        self._tracker.has_begun = True
+    def begin(self, workers: int | None = None) -> None:
+        """The first test is about to start, on this many workers that share the tests."""
+        self._tracker.begin(workers)
         self._recording.begin()
         if self._settings.live:
             from .live import Live
@@ -75,8 +75,12 @@ class Ending:
         if tracker.has_begun and not is_looking:
             learning.learn(config, tracker)
         self._warn_of_rebuilds()
-        self._exit = exit_code(tracker, session.exitstatus)
-        session.exitstatus = self._exit.code
+        if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and tracker.plan.may_be_empty:
+            session.exitstatus = pytest.ExitCode.OK
+        if session.exitstatus == pytest.ExitCode.OK:
+            self._reason_to_fail = tracker.reason_to_fail()
+        if self._reason_to_fail:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
         still_failing = learning.still_failing(config, tracker)
         result = yield
         cache.add_last_failed(config, still_failing)
@@ -130,7 +134,7 @@ class Ending:
                     " so what it made before may be left over",
                 )
         except OSError as error:
-            self._tracker.faults.append(f"the kept results could not be written: {error.strerror}")
+            self._tracker.add_fault(f"the kept results could not be written: {error.strerror}")
 
     def _write(self, record: Record, is_looking: bool) -> None:
         tracker = self._tracker
@@ -149,9 +153,9 @@ class Ending:
             if is_drawing or not (is_looking or is_stale):
                 try:
                     outputs.write(kind, path, record, self._config.rootpath.name, ran=not is_looking)
-                    tracker.written[str(path)] = None
+                    tracker.wrote(str(path), None)
                 except OSError as error:
-                    tracker.written[str(path)] = error.strerror or str(error)
+                    tracker.wrote(str(path), error.strerror or str(error))
         if self._live:
             self._live.remove_script()
 
@@ -170,5 +174,5 @@ class Ending:
         for path, error in tracker.written.items():
             line = f"xdepends: cannot write {path}: {error}" if error else f"xdepends: wrote {path}"
             terminalreporter.write_line(line, red=bool(error))
-        if self._exit.because:
-            terminalreporter.write_line(f"xdepends: exit code 1, because {self._exit.because}", red=True)
+        if self._reason_to_fail:
+            terminalreporter.write_line(f"xdepends: exit code 1, because {self._reason_to_fail}", red=True)

@@ -10,7 +10,7 @@ from ..core.estimates import Durations
 from ..core.verdicts import FAILING, NOT_RUN, PASSED, PASSING, Cause, Earlier
 from ..record import cache
 from ..record.model import Entry
-from .tracker import Tracker
+from .tracker import RunState
 
 
 def as_earlier(entry: Entry) -> Earlier:
@@ -34,7 +34,7 @@ def measured(entries: Iterable[Entry]) -> Durations:
     return Durations(tests, fixtures)
 
 
-def learn(config: pytest.Config, tracker: Tracker) -> None:
+def learn(config: pytest.Config, tracker: RunState) -> None:
     ended = list(tracker.ended())
     cut_short = {entry.id for _, entry in ended if entry.verdict not in PASSING or entry.retried}
     cache.learn(config, measured(entry for _, entry in ended), cut_short)
@@ -45,7 +45,7 @@ def learn(config: pytest.Config, tracker: Tracker) -> None:
         cache.set_stepwise_passed(config, passed)
 
 
-def still_failing(config: pytest.Config, tracker: Tracker) -> list[str]:
+def still_failing(config: pytest.Config, tracker: RunState) -> list[str]:
     """The blocked tests that `--lf` must remember. Call it before pytest forgets those that it saw skip."""
     blocked = [(planned.pytest_id, entry) for planned, entry in tracker.ended() if entry.cause]
     failed_before = cache.last_failed(config) if blocked else {}

@@ -1,17 +1,30 @@
-"""What has become of each test of one plan, and the record's entries made from that."""
+"""What has become of each test of one plan, and the record's entries made from that.
+
+Every result is given to the ledger once, and it passes the result on to whoever decides what is ready.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Protocol
 
 from .. import clock
 from ..core.declarations import containers
 from ..core.graph import setups_of
 from ..core.plan import Plan, shared_name
+from ..core.scheduling.progress import Progress
 from ..core.values import Values
 from ..core.verdicts import BLOCKED, INTERRUPTED, NOT_RUN, PASSED, SHARED_ERROR, Result
 from ..record.model import Entry
+
+
+class Follower(Protocol):
+    """The scheduler, or the loop of a serial run."""
+
+    progress: Progress
+
+    def ended(self, name: str, test: int, result: Result) -> None: ...
 
 
 class Ledger:
@@ -26,11 +39,15 @@ class Ledger:
         self.rebuilt: dict[str, list[int]] = defaultdict(list)  # by fixture
         self.fixtures_up: dict[str, str] = {}  # shared ones, with their owners
         self._earlier = earlier
+        self._follower: Follower | None = None
         self._zero = clock.now()
         for node, join in enumerate(plan.joins, len(plan.tests)):
             if join.absent and join.label in earlier:
                 for key, text in earlier[join.label].handoff.items():
                     self.values.write(node, key, text)
+
+    def pass_results_to(self, follower: Follower) -> None:
+        self._follower = follower
 
     def now(self) -> float:
         return clock.now() - self._zero
@@ -40,6 +57,12 @@ class Ledger:
         self.running[worker] = (test, at - self._zero)
 
     def ended(self, worker: str, test: int, result: Result, at: float) -> None:
+        self.note(worker, test, result, at)
+        if self._follower:
+            self._follower.ended(worker, test, result)
+
+    def note(self, worker: str, test: int, result: Result, at: float) -> None:
+        """Enter a result that did not come in the ordinary way, such as a crash, without passing it on."""
         _, sent = self.running.pop(worker, (test, 0.0))
         end = max(sent, at - self._zero)
         self.entries[test] = self._entry(
@@ -52,6 +75,8 @@ class Ledger:
         if entry := self.entries[test]:
             new = self._entry(test, result, entry.worker, entry.start, entry.end)
             self.entries[test] = new._replace(duration=entry.duration, retried=entry.retried)
+        if self._follower:
+            self._follower.progress.revise(test, result)
 
     def teardown_failed(self, test: int) -> None:
         if entry := self.entries[test]:
@@ -59,27 +84,29 @@ class Ledger:
             if entry.verdict == PASSED:
                 entry = entry._replace(verdict=SHARED_ERROR, reason="a wider fixture's teardown failed")
             self.entries[test] = entry
+        if self._follower:
+            self._follower.progress.teardown_failed(test)
 
     def close(self) -> None:
         """A test that is still running has no verdict, but it is the one to look for after a hang."""
         for worker, (test, since) in list(self.running.items()):
-            self.ended(worker, test, Result(NOT_RUN, True, self.now() - since, INTERRUPTED), clock.now())
+            self.note(worker, test, Result(NOT_RUN, True, self.now() - since, INTERRUPTED), clock.now())
 
     def _entry(
         self, test: int, result: Result, worker: str = "", start: float = 0.0, end: float = 0.0
     ) -> Entry:
         planned = self.plan.tests[test]
         return Entry(
-            planned.id,
-            result.verdict,
-            result.cause if result.verdict == BLOCKED else None,
-            result.reason,
-            worker,
-            start,
-            end,
-            round(result.seconds, 6) if result.started else None,
-            planned.batch,
-            planned.stage,
+            id=planned.id,
+            verdict=result.verdict,
+            cause=result.cause if result.verdict == BLOCKED else None,
+            reason=result.reason,
+            worker=worker,
+            start=start,
+            end=end,
+            duration=round(result.seconds, 6) if result.started else None,
+            batch=planned.batch,
+            stage=planned.stage,
             teardown_error=result.teardown_error,
             fixture_seconds=round(result.fixture_seconds, 6),
             session_seconds=round(result.session_seconds, 6),

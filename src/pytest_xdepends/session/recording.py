@@ -12,11 +12,11 @@ from ..record.model import Entry, Record
 from ..settings import Settings
 from .history import History
 from .ledger import Ledger
-from .tracker import Tracker
+from .tracker import RunState
 
 
 class Recording:
-    def __init__(self, tracker: Tracker, settings: Settings, history: History) -> None:
+    def __init__(self, tracker: RunState, settings: Settings, history: History) -> None:
         self._tracker = tracker
         self._settings = settings
         self._history = history
@@ -37,29 +37,31 @@ class Recording:
             tests = [_with_worse(entry, found.get(entry.id, entry)) for entry in tests]
         plan = first.plan
         problems = [f"Collection error: {error.text}" for error in tracker.collection_errors]
+        if tracker.why_cut_short:
+            problems.append(tracker.why_cut_short[0])
+        elif ending:
+            problems.append(ending)
+        shards = [plan.shard] if plan.shard else []
+        shards += [shard for record in resumed for shard in record.shards]
         return Record(
-            self._run,
-            self._started,
-            list(first.workers),
-            tests,
-            plan.joins,
-            plan.edges,
-            [entry for entry in earlier if "::" in entry.id],
-            problems + (tracker.cut_short[:1] or [ending] * bool(ending)) + tracker.faults,
-            self._files([entry for entry in earlier if "::" not in entry.id], first),
-            [Tie(unit.tests, unit.reasons) for unit in plan.units if unit.reasons],
-            plan.cycles,
-            self._settings.slots,
-            tracker.capacity,
-            plan.strict_batches,
+            run=self._run,
+            started=self._started,
+            workers=list(first.workers),
+            tests=tests,
+            joins=plan.joins,
+            edges=plan.edges,
+            earlier=[entry for entry in earlier if "::" in entry.id],
+            problems=[*problems, *tracker.faults],
+            files=self._files([entry for entry in earlier if "::" not in entry.id], first),
+            ties=[Tie(unit.tests, unit.reasons) for unit in plan.units if unit.reasons],
+            cycles=plan.cycles,
+            slots=self._settings.slots,
+            capacity=tracker.capacity,
+            strict_batches=plan.strict_batches,
             is_partial=any(entry.verdict == NOT_RUN for entry in tests),
             is_planned=bool(tracker.ledgers),
             faults=[*tracker.faults, *(f"{test} was not run" for test in tracker.unplanned)],
-            shards=list(
-                dict.fromkeys(
-                    [*filter(None, [plan.shard]), *(one for record in resumed for one in record.shards)]
-                )
-            ),
+            shards=list(dict.fromkeys(shards)),
             shard=plan.shard,
             resumed=sorted({run for record in resumed for run in (record.run, *record.resumed)}),
             outcomes=outcomes or {},

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ..core.plan import Plan
     from ..signals import Signals
     from .ending import Ending
-    from .tracker import Tracker
+    from .tracker import RunState
 
 
 class Role:
@@ -24,9 +24,8 @@ class Role:
         self._settings = Settings(session.config)
         self._history = History(session.config, self._settings)
         self._failed_collections: list[pytest.CollectReport] = []
-        self._reporting: tuple[Tracker, Ending] | None = None
+        self._reporting: tuple[RunState, Ending] | None = None
         self._signals: Signals | None = None
-        self._signalled = 0
         if self._settings.saves_something:
             self._report_run()  # even an interrupted collection leaves a record
             self._take_signals()
@@ -35,13 +34,13 @@ class Role:
     def _wants_plan(self) -> bool:
         return self._settings.wants_plan or bool(self._history.rules)
 
-    def _report_run(self) -> tuple[Tracker, Ending]:
+    def _report_run(self) -> tuple[RunState, Ending]:
         """From now on the run has a tracker. A suite that declares nothing never gets here."""
         if self._reporting is None:
             from .ending import Ending
-            from .tracker import Tracker
+            from .tracker import RunState
 
-            tracker = Tracker(self._history.earlier)
+            tracker = RunState(self._history.earlier)
             self._reporting = tracker, Ending(self._session, self._settings, self._history, tracker)
             for report in self._failed_collections:
                 self.pytest_collectreport(report)
@@ -64,7 +63,7 @@ class Role:
             raised = [line[1:].strip() for line in report.longreprtext.splitlines() if line.startswith("E ")]
             text = f"{report.nodeid}: {raised[-1]}" if raised else report.longreprtext
             path = "" if hasattr(report, "from_xdepends") else report.nodeid.partition("::")[0] or "."
-            self._reporting[0].collection_errors.append(CollectionError(path, text[:2000]))
+            self._reporting[0].collection_failed(CollectionError(path, text[:2000]))
 
     def _take_signals(self) -> None:
         from ..signals import Signals
@@ -76,8 +75,9 @@ class Role:
 
     def _on_signal(self, name: str) -> None:
         __tracebackhide__ = True
-        self._signalled += 1
-        if self._signalled > 1 or not self._stop_gently(f"{name} received"):
+        tracker, _ = self._report_run()
+        tracker.signalled()
+        if tracker.is_in_a_hurry or not self._stop_gently(f"{name} received"):
             raise KeyboardInterrupt(name)
 
     def _stop_gently(self, reason: str) -> bool:

@@ -72,5 +72,5 @@ class Serial(Role):
         if suite.plan.has_cleanups:
             self._take_signals()
         ending.begin()
-        with self._loop.running(lambda: self._signalled > 1):
+        with self._loop.running():
             return (yield)

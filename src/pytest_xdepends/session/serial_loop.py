@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,25 +18,25 @@ from ..execute.requests import Request
 from ..execute.runner import Runner
 from ..pytest_internals import abandon_scopes
 from .desk import Desk
-from .tracker import Tracker
+from .tracker import RunState
 
 WORKER = "main"
 
 
 class SerialLoop:
-    """A plugin, and the runner's line to the desk."""
+    """The plugin that wraps pytest's loop. To the runner it stands in for the controller."""
 
-    def __init__(self, session: pytest.Session, suite: Suite, tracker: Tracker) -> None:
+    def __init__(self, session: pytest.Session, suite: Suite, tracker: RunState) -> None:
         self._session = session
         self._plan = suite.plan
         self._tracker = tracker
         self._ledger = tracker.ledgers[0]
-        self._progress = Progress(suite.plan)
-        self._progress.start()
-        self._desk = Desk(self._ledger, self._progress, self._fixture_done)
+        self.progress = Progress(suite.plan)
+        self.progress.start()
+        self._ledger.pass_results_to(self)
+        self._desk = Desk(self._ledger, self._fixture_done)
         self._runner = Runner(session, suite, self)
         self._next = 0
-        self._interruption = ""
         self._is_cleaning_up = False
         self._bypassed: dict[str, Attempt] = defaultdict(Attempt)  # by node id
         self._numbers: dict[int, deque[int]] = defaultdict(deque)  # one item may be listed twice
@@ -54,38 +54,41 @@ class SerialLoop:
         self._desk.handle(WORKER, request, answers.append)
         return answers[0] if answers else None
 
+    def ended(self, name: str, test: int, result: Result) -> None:
+        self.progress.end(test, result)
+
     def _fixture_done(self, fixture: str, cause: Cause | None) -> None:
         if cause:
-            self._progress.break_fixture(fixture, cause)
+            self.progress.break_fixture(fixture, cause)
 
     def interrupt(self, reason: str) -> None:
         __tracebackhide__ = True
-        self._interruption = reason
-        self._runner.interrupt()
+        self._tracker.stop(reason)
+        self._runner.interrupt(reason)
 
     @contextmanager
-    def running(self, is_in_a_hurry: Callable[[], bool]) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         """Around pytest's loop. A run that is in a hurry, after a second signal, leaves all as it is."""
         session = self._session
         try:
             try:
                 yield
                 self._raise_if_interrupted()
-            except (session.Failed, KeyboardInterrupt, pytest.exit.Exception):
-                self._tracker.is_stopped = True
-                if not is_in_a_hurry():
+            except (session.Failed, KeyboardInterrupt, pytest.exit.Exception) as stop:
+                self._tracker.stop(str(stop) or type(stop).__name__)
+                if not self._tracker.is_in_a_hurry:
                     self._clean_up()
                     self._runner.finish()
                 raise
             self._runner.finish()
             self._count_bypassed()
         finally:
-            if is_in_a_hurry():
+            if self._tracker.is_in_a_hurry:
                 abandon_scopes(session)
 
     def _raise_if_interrupted(self) -> None:
-        if self._interruption and not self._is_cleaning_up:
-            raise self._session.Interrupted(self._interruption)
+        if self._tracker.stop_reason and not self._is_cleaning_up:
+            raise self._session.Interrupted(self._tracker.stop_reason)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(
@@ -95,24 +98,23 @@ class SerialLoop:
             return (yield)
         self._raise_if_interrupted()
         test = self._numbers[id(item)].popleft()
-        if self._progress.ended[test]:  # another plugin's loop put it off, so its dependents were blocked
+        if self.progress.ended[test]:  # another plugin's loop put it off, so its dependents were blocked
             return (yield)
         self._pass_over(test)
         self._next = test + 1
         self._runner.tear_down_for(test)
         self._ledger.began(WORKER, test, clock.now())
         slots = dict.fromkeys(self._plan.tests[test].locks, 0)
-        block = self._progress.block(test)
+        block = self.progress.block(test)
         try:
             with self._runner.running(test, block, slots, nextitem, may_end_session=not self._is_cleaning_up):
                 return (yield)
         finally:
             self._ledger.ended(WORKER, test, self._runner.result, clock.now())
-            self._progress.end(test, self._runner.result)
 
     def _pass_over(self, until: int) -> None:
         for test in range(self._next, until):
-            self._progress.end(test, Result(NOT_RUN))
+            self.progress.end(test, Result(NOT_RUN))
         self._next = max(self._next, until)
 
     def _clean_up(self) -> None:
@@ -120,7 +122,7 @@ class SerialLoop:
         self._runner.report_withheld()
         for test in range(self._next, len(self._plan.tests)):
             self._pass_over(test)
-            if self._progress.survives_stop(test):
+            if self.progress.survives_stop(test):
                 self._session.config.hook.pytest_runtest_protocol(
                     item=self._runner.items[test], nextitem=None
                 )
@@ -134,6 +136,6 @@ class SerialLoop:
         for test, planned in enumerate(self._plan.tests if self._bypassed else ()):
             attempt = self._bypassed.get(planned.pytest_id)
             if attempt and not (self._ledger.entries[test] or self._plan.edges[test]):
-                self._ledger.ended(
+                self._ledger.note(
                     WORKER, test, Result(attempt.verdict, reason=attempt.reason(())), clock.now()
                 )

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from ..core.plan import shared_name
 from ..core.words import count, some
 from ..report import totals
-from .tracker import Tracker
+from .tracker import RunState
 
 MOST_LINES = 20  # of one section, without -v
 
 
-def sections(tracker: Tracker, timing: Sequence[str], *, is_verbose: bool) -> dict[str, Sequence[str]]:
+def sections(tracker: RunState, timing: Sequence[str], *, is_verbose: bool) -> dict[str, Sequence[str]]:
     def abridged(lines: Sequence[str]) -> Sequence[str]:
         if is_verbose or len(lines) <= MOST_LINES:
             return lines
@@ -29,22 +29,24 @@ def sections(tracker: Tracker, timing: Sequence[str], *, is_verbose: bool) -> di
     }
 
 
-def _not_run(tracker: Tracker) -> list[str]:
+def _not_run(tracker: RunState) -> list[str]:
     tests = tracker.without_verdict()
-    if not (tests or tracker.cut_short):
+    if not (tests or tracker.why_cut_short):
         return []
-    why = tracker.cut_short or ["Another plugin has changed or passed over them after the run was planned."]
+    why = tracker.why_cut_short or [
+        "Another plugin has changed or passed over them after the run was planned."
+    ]
     return [why[0], f"{count(len(tests), 'test')} not run:", *why[1:], *(f"  {test}" for test in tests)]
 
 
-def _left_over(tracker: Tracker) -> list[str]:
+def _left_over(tracker: RunState) -> list[str]:
     ledgers = tracker.ledgers if tracker.has_begun else []
     fixtures = [shared_name(key) for ledger in ledgers for key in ledger.fixtures_up]
     tests = [test for ledger in ledgers for test in ledger.unpaid_cleanups()]
     return [*tests, *(f"the teardown of the shared fixture {name}" for name in fixtures)]
 
 
-def rebuilds(tracker: Tracker) -> Iterator[str]:
+def rebuilds(tracker: RunState) -> Iterator[str]:
     """A warning for each fixture that tied tests did not get the same instance of."""
     for ledger in tracker.ledgers:
         plan = ledger.plan
