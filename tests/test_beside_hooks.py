@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from pytest_xdepends import paths
-from pytest_xdepends.session.live import Live
+from pytest_xdepends.run.live import Live
 
 CHAT = """
     def test_boot(): pass

@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_xdepends.core.plan import Join, Tie
-from pytest_xdepends.core.verdicts import Cause
+from pytest_xdepends.core.results import Cause
 from pytest_xdepends.record.format import load_all
 from pytest_xdepends.record.model import Entry, Record
 from pytest_xdepends.report import findings, timing, totals

@@ -231,9 +231,9 @@ def test_workers_agree_on_the_age_of_kept_results(project):
         "conftest.py",
         """
         import itertools
-        from pytest_xdepends.session import kept
+        from pytest_xdepends.run import keep
         ticks = itertools.count()
-        kept._age = lambda seconds: f"{next(ticks)} s"
+        keep._age = lambda seconds: f"{next(ticks)} s"
     """,
     )
     project.run("--depends-keep", "-kb").expect(passed="a b")

@@ -1,6 +1,6 @@
 """Run pytest tests in dependency order, in parallel."""
 
-from .public import DependsWarning, Handoff, HandoffError
+from .handoff import DependsWarning, Handoff, HandoffError
 from .shared import shared_fixture
 
 __version__ = "0.3.0.dev0"

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from .core.garbage import gc_paused
-from .core.words import count, some
+from .core.gc import gc_paused
+from .core.text import count, some
 from .options import OUTPUTS
 from .record.checks import RecordError
 from .record.combine import combine

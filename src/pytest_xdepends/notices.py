@@ -6,7 +6,7 @@ import warnings
 
 import pytest
 
-from .public import DependsWarning
+from .handoff import DependsWarning
 
 
 def warn(config: pytest.Config, text: str) -> None:

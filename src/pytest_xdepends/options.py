@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import pytest
 
-from .pytest_internals import adopt_option
+from .internals.pytest import adopt_option
 
 
 class Option(NamedTuple):

@@ -10,10 +10,10 @@ from types import ModuleType
 
 import pytest
 
-from .dialects.rivals import replace_rivals, replaced_names
+from .compat.replaced import replace_rivals, replaced_names
+from .handoff import Handoff
+from .internals.pytest import spare_from_rewriting
 from .options import add_options
-from .public import Handoff
-from .pytest_internals import spare_from_rewriting
 
 ROLE = "xdepends-role"
 MARKERS = (
@@ -67,9 +67,9 @@ def pytest_configure(config: pytest.Config) -> None:
     ):
         config.option.dist = "no"  # nothing runs, so no workers are needed
     if hasattr(config, "workerinput"):
-        from .parallel.worker import Worker
+        from .parallel.worker import WorkerRole
 
-        config.pluginmanager.register(Worker(config), ROLE)
+        config.pluginmanager.register(WorkerRole(config), ROLE)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -82,7 +82,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
         manager.register(Controller(session), ROLE)
     else:
-        from .session.serial import Serial
+        from .run.serial import Serial
 
         manager.register(Serial(session), ROLE)
 
@@ -90,12 +90,12 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 @pytest.fixture
 def handoff(request: pytest.FixtureRequest) -> Handoff:
     """Values that this test passes to the tests downstream of it, and gets from those upstream."""
-    exchanges = request.config.pluginmanager.getplugin("xdepends-exchanges")
-    return Handoff(exchanges.for_test() if exchanges else None)
+    clients = request.config.pluginmanager.getplugin("xdepends-exchanges")
+    return Handoff(clients.for_test() if clients else None)
 
 
 @pytest.fixture
 def lock_slots(request: pytest.FixtureRequest) -> dict[str, int]:
     """For each lock that this test holds, which of its slots, counted from 0."""
-    gate = request.config.pluginmanager.getplugin("xdepends-gate")
-    return dict(gate.slots) if gate else {}
+    hooks = request.config.pluginmanager.getplugin("xdepends-gate")
+    return dict(hooks.slots) if hooks else {}

@@ -1,4 +1,4 @@
-"""The `shared_fixture` decorator. execute/sharing.py has what happens when such a fixture is asked for."""
+"""The `shared_fixture` decorator. runtime/shared_fixtures.py sets such a fixture up."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ FEATURES = {
 # Replays the plan on made-up workers, since running 50,000 tests would hide our share of the time.
 TIMER = """
 import time, pytest
-from pytest_xdepends.collect.suite import Planning
+from pytest_xdepends.collect.planning import Planning
 from pytest_xdepends.core.scheduling.replay import Replay
 
 plan = Planning._plan

@@ -4,15 +4,15 @@ from collections import Counter, defaultdict
 
 from pytest_xdepends.core.declarations import Declaration, Location, Options, Place, Test
 from pytest_xdepends.core.linking.catalog import Catalog
-from pytest_xdepends.core.linking.links import Linker
+from pytest_xdepends.core.linking.linker import Linker
 from pytest_xdepends.core.planning.builder import Scopes, Traits, build_plan
+from pytest_xdepends.core.planning.closure import Selection
 from pytest_xdepends.core.planning.planner import Planner, Sources
 from pytest_xdepends.core.planning.problems import Problems
-from pytest_xdepends.core.planning.selection import Selection
 from pytest_xdepends.core.planning.stages import Stages
+from pytest_xdepends.core.results import BLOCKED, FAILED, PASSED, Result
 from pytest_xdepends.core.scheduling.scheduler import Scheduler
 from pytest_xdepends.core.scheduling.workers import Recall, Retire, Settle
-from pytest_xdepends.core.verdicts import BLOCKED, FAILED, PASSED, Result
 
 
 class NoFiles:

@@ -7,12 +7,13 @@ import pytest
 from test_scheduler import plan_of
 
 from pytest_xdepends.core.estimates import Durations
-from pytest_xdepends.core.verdicts import Result
+from pytest_xdepends.core.results import Result
+from pytest_xdepends.core.scheduling.workers import Send
+from pytest_xdepends.internals.xdist import MODEL
 from pytest_xdepends.parallel import encoding, messages
 from pytest_xdepends.parallel.dispatcher import Dispatcher
-from pytest_xdepends.parallel.peer import Collected, Peer
-from pytest_xdepends.parallel.xdist_internals import MODEL
-from pytest_xdepends.session.tracker import Phase, RunState
+from pytest_xdepends.parallel.worker_handle import Collected, WorkerHandle
+from pytest_xdepends.run.state import Phase, RunState
 
 
 class Node:
@@ -28,9 +29,7 @@ class Node:
         self.is_shut_down = True
 
     def tests(self):
-        return [
-            job.test for message in self.heard if isinstance(message, messages.Run) for job in message.jobs
-        ]
+        return [job.test for message in self.heard if isinstance(message, Send) for job in message.jobs]
 
 
 class Xdist:
@@ -40,7 +39,7 @@ class Xdist:
 
     def __init__(self, plan, workers):
         self.plan, self.worker_count = encoding.encode_plan(plan), workers
-        self.active_nodes, self.peers, self.soon, self.names = set(), {}, [], count()
+        self.active_nodes, self.handles, self.soon, self.names = set(), {}, [], count()
         self.stop_reason, self.is_shut_down = "", False
         self.state = RunState({})
         config = SimpleNamespace(
@@ -48,11 +47,11 @@ class Xdist:
             getoption=lambda name, default: default,
         )
         session = SimpleNamespace(config=config, shouldfail=False, shouldstop=False)
-        self.dispatcher = Dispatcher(session, self, self.peers, self.state, self.state.begin)
+        self.dispatcher = Dispatcher(session, self, self.handles, self.state, self.state.begin)
         self.nodes = [self.start() for _ in range(workers)]
         for node in self.nodes:
             self.collect(node)
-        self.dispatcher.open_lanes(Durations(), SimpleNamespace(worker_order="serial", slots={}))
+        self.dispatcher.open_pools(Durations(), SimpleNamespace(worker_order="serial", slots={}))
         self.dispatcher.schedule()
 
     def take_over(self, scheduler, on_shutdown):
@@ -69,15 +68,15 @@ class Xdist:
 
     def start(self, model=None):
         node = Node(f"gw{next(self.names)}", model)
-        self.peers[node] = Peer(node)
+        self.handles[node] = WorkerHandle(node)
         self.active_nodes.add(node)
         return node
 
     start_single_use = start
 
     def collect(self, node):
-        self.peers[node].planned = messages.Planned(self.plan, False)
-        self.peers[node].collected = Collected(node.gateway.id, [], self.plan)
+        self.handles[node].planned = messages.HasPlanned(self.plan, False)
+        self.handles[node].collected = Collected(node.gateway.id, [], self.plan)
 
     def join(self, *nodes):
         for node in nodes or self.nodes:
@@ -87,15 +86,15 @@ class Xdist:
         return self
 
     def hear(self, node, message):
-        self.dispatcher.receive(self.peers[node], message, 0.0)
+        self.dispatcher.receive(self.handles[node], message, 0.0)
         self.after_event()
 
     def end(self, node, verdict="passed", stop=""):
         self.hear(node, messages.Ended(node.tests()[-1], Result(verdict, True, 1.0), stop))
 
     def down(self, node, *, crashed, retried=False, replaced=True):
-        self.dispatcher.went_down(self.peers[node], crashed=crashed)
-        self.peers[node].is_down = True
+        self.dispatcher.went_down(self.handles[node], crashed=crashed)
+        self.handles[node].is_down = True
         if self.dispatcher.remove_node(node):
             if retried:
                 self.dispatcher.mark_test_pending("")

@@ -8,9 +8,9 @@ import pytest
 from test_scheduler import FIXTURE, plan_of
 
 from pytest_xdepends.core.plan import Join, Retry, Shard
-from pytest_xdepends.core.verdicts import Block, Cause, Result
-from pytest_xdepends.execute import requests
+from pytest_xdepends.core.results import Block, Cause, Result
 from pytest_xdepends.parallel import encoding, messages
+from pytest_xdepends.runtime import requests
 
 CAUSE = Cause("f.py::é\udcff", "failed", True)
 
@@ -20,7 +20,7 @@ CAUSE = Cause("f.py::é\udcff", "failed", True)
     [
         messages.Ended(3, Result("blocked", cause=CAUSE, rebuilt=["db"]), "stop"),
         messages.Returned([1, 2]),
-        messages.Asked(messages.WantsBrief(), 1),
+        messages.Asked(messages.WantsPlanInputs(), 1),
         messages.Asked(requests.Write(0, "key", None), 0),
         messages.Asked(requests.Provided("db", None, CAUSE), 0),
         messages.Asked(requests.Revised(1, Result("passed", rebuilt=[])), 0),

@@ -319,7 +319,7 @@ def test_every_feature_and_crashes_in_one_graph(rng, workers, strict):
         ],
     )
     seconds = [rng.choice([0.001, 0.001, 1]) for _ in tests]
-    costs = [rng.choice([0, 0.5, 50]) for _ in plan.series]
+    costs = [rng.choice([0, 0.5, 50]) for _ in plan.fixture_groups]
     world = World(plan, workers, seconds, {"b": 2}, costs, any_order=rng.random() < 0.25)
     crashing = set(rng.sample(list(graph), rng.choice([0, len(graph) // 8])))
     drive(world, rng, lambda test: "passed", crashing)

@@ -7,10 +7,10 @@ from model import World, make_plan, make_test
 
 from pytest_xdepends.core.estimates import SHORT, estimate, smooth
 from pytest_xdepends.core.planning.ties import Reason, Use
+from pytest_xdepends.core.results import Cause, Result
 from pytest_xdepends.core.scheduling.progress import Progress
 from pytest_xdepends.core.scheduling.replay import Replay
 from pytest_xdepends.core.scheduling.states import ENDED, SENT, SchedulingError, States
-from pytest_xdepends.core.verdicts import Cause, Result
 
 FIXTURE = {"fixture": True}
 
@@ -57,7 +57,7 @@ def seconds_of(plan, seconds, otherwise=0.001):
 
 def world_of(spec, workers, extras=None, seconds=None, slots=None, cost=0, any_order=False, **options):
     plan = plan_of(spec, extras, **options)
-    costs = [0] + [cost] * (len(plan.series) - 1)
+    costs = [0] + [cost] * (len(plan.fixture_groups) - 1)
     return World(plan, workers, seconds_of(plan, seconds), slots, costs, any_order)
 
 
@@ -97,14 +97,17 @@ def test_an_illegal_move_and_a_second_end_are_errors():
     [
         (lambda scheduler: scheduler._states.of.__setitem__(3, ENDED), "an ended test has a result"),
         (lambda scheduler: scheduler.workers["w0"].queue.clear(), "in the queue of one worker"),
-        (lambda scheduler: scheduler._pool.busy.clear(), "busy while it has a test"),
+        (lambda scheduler: scheduler._table.busy.clear(), "busy while it has a test"),
         (lambda scheduler: scheduler._locks.release(2), "just the sent tests have slots"),
         (lambda scheduler: scheduler._locks._taken["x"].add(1), "each taken slot has one test"),
         (lambda scheduler: scheduler._units.worker_of.pop(0), "a unit has one worker"),
         (lambda scheduler: scheduler._ready.remove(3), "listed or parked"),
         (lambda scheduler: scheduler._checkpoints.open.append(9), "open while an answer is owed"),
         (lambda scheduler: setattr(scheduler.workers["w0"], "reached", 3), "never goes backwards"),
-        (lambda scheduler: [scheduler._pool.move(one, 3) for one in scheduler.workers.values()], "behind it"),
+        (
+            lambda scheduler: [scheduler._table.move(one, 3) for one in scheduler.workers.values()],
+            "behind it",
+        ),
     ],
 )
 def test_check_notices_damage(damage, rule):
@@ -494,7 +497,7 @@ def test_workers_keep_to_the_fixtures_that_they_hold():
 
 
 @pytest.mark.parametrize(("cost", "span"), [(0.1, 5.1), (5, 13)])
-def test_a_series_is_split_only_where_that_wins(cost, span):
+def test_a_fixture_group_is_split_only_where_that_wins(cost, span):
     plan = plan_of(f"{loose(8)} g.x", {loose(8): FIXTURE})
     seconds = seconds_of(plan, {loose(8): 1, "g.x": 2 * cost + 1.8})
     assert Replay(plan, seconds, {}, 2, [0, cost]).span() == pytest.approx(span)

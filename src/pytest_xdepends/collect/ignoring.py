@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from ..core.verdicts import RULED_OUT, Cause
-from ..pytest_internals import fnmatch_ex, is_ignored
+from ..core.results import RULED_OUT, Cause
+from ..internals.pytest import fnmatch_ex, is_ignored
 
 BY_HOOK = "collect_ignore or a pytest_ignore_collect hook"
 

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 
 from ..core.declarations import Test
 from ..core.planning.planner import Cut, Layout
-from ..core.verdicts import RULED_OUT
-from ..core.words import count, some
-from .brief import Brief
-from .choice import SOMEONE
+from ..core.results import RULED_OUT
+from ..core.text import count, some
+from .deselection import SOMEONE
 from .ignoring import BY_HOOK
+from .plan_inputs import PlanInputs
 
 
 def additions(added: Sequence[Test], with_dependents: Collection[Test]) -> Iterator[str]:
@@ -28,11 +28,11 @@ def additions(added: Sequence[Test], with_dependents: Collection[Test]) -> Itera
         yield f"xdepends: added {', '.join(parts)} to the selection"
 
 
-def reuse(layout: Layout, brief: Brief) -> Iterator[str]:
-    reused = [join.label for join in layout.joins if join.absent and join.label in brief.ages]
+def reuse(layout: Layout, plan_inputs: PlanInputs) -> Iterator[str]:
+    reused = [join.label for join in layout.joins if join.absent and join.label in plan_inputs.ages]
     if reused:
         wanted = set(reused)
-        oldest = next(age for test, age in brief.ages.items() if test in wanted)
+        oldest = next(age for test, age in plan_inputs.ages.items() if test in wanted)
         yield f"xdepends: reusing {count(len(reused), 'kept result')}, up to {oldest} old: {some(reused)}"
 
 

@@ -11,10 +11,10 @@ import pytest
 from ..core.declarations import Test
 from ..core.planning.stages import Stages
 from ..paths import relative
-from .finder import Finder
+from .extra_files import FileCollector
 
 
-def read_stages(config: pytest.Config, entries: Sequence[str], finder: Finder) -> Stages:
+def read_stages(config: pytest.Config, entries: Sequence[str], file_collector: FileCollector) -> Stages:
     if not entries:
         return Stages()
 
@@ -23,10 +23,11 @@ def read_stages(config: pytest.Config, entries: Sequence[str], finder: Finder) -
         return relative(target, config.rootpath) if os.path.exists(target) else None
 
     # Spaces separate entries, except in a path that exists.
-    paths = {
-        name: address(name) for entry in entries for name in ([entry] if address(entry) else entry.split())
-    }
-    _check_markers(config, [name for name, path in paths.items() if path is None], finder)
+    paths: dict[str, str | None] = {}
+    for entry in entries:
+        names = [entry] if address(entry) else entry.split()
+        paths.update((name, address(name)) for name in names)
+    _check_markers(config, [name for name, path in paths.items() if path is None], file_collector)
 
     def stages(file: str, marks: Container[str]) -> Iterator[str]:
         for name, path in paths.items():
@@ -46,19 +47,19 @@ def read_stages(config: pytest.Config, entries: Sequence[str], finder: Finder) -
             *(one for file in files for one in stages(relative(file, config.rootpath), marks[file])),
         ]
 
-    return Stages(list(paths), of_test, of_file, finder.broken())
+    return Stages(list(paths), of_test, of_file, file_collector.broken())
 
 
-def _check_markers(config: pytest.Config, names: Sequence[str], finder: Finder) -> None:
+def _check_markers(config: pytest.Config, names: Sequence[str], file_collector: FileCollector) -> None:
     def unknown() -> list[str]:
         known = {line.partition(":")[0].partition("(")[0].strip() for line in config.getini("markers")}
         if not known.issuperset(names):
-            known.update(mark.name for item in finder.items for mark in item.iter_markers())
+            known.update(mark.name for item in file_collector.items for mark in item.iter_markers())
         return [name for name in names if name not in known]
 
     if unknown():  # a conftest outside the selection may register it
-        for path in finder.suite():
-            finder.load(path)
+        for path in file_collector.suite():
+            file_collector.load(path)
     if missing := unknown():
         raise pytest.UsageError(
             f"depends_stages: {missing[0]!r} is neither a known marker nor an existing path"

@@ -11,11 +11,11 @@ from ..core.declarations import ROOT, Declaration, Test
 from ..core.edges import KINDS, ORDER, REQUIRES
 from ..core.graph import tests_behind
 from ..core.linking.groups import Group
-from ..core.linking.links import Target
+from ..core.linking.linker import Target
 from ..core.linking.references import closest
 from ..core.plan import Plan
-from ..core.planning.selection import Selection
-from ..core.words import count, some
+from ..core.planning.closure import Selection
+from ..core.text import count, some
 from .locations import Locator
 
 MOST_TESTS = 20  # that are explained for one reference, or listed under one heading
@@ -60,15 +60,17 @@ class Explanation:
 
     def lines(self, tests: Sequence[Test]) -> Iterator[str]:
         for test in tests[:MOST_TESTS]:
-            yield f"{test.id}  ({self._locate(test.item)})" if not test.is_gap else test.id
+            yield f"{test.id}  ({self._locate(test.item)})" if not test.is_uncollected else test.id
             yield f"  {self._presence(test)}"
             sections = {"waits for": self._needs(test), "is waited for by": self._dependents(test)}
             for title, lines in sections.items():
                 yield f"  {title}:" if lines else f"  {title} no test"
                 yield from (f"    {line}" for line in lines[:MOST_TESTS])
-                yield from [f"    and {len(lines) - MOST_TESTS} more"] * (len(lines) > MOST_TESTS)
+                if len(lines) > MOST_TESTS:
+                    yield f"    and {len(lines) - MOST_TESTS} more"
             yield from (f"  {line}" for line in self._constraints(test))
-        yield from [f"and {count(len(tests) - MOST_TESTS, 'more test')}"] * (len(tests) > MOST_TESTS)
+        if len(tests) > MOST_TESTS:
+            yield f"and {count(len(tests) - MOST_TESTS, 'more test')}"
 
     def _asking(self, test: Test) -> list[tuple[Test, Declaration, str]]:
         groups = [target for target in self._askers if isinstance(target, Group) and test in target.members]
@@ -110,7 +112,8 @@ class Explanation:
             lines += [
                 f"{plan.label(other)}, which must end  ({self._order_source(test)})" for other in before
             ]
-            lines += ["all that depends on its setup, as it is a cleanup"] * test.is_cleanup
+            if test.is_cleanup:
+                lines.append("all that depends on its setup, as it is a cleanup")
         return lines
 
     def _dependents(self, test: Test) -> list[str]:
@@ -153,7 +156,8 @@ class Explanation:
             yield f"is tied to {some(others)}"
             yield from (f"  by {reason}" for reason in tie.reasons)
         yield from ("uses the shared fixture {}  ({})".format(*key.split("@", 1)) for key in planned.shared)
-        yield from [f"is {planned.block}"] * bool(planned.block)
+        if planned.block:
+            yield f"is {planned.block}"
 
     def _source(self, declaration: Declaration, target: Target | None = None, word: str = "depend") -> str:
         if declaration.rule:

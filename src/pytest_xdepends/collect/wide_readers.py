@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pytest
 
-from ..pytest_internals import all_fixture_definitions, visible_fixtures
+from ..internals.pytest import all_fixture_definitions, visible_fixtures
 
 FIXTURE = "handoff"
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .verdicts import Cause
+from .results import Cause
 
 
 class Location(NamedTuple):
@@ -92,7 +92,7 @@ class Declaration:
 
 
 class Test:
-    """A collected test, or a gap: a stand-in for tests that could not or must not be collected."""
+    """A collected test, or a stand-in for tests that could not or must not be collected."""
 
     __test__ = False
     __slots__ = ("__dict__", "address", "bare", "declarations", "function", "id", "item", "place")
@@ -100,7 +100,7 @@ class Test:
     params: Mapping[str, object] | None = None
     wide_params: Sequence[str] = ()  # those of class scope or wider
     is_cleanup = False
-    is_gap = False
+    is_uncollected = False
     out: Cause | None = None  # why it cannot be pulled in
 
     def __init__(
@@ -120,7 +120,7 @@ class Test:
         self.item = item
         self.function: object = None
         if not name:
-            self.is_gap = True
+            self.is_uncollected = True
 
     def __repr__(self) -> str:
         return f"<Test {self.id}>"

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import NamedTuple
 
-from .verdicts import Cause
+from .results import Cause
 
 ON = "on"  # a group's join holds its tests by this kind too
 ON_OR_SKIPPED = "on_or_skipped"

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from .words import bare
+from .text import bare
 
 SHORT = 0.02  # seconds; a test this quick loses much of its time to a round trip
 LEAST = 0.002  # below this, differences are noise
@@ -17,7 +17,7 @@ class Durations(NamedTuple):
     """What earlier runs have measured, in seconds."""
 
     tests: Mapping[str, float] = {}  # by id, without the wide fixtures that they happened to pay for
-    fixtures: Mapping[str, float] = {}  # by series: what it costs a worker to enter it
+    fixtures: Mapping[str, float] = {}  # by fixture group: what it costs a worker to enter it
 
 
 def estimate(ids: Sequence[str], history: Mapping[str, float]) -> list[float]:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from .edges import Edges
-from .verdicts import Block, Cause
+from .results import Block, Cause
 
 SESSION = 0  # the outermost scope
 
@@ -33,7 +33,7 @@ class Planned(NamedTuple):
     pulled: bool = False
     nodeid: str = ""  # pytest's, where a plugin has rewritten it
     block: Block | None = None
-    series: int = 0  # the users of its wide fixtures, as an index into Plan.series
+    fixture_group: int = 0  # the users of its wide fixtures, as an index into Plan.fixture_groups
     shared: Sequence[str] = ()  # the shared fixtures that it needs
 
     @property
@@ -67,7 +67,7 @@ class Unit(NamedTuple):
     held_for: Collection[int] = ()
 
 
-class Series(NamedTuple):
+class FixtureGroup(NamedTuple):
     """Tests that would rather share a worker, since they use the same instances of wide fixtures."""
 
     label: str = ""  # names it in the history of fixture costs
@@ -100,7 +100,7 @@ class Plan(NamedTuple):
     ties: Sequence[Tie] = ()
     units: Sequence[Unit] = ()
     scopes: Sequence[int] = (SESSION,)  # each scope's parent
-    series: Sequence[Series] = (Series(),)
+    fixture_groups: Sequence[FixtureGroup] = (FixtureGroup(),)
     dividers: Sequence[int] = ()  # a ready test before one of these starts ahead of the tests from there on
     retries: Sequence[Retry] = ()
     failed_action: str = "skip"

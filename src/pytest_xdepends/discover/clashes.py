@@ -10,10 +10,10 @@ from itertools import combinations, groupby, islice, pairwise
 from pathlib import Path
 
 from ..paths import relative
-from .lab import Run
+from .experiments import Experiments, FlakyError
+from .known_suite import file_of
 from .probe import APPENDS, READS, WRITES
-from .suite import file_of
-from .trials import FlakyError, Trials
+from .subprocess_runner import RunLog
 
 MOST_RESOURCES, MOST_USERS, MOST_PAIRS = 12, 20, 3  # to try, and the last two for each resource
 MOST_NEIGHBOURS = 6  # to try, of the tests that ran beside a victim
@@ -21,13 +21,13 @@ FEW_USERS = 4
 
 
 class Clashes:
-    def __init__(self, trials: Trials) -> None:
-        self._trials = trials
-        self._suite = trials.suite
+    def __init__(self, experiments: Experiments) -> None:
+        self._experiments = experiments
+        self._suite = experiments.suite
         uses: dict[str, dict[str, int]] = defaultdict(dict)
         for test, touched in self._suite.serial.touched.items():
             for resource, use in touched.items():
-                if not resource.startswith(str(trials.lab.folder)):
+                if not resource.startswith(str(experiments.runner.folder)):
                     uses[resource][test] = use
         # The fewer tests use a resource, the better it explains a clash between two of them.
         by_size = sorted(uses.items(), key=lambda item: len(item[1]))
@@ -36,7 +36,7 @@ class Clashes:
     def try_shared_resources(self) -> None:
         """A clash shows only by luck in a parallel run, so make the likely ones happen."""
         if self._shared:
-            self._trials.step("tests that write the same file or port, side by side")
+            self._experiments.step("tests that write the same file or port, side by side")
         for resource in islice(self._shared, MOST_RESOURCES):
             if self._try_coming_between(resource):
                 continue
@@ -64,17 +64,19 @@ class Clashes:
         return list(islice(free, MOST_PAIRS))
 
     def _clash(self, one: str, other: str) -> bool:
-        suite, trials = self._suite, self._trials
+        suite, experiments = self._suite, self._experiments
         orders = suite.with_needs(one), suite.with_needs(other)
-        runs = trials.lab.run_together(*orders, suite.written)
-        return any(map(suite.differing, runs)) and all(trials.is_fine(order, times=2) for order in orders)
+        runs = experiments.runner.run_together(*orders, suite.written)
+        return any(map(suite.differing, runs)) and all(
+            experiments.is_fine(order, times=2) for order in orders
+        )
 
     def _try_coming_between(self, resource: str) -> bool:
         """Put another writer between two tied tests, of which the second reads what the first has left.
 
         A lock is no cure for that, since it is given up between the two. The users must take turns.
         """
-        suite, trials, uses = self._suite, self._trials, self._shared[resource]
+        suite, experiments, uses = self._suite, self._experiments, self._shared[resource]
         turns = [list(turn) for _, turn in groupby(uses, suite.unit_of)]
         victim = next((turn[-1] for turn in turns if len(turn) > 1), None)
         if not victim:
@@ -86,13 +88,17 @@ class Clashes:
         base = suite.with_needs(victim)
         order = list(dict.fromkeys([*base[:-1], *suite.with_needs(other), victim]))
         try:
-            if trials.is_fine(order) or trials.is_fine(order, times=2) or not trials.is_fine(base, times=2):
+            if (
+                experiments.is_fine(order)
+                or experiments.is_fine(order, times=2)
+                or not experiments.is_fine(base, times=2)
+            ):
                 return False
         except FlakyError:
             return False
         rules = [rule for earlier, later in pairwise(turns) for rule in suite.put_after(later, earlier)]
         evidence = f"{victim} fails if {other} gets at {self._shown(resource)} just before it."
-        trials.note(rules, evidence, trials.command(order))
+        experiments.note(rules, evidence, experiments.command(order))
         return True
 
     def _separate(self, resource: str, one: str, other: str) -> None:
@@ -100,16 +106,16 @@ class Clashes:
         self._lock(list(self._shared[resource]), shown, one, other, f", over {shown}")
 
     def _shown(self, resource: str) -> str:
-        root = self._trials.lab.root
+        root = self._experiments.runner.root
         return relative(resource, root) if Path(resource).is_relative_to(root) else os.path.basename(resource)
 
     def _lock(self, tests: Sequence[str], name: str, one: str, other: str, over: str = "") -> None:
         evidence = f"{one} and {other} clash when they run at the same moment{over}."
-        self._trials.note(
-            self._suite.lock(tests, name), evidence, self._trials.command([one, other], workers=2)
+        self._experiments.note(
+            self._suite.lock(tests, name), evidence, self._experiments.command([one, other], workers=2)
         )
 
-    def _beside(self, victim: str, run: Run) -> list[str]:
+    def _beside(self, victim: str, run: RunLog) -> list[str]:
         own = run.spans.get(victim)
         overlapping = (
             test
@@ -118,7 +124,7 @@ class Clashes:
         )
         return [test for test in overlapping if test != victim and test in self._suite.position]
 
-    def explain_by_resource(self, victim: str, run: Run) -> bool:
+    def explain_by_resource(self, victim: str, run: RunLog) -> bool:
         """A race may not happen again on demand, so it is enough that another user ran beside it."""
         beside = self._beside(victim, run)
         for resource, uses in self._shared.items():
@@ -132,7 +138,7 @@ class Clashes:
                 return True
         return False
 
-    def explain_by_neighbour(self, victim: str, run: Run) -> bool:
+    def explain_by_neighbour(self, victim: str, run: RunLog) -> bool:
         """Over something that we cannot see, so other tests of the two files may use it too."""
         suite = self._suite
         longest = sorted(self._beside(victim, run), key=suite.seconds.__getitem__, reverse=True)

@@ -10,16 +10,16 @@ from pathlib import Path
 import pytest
 
 from .. import rule_text
-from ..core.words import count, some
+from ..core.text import count, some
 from ..options import OUTPUTS
 from ..paths import relative
 from ..settings import RULES_FILE, Settings
 from ..signals import Signals
 from . import leftovers, rules_file
 from .discovery import Discovery, run_serially
-from .lab import Lab, LabError
+from .experiments import Experiments, say
 from .rules_file import Finding
-from .trials import Trials, say
+from .subprocess_runner import ExperimentError, SubprocessRunner
 
 EXCLUDED = (*OUTPUTS, "plan", "why", "keep", "cleanup", "retry", "shard")
 DEFAULT_WORKERS = 4
@@ -42,9 +42,12 @@ def discover(config: pytest.Config) -> int:
     try:
         with tempfile.TemporaryDirectory(prefix="xdepends-", ignore_cleanup_errors=True) as folder:
             return _search(
-                Lab(config, Path(folder).resolve(), settings.reset), path, written, _workers(config)
+                SubprocessRunner(config, Path(folder).resolve(), settings.reset),
+                path,
+                written,
+                _workers(config),
             )
-    except LabError as error:
+    except ExperimentError as error:
         say(f"xdepends: {error}")
         return error.code
     except KeyboardInterrupt:
@@ -63,21 +66,21 @@ def _workers(config: pytest.Config) -> int:
     return max(2, asked if isinstance(asked, int) else os.cpu_count() or 2)
 
 
-def _search(lab: Lab, path: Path, written: str, workers: int) -> int:
-    lab.reset()
-    files = leftovers.snapshot(lab.root)
+def _search(runner: SubprocessRunner, path: Path, written: str, workers: int) -> int:
+    runner.reset()
+    files = leftovers.snapshot(runner.root)
     say("[ 0.0 runs] the serial run")
-    trials = Trials(lab, run_serially(lab, written, workers))
-    left = leftovers.changed(files, lab.root)
-    _name_leftovers(left, lab)
+    experiments = Experiments(runner, run_serially(runner, written, workers))
+    left = leftovers.changed(files, runner.root)
+    _name_leftovers(left, runner)
     try:
-        proof = Discovery(trials).run()
+        proof = Discovery(experiments).run()
     finally:
-        _save(trials.suite.findings, path, lab.root)
-        named = {*left, relative(path, lab.root)}
-        _name_leftovers([name for name in leftovers.changed(files, lab.root) if name not in named], lab)
-        _name_left_out(trials, has_leftovers=bool(left) and not lab.reset_command)
-        say(f"The search cost {trials.cost:.1f} serial runs' worth of tests.")
+        _save(experiments.suite.findings, path, runner.root)
+        named = {*left, relative(path, runner.root)}
+        _name_leftovers([name for name in leftovers.changed(files, runner.root) if name not in named], runner)
+        _name_left_out(experiments, has_leftovers=bool(left) and not runner.reset_command)
+        say(f"The search cost {experiments.cost:.1f} serial runs' worth of tests.")
     for line in proof.conclusion():
         say(line)
     return pytest.ExitCode.OK if proof.holds else pytest.ExitCode.TESTS_FAILED
@@ -96,15 +99,15 @@ def _save(findings: Sequence[Finding], path: Path, root: Path) -> None:
     say(f"Added {count(sum(len(finding.rules) for finding in findings), 'rule')} to {name}.")
 
 
-def _name_leftovers(names: Sequence[str], lab: Lab) -> None:
+def _name_leftovers(names: Sequence[str], runner: SubprocessRunner) -> None:
     if names:
         say(f"  The tests created or changed {count(len(names), 'file')}: {some(names, 10)}")
-        if not lab.reset_command:
+        if not runner.reset_command:
             say("  Such files can hide a dependency. --depends-reset=COMMAND runs before each experiment.")
 
 
-def _name_left_out(trials: Trials, *, has_leftovers: bool) -> None:
-    suite = trials.suite
+def _name_left_out(experiments: Experiments, *, has_leftovers: bool) -> None:
+    suite = experiments.suite
     flaky = "they are flaky" + (", or depend on leftover files" if has_leftovers else "")
     for tests, why in ((suite.failing, "they fail in the serial run too"), (suite.flaky, flaky)):
         if tests:

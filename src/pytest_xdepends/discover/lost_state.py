@@ -9,38 +9,39 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ..core.words import some
-from .lab import Run
-from .trials import FlakyError, Trials
+from ..core.text import some
+from .experiments import Experiments, FlakyError
+from .subprocess_runner import RunLog
 
 MOST_CUTS = 4  # places at which a line of prerequisites is split, to find the first that must stay with it
 MOST_COST, FEW_TESTS = 1.0, 20  # for trying edges that have not failed yet: serial runs, or else tests
 
 
 class LostState:
-    def __init__(self, trials: Trials) -> None:
-        self._trials = trials
-        self._suite = trials.suite
+    def __init__(self, experiments: Experiments) -> None:
+        self._experiments = experiments
+        self._suite = experiments.suite
 
     def try_edges(self) -> None:
         """A dependent often lands on its prerequisite's worker by luck, so part the two on purpose."""
-        suite, trials = self._suite, self._trials
+        suite, experiments = self._suite, self._experiments
         left_out = suite.left_out
         siblings: dict[tuple[str, ...], list[str]] = defaultdict(list)
-        for test in suite.tests if suite.declares else ():
-            upstream = self._elsewhere(test)
-            if upstream and left_out.isdisjoint([test, *upstream]) and test not in suite.cleanups:
-                siblings[tuple(upstream)].append(test)
+        if suite.declares:
+            for test in suite.tests:
+                upstream = self._elsewhere(test)
+                if upstream and left_out.isdisjoint([test, *upstream]) and test not in suite.cleanups:
+                    siblings[tuple(upstream)].append(test)
         if siblings:
-            trials.step("dependents in another process than their prerequisites")
-        limit = trials.lab.tests_run + max(MOST_COST * len(suite.tests), FEW_TESTS)
+            experiments.step("dependents in another process than their prerequisites")
+        limit = experiments.runner.tests_run + max(MOST_COST * len(suite.tests), FEW_TESTS)
         for prerequisites in sorted(siblings, key=len):
-            if trials.lab.tests_run + len(prerequisites) > limit:
+            if experiments.runner.tests_run + len(prerequisites) > limit:
                 break
             with suppress(FlakyError):  # the parallel runs will list it
                 self._explain(siblings[prerequisites])
 
-    def explain(self, victim: str, run: Run) -> Sequence[str]:
+    def explain(self, victim: str, run: RunLog) -> Sequence[str]:
         """Returns the victim if it is explained."""
         workers = {run.spans[test].worker for test in (victim, *self._elsewhere(victim)) if test in run.spans}
         return self._explain([victim]) if len(workers) > 1 else []
@@ -51,33 +52,33 @@ class LostState:
         return [other for other in suite.upstream(test) if suite.unit_of(other) != suite.unit_of(test)]
 
     def _explain(self, siblings: Sequence[str]) -> Sequence[str]:
-        suite, trials = self._suite, self._trials
+        suite, experiments = self._suite, self._experiments
         upstream = self._elsewhere(siblings[0])
         victims = self._apart(upstream, siblings) if upstream else []
         if not victims:
             return []
         victim = victims[0]
-        if not trials.is_fine(suite.with_needs(victim), times=2) or not self._apart(upstream, [victim]):
+        if not experiments.is_fine(suite.with_needs(victim), times=2) or not self._apart(upstream, [victim]):
             return []
         cuts = range(len(upstream) - 1, max(len(upstream) - MOST_CUTS, 0), -1)
         cut = next(
             (cut for cut in cuts if victim not in self._apart(upstream[:cut], [*upstream[cut:], victim])), 0
         )
         providers = upstream[cut:]
-        trials.note(
+        experiments.note(
             suite.tie(victims, providers),
             f"{victim} fails in another process than its prerequisite {some(providers)}.",
-            trials.command(upstream, "--depends-only-selected", "--depends-save=first.json"),
-            trials.command([victim], "--depends-resume=first.json"),
+            experiments.command(upstream, "--depends-only-selected", "--depends-save=first.json"),
+            experiments.command([victim], "--depends-resume=first.json"),
         )
         return victims
 
     def _apart(self, first: Sequence[str], second: Sequence[str]) -> list[str]:
         """Those of the second that fail. Their process takes up the first's values, and runs the cleanups."""
-        suite, trials = self._suite, self._trials
-        record = trials.lab.folder / "apart.json"
+        suite, experiments = self._suite, self._experiments
+        record = experiments.runner.folder / "apart.json"
         record.unlink(missing_ok=True)
-        trials.run(suite.with_tied(*first), "--depends-only-selected", f"--depends-save={record}")
+        experiments.run(suite.with_tied(*first), "--depends-only-selected", f"--depends-save={record}")
         tests = [*suite.with_tied(*second), *suite.cleanups_of(first)]
-        run = trials.run(tests, f"--depends-resume={record}", reset=False)
+        run = experiments.run(tests, f"--depends-resume={record}", reset=False)
         return [test for test in suite.differing(run) if test in second]

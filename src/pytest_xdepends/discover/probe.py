@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from ..dialects.selectors import PROBE, REORDERING_PROBE
+from ..compat.selector_plugins import PROBE, REORDERING_PROBE
 
 VARIABLE = "XDEPENDS_EXPERIMENT"  # the path of the `Orders`, as JSON
 PATIENCE = 30  # seconds that a test waits for its partner in another process

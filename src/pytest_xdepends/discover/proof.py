@@ -5,37 +5,39 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from ..core.words import count, some
+from ..core.text import count, some
 from ..record.checks import RecordError
 from ..record.format import load
 from .clashes import Clashes
-from .inquiry import Inquiry
-from .lab import Run
+from .experiments import Experiments, FlakyError, say
 from .lost_state import LostState
-from .trials import FlakyError, Trials, say
+from .order_causes import OrderCauses
+from .subprocess_runner import RunLog
 
 PROOFS, MOST_RUNS = 3, 12
 LAST_CHANCES = 8  # tries in which a test that nothing explains may yet prove flaky
 
 
 class Proof:
-    def __init__(self, trials: Trials, inquiry: Inquiry, clashes: Clashes, lost_state: LostState) -> None:
-        self._trials = trials
-        self._suite = trials.suite
-        self._inquiry = inquiry
+    def __init__(
+        self, experiments: Experiments, order_causes: OrderCauses, clashes: Clashes, lost_state: LostState
+    ) -> None:
+        self._experiments = experiments
+        self._suite = experiments.suite
+        self._order_causes = order_causes
         self._clashes = clashes
         self._lost_state = lost_state
-        self._record = trials.lab.folder / "parallel.json"
+        self._record = experiments.runner.folder / "parallel.json"
         self._unexplained: Counter[str] = Counter()  # how often each has differed
         workers = self._suite.workers
         self._counts = [workers + 1, 2 if workers > 2 else 4, workers]  # the last is the one that is timed
-        self._last: Run | None = None
+        self._last: RunLog | None = None
         self.holds = False
 
     def seek(self) -> None:
         suite, matches = self._suite, 0
         for number in range(MOST_RUNS):
-            if self._trials.is_spent or max(self._unexplained.values(), default=0) >= PROOFS:
+            if self._experiments.is_spent or max(self._unexplained.values(), default=0) >= PROOFS:
                 return
             run = self._last = self._run(self._counts[matches], has_history=number > 0)
             victims = suite.differing(run)
@@ -50,18 +52,20 @@ class Proof:
                 self.holds = len(suite.left_out) < len(suite.tests)
                 return
 
-    def _run(self, workers: int, *, has_history: bool) -> Run:
+    def _run(self, workers: int, *, has_history: bool) -> RunLog:
         """With the durations of earlier runs tests go to other workers, so both kinds of run are tried."""
-        suite, lab = self._suite, self._trials.lab
-        self._trials.step(f"on {workers} workers")
+        suite, runner = self._suite, self._experiments.runner
+        self._experiments.step(f"on {workers} workers")
         self._record.unlink(missing_ok=True)
-        options = [f"-n{workers}", f"--depends-save={self._record}", *(lab.history if has_history else [])]
-        return lab.run(None, suite.rules, *options)
+        options = [f"-n{workers}", f"--depends-save={self._record}"]
+        if has_history:
+            options += runner.history
+        return runner.run(None, suite.rules, *options)
 
-    def _explain_all(self, run: Run, victims: list[str]) -> None:
+    def _explain_all(self, run: RunLog, victims: list[str]) -> None:
         suite = self._suite
         protection = {victim: suite.protection(victim) for victim in victims}
-        while victims and not self._trials.is_spent:
+        while victims and not self._experiments.is_spent:
             victim, *victims = victims
             if suite.protection(victim) != protection[victim]:
                 continue  # a new rule may have cured it, which the next run shows
@@ -78,27 +82,27 @@ class Proof:
                 del self._unexplained[victim]
             victims = [test for test in victims if test not in explained]
 
-    def _explain(self, run: Run, victim: str, others: list[str]) -> Sequence[str]:
+    def _explain(self, run: RunLog, victim: str, others: list[str]) -> Sequence[str]:
         """Returns the victims that are now explained. The cheap explanations are tried first."""
-        suite, trials = self._suite, self._trials
+        suite, experiments = self._suite, self._experiments
         if victim not in run.spans:
             return []
         base, own = suite.with_needs(victim), run.spans[victim]
-        trials.confirm(base)
-        if not trials.is_fine(base):
-            return self._inquiry.explain(victim, [], others)
+        experiments.confirm(base)
+        if not experiments.is_fine(base):
+            return self._order_causes.explain(victim, [], others)
         if self._lost_state.explain(victim, run) or self._clashes.explain_by_resource(victim, run):
             return [victim]
         ended = [test for test, span in run.spans.items() if span.end <= own.start and test not in base]
         before = [test for test in ended if test in suite.position]
         on_its_worker = [test for test in before if run.spans[test].worker == own.worker]
-        if not trials.is_fine([*on_its_worker, *base]):
-            return self._inquiry.explain(victim, on_its_worker, others)
+        if not experiments.is_fine([*on_its_worker, *base]):
+            return self._order_causes.explain(victim, on_its_worker, others)
         if self._clashes.explain_by_neighbour(victim, run):
             return [victim]
-        trials.is_fine(base, times=max(2, LAST_CHANCES // len(base)))
-        if victim not in self._unexplained and not trials.is_fine([*before, *base]):
-            return self._inquiry.explain(victim, before, others)
+        experiments.is_fine(base, times=max(2, LAST_CHANCES // len(base)))
+        if victim not in self._unexplained and not experiments.is_fine([*before, *base]):
+            return self._order_causes.explain(victim, before, others)
         return []
 
     def conclusion(self) -> list[str]:
@@ -136,7 +140,7 @@ class Proof:
         ]
 
 
-def _plain_limit(run: Run, workers: int) -> str:
+def _plain_limit(run: RunLog, workers: int) -> str:
     """Of a run that left no record, since it was all xdist's."""
     seconds = {test: span.end - span.start for test, span in run.spans.items()}
     slowest, work = max(seconds, key=seconds.__getitem__), sum(seconds.values())

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 
 from ..core.plan import Plan
-from ..core.words import some
+from ..core.text import some
 from .encoding import decode_plan
-from .peer import Collected
+from .worker_handle import Collected
 
 ADVICE = "Every worker needs the same files, and collection must not depend on chance, time or the machine."
 SORT_THEM = "That happens if parametrize is given a set, and would lose cases. Give it a sorted list."

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 import pytest
 
 from .. import __version__, clock
+from ..internals.xdist import Session, XdistWorker
 from ..notices import say, warn
-from ..session.role import Role
+from ..run.role import Role
 from . import greeting
-from .peer import Collected, Peer
-from .xdist_internals import Session, XdistWorker
+from .worker_handle import Collected, WorkerHandle
 
 if TYPE_CHECKING:
-    from ..collect.brief import Brief
+    from ..collect.plan_inputs import PlanInputs
     from ..core.plan import Plan
     from .dispatcher import Dispatcher
     from .watching import Watcher
@@ -26,75 +26,77 @@ if TYPE_CHECKING:
 class Controller(Role):
     _dispatcher: Dispatcher | None = None
     _watcher: Watcher | None = None
-    _brief: Brief | None = None  # made once, since all workers must be told the same
+    _plan_inputs: PlanInputs | None = None  # made once, since all workers must be told the same
 
     def __init__(self, session: pytest.Session) -> None:
         super().__init__(session)
         self._xdist = Session(self._config)
-        self._peers: dict[XdistWorker, Peer] = {}
+        self._handles: dict[XdistWorker, WorkerHandle] = {}
         self._error: BaseException | None = None
         self._has_noticed_lack = False
         self._has_announced = False
-        self._unchecked: list[Peer] = []  # that have collected, and have not been compared with the others
+        self._unchecked: list[
+            WorkerHandle
+        ] = []  # that have collected, and have not been compared with the others
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure_node(self, node: XdistWorker) -> None:
-        peer = self._peers[node] = Peer(node)
-        invitation = greeting.Invitation(__version__, peer.channel.id, self._wants_plan)
+        handle = self._handles[node] = WorkerHandle(node)
+        invitation = greeting.Invitation(__version__, handle.channel.id, self._wants_plan)
         node.workerinput[greeting.KEY] = list(invitation)
-        peer.channel.setcallback(partial(self._hand_over, peer))
+        handle.channel.setcallback(partial(self._hand_over, handle))
 
-    def _hand_over(self, peer: Peer, text: str) -> None:
+    def _hand_over(self, handle: WorkerHandle, text: str) -> None:
         """On execnet's thread, which may only note the time and queue what has come."""
-        self._xdist.call_soon(partial(self._receive, peer, text, clock.now()))
+        self._xdist.call_soon(partial(self._receive, handle, text, clock.now()))
 
-    def _receive(self, peer: Peer, text: str, at: float) -> None:
-        if peer.release is None:
-            peer.release = greeting.release_in(text)
+    def _receive(self, handle: WorkerHandle, text: str, at: float) -> None:
+        if handle.release is None:
+            handle.release = greeting.release_in(text)
             return
         from . import encoding, messages
 
         match encoding.from_worker(text):
-            case messages.Asked(messages.WantsBrief(), serial):
-                self._brief = self._brief or self._history.brief(self._xdist.mode)
-                peer.send(messages.Answer(serial, self._brief))
-            case messages.Planned() as planned:
-                peer.planned = planned
+            case messages.Asked(messages.WantsPlanInputs(), serial):
+                self._plan_inputs = self._plan_inputs or self._history.plan_inputs(self._xdist.mode)
+                handle.send(messages.Answer(serial, self._plan_inputs))
+            case messages.HasPlanned() as planned:
+                handle.planned = planned
             case messages.Refused(usage_error):
                 self._fail(pytest.UsageError(usage_error))
-            case message if self._dispatcher and not peer.is_down:
-                self._dispatcher.receive(peer, message, at)
+            case message if self._dispatcher and not handle.is_down:
+                self._dispatcher.receive(handle, message, at)
             case message if self._watcher:
-                self._watcher.receive(peer, message, at)
+                self._watcher.receive(handle, message, at)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_testnodeready(self, node: XdistWorker) -> None:
-        self._peers[node].is_up = True
+        self._handles[node].is_up = True
         node.workerinput.pop(greeting.KEY, None)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_testnodedown(self, node: XdistWorker, error: object | None) -> None:
-        peer = self._peers[node]
-        if peer.release is None and self._settings.given and "unrecognized arguments" in str(error):
+        handle = self._handles[node]
+        if handle.release is None and self._settings.given and "unrecognized arguments" in str(error):
             # It has choked on our option, and so would every worker that xdist starts in its place.
             complaint = next(
                 line for line in reversed(str(error).splitlines()) if "unrecognized arguments" in line
             )
             raise pytest.UsageError(
-                f"worker {peer.name} failed to start, and may not have pytest-xdepends,"
+                f"worker {handle.name} failed to start, and may not have pytest-xdepends,"
                 f" which {self._settings.given[0]} needs: {complaint.strip()}"
             )
-        if self._dispatcher and not peer.is_down:
-            self._dispatcher.went_down(peer, crashed=error is not None)
-        peer.is_down = True
-        peer.planned = peer.collected = None  # there may be a process for each of many isolated tests
+        if self._dispatcher and not handle.is_down:
+            self._dispatcher.went_down(handle, crashed=error is not None)
+        handle.is_down = True
+        handle.planned = handle.collected = None  # there may be a process for each of many isolated tests
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_xdist_node_collection_finished(self, node: XdistWorker, ids: Sequence[str]) -> None:
-        peer = self._peers[node]
-        peer.collected = Collected(peer.name, list(ids), peer.planned and peer.planned.plan)
-        self._unchecked.append(peer)
-        collected = [other for other in self._peers.values() if other.collected]
+        handle = self._handles[node]
+        handle.collected = Collected(handle.name, list(ids), handle.planned and handle.planned.plan)
+        self._unchecked.append(handle)
+        collected = [other for other in self._handles.values() if other.collected]
         planner = next((other for other in collected if other.planned and not other.planned.is_watched), None)
         lack = next(filter(None, (other.lack for other in collected)), None)
         is_everyone_here = len(collected) >= self._xdist.worker_count
@@ -108,9 +110,9 @@ class Controller(Role):
         elif self._error:
             return
         elif planner or self._dispatcher:
-            self._take_over(planner or peer, is_everyone_here)
-        elif peer.planned:
-            self._watch(peer)
+            self._take_over(planner or handle, is_everyone_here)
+        elif handle.planned:
+            self._watch(handle)
         elif lack and is_everyone_here and not self._has_noticed_lack:
             self._has_noticed_lack = True
             say(
@@ -122,17 +124,17 @@ class Controller(Role):
         from .dispatcher import Dispatcher
 
         if self._dispatcher is None:
-            tracker, ending = self._report_run()
-            self._dispatcher = Dispatcher(self._session, self._xdist, self._peers, tracker, ending.begin)
+            run_state, ending = self._report_run()
+            self._dispatcher = Dispatcher(self._session, self._xdist, self._handles, run_state, ending.begin)
         return self._dispatcher
 
-    def _watch(self, peer: Peer) -> None:
+    def _watch(self, handle: WorkerHandle) -> None:
         from .watching import Watcher
 
         if self._watcher is None:
-            tracker, ending = self._report_run()
-            self._watcher = Watcher(self._config, self._xdist, tracker, ending.begin)
-        self._announce(self._watcher.add(peer))
+            run_state, ending = self._report_run()
+            self._watcher = Watcher(self._config, self._xdist, run_state, ending.begin)
+        self._announce(self._watcher.add(handle))
 
     def _announce(self, plan: Plan) -> None:
         if not self._has_announced:
@@ -140,7 +142,7 @@ class Controller(Role):
             for line in [*plan.listings, *self._notes(plan)]:
                 say(self._config, line)
 
-    def _take_over(self, planner: Peer, is_everyone_here: bool) -> None:
+    def _take_over(self, planner: WorkerHandle, is_everyone_here: bool) -> None:
         other = self._xdist.scheduler_class
         if self._dispatcher is None and not other.__module__.startswith("xdist."):
             warn(
@@ -149,24 +151,24 @@ class Controller(Role):
             )
         dispatcher = self._need_dispatcher()
         while self._unchecked:
-            peer = self._unchecked.pop()
-            if text := dispatcher.disagreement(peer, planner):
-                report = pytest.CollectReport(peer.name, "failed", text, [], from_xdepends=True)
+            handle = self._unchecked.pop()
+            if text := dispatcher.disagreement(handle, planner):
+                report = pytest.CollectReport(handle.name, "failed", text, [], from_xdepends=True)
                 self._config.hook.pytest_collectreport(report=report)
                 if self._report_run()[0].has_begun:
-                    return dispatcher.dismiss(peer)
+                    return dispatcher.dismiss(handle)
                 return self._fail(self._session.Interrupted("the workers disagree about the tests"))
-        if not is_everyone_here or dispatcher.has_lanes:
+        if not is_everyone_here or dispatcher.has_pools:
             return
         try:
-            plan = dispatcher.open_lanes(self._history.durations(), self._settings)
+            plan = dispatcher.open_pools(self._history.durations(), self._settings)
         except pytest.UsageError as error:
             return self._fail(error)
         self._announce(plan)
         if plan.has_cleanups:
             self._take_signals()
         if plan.errors and not self._config.option.continue_on_collection_errors:
-            from ..core.words import count
+            from ..core.text import count
 
             errors = max(plan.errors, self._session.testsfailed)
             self._fail(self._session.Interrupted(f"{count(errors, 'error')} during collection"))

@@ -18,7 +18,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import execnet
 
-from ..core.garbage import gc_paused
+from ..core.gc import gc_paused
 from ..core.plan import Plan
 from .messages import Asked, Question, ToController, ToWorker
 

@@ -12,7 +12,7 @@ KEY = "xdepends-invitation"  # in `workerinput`
 
 
 class Invitation(NamedTuple):
-    """It goes into `workerinput` as a plain list, since other plugins may write that as JSON."""
+    """The controller's entry in `workerinput`. It is a plain list there, for plugins that write it as JSON."""
 
     release: str
     channel: int  # the id of the channel for all later messages

@@ -11,15 +11,18 @@ from typing import Any
 
 import execnet
 
-from ..core.scheduling.workers import Job
-from ..execute.exchanges import FORKED
-from ..execute.requests import Request
-from ..public import HandoffError
+from ..core.scheduling.workers import Job, Recall, Send, Settle
+from ..handoff import HandoffError
+from ..runtime.handoff_clients import FORKED
+from ..runtime.requests import Request
 from . import encoding, messages
 
 
 class Inbox:
-    """It is also the runner's line to the desk. A value is sent at once, so that it outlives a crash."""
+    """What the controller has sent, and the runner's connection to it.
+
+    A value is sent at once, so that it outlives a crash.
+    """
 
     def __init__(self, channel: execnet.Channel) -> None:
         self.changed = Condition()
@@ -30,7 +33,7 @@ class Inbox:
         self.on_interrupt: Callable[[], None] = lambda: None
         self._channel = channel
         self._process = os.getpid()
-        self._settles: deque[messages.Settle] = deque()
+        self._settles: deque[Settle] = deque()
         self._is_in_test = False
         self._serials = count(1)
         self._answers: dict[int, Any] = {}
@@ -47,19 +50,21 @@ class Inbox:
             match None if data is None else encoding.from_controller(data):
                 case None:
                     self.is_disconnected = self.is_closed = True
-                case messages.Run(jobs):
+                case Send(jobs=jobs):
                     self.jobs += jobs
-                case messages.Recall():
+                case Recall():
                     # Under the lock: the controller must hear of it before any later test starts.
                     self.send(messages.Returned([job.test for job in self.jobs]))
                     self.jobs.clear()
-                case messages.Settle() as settle:
+                case Settle() as settle:
                     self._settles.append(settle)
                     self._answer_settles()
                 case messages.Answer(serial, value):
                     self._answers[serial] = value
                 case messages.Interrupt(is_final):
-                    os._exit(2) if is_final else self.on_interrupt()
+                    if is_final:
+                        os._exit(2)
+                    self.on_interrupt()
                 case messages.Start() as start:
                     self.start = start
             self.changed.notify_all()
@@ -80,12 +85,16 @@ class Inbox:
             self.is_closed = True
             self.changed.notify_all()
 
-    def take(self) -> Job | messages.Settle | None:
+    def take(self) -> Job | Settle | None:
         """What to do next. Nothing after a shutdown: nothing new starts then."""
         with self.changed:
             while not (self.jobs or self._settles or self.is_closed):
                 self.changed.wait()
-            return None if self.is_closed else self.jobs.popleft() if self.jobs else self._settles.popleft()
+            if self.is_closed:
+                return None
+            if self.jobs:
+                return self.jobs.popleft()
+            return self._settles.popleft()
 
     def tell(self, request: Request) -> None:
         __tracebackhide__ = True

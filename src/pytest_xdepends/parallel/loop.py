@@ -10,20 +10,20 @@ from collections.abc import Sequence
 
 import pytest
 
-from ..collect.choice import without
-from ..collect.suite import Suite
+from ..collect.deselection import without
+from ..collect.planning import PlannedSuite
+from ..core.results import NOT_RUN, Result
 from ..core.scheduling.workers import Job
-from ..core.verdicts import NOT_RUN, Result
-from ..execute.late import STOPS
-from ..execute.runner import Runner
+from ..internals.xdist import Interactor
+from ..runtime.late_teardown import STOPS
+from ..runtime.runner import Runner
 from ..signals import Signals
 from . import messages
 from .inbox import Inbox
-from .xdist_internals import Interactor
 
 
 class Loop:
-    def __init__(self, session: pytest.Session, suite: Suite, inbox: Inbox, xdist: Interactor) -> None:
+    def __init__(self, session: pytest.Session, suite: PlannedSuite, inbox: Inbox, xdist: Interactor) -> None:
         self._session = session
         self._plan = suite.plan
         self._inbox = inbox
@@ -54,7 +54,7 @@ class Loop:
         self._runner.finish()
 
     def _on_signal(self, name: str) -> None:
-        """It may come from outside and from the controller, and counts once. The controller sees more."""
+        """A signal may come from outside and from the controller. Only the controller counts them."""
         __tracebackhide__ = True
         if self._inbox.is_disconnected:
             raise KeyboardInterrupt

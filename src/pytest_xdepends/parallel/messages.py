@@ -9,21 +9,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..core.scheduling.workers import Job
-from ..core.verdicts import Result
-from ..execute.requests import Request
+from ..core.results import Result
+from ..core.scheduling.workers import Recall, Send, Settle
+from ..runtime.requests import Request
 
 # To the controller
 
 
-class WantsBrief(NamedTuple):
-    """A worker's request for what it needs to plan. It is answered with the brief."""
+class WantsPlanInputs(NamedTuple):
+    """A worker's request for what it needs to plan. It is answered with the plan's inputs."""
 
 
-Question = Request | WantsBrief
+Question = Request | WantsPlanInputs
 
 
-class Planned(NamedTuple):
+class HasPlanned(NamedTuple):
     plan: str  # still encoded, since equal plans need be opened only once
     is_watched: bool
 
@@ -66,23 +66,11 @@ class Asked(NamedTuple):
     serial: int  # 0 if it wants no answer
 
 
-# To a worker
+# To a worker, beside the scheduler's own instructions
 
 
 class Start(NamedTuple):
     plan: str | None  # the first worker's, if that differs from its own
-
-
-class Run(NamedTuple):
-    jobs: Sequence[Job]
-
-
-class Recall(NamedTuple):
-    pass
-
-
-class Settle(NamedTuple):
-    keep_for: int
 
 
 class Answer(NamedTuple):
@@ -94,5 +82,5 @@ class Interrupt(NamedTuple):
     is_final: bool  # the process is to end at once
 
 
-ToController = Planned | Refused | Ready | Began | Ended | Returned | Settled | Asked
-ToWorker = Start | Run | Recall | Settle | Answer | Interrupt
+ToController = HasPlanned | Refused | Ready | Began | Ended | Returned | Settled | Asked
+ToWorker = Start | Send | Recall | Settle | Answer | Interrupt

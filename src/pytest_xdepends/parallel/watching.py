@@ -10,44 +10,44 @@ from collections.abc import Callable, Generator
 import pytest
 
 from .. import clock
-from ..collect.suite import Suite
+from ..collect.planning import PlannedSuite
 from ..core.plan import Plan
-from ..core.verdicts import FAILED, INTERRUPTED, NOT_RUN, Result
-from ..execute.exchanges import Exchanges
-from ..execute.gate import Gate
-from ..execute.late import STOPS
-from ..session.desk import Desk
-from ..session.ledger import Ledger
-from ..session.tracker import RunState
+from ..core.results import FAILED, INTERRUPTED, NOT_RUN, Result
+from ..internals.xdist import Interactor, Session, XdistWorker, is_crash, name_of, origin_of, seat_of
+from ..run.ledger import Ledger
+from ..run.request_handler import RequestHandler
+from ..run.state import RunState
+from ..runtime.handoff_clients import HandoffClients
+from ..runtime.late_teardown import STOPS
+from ..runtime.protocol_hooks import ProtocolHooks
 from . import messages
 from .encoding import decode_plan
 from .inbox import Inbox
-from .peer import Peer
-from .xdist_internals import Interactor, Session, XdistWorker, is_crash, name_of, origin_of, seat_of
+from .worker_handle import WorkerHandle
 
 
 class Observer:
     """The plugin on a worker, which tells the controller of each test that xdist runs there."""
 
-    def __init__(self, session: pytest.Session, suite: Suite, inbox: Inbox, xdist: Interactor) -> None:
+    def __init__(self, session: pytest.Session, suite: PlannedSuite, inbox: Inbox, xdist: Interactor) -> None:
         self._items = suite.items
         self._numbers = {id(item): test for test, item in enumerate(suite.items)}
         self._inbox = inbox
         self._xdist = xdist
-        self._exchanges = Exchanges(session, suite.items, inbox)
-        self._gate = Gate(session, suite.plan, self._exchanges.start_clean)
+        self._handoff_clients = HandoffClients(session, suite.items, inbox)
+        self._protocol_hooks = ProtocolHooks(session, suite.plan, self._handoff_clients.start_clean)
         session.config.pluginmanager.register(self)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        if self._gate.test is not None or id(item) not in self._numbers:
+        if self._protocol_hooks.test is not None or id(item) not in self._numbers:
             return (yield)
         test = self._xdist.item_index  # one item may be listed twice
         if self._items[test : test + 1] != [item]:
             test = self._numbers[id(item)]
         self._inbox.send(messages.Began(test))
-        self._exchanges.begin(test)
-        self._gate.begin(test, None, {})
+        self._handoff_clients.begin(test)
+        self._protocol_hooks.begin(test, None, {})
         was_cut_short = False
         try:
             return (yield)
@@ -55,54 +55,56 @@ class Observer:
             was_cut_short = True
             raise
         finally:
-            result = self._gate.end(self._exchanges.end())
+            result = self._protocol_hooks.end(self._handoff_clients.end())
             if was_cut_short:
                 result = Result(NOT_RUN, True, result.seconds, INTERRUPTED)
             self._inbox.send(messages.Ended(test, result, ""))
 
 
 class Watcher:
-    """The plugin on the controller, which enters what the observers tell into the tracker."""
+    """The plugin on the controller, which enters what the observers tell into the run's state."""
 
     def __init__(
-        self, config: pytest.Config, xdist: Session, tracker: RunState, begin: Callable[[int | None], None]
+        self, config: pytest.Config, xdist: Session, run_state: RunState, begin: Callable[[int | None], None]
     ):
-        self._tracker = tracker
+        self._run_state = run_state
         self._begin = begin
         self._is_each = xdist.mode == "each"
-        self._books: dict[int, tuple[Ledger, Desk]] = {}
+        self._books: dict[int, tuple[Ledger, RequestHandler]] = {}
         self._workers = None if self._is_each else xdist.worker_count
         config.pluginmanager.register(self)
 
     def _key(self, worker: XdistWorker) -> int:
         return seat_of(worker) if self._is_each else 0
 
-    def add(self, peer: Peer) -> Plan:
+    def add(self, handle: WorkerHandle) -> Plan:
         """A worker has collected. If its tests are not those of the others, xdist runs none."""
-        assert peer.planned
-        key = self._key(peer.worker)
+        assert handle.planned
+        key = self._key(handle.worker)
         if key not in self._books:
-            ledger = self._tracker.open(decode_plan(peer.planned.plan))
-            self._books[key] = ledger, Desk(ledger, lambda fixture, cause: None)
+            ledger = self._run_state.open(decode_plan(handle.planned.plan))
+            self._books[key] = ledger, RequestHandler(ledger, lambda fixture, cause: None)
         ledger, _ = self._books[key]
-        ledger.workers[peer.name] = None
+        ledger.workers[handle.name] = None
         return ledger.plan
 
-    def receive(self, peer: Peer, message: messages.ToController, at: float) -> None:
-        ledger, desk = self._books[self._key(peer.worker)]
+    def receive(self, handle: WorkerHandle, message: messages.ToController, at: float) -> None:
+        ledger, request_handler = self._books[self._key(handle.worker)]
         match message:
             case messages.Began(test):
-                if not self._tracker.has_begun:
+                if not self._run_state.has_begun:
                     self._begin(self._workers)
-                ledger.began(peer.name, test, at)
+                ledger.began(handle.name, test, at)
                 ledger.values.forget(test)  # it may be running again, after a crash
             case messages.Ended(test, result, _):
                 earlier = ledger.entries[test]
-                ledger.ended(peer.name, test, result, at)
+                ledger.ended(handle.name, test, result, at)
                 if earlier and earlier.is_failure:  # some modes run a test again that has crashed
                     ledger.entries[test] = earlier
-            case messages.Asked(request, serial) if not isinstance(request, messages.WantsBrief):
-                desk.handle(peer.name, request, lambda value: peer.send(messages.Answer(serial, value)))
+            case messages.Asked(request, serial) if not isinstance(request, messages.WantsPlanInputs):
+                request_handler.handle(
+                    handle.name, request, lambda value: handle.send(messages.Answer(serial, value))
+                )
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not is_crash(report):

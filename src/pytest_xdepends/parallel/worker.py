@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from .. import __version__
-from ..collect.watch import Confirm, Watch
+from ..collect.hooks import CollectionHooks, Confirm
+from ..internals.xdist import Interactor
 from ..settings import Settings
 from . import greeting
-from .xdist_internals import Interactor
 
 if TYPE_CHECKING:
-    from ..collect.suite import Planning, Suite
+    from ..collect.planning import PlannedSuite, Planning
     from .inbox import Inbox
 
 
-class Worker:
+class WorkerRole:
     def __init__(self, config: pytest.Config) -> None:
         workerinput: dict[str, Any] = config.workerinput  # type: ignore[attr-defined]
         invitation = workerinput.pop(greeting.KEY, None)
         self._invitation: greeting.Invitation | None = None
-        self._planned: tuple[Suite, Inbox] | None = None
+        self._planned: tuple[PlannedSuite, Inbox] | None = None
         self._saves_something = False
         if invitation:
             self._xdist = Interactor(config)
@@ -35,20 +35,20 @@ class Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
         if self._invitation:
-            Watch(session, partial(self._plan, self._invitation.wants_plan), [self._xdist.plugin])
+            CollectionHooks(session, partial(self._plan, self._invitation.wants_plan), [self._xdist.plugin])
 
-    def _plan(self, is_wanted: bool, watch: Watch) -> Confirm | None:
+    def _plan(self, is_wanted: bool, collection: CollectionHooks) -> Confirm | None:
         try:
-            settings = Settings(watch.session.config)
-            if not (is_wanted or watch.sees_declarations(settings.order_marks)):
+            settings = Settings(collection.session.config)
+            if not (is_wanted or collection.sees_declarations(settings.order_marks)):
                 return None
-            from ..collect.suite import Planning
+            from ..collect.planning import Planning
             from .inbox import Inbox
-            from .messages import WantsBrief
+            from .messages import WantsPlanInputs
 
             inbox = Inbox(self._channel)
             self._saves_something = settings.saves_something
-            return partial(self._confirm, Planning(watch, settings, inbox.ask(WantsBrief())), inbox)
+            return partial(self._confirm, Planning(collection, settings, inbox.ask(WantsPlanInputs())), inbox)
         except pytest.UsageError as error:  # raised here, xdist would take it for a crash
             from .encoding import send_to_controller
             from .messages import Refused
@@ -58,11 +58,11 @@ class Worker:
 
     def _confirm(self, planning: Planning, inbox: Inbox) -> None:
         from .encoding import encode_plan
-        from .messages import Planned
+        from .messages import HasPlanned
 
         if suite := planning.confirm():
             self._planned = suite, inbox
-            inbox.send(Planned(encode_plan(suite.plan), suite.plan.is_watched))
+            inbox.send(HasPlanned(encode_plan(suite.plan), suite.plan.is_watched))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:

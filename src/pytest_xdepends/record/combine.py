@@ -14,7 +14,7 @@ from datetime import datetime
 from ..core.edges import Edges
 from ..core.graph import CyclicError, batches, components, prerequisites, topological
 from ..core.plan import Join, Shard, Tie
-from ..core.words import some
+from ..core.text import some
 from .model import Entry, Record, merge
 
 
@@ -32,12 +32,12 @@ def combine(jobs: Mapping[str, Record]) -> Record:
     current = {name: record for name, record in records.items() if record.run not in superseded}
     files = merge(entry for record in every for entry in record.files)
     return Record(
-        os.urandom(16).hex(),
-        every[0].started,
-        list(graph.workers),
-        graph.tests,
-        graph.joins,
-        graph.edges,
+        run=os.urandom(16).hex(),
+        started=every[0].started,
+        workers=list(graph.workers),
+        tests=graph.tests,
+        joins=graph.joins,
+        edges=graph.edges,
         problems=[f"{name}: {text}" for name, record in current.items() for text in record.problems],
         files=list(files.values()),
         ties=graph.ties,
@@ -51,7 +51,9 @@ def combine(jobs: Mapping[str, Record]) -> Record:
 
 
 def _faults(record: Record) -> list[str]:
-    return [*record.faults, *["it ended before it knew its tests"] * (not record.is_planned)]
+    if record.is_planned:
+        return list(record.faults)
+    return [*record.faults, "it ended before it knew its tests"]
 
 
 def _moment(record: Record) -> float:

@@ -14,10 +14,10 @@ from types import NoneType
 from typing import Any
 
 from ..core.edges import KINDS, Edge
-from ..core.garbage import gc_paused
+from ..core.gc import gc_paused
 from ..core.plan import Join, Shard, Tie
+from ..core.results import ERROR, VERDICTS, Cause
 from ..core.values import encode
-from ..core.verdicts import ERROR, VERDICTS, Cause
 from ..paths import expand
 from .checks import (
     COUNTS,
@@ -60,7 +60,7 @@ ENTRY: Mapping[str, Check] = {
 
 
 class NotARecordError(RecordError):
-    """It is sound JSON, but something else."""
+    """A file is sound JSON, but no run record."""
 
 
 @gc_paused()
@@ -114,37 +114,33 @@ def load(path: Path) -> Record:
     tests, joins = field("tests", LIST), field("joins", LIST)
     size = len(tests)
     is_test = each(lambda node: type(node) is int and 0 <= node < size)
+    is_pair = each(lambda pair: type(pair) is list and len(pair) == 2 and is_test(pair))
     entries = _entries(tests)
     column(tests, "waited_on", lambda nodes: is_test([node for node in nodes if node is not None]), None)
     record = Record(
-        field("run", TEXT),
-        field("started", TEXT),
-        field("workers", TEXTS),
-        entries,
-        _joins(joins),
-        _edges(tests + joins),
-        _entries(field("earlier", LIST)),
-        field("problems", TEXTS),
-        _entries(field("files", LIST)),
-        tuples(Tie, field("ties", LIST), lists(is_test), TEXTS),
-        [
-            tuple(pair)
-            for pair in field(
-                "cycles", lists(each(lambda pair: type(pair) is list and len(pair) == 2 and is_test(pair)))
-            )
-        ],
-        field("slots", COUNTS),
-        field("capacity", of(int)),
-        field("strict_batches", of(bool)),
-        field("is_partial", of(bool)),
-        field("is_planned", of(bool)),
-        field("faults", TEXTS),
-        _shards(field("shards", LIST)),
-        next(iter(_shards(filter(None, [field("shard", of(dict, NoneType))]))), None),
-        field("resumed", TEXTS),
-        field("outcomes", COUNTS),
-        field("findings", TEXTS),
-        field("jobs", TEXTS),
+        run=field("run", TEXT),
+        started=field("started", TEXT),
+        workers=field("workers", TEXTS),
+        tests=entries,
+        joins=_joins(joins),
+        edges=_edges(tests + joins),
+        earlier=_entries(field("earlier", LIST)),
+        problems=field("problems", TEXTS),
+        files=_entries(field("files", LIST)),
+        ties=tuples(Tie, field("ties", LIST), lists(is_test), TEXTS),
+        cycles=[tuple(pair) for pair in field("cycles", lists(is_pair))],
+        slots=field("slots", COUNTS),
+        capacity=field("capacity", of(int)),
+        strict_batches=field("strict_batches", of(bool)),
+        is_partial=field("is_partial", of(bool)),
+        is_planned=field("is_planned", of(bool)),
+        faults=field("faults", TEXTS),
+        shards=_shards(field("shards", LIST)),
+        shard=next(iter(_shards(filter(None, [field("shard", of(dict, NoneType))]))), None),
+        resumed=field("resumed", TEXTS),
+        outcomes=field("outcomes", COUNTS),
+        findings=field("findings", TEXTS),
+        jobs=field("jobs", TEXTS),
     )
     return _migrate(record) if version == 1 else record
 
@@ -204,7 +200,9 @@ def _shards(holders: Iterable[Any]) -> list[Shard]:
 
 
 def _causes(causes: list[Any]) -> list[Cause | None]:
-    found = iter(tuples(Cause, [cause for cause in causes if cause is not None], TEXT, TEXT, of(bool), TEXT))
+    given = [cause for cause in causes if cause is not None]
+    checks = TEXT, TEXT, of(bool), TEXT
+    found = iter(tuples(Cause, given, *checks))
     return [None if cause is None else next(found) for cause in causes]
 
 

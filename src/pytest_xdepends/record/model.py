@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..core.edges import Edges
 from ..core.plan import Join, Shard, Tie
-from ..core.verdicts import BLOCKED, FAILING, NOT_RUN, PASSED, Cause
+from ..core.results import BLOCKED, FAILING, NOT_RUN, PASSED, Cause
 
 
 class Entry(NamedTuple):

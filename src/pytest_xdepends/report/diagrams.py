@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from ..core.edges import KINDS, ON
-from ..core.verdicts import BLOCKED, ERROR, FAILED, PASSED, SHARED_ERROR, SKIPPED, XFAILED
+from ..core.results import BLOCKED, ERROR, FAILED, PASSED, SHARED_ERROR, SKIPPED, XFAILED
 from ..record.model import Record
 
 STYLES = {  # fill and border
@@ -32,10 +32,14 @@ LINE = 200  # characters; Graphviz refuses very long strings and very wide nodes
 def _nodes(record: Record, coloured: bool) -> Iterator[tuple[str, list[str], str]]:
     """Each node's name, the lines of its label, and its style."""
     for node, entry in enumerate(record.tests):
-        style = STYLE_OF.get(entry.verdict, "plain") if coloured else "plain"
-        yield f"n{node}", _lines(entry.id) + [entry.verdict] * coloured, style
+        if coloured:
+            yield f"n{node}", [*_lines(entry.id), entry.verdict], STYLE_OF.get(entry.verdict, "plain")
+        else:
+            yield f"n{node}", _lines(entry.id), "plain"
     for node, join in enumerate(record.joins, len(record.tests)):
-        note = [join.cause.word if join.cause else "not in this run"] * join.absent
+        note = []
+        if join.absent:
+            note.append(join.cause.word if join.cause else "not in this run")
         yield f"n{node}", [line for text in (join.label, *note) for line in _lines(text)], "join"
 
 

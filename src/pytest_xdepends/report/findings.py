@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ..core.garbage import gc_paused
-from ..core.words import count, some
+from ..core.gc import gc_paused
+from ..core.text import count, some
 from ..record.model import Record
 from . import timing, waits
 from .timing import Limit
@@ -121,18 +121,20 @@ def lines(record: Record, *, whole: bool) -> list[str]:
     if not (times.span and times.bound and times.critical_path):
         return []
     path = [record.tests[test] for test in times.critical_path]
-    partial = " (partial)" * record.is_partial
-    bound = f", lower bound {times.bound:.2f}s ({times.span / times.bound:.2f}x)" * (not partial)
+    if record.is_partial:
+        partial, bound = " (partial)", ""
+    else:
+        partial, bound = "", f", lower bound {times.bound:.2f}s ({times.span / times.bound:.2f}x)"
     head = [
         f"span{partial} {times.span:.2f}s{bound}; {count(record.capacity, 'worker')} {times.busy:.0%} busy",
         f"critical path{partial}: {times.critical:.2f}s in {count(len(path), 'test')}",
     ]
     if whole:
-        steps = [
-            f"  {one.end - one.start:6.2f}s {one.id}"
-            + f"  (waited for: {one.waited_for})" * bool(one.waited_for)
-            for one in path
-        ]
+        steps = []
+        for one in path:
+            steps.append(f"  {one.end - one.start:6.2f}s {one.id}")
+            if one.waited_for:
+                steps[-1] += f"  (waited for: {one.waited_for})"
     else:
         slowest = sorted(path, key=lambda entry: entry.start - entry.end)[:SLOWEST]
         steps = ["slowest on it: " + ", ".join(f"{one.id} ({one.end - one.start:.2f}s)" for one in slowest)]

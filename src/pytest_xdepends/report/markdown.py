@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from ..core.edges import CARRIES, STAGE
 from ..core.graph import dependents, reach
-from ..core.words import count
+from ..core.text import count
 from ..record.model import Record
 from . import totals
 from .diagrams import mermaid
@@ -50,7 +50,10 @@ def markdown(record: Record, title: str) -> str:
 
 
 def _cause(record: Record, cause: RootCause) -> Iterator[str]:
-    yield f"**{_code(cause.title)}**" + f" blocked {count(len(cause.blocked), 'test')}" * bool(cause.blocked)
+    heading = f"**{_code(cause.title)}**"
+    if cause.blocked:
+        heading += f" blocked {count(len(cause.blocked), 'test')}"
+    yield heading
     yield cause.message and _block(cause.message)
     yield "\n".join(f"- {_code(record.tests[test].id)}" for test in cause.blocked[:MOST_LISTED])
     yield _more(cause.blocked, MOST_LISTED)
@@ -101,7 +104,7 @@ def _fence(text: str, least: int) -> str:
 
 def _code(text: str) -> str:
     text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in _cut(text, LONGEST_NAME))
-    pad = " " * ("`" in text)
+    pad = " " if "`" in text else ""
     return f"{_fence(text, 1)}{pad}{text}{pad}{_fence(text, 1)}"
 
 

@@ -9,7 +9,7 @@ from importlib.resources import files
 from typing import Literal
 
 from ..core.edges import CARRIES, REQUIRES
-from ..core.verdicts import NOT_RUN
+from ..core.results import NOT_RUN
 from ..record.model import Entry, Record
 from . import totals
 from .timing import Timing, measure
@@ -41,7 +41,9 @@ def _traits(entry: Entry) -> dict[str, object]:
 
 
 def _problems(record: Record) -> list[str]:
-    problems = [*record.problems, *(totals.faults(record) if record.jobs else ())]
+    problems = list(record.problems)
+    if record.jobs:
+        problems += totals.faults(record)
     # A file that failed to import in a resumed run is among the problems of that run only.
     problems += [
         f"{entry.id} failed to import: {entry.reason}"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from ..core.edges import KINDS, ON, ORDER, WAITS
 from ..core.graph import tests_behind
 from ..core.plan import Plan, shared_name
-from ..core.words import count, some
+from ..core.text import count, some
 
 MOST_LISTED = 8  # tests of one group; listing them all for each dependent would be n squared
 

@@ -8,9 +8,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..core.edges import STAGE, Edges
-from ..core.plan import Plan, Planned, Series, Unit
+from ..core.plan import FixtureGroup, Plan, Planned, Unit
 from ..core.scheduling.replay import Replay
-from ..core.words import count
+from ..core.text import count
 from ..record.model import Record
 from .timing import Limit, by_stage, seconds_of
 
@@ -38,14 +38,14 @@ def _as_run(record: Record) -> Replay:
         costs[entry.series] = max(
             costs.get(entry.series, 0.0), entry.fixture_seconds if entry.series else 0.0
         )
-    series = {label: number for number, label in enumerate(costs)}
+    number_of = {label: number for number, label in enumerate(costs)}
     tests = [
         Planned(
             entry.id,
             entry.batch,
             locks=sorted(set(entry.locks)),
             alone=entry.alone,
-            series=series[entry.series],
+            fixture_group=number_of[entry.series],
         )
         for entry in record.tests
     ]
@@ -55,7 +55,7 @@ def _as_run(record: Record) -> Replay:
         record.joins,
         record.edges,
         units=units,
-        series=list(map(Series, costs)),
+        fixture_groups=list(map(FixtureGroup, costs)),
         strict_batches=record.strict_batches,
     )
     paid = (entry.fixture_seconds if entry.series else 0.0 for entry in record.tests)

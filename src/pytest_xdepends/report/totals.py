@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ..core.edges import BLOCKS
 from ..core.graph import dependents, reach
-from ..core.verdicts import BLOCKED, ERROR, FAILED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, XFAILED
-from ..core.words import count, some
+from ..core.results import BLOCKED, ERROR, FAILED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, XFAILED
+from ..core.text import count, some
 from ..record.combine import shard_faults
 from ..record.model import Entry, Record
 
@@ -115,5 +115,9 @@ def _add_second_causes(record: Record, failures: Sequence[RootCause]) -> None:
 def faults(record: Record) -> list[str]:
     """What is wrong beside the root causes. A lone job's record lacks the other shards, as it should."""
     unrun = [entry.id for entry in record.tests if entry.verdict == NOT_RUN]
-    lines = [*(shard_faults(record.shards) if record.jobs else ()), *record.faults]
-    return lines + [f"{count(len(unrun), 'test')} not run: {some(unrun)}"] * bool(unrun)
+    lines = list(record.faults)
+    if record.jobs:
+        lines[:0] = shard_faults(record.shards)
+    if unrun:
+        lines.append(f"{count(len(unrun), 'test')} not run: {some(unrun)}")
+    return lines

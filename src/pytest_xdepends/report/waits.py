@@ -60,8 +60,9 @@ class _Waits:
         self._tied_after = {test: before for tie in record.ties for before, test in pairwise(tie.tests)}
         self._first_user: dict[str, int] = {}
         for test in sorted(ran, key=lambda test: tests[test].start):
-            for fixture in tests[test].shared if tests[test].duration is not None else ():
-                self._first_user.setdefault(fixture, test)
+            if tests[test].duration is not None:
+                for fixture in tests[test].shared:
+                    self._first_user.setdefault(fixture, test)
         self._last = self._last_tests()
 
     def _last_tests(self) -> dict[int, int]:

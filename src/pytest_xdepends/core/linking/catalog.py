@@ -45,7 +45,7 @@ class Catalog:
         self.names: dict[str, list[Test]] = {}
         self.local_names: dict[str, list[Test]] = {}  # given in a dialect's marks
         self.loaded: set[str] = set()
-        self._gaps: dict[str, Test] = {}
+        self._uncollected: dict[str, Test] = {}
         self._lists_of: dict[str, list[list[Test]]] = {}
         self._add(tests)
 
@@ -56,13 +56,13 @@ class Catalog:
         exact = self.exact
         for test in tests:
             self.tests.append(test)
-            if test.is_gap:
-                self._gaps[test.address] = test
+            if test.is_uncollected:
+                self._uncollected[test.address] = test
             elif test.address in exact:
                 exact[test.address].append(test)
             else:
                 exact[test.address] = [test]  # with no room to spare, since most stay alone
-            if test.bare is not test.address and not test.is_gap:
+            if test.bare is not test.address and not test.is_uncollected:
                 exact.setdefault(test.bare, []).append(test)
             if test.is_cleanup:
                 self.cleanups.append(test)
@@ -101,12 +101,12 @@ class Catalog:
             found = self._found[address] = Wide(self.inside[address])
         return found
 
-    def gap_at(self, address: str) -> list[Test] | None:
+    def stand_in_at(self, address: str) -> list[Test] | None:
         """A stand-in for this address, if it lies in something that was not collected."""
         for around in containers(address.partition("[")[0]):
-            if (gap := self._gaps.get(around)) and gap.out:
-                named = Test(gap.place._replace(address=address), "", item=gap.item)
-                named.out = gap.out._replace(id=address)
+            if (stand_in := self._uncollected.get(around)) and stand_in.out:
+                named = Test(stand_in.place._replace(address=address), "", item=stand_in.item)
+                named.out = stand_in.out._replace(id=address)
                 return self._found.setdefault(("gap", address), [named])
         return None
 
@@ -116,8 +116,8 @@ class Catalog:
             addresses = self._indexed("addresses", self.exact, self.inside).matching(literal, pattern)
             tests = [test for address in addresses for test in self.at(address) or ()]
             # A file that was not collected may hold anything that the pattern names inside it.
-            files = self._indexed("gaps", self._gaps).matching(literal, pattern.partition("::")[0])
-            tests += [self._gaps[file] for file in files]
+            files = self._indexed("gaps", self._uncollected).matching(literal, pattern.partition("::")[0])
+            tests += [self._uncollected[file] for file in files]
             found = self._found[literal, pattern] = Wide(tests)
         return found
 

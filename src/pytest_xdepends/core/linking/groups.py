@@ -13,7 +13,7 @@ from ..declarations import Reference, Test
 
 
 class Group:
-    """It becomes a join, which keeps the graph linear in tests plus references."""
+    """Several tests behind one reference. As a join, it keeps the graph linear in tests plus references."""
 
     def __init__(self, label: str, tests: list[Test]) -> None:
         self.label = label

@@ -88,12 +88,13 @@ class Partners:
         self._names = names
         self._keys = keys
         # Nobody knows the cases of a file that was not collected, so it is everyone's partner.
-        self._gaps = [case for case in cases if case.is_gap]
-        self._cases = [case for case in cases if not case.is_gap]
+        self._uncollected = [case for case in cases if case.is_uncollected]
+        self._cases = [case for case in cases if not case.is_uncollected]
         self._error = next(filter(None, map(self._lack, self._cases)), "")
         self._by_values: dict[Hashable, list[Test]] = {}
-        for case in () if self._error else self._cases:
-            self._by_values.setdefault(keys.of(case, names), list(self._gaps)).append(case)
+        if not (self._error):
+            for case in self._cases:
+                self._by_values.setdefault(keys.of(case, names), list(self._uncollected)).append(case)
 
     def of(self, test: Test, reference: str) -> list[Test]:
         if error := self._lack(test) or self._error:
@@ -101,7 +102,7 @@ class Partners:
         values = self._keys.of(test, self._names)
         if values not in self._by_values:  # an `==` that looks past the attributes, or no partner
             equal = [case for case in self._cases if _have_equal(test, case, self._names)]
-            self._by_values[values] = [*self._gaps, *equal]
+            self._by_values[values] = [*self._uncollected, *equal]
         if found := self._by_values[values]:
             return found
         shown = " and ".join(self._names)

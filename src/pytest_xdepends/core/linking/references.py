@@ -66,7 +66,7 @@ class Resolver:
         """A test or class in the same class or module."""
         for around in self._surroundings(text, place):
             address = f"{around}::{text}"
-            if found := self.catalog.at(address) or self.catalog.gap_at(address):
+            if found := self.catalog.at(address) or self.catalog.stand_in_at(address):
                 return found
         return None
 
@@ -84,8 +84,8 @@ class Resolver:
         by_path = None
         if text not in catalog.names:
             by_path = self._by_path(text, self._paths(path, place))
-            # A folder of nothing but gaps, such as build/, must not hide a custom name.
-            if by_path and (is_path or not all(test.is_gap for test in by_path)):
+            # A folder of nothing but stand-ins, such as build/, must not hide a custom name.
+            if by_path and (is_path or not all(test.is_uncollected for test in by_path)):
                 return by_path
             if "*" in text and not catalog.named_like(text) and (like := self._by_pattern(text, place)):
                 return like
@@ -126,11 +126,13 @@ class Resolver:
 
     def _by_path(self, text: str, candidates: list[str]) -> list[Test] | None:
         path, rest = split_path(text)
-        for candidate in candidates if path else ():
+        if not path:
+            return None
+        for candidate in candidates:
             self.load(candidate)
             found = self.catalog.at(candidate + rest)
             if not found and "*" not in rest:
-                found = self.catalog.gap_at(candidate + rest)
+                found = self.catalog.stand_in_at(candidate + rest)
             if found:
                 return found
         return None
@@ -143,8 +145,9 @@ class Resolver:
 
     def _by_path_pattern(self, text: str, candidates: list[str]) -> list[Test] | None:
         for candidate in candidates:
-            for match in self.catalog.source.glob(candidate) if self._loading else ():
-                self.catalog.load(match)
+            if self._loading:
+                for match in self.catalog.source.glob(candidate):
+                    self.catalog.load(match)
             if found := self.catalog.matching("", candidate + split_path(text)[1]):
                 return found
         return None
@@ -160,7 +163,7 @@ class Resolver:
         for address in (place.address, reference.address.rpartition("::")[0], place.file):
             if near := [test for test in made if test.place.address == address]:
                 return made if len(near) == len(made) else near
-        return made or self.catalog.at(reference.address) or self.catalog.gap_at(reference.address) or []
+        return made or self.catalog.at(reference.address) or self.catalog.stand_in_at(reference.address) or []
 
     def named_within(self, text: str, place: Place, container: str) -> list[Test]:
         """The tests of a container with this name, from our marks or a dialect's."""

@@ -18,11 +18,14 @@ def apply_rules(rules: Iterable[Rule], loading: Resolver, peeking: Resolver) -> 
     stray = []
     for rule in rules:
         tests: dict[Test, None] = {}
-        for reference in (rule.left, rule.right) if rule.verb == SHARES else (rule.left,):
+        references = [rule.left]
+        if rule.verb == SHARES:
+            references.append(rule.right)
+        for reference in references:
             found = _subjects(reference, loading, peeking)
             if found is None:
                 stray.append((_declare(rule), reference))
-            tests.update(dict.fromkeys(test for test in found or () if not test.is_gap))
+            tests.update(dict.fromkeys(test for test in found or () if not test.is_uncollected))
         for carriers in _split(rule, list(tests)):
             declaration = _declare(rule)
             for test in carriers:

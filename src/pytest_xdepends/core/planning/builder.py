@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ..declarations import Test
 from ..graph import Partition
-from ..plan import SESSION, Plan, Planned, Series
-from ..verdicts import Block
+from ..plan import SESSION, FixtureGroup, Plan, Planned
+from ..results import Block
 from .planner import Layout
 from .units import find_units
 
@@ -66,19 +66,19 @@ def build_plan(
                 shared=traits.shared,
             )
         )
-    series = [Series()]
+    fixture_groups = [FixtureGroup()]
     for users in _users_of_instances(instances):
         outermost = min(scope for test in users for scope in instances[test].values())
         for user in users:
-            planned[user] = planned[user]._replace(series=len(series))
-        series.append(Series(scopes.labels[outermost], outermost))
+            planned[user] = planned[user]._replace(fixture_group=len(fixture_groups))
+        fixture_groups.append(FixtureGroup(scopes.labels[outermost], outermost))
     plan = Plan(
         tests=planned,
         joins=layout.joins,
         edges=layout.edges,
         ties=layout.ties,
         scopes=scopes.parents,
-        series=series,
+        fixture_groups=fixture_groups,
         retries=layout.retries,
         strict_batches=layout.strict_batches,
         cycles=layout.cycles,

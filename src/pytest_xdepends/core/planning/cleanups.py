@@ -29,7 +29,9 @@ def add_cleanups(draft: Draft) -> None:
     drained = {node: draft.add_join(Join(""), (), WAITS) for node in region if step(node)}
     for node, join in drained.items():
         for other in below[node]:
-            ends = [other, *cleaned_by.get(other, ()), *([drained[other]] if other in drained else [])]
+            ends = [other, *cleaned_by.get(other, ())]
+            if other in drained:
+                ends.append(drained[other])
             draft.edges[join] += [(end, WAITS) for end in ends]
     for cleanup, own in setups.items():
         draft.edges[cleanup] += [(drained[setup], WAITS) for setup in own if setup in drained]

@@ -9,10 +9,10 @@ from ..declarations import Declaration, Test
 from ..edges import Edge, Edges
 from ..graph import add_join
 from ..linking.groups import Group
-from ..linking.links import Link, Target
+from ..linking.linker import Link, Target
 from ..plan import Join
+from .closure import Selection
 from .isolation import find_isolation
-from .selection import Selection
 
 
 class Draft:

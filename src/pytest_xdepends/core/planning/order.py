@@ -7,15 +7,18 @@ whole, so they are ordered together on the next level.
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from heapq import heappop, heappush
+from itertools import accumulate
 
 from ..declarations import Test, containers
 from ..edges import Edges
 from ..graph import components
 
 Path = tuple[Hashable, ...]  # what a test should stay together with, outermost first
+_BEFORE, _SELECTED, _AFTER_IN_FILE, _AFTER_IN_FOLDER = range(4)
 
 
 def paths_of(tests: Sequence[Test], may_move: Callable[[Test], bool]) -> list[Path]:
@@ -97,3 +100,44 @@ def _fewer_moves(edges: Edges, blocks: list[list[int]], parents: list[Path | Non
                 if not waiting[other]:
                     heappush(ready[parents[other]], other)
     return [blocks[block] for block in placed]
+
+
+def place_among(
+    selected: Sequence[Test], added: Sequence[Test], position: Callable[[Test], int]
+) -> list[Test]:
+    """Where pulled-in tests go if the selected ones are not in the order of the full run.
+
+    That is next to the selected tests of the same file, else of the closest folder, so that no
+    fixture runs twice.
+
+    `position` gives a test's place within its file.
+    """
+    if not added:
+        return list(selected)
+    by_file: dict[str, list[int]] = defaultdict(list)
+    for index, test in enumerate(selected):
+        by_file[test.place.file].append(index)
+    last: dict[str, int] = {}
+    for file, indices in by_file.items():
+        for around in containers(file):
+            last[around] = max(last.get(around, 0), indices[-1])
+    furthest = {
+        file: list(accumulate((position(selected[index]) for index in by_file[file]), max))
+        for file in {test.place.file for test in added}
+    }
+
+    def key(test: Test) -> tuple[int, int, int, list[str], int]:
+        """The index of a selected test, the side of it, and then what comes first on that side."""
+        file = test.place.file
+        if indices := by_file[file]:
+            before = bisect_right(furthest[file], position(test))
+            if before < len(indices):
+                return indices[before], _BEFORE, 0, [], position(test)
+            return indices[-1], _AFTER_IN_FILE, 0, [], position(test)
+        around = next((around for around in containers(file) if around in last), ".")
+        depth = len(containers(around)) if around != "." else 0
+        return last.get(around, len(selected)), _AFTER_IN_FOLDER, -depth, file.split("/"), position(test)
+
+    keyed = [(key(test), test) for test in added]
+    keyed += [((index, _SELECTED, 0, [], 0), test) for index, test in enumerate(selected)]
+    return [test for _, test in sorted(keyed, key=lambda pair: pair[0])]

@@ -13,13 +13,13 @@ from ..graph import CyclicError, add_batches, batches, prerequisites, reach, top
 from ..plan import Join, Retry, Shard, Tie
 from . import cycles, shards
 from .cleanups import add_cleanups
+from .closure import Selection
 from .draft import Draft
 from .full_run import FullRun, add_bridges
 from .order import paths_of, serial_order
-from .orderings import FindOrderings, add_orderings, without_cycles
 from .problems import Problems
 from .retries import add_retries
-from .selection import Selection
+from .soft_edges import FindOrderings, add_orderings, without_cycles
 from .stages import Stages, add_stages
 from .ties import FindUses, Ties, find_ties
 
@@ -197,7 +197,12 @@ class Planner:
     def _ties(self, graph: _Graph, position: Sequence[int]) -> Ties:
         sources = self._sources
         return find_ties(
-            graph.draft, graph.order, position, self._options.same_worker, sources.find_uses, sources.locate
+            graph.draft,
+            graph.order,
+            position,
+            mode=self._options.same_worker,
+            find_uses=sources.find_uses,
+            locate=sources.locate,
         )
 
     def _serial_order(self, graph: _Graph, may_move: Callable[[Test], bool]) -> Sequence[int]:

@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from ..declarations import ROOT, Declaration, Locate, Location, Options, Test
 from ..edges import KINDS, REQUIRES, Edge
-from ..linking.groups import Group
-from ..linking.links import Remark
+from ..linking.linker import Remark, tests_of
 from ..linking.references import Resolver, closest
-from ..verdicts import CYCLE, NOT_FOUND, Block, Cause
-from ..words import count, some
+from ..results import CYCLE, NOT_FOUND, Block, Cause
+from ..text import count, some
+from .closure import Selection
 from .cycles import Knot
 from .draft import Draft
-from .selection import Selection
 from .ties import Reason
 
 MOST_SUGGESTIONS = 10  # each search for a close name reads the whole catalog
@@ -43,7 +42,9 @@ class Problems:
 
     def check_rules(self, is_touched: Callable[[str], bool]) -> None:
         """A rule for no test stops only a run that has all of what its reference might have meant."""
-        for remark in self._linker.stray_rules if self._options.missing_action == "error" else ():
+        if self._options.missing_action != "error":
+            return
+        for remark in self._linker.stray_rules:
             if is_touched(remark.text):
                 self._unknown(None, remark)
             else:
@@ -68,7 +69,7 @@ class Problems:
     def _fail_if_left_out(self, test: Test) -> None:
         """A reference whose tests were all ruled out counts as missing."""
         for target, kind in self._linker.links(test):
-            tests = target.tests if isinstance(target, Group) else [target]
+            tests = tests_of(target)
             is_left_out = kind in REQUIRES and all(
                 other.out and self._selection.cause(other) for other in tests
             )
@@ -90,7 +91,12 @@ class Problems:
                     self.advice.append(f"{remark.text!r} matches no test. Did you mean {' or '.join(names)}?")
         if missing := [remark.text for remark, action in actions.items() if action != "run"]:
             cause = Cause(some(missing), NOT_FOUND, "error" in actions.values())
-            action = self._action if cause.failure else "fail" if "fail" in actions.values() else "skip"
+            if cause.failure:
+                action = self._action
+            elif "fail" in actions.values():
+                action = "fail"
+            else:
+                action = "skip"
             self.blocks.setdefault(test, Block(cause, action))
 
     def _closest(self, test: Test | None, remark: Remark) -> list[str]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..declarations import Test, containers
 from ..edges import STAGE
 from ..plan import Join
-from ..verdicts import BLOCKED, FAILING, PASSING, SHARED_ERROR, Cause, Earlier
+from ..results import BLOCKED, FAILING, PASSING, SHARED_ERROR, Cause, Earlier
 from .draft import Draft
 
 
@@ -46,16 +46,23 @@ def add_stages(draft: Draft, stages: Stages) -> None:
 
 def _failures(draft: Draft, stages: Stages) -> Iterator[tuple[str, Cause]]:
     earlier = draft.selection.earlier
-    tried_again = {test.id for test in draft.tests} if earlier else set()
-    for place in {test.place.address for test in draft.tests} if earlier else ():
-        tried_again.update(containers(place))
+    tried_again = _tried_again(draft) if earlier else set()
     for name, result in sorted(earlier.items()):
-        if name not in tried_again and (cause := _standing_failure(name, result, earlier, tried_again)):
-            yield from (
-                (stage, cause) for stage in ([result.stage] if "::" in name else stages.of_file(name))
-            )
+        if name in tried_again:
+            continue
+        if cause := _standing_failure(name, result, earlier, tried_again):
+            held = [result.stage] if "::" in name else stages.of_file(name)
+            yield from ((stage, cause) for stage in held)
     for cause in stages.broken:
         yield from ((stage, cause) for stage in stages.of_file(cause.id))
+
+
+def _tried_again(draft: Draft) -> set[str]:
+    """The tests of this run, and the classes, files and folders that they are in."""
+    names = {test.id for test in draft.tests}
+    for place in {test.place.address for test in draft.tests}:
+        names.update(containers(place))
+    return names
 
 
 def _standing_failure(

@@ -20,8 +20,7 @@ from typing import NamedTuple
 from ..declarations import Declaration, Locate, Test
 from ..edges import CARRIES
 from ..graph import Partition, reach
-from ..linking.groups import Group
-from ..linking.links import Target
+from ..linking.linker import Target, tests_of
 from ..plan import Tie
 from .draft import Draft
 
@@ -156,7 +155,7 @@ def _edge_rule(choice: Declaration | None, mode: str) -> tuple[str, bool]:
 def _by_file(draft: Draft, target: Target) -> dict[str, list[int]]:
     """A target's tests that are in the run: by file, and all of them under ""."""
     found: dict[str, list[int]] = defaultdict(list)
-    for test in target.tests if isinstance(target, Group) else [target]:
+    for test in tests_of(target):
         if draft.runs(test):
             found[""].append(draft.number[test])
             found[test.place.file].append(draft.number[test])

@@ -66,16 +66,19 @@ def _chain_links(edges: Edges, size: int) -> list[tuple[int, int]]:
 
 
 def _fixture_lifetimes(plan: Plan) -> list[int]:
-    """For each test, the one that set up the fixtures of its series in a serial run."""
+    """For each test, the one that set up the fixtures of its fixture group in a serial run."""
     lifetimes = []
-    up: dict[int, int] = {}  # by series
+    up: dict[int, int] = {}  # by fixture group
     for test, planned in enumerate(plan.tests):
-        for series in list(up):
-            scope = plan.series[series].scope
-            is_replaced = planned.series not in (0, series) and plan.series[planned.series].scope == scope
+        for fixture_group in list(up):
+            scope = plan.fixture_groups[fixture_group].scope
+            is_replaced = (
+                planned.fixture_group not in (0, fixture_group)
+                and plan.fixture_groups[planned.fixture_group].scope == scope
+            )
             if is_replaced or not plan.is_inside(test, scope):
-                del up[series]
-        lifetimes.append(up.setdefault(planned.series, test) if planned.series else test)
+                del up[fixture_group]
+        lifetimes.append(up.setdefault(planned.fixture_group, test) if planned.fixture_group else test)
     return lifetimes
 
 
@@ -85,17 +88,17 @@ def _held_for(plan: Plan, tests: Sequence[int], lifetimes: Sequence[int]) -> set
     That is not worth an idle worker for a whole stage or batch.
     """
     held: set[int] = set()
-    last_user: dict[int, int] = {}  # by series, as a place in the unit
+    last_user: dict[int, int] = {}  # by fixture group, as a place in the unit
     for place, test in enumerate(tests):
         planned = plan.tests[test]
-        if planned.series in last_user:
-            since = last_user[planned.series]
+        if planned.fixture_group in last_user:
+            since = last_user[planned.fixture_group]
             before = plan.tests[tests[since]]
             is_long_wait = before.stage != planned.stage or (
                 plan.strict_batches and before.batch != planned.batch
             )
             if lifetimes[tests[since]] != lifetimes[test] and not is_long_wait:
                 held.update(tests[since + 1 : place + 1])
-        if planned.series:
-            last_user[planned.series] = place
+        if planned.fixture_group:
+            last_user[planned.fixture_group] = place
     return held

@@ -10,23 +10,23 @@ from __future__ import annotations
 from .backlog import Backlog
 from .bounds import Bounds
 from .placement import Placement
-from .pool import Pool
 from .units import Units
+from .worker_table import WorkerTable
 from .workers import Worker
 
 
-def worker_for(test: int, pool: Pool, units: Units, placement: Placement) -> Worker | None:
+def worker_for(test: int, table: WorkerTable, units: Units, placement: Placement) -> Worker | None:
     if test in units.isolated:
         return units.worker_of.get(test) or next(iter(units.spares), None)
-    for worker in pool.idle():
+    for worker in table.idle():
         if units.worker_of.get(test, worker) is worker and placement.may_take(worker, test):
             return worker
     return None
 
 
-def is_worth_a_drain(test: int, pool: Pool, backlog: Backlog, bounds: Bounds) -> bool:
+def is_worth_a_drain(test: int, table: WorkerTable, backlog: Backlog, bounds: Bounds) -> bool:
     """For the sake of the worker that stays behind."""
     if backlog.first() != test:
         return False
-    longest = max(bounds.seconds[worker.queue[0]] for worker in pool.busy)
-    return longest * len(pool.busy) / 2 < backlog.even_share()
+    longest = max(bounds.seconds[worker.queue[0]] for worker in table.busy)
+    return longest * len(table.busy) / 2 < backlog.even_share()

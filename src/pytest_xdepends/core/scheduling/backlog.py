@@ -21,21 +21,23 @@ from math import ceil
 from operator import le
 
 from .bounds import Bounds
-from .pool import Pool
 from .states import require
+from .worker_table import WorkerTable
 from .workers import BEFORE_ALL, Worker
 
 SPARE = 1 / 3  # the share of the available time that skipped work may take, as estimates are rough
 
 
 class Backlog:
-    def __init__(self, bounds: Bounds, route: Sequence[int], isolated: Container[int], pool: Pool) -> None:
+    def __init__(
+        self, bounds: Bounds, route: Sequence[int], isolated: Container[int], table: WorkerTable
+    ) -> None:
         """The `isolated` tests need no worker behind them, since each gets a new process."""
         self._bounds = bounds
         self._size = size = len(route)
         self.unsent = bytearray(test not in isolated for test in range(size))
         self.unpinned = bytearray(self.unsent)  # and unsent
-        self._positions = pool.positions
+        self._positions = table.positions
         self._work = _Work(bounds, self.unsent)
         self._by_chain = [self._chain(test) for test in range(size)]
         heapify(self._by_chain)

@@ -6,26 +6,19 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-from ..edges import Edges
 from ..graph import topological
 from ..plan import Plan
+from .progress import Progress
 
 
 class Bounds:
     """Each list is by test, in seconds."""
 
     def __init__(
-        self,
-        plan: Plan,
-        edges: Edges,
-        below: Sequence[Sequence[int]],
-        seconds: Sequence[float],
-        slots: Mapping[str, int],
-        workers: int,
+        self, progress: Progress, seconds: Sequence[float], slots: Mapping[str, int], workers: int
     ) -> None:
-        """`below` has the dependents of each node of `edges`."""
-        self.edges = edges
-        self.below = below
+        self.edges = edges = progress.edges
+        self.below = progress.below
         self.seconds = seconds
         self.slots = slots
         self.workers = workers
@@ -33,7 +26,7 @@ class Bounds:
         # The least time from a test's end to the end of the run.
         self.aftermath = self._aftermath()
         # The same from its start, where the tests that queue for one lock count as a chain too.
-        self.urgency = self.chains(self._lock_queues(plan), {})
+        self.urgency = self.chains(self._lock_queues(progress.plan), {})
 
     def _aftermath(self) -> list[float]:
         """The longest chain of dependents, or their work over all workers if that takes longer."""
@@ -83,15 +76,16 @@ class Bounds:
         return longest[:size]
 
     def leeway(self, plan: Plan) -> list[float]:
-        """How long each test's series has been free to run, when workers in serial order get to its end."""
+        """How long each test's fixture group has been ready when workers in serial order get past the test."""
         size = len(self.seconds)
         reached = [work / self.workers for work in accumulate(self.seconds, initial=0.0)]
         free_since = [0.0] * len(self.edges)
         for node in reversed(self.backwards):
             for other, _ in self.edges[node]:
-                is_same_series = (
-                    max(node, other) < size and plan.tests[node].series == plan.tests[other].series
+                is_same_fixture_group = (
+                    max(node, other) < size
+                    and plan.tests[node].fixture_group == plan.tests[other].fixture_group
                 )
-                since = free_since[other] if other >= size or is_same_series else reached[other + 1]
+                since = free_since[other] if other >= size or is_same_fixture_group else reached[other + 1]
                 free_since[node] = max(free_since[node], since)
         return [reached[test + 1] - free_since[test] for test in range(size)]

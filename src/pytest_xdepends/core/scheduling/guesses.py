@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from ..plan import Plan
 from .backlog import Backlog
-from .pool import Pool
+from .worker_table import WorkerTable
 from .workers import Worker
 
 
-def guess_after(test: int, worker: Worker, plan: Plan, backlog: Backlog, pool: Pool) -> int | None:
+def guess_after(test: int, worker: Worker, plan: Plan, backlog: Backlog, table: WorkerTable) -> int | None:
     own = worker.next_pinned()
     if worker.is_single_use:
         return own
@@ -27,4 +27,4 @@ def guess_after(test: int, worker: Worker, plan: Plan, backlog: Backlog, pool: P
     # With no next test pytest ends the session's fixtures, on which other workers' tests may still rely.
     if (first := backlog.first()) is not None:
         return first
-    return next((other.queue[-1] for other in pool.with_queue if other is not worker), None)
+    return next((other.queue[-1] for other in table.with_queue if other is not worker), None)

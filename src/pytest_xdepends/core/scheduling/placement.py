@@ -3,10 +3,10 @@
 A worker looks only at its *window*: the tests after its position, and before the next one that is pinned
 to it. Of these it takes the first that it may skip ahead to (see backlog.py):
 
-1. the next test of its block, unless one elsewhere is pressing and clearly due sooner;
-2. of the tests that no other worker has claimed: after a block or unit, the next on that route, if it is
+1. the next test of its chunk, unless one elsewhere is pressing and clearly due sooner;
+2. of the tests that no other worker has claimed: after a chunk or unit, the next on that route, if it is
    about as soon due as any; else the one that is due soonest, unless it is short; else the first;
-3. a test of the block that will end last, and else of the first, if that pays for its fixtures.
+3. a test of the chunk that will end last, and else of the first, if that pays for its fixtures.
 
 Where another plugin has set an order, the window also ends at the first divider after a ready test.
 """
@@ -18,7 +18,7 @@ from collections.abc import Iterator
 
 from ..estimates import SHORT
 from ..plan import Plan
-from .affinity import Affinity, Block
+from .affinity import Affinity, Chunk
 from .backlog import Backlog
 from .bounds import Bounds
 from .ready import ReadyTests
@@ -28,7 +28,7 @@ from .workers import BEFORE_ALL, Worker
 PRESSING = 0.5  # a test is, if its chain takes this share of the time that the run has left
 ABOUT_AS_SOON = 0.97  # of the longest lead
 CLEARLY_SOONER = 1.25  # times the lead
-WORTH_A_SETUP = 3  # a gain of this many times its cost; smaller ones make workers hop between blocks
+WORTH_A_SETUP = 3  # a gain of this many times its cost; smaller ones make workers hop between chunks
 
 
 class Placement:
@@ -85,10 +85,10 @@ class Placement:
         if not self._any_order:
             return test
         tests = self._plan.tests
-        if own is None or not tests[own].series:
+        if own is None or not tests[own].fixture_group:
             return BEFORE_ALL
         # Between two users of a fixture, it keeps to the tests that a serial run has there.
-        is_user = test in self._in_units and tests[test].series == tests[own].series
+        is_user = test in self._in_units and tests[test].fixture_group == tests[own].fixture_group
         return test if is_user else worker.position
 
     def _may_skip_to(self, worker: Worker, test: int) -> bool:
@@ -114,8 +114,8 @@ class Placement:
         ready = self._ready
         start, stop = worker.position + 1, min(self._limit(worker), self._next_divider(worker))
         best = ready.best(start, stop)
-        if block := self._affinity.occupied.get(worker):
-            warm = ready.first(max(start, block.tests.start), min(stop, block.tests.stop))
+        if chunk := self._affinity.occupied.get(worker):
+            warm = ready.first(max(start, chunk.tests.start), min(stop, chunk.tests.stop))
             if warm is not None and best is not None and self._outranks(best, warm):
                 yield best
             yield warm
@@ -131,7 +131,7 @@ class Placement:
             yield from self._to_help_with(start, stop)
 
     def _next_on_route(self, worker: Worker, window: range, best: int) -> int | None:
-        """Blocks and units are long, so their routes add up to the same time only as they were rehearsed."""
+        """Chunks and units are long, so their routes add up to the same time only as they were rehearsed."""
         if worker not in self._affinity.occupied and worker.position not in self._in_units:
             return None
         test = self._backlog.next_on_route(worker)
@@ -150,13 +150,13 @@ class Placement:
 
     def _to_help_with(self, start: int, stop: int) -> list[int]:
         """Claimed tests for which a further worker would have its fixtures up in time to be of use."""
-        blocks: dict[int, Block] = {}
-        for block in self._affinity.occupied.values():
-            test = self._ready.first(max(start, block.tests.start), min(stop, block.tests.stop))
-            if test is None or any(not other.queue and other.position < test for other in block.inside):
+        chunks: dict[int, Chunk] = {}
+        for chunk in self._affinity.occupied.values():
+            test = self._ready.first(max(start, chunk.tests.start), min(stop, chunk.tests.stop))
+            if test is None or any(not other.queue and other.position < test for other in chunk.inside):
                 continue
-            if block.time_left() >= block.entry_cost or not self._affinity.is_claimed(test):
-                blocks[test] = block
-        if not blocks:
+            if chunk.time_left() >= chunk.entry_cost or not self._affinity.is_claimed(test):
+                chunks[test] = chunk
+        if not chunks:
             return []
-        return [max(blocks, key=lambda test: blocks[test].time_left()), min(blocks)]
+        return [max(chunks, key=lambda test: chunks[test].time_left()), min(chunks)]

@@ -10,14 +10,26 @@ no schedule changes a root cause.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import pairwise
 
-from ..edges import BUILDS_ON, CLEANS_UP, Edges, blocking_cause
-from ..graph import dependents, reach
+from ..edges import BUILDS_ON, CLEANS_UP, WAITS, Edges, blocking_cause
+from ..graph import add_batches, dependents, reach
 from ..plan import Plan
-from ..verdicts import SHARED_ERROR, Block, Cause, Result
+from ..results import SHARED_ERROR, Block, Cause, Result
 from .states import SchedulingError
 
 _ABSENT, _NEVER_STARTED, _STARTED = range(3)  # ordered, so that a group has the greatest of its tests'
+
+
+def parallel_edges(plan: Plan) -> Edges:
+    """The plan's edges, with those that only a parallel run needs. Like all others, they point back."""
+    edges = list(plan.edges)
+    if plan.strict_batches:
+        add_batches(edges, [test.batch for test in plan.tests])
+    for unit in plan.units:
+        for before, test in pairwise(unit.tests):
+            edges[test] = [*edges[test], (before, WAITS)]  # a new list, since the plan has the old one
+    return edges
 
 
 class Progress:

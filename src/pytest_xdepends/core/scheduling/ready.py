@@ -3,7 +3,7 @@
 A search gives only tests whose locks are free. It *parks* any other that it meets with a lock that is
 taken, so a long queue for a lock costs nothing later. When the lock comes free its best tests come back.
 
-A test in a block that some worker is going through is *claimed*, and most searches leave it to that worker.
+A test in a chunk that some worker is going through is *claimed*, and most searches leave it to that worker.
 
 What stays true: a test that was added and not removed is either listed or parked. The tree holds the
 ranks of the listed tests that are not claimed, and each of its nodes has the lowest rank below it.
@@ -49,15 +49,15 @@ class ReadyTests:
         if self._unclaimed[test]:
             self._hide(test)
 
-    def review_claims(self, block: range) -> None:
-        """A worker has entered or left a block."""
-        test = self._listed.find(1, block.start, block.stop)
+    def review_claims(self, chunk: range) -> None:
+        """A worker has entered or left a chunk."""
+        test = self._listed.find(1, chunk.start, chunk.stop)
         while test >= 0:
             if not self._is_claimed(test):
                 self._show(test)
             elif self._unclaimed[test]:
                 self._hide(test)
-            test = self._listed.find(1, test + 1, block.stop)
+            test = self._listed.find(1, test + 1, chunk.stop)
 
     def _show(self, test: int) -> None:
         self._unclaimed[test] = True

@@ -13,10 +13,10 @@ chain at the end of the suite lies early in time, beside the tests that come bef
 
 A test's *lead* is the time from its start there to the end of the run, and ready tests go by it. No
 worker is bound to a route, so estimates may be wrong. The routes only tell how many workers must stay
-behind (see backlog.py), and where to cut the users of a costly fixture into *blocks*, each of which
+behind (see backlog.py), and where to cut the users of a costly fixture into *chunks*, each of which
 would rather have a worker to itself.
 
-Units and series that come first would now make the start ragged. So there is a second
+Units and fixture groups that come first would now make the start ragged. So there is a second
 rehearsal, which reserves routes for them beforehand. The shorter of the two counts.
 
 What stays true: a route is in serial order, and a unit lies on one route.
@@ -37,19 +37,19 @@ from .packing import pack
 
 CLOSE_ENOUGH = 1.005  # times the least possible span; a second rehearsal could gain nothing
 WORTH_PACKING = 0.1  # of one worker's share
-LONGEST_BLOCK = 0.5  # of one worker's share, since a wrong estimate there is hard to make up for
-NEGLIGIBLE = 0.01  # the share of a block's time that its fixtures may take, for that limit to apply
+LONGEST_CHUNK = 0.5  # of one worker's share, since a wrong estimate there is hard to make up for
+NEGLIGIBLE = 0.01  # the share of a chunk's time that its fixtures may take, for that limit to apply
 
 
 class Rehearsal(NamedTuple):
     lead: list[float]  # by test, in seconds
     route: list[int]  # by test
-    blocks: list[range]
+    chunks: list[range]
 
 
 def rehearse(plan: Plan, bounds: Bounds, entry_costs: Sequence[float], *, any_order: bool) -> Rehearsal:
-    """`entry_costs` has the time that the fixtures of each series take."""
-    leeway = bounds.leeway(plan) if len(plan.series) > 1 else []
+    """`entry_costs` has the time that the fixtures of each fixture group take."""
+    leeway = bounds.leeway(plan) if len(plan.fixture_groups) > 1 else []
     plain = _Routes(plan, bounds, entry_costs, leeway)
     plain.fill()
     best = plain
@@ -59,27 +59,27 @@ def rehearse(plan: Plan, bounds: Bounds, entry_costs: Sequence[float], *, any_or
         if packed.plan_reservations():
             packed.fill()
             best = min(plain, packed, key=lambda routes: routes.span)
-    blocks = _blocks(plan, best.route)
+    chunks = _chunks(plan, best.route)
     if not any_order:
-        return Rehearsal(best.lead[: len(plan.tests)], best.route, blocks)
-    # Workers that may go back do best with the longest chain first, where a block is a chain too.
-    links = {one: other for block in blocks for one, other in pairwise(block)}
-    return Rehearsal(bounds.chains(dict(enumerate(bounds.urgency)), links), best.route, blocks)
+        return Rehearsal(best.lead[: len(plan.tests)], best.route, chunks)
+    # Workers that may go back do best with the longest chain first, where a chunk is a chain too.
+    links = {one: other for chunk in chunks for one, other in pairwise(chunk)}
+    return Rehearsal(bounds.chains(dict(enumerate(bounds.urgency)), links), best.route, chunks)
 
 
-def _blocks(plan: Plan, route: Sequence[int]) -> list[range]:
-    """The stretches of the serial order in which one route has the users of one series."""
-    blocks: list[range] = []
+def _chunks(plan: Plan, route: Sequence[int]) -> list[range]:
+    """The stretches of the serial order in which one route has the users of one fixture group."""
+    chunks: list[range] = []
     latest = None
     for test, planned in enumerate(plan.tests):
-        if not planned.series:
+        if not planned.fixture_group:
             continue
-        if (planned.series, route[test]) == latest:
-            blocks[-1] = range(blocks[-1].start, test + 1)
+        if (planned.fixture_group, route[test]) == latest:
+            chunks[-1] = range(chunks[-1].start, test + 1)
         else:
-            blocks.append(range(test, test + 1))
-        latest = planned.series, route[test]
-    return blocks
+            chunks.append(range(test, test + 1))
+        latest = planned.fixture_group, route[test]
+    return chunks
 
 
 class _Reservation(NamedTuple):
@@ -105,12 +105,14 @@ class _Routes:
         self._filled = [0.0 for _ in routes]
         self._reserved = [0.0 for _ in routes]
         self._by_load = [(0.0, route) for route in routes]  # filled plus reserved, sorted
-        self._series = [0 for _ in routes]  # whose fixtures are up on each
+        self._fixture_group = [0 for _ in routes]  # whose fixtures are up on each
         self._total = 0.0  # of `_filled`
-        self._unpaid = sum(entry_costs)  # for the series that are yet to come
-        self._latest_block: dict[int, tuple[int, float]] = {}  # by series: its route, and where it began
+        self._unpaid = sum(entry_costs)  # for the fixture groups that are yet to come
+        self._latest_chunk: dict[
+            int, tuple[int, float]
+        ] = {}  # by fixture group: its route, and where it began
         self._slots: dict[str, list[float]] = {}  # by lock: a heap of the times from which each is free
-        self._reservations: dict[int, _Reservation] = {}  # by the last test of a unit or series
+        self._reservations: dict[int, _Reservation] = {}  # by the last test of a unit or fixture group
         self._by_stage: dict[str, list[_Reservation]] = defaultdict(list)  # that do not count yet
 
     @property
@@ -118,17 +120,17 @@ class _Routes:
         return max(self._filled)
 
     def plan_reservations(self) -> bool:
-        """Spread the units and series of each stage evenly over the routes. False if all are short."""
+        """Spread each stage's units and fixture groups evenly over the routes. False if all are short."""
         tests, seconds = self._plan.tests, self._bounds.seconds
-        series: dict[int, list[int]] = defaultdict(list)
+        users: dict[int, list[int]] = defaultdict(list)
         for test, planned in enumerate(tests):
-            if planned.series and test not in self._unit_of:
-                series[planned.series].append(test)
+            if planned.fixture_group and test not in self._unit_of:
+                users[planned.fixture_group].append(test)
         weights: dict[str, dict[int, float]] = defaultdict(dict)  # by stage and last test
-        for members in (*(unit.tests for unit in self._plan.units), *series.values()):
+        for members in (*(unit.tests for unit in self._plan.units), *users.values()):
             last = tests[members[-1]]
             work = sum(seconds[test] for test in members)
-            weights[last.stage][members[-1]] = work + self._entry_costs[last.series]
+            weights[last.stage][members[-1]] = work + self._entry_costs[last.fixture_group]
         if max((max(own.values()) for own in weights.values()), default=0.0) < WORTH_PACKING * self.share:
             return False
         for stage, own in weights.items():
@@ -156,12 +158,12 @@ class _Routes:
             end = max(end, self._slots_of(lock)[0])
         route = self.route[test] = self._route_for(test, end)
         end = max(end, self._filled[route])
-        if planned.series and self._series[route] != planned.series:
-            if planned.series not in self._latest_block:
-                self._unpaid -= self._entry_costs[planned.series]
-            self._latest_block[planned.series] = route, end
-            self._series[route] = planned.series
-            end += self._entry_costs[planned.series]
+        if planned.fixture_group and self._fixture_group[route] != planned.fixture_group:
+            if planned.fixture_group not in self._latest_chunk:
+                self._unpaid -= self._entry_costs[planned.fixture_group]
+            self._latest_chunk[planned.fixture_group] = route, end
+            self._fixture_group[route] = planned.fixture_group
+            end += self._entry_costs[planned.fixture_group]
         lead = end + self._bounds.seconds[test]
         self._update(route, lead, self._reserved[route])
         for lock in planned.locks:
@@ -190,18 +192,18 @@ class _Routes:
         # The fullest route that is free by then, which leaves the emptier ones for others.
         place = bisect_right(self._by_load, (end, len(self._by_load)))
         load, route = self._by_load[max(place - 1, 0)]
-        series = self._plan.tests[test].series
-        if not unit and series in self._latest_block and not self._must_cut(test, end, load):
-            return self._latest_block[series][0]
+        fixture_group = self._plan.tests[test].fixture_group
+        if not unit and fixture_group in self._latest_chunk and not self._must_cut(test, end, load):
+            return self._latest_chunk[fixture_group][0]
         return route
 
     def _must_cut(self, test: int, end: float, other_load: float) -> bool:
-        """Whether a series should go on with a new block, on the route that has this load."""
-        series = self._plan.tests[test].series
-        route, began = self._latest_block[series]
-        cost, workers = self._entry_costs[series], self._bounds.workers
+        """Whether a fixture group should go on with a new chunk, on the route that has this load."""
+        fixture_group = self._plan.tests[test].fixture_group
+        route, began = self._latest_chunk[fixture_group]
+        cost, workers = self._entry_costs[fixture_group], self._bounds.workers
         filled = self._filled[route]
-        if filled - began > max(LONGEST_BLOCK * self.share, cost / NEGLIGIBLE):
+        if filled - began > max(LONGEST_CHUNK * self.share, cost / NEGLIGIBLE):
             return True
         load = filled + self._reserved[route]
         if load <= max(other_load, end) + cost:

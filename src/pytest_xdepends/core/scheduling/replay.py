@@ -8,7 +8,7 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 from ..plan import Plan
-from ..verdicts import PASSED, Result
+from ..results import PASSED, Result
 from .scheduler import Scheduler
 from .workers import Recall, Send, Settle
 
@@ -46,7 +46,7 @@ class _Workers:
         self._replay = replay
         self._scheduler = scheduler
         self._queues: dict[str, deque[int]] = defaultdict(deque)
-        self._series: dict[str, int] = {}  # whose fixtures each worker has up
+        self._fixture_group: dict[str, int] = {}  # whose fixtures each worker has up
         self._ends: list[tuple[float, str]] = []  # a heap, with an entry for each running test
         self._now = 0.0
 
@@ -82,8 +82,8 @@ class _Workers:
 
     def _start(self, worker: str) -> None:
         replay, test = self._replay, self._queues[worker][0]
-        seconds, series = replay.seconds[test], replay.plan.tests[test].series
-        if series and replay.entry_costs and self._series.get(worker) != series:
-            seconds += replay.entry_costs[series]
-            self._series[worker] = series
+        seconds, fixture_group = replay.seconds[test], replay.plan.tests[test].fixture_group
+        if fixture_group and replay.entry_costs and self._fixture_group.get(worker) != fixture_group:
+            seconds += replay.entry_costs[fixture_group]
+            self._fixture_group[worker] = fixture_group
         heappush(self._ends, (self._now + seconds, worker))

@@ -23,9 +23,9 @@ from bisect import bisect_left, insort
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from ..garbage import gc_paused
+from ..gc import gc_paused
 from ..plan import Plan
-from ..verdicts import NOT_RUN, Cause, Result
+from ..results import NOT_RUN, Cause, Result
 from . import alone
 from .affinity import Affinity
 from .backlog import Backlog
@@ -34,14 +34,13 @@ from .checkpoints import Checkpoints
 from .guesses import guess_after
 from .locks import Locks, fixture_lock
 from .placement import Placement
-from .pool import Pool
 from .prefetch import Prefetch
-from .progress import Progress
+from .progress import Progress, parallel_edges
 from .ready import ReadyTests
 from .rehearsal import rehearse
 from .states import ENDED, READY, SENT, WAITING, States, require
 from .units import Units
-from .waits import parallel_edges
+from .worker_table import WorkerTable
 from .workers import Instruction, Job, Recall, Retire, Send, Settle, Worker
 
 RETRIES = 2048  # over the square of the workers: how many idle ones may decline in one dispatch
@@ -59,24 +58,24 @@ class Scheduler:
         entry_costs: Sequence[float] = (),
         any_order: bool = False,
     ) -> None:
-        """`seconds` and `entry_costs` are the estimates for tests and series. `slots` has the sizes of
-        the locks with more than one, and `workers` is how many tests may run at once."""
+        """`seconds` and `entry_costs` are the estimates for tests and for fixture groups. `slots` has the
+        sizes of the locks with more than one, and `workers` is how many tests may run at once."""
         self.plan = plan
         self.progress = Progress(plan, parallel_edges(plan), stops_at_checkpoints=True)
         self.is_stopped = False
         self._any_order = any_order
         self._states = States(len(plan.tests))
-        self._pool = Pool(workers)
-        self.workers = self._pool.workers
+        self._table = WorkerTable(workers)
+        self.workers = self._table.workers
         self._locks = Locks(plan.tests, slots)
         self._units = Units(plan.units, self._states)
         self._checkpoints = Checkpoints()
 
-        entry_costs = entry_costs or [0.0] * len(plan.series)
-        self._bounds = Bounds(plan, self.progress.edges, self.progress.below, seconds, slots, workers)
+        entry_costs = entry_costs or [0.0] * len(plan.fixture_groups)
+        self._bounds = Bounds(self.progress, seconds, slots, workers)
         rehearsal = rehearse(plan, self._bounds, entry_costs, any_order=any_order)
-        self._backlog = Backlog(self._bounds, rehearsal.route, self._units.isolated, self._pool)
-        self._affinity = Affinity(plan, rehearsal.blocks, seconds, entry_costs)
+        self._backlog = Backlog(self._bounds, rehearsal.route, self._units.isolated, self._table)
+        self._affinity = Affinity(plan, rehearsal.chunks, seconds, entry_costs)
         self._prefetch = Prefetch(plan, self._bounds, self._locks, self._units.of)
 
         # A ready test is in one of these three, or else it is pinned.
@@ -108,18 +107,18 @@ class Scheduler:
     @property
     def is_busy(self) -> bool:
         """Whether some worker owes an answer."""
-        return bool(self._pool.busy or self._checkpoints.open)
+        return bool(self._table.busy or self._checkpoints.open)
 
     @property
     def spares_lacking(self) -> int:
         """How many single-use workers should be starting, so that each is up before it is needed."""
-        return min(self._pool.capacity, len(self._units.homeless)) - len(self._units.spares)
+        return min(self._table.capacity, len(self._units.homeless)) - len(self._units.spares)
 
     # Events
 
     def joined(self, name: str, *, is_single_use: bool = False) -> None:
         worker = Worker(name, is_single_use=is_single_use)
-        self._pool.add(worker)
+        self._table.add(worker)
         if is_single_use:
             self._units.spares[worker] = None
 
@@ -139,7 +138,7 @@ class Scheduler:
         for test in tests:
             self._unqueue(worker, test)
         if tests and not self._any_order:
-            self._pool.move(worker, worker.queue[-1] if worker.queue else worker.reached)
+            self._table.move(worker, worker.queue[-1] if worker.queue else worker.reached)
         for test in tests:
             self._put_back(test)
 
@@ -214,13 +213,13 @@ class Scheduler:
             own = worker.next_pinned()
             if worker.queue or own is None or self._states.of[own] != READY:
                 del self._called[worker]
-            elif self._pool.has_room() and self._can_start(own):
+            elif self._table.has_room() and self._can_start(own):
                 if worker.is_single_use or self._placement.may_take(worker, own):
                     self._send(worker, own)
 
     def _serve_isolated(self) -> None:
         while self._units.spares and (test := self._ready_isolated.best(0, self.progress.size)) is not None:
-            if not self._pool.has_room():
+            if not self._table.has_room():
                 self._recall_all()  # or no worker would ever come free
                 return
             self._send(next(iter(self._units.spares)), test)
@@ -230,14 +229,14 @@ class Scheduler:
 
     def _serve_idle(self) -> None:
         for test in self._fresh:
-            if self._ready.is_listed(test) and (worker := self._pool.idle_behind(test)):
+            if self._ready.is_listed(test) and (worker := self._table.idle_behind(test)):
                 self._offer(worker)
         for worker in list(self._changed):
             self._offer(worker)
         # One that has declined may be able to skip ahead by now. Asking them all each time costs too much.
-        self._may_decline = min(self._may_decline, 1) + RETRIES / self._pool.capacity**2
+        self._may_decline = min(self._may_decline, 1) + RETRIES / self._table.capacity**2
         if self._may_decline >= 1:
-            for worker in self._pool.idle_in_turn():
+            for worker in self._table.idle_in_turn():
                 if not self._offer(worker):
                     self._may_decline -= 1
                 if self._may_decline < 1:
@@ -245,7 +244,7 @@ class Scheduler:
 
     def _offer(self, worker: Worker) -> bool:
         """Returns whether an idle worker has found a test."""
-        while not (worker.queue or worker.is_single_use) and self._pool.has_room():
+        while not (worker.queue or worker.is_single_use) and self._table.has_room():
             test = self._placement.next_test(worker)
             if test is None:
                 return False
@@ -267,37 +266,37 @@ class Scheduler:
             self._send(worker, test)
 
     def _suits_an_idle_worker(self, test: int) -> bool:
-        worker = self._pool.idle_behind(test) if self._pool.has_idle() else None
+        worker = self._table.idle_behind(test) if self._table.has_idle() else None
         return worker is not None and self._placement.may_take(worker, test)
 
     def _take_back(self) -> None:
         """Recall queued tests for an idle worker, or to let a more urgent test go first."""
-        if not self._pool.with_queue or not (self._pool.has_idle() or self._fresh):
+        if not self._table.with_queue or not (self._table.has_idle() or self._fresh):
             return
         waiting = max(
             filter(self._can_start, self._fresh), key=self._bounds.urgency.__getitem__, default=None
         )
-        for worker in list(self._pool.with_queue):
+        for worker in list(self._table.with_queue):
             is_in_the_way = waiting is not None and self._prefetch.holds_up(worker, waiting)
             if is_in_the_way or self._suits_an_idle_worker(worker.queue[-1]):
                 self._recall(worker)
 
     def _waits_for_alone(self) -> bool:
         """Start an `alone` test, or let the workers run dry for it. False if other tests may start."""
-        busy = self._pool.busy
+        busy = self._table.busy
         if len(busy) == 1 and self.plan.tests[next(iter(busy)).queue[0]].alone:
             return True
         if not self._ready_alone:
             return False
         test = self._ready_alone[0]
-        worker = alone.worker_for(test, self._pool, self._units, self._placement)
+        worker = alone.worker_for(test, self._table, self._units, self._placement)
         if not busy:
             if worker:
                 self._send(worker, test)
             return worker is not None
         is_awaited = worker and self._bounds.aftermath[test] and self._placement.is_pressing(test)
         if is_awaited or (
-            not self._any_order and alone.is_worth_a_drain(test, self._pool, self._backlog, self._bounds)
+            not self._any_order and alone.is_worth_a_drain(test, self._table, self._backlog, self._bounds)
         ):
             self._recall_all()
             return True
@@ -308,9 +307,9 @@ class Scheduler:
         test = self._backlog.first()
         if test is None or self._states.of[test] != READY:
             return
-        worker = self._units.worker_of.get(test) or self._pool.idle_behind(test)
+        worker = self._units.worker_of.get(test) or self._table.idle_behind(test)
         if worker is None and (self._any_order or self.is_stopped):
-            worker = next(self._pool.idle(), None)
+            worker = next(self._table.idle(), None)
         if worker:
             self._send(worker, test)
 
@@ -368,13 +367,13 @@ class Scheduler:
         for pinned in self._units.pin(test, worker):
             self._backlog.set_pinned(pinned, True)
         self._take_out(test)
-        self._pool.queue(worker, test, self._placement.position_after(worker, test))
+        self._table.queue(worker, test, self._placement.position_after(worker, test))
         self._changed[worker] = None
         if not worker.is_single_use:
-            for block in self._affinity.sent(worker, test):
-                self._ready.review_claims(block)
+            for chunk in self._affinity.sent(worker, test):
+                self._ready.review_claims(chunk)
         slots = self._locks.take(test) if self._locks.of[test] else None
-        guess = guess_after(test, worker, self.plan, self._backlog, self._pool)
+        guess = guess_after(test, worker, self.plan, self._backlog, self._table)
         job = Job(test, self.progress.block(test), guess, slots)
         last = self._instructions[-1] if self._instructions else None
         if type(last) is Send and last.worker == worker.name:
@@ -384,7 +383,7 @@ class Scheduler:
 
     def _unqueue(self, worker: Worker, test: int) -> None:
         """Take a sent test off its worker. The caller then ends it or puts it back."""
-        self._pool.unqueue(worker, test)
+        self._table.unqueue(worker, test)
         if locks := self._locks.of[test]:
             self._locks.release(test)
             self._fresh += self._ready.wake(locks, test)
@@ -414,20 +413,20 @@ class Scheduler:
     # Moves of workers
 
     def _forget(self, worker: Worker) -> None:
-        self._pool.remove(worker)
+        self._table.remove(worker)
         self._called.pop(worker, None)
         self._changed.pop(worker, None)
-        for block in self._affinity.leave(worker):
-            self._ready.review_claims(block)
+        for chunk in self._affinity.leave(worker):
+            self._ready.review_claims(chunk)
 
     def _recall(self, worker: Worker) -> None:
-        self._pool.with_queue.pop(worker, None)
+        self._table.with_queue.pop(worker, None)
         if len(worker.queue) > 1 and not worker.is_recalling:
             worker.is_recalling = True
             self._instructions.append(Recall(worker.name))
 
     def _recall_all(self) -> None:
-        for worker in list(self._pool.with_queue):
+        for worker in list(self._table.with_queue):
             self._recall(worker)
 
     # Checkpoints
@@ -461,11 +460,11 @@ class Scheduler:
             for worker in workers:
                 path = [worker.reached, *worker.queue, *sorted(worker.pinned)]
                 require(all(one < other for one, other in pairwise(path)), "a worker never goes backwards")
-            self._backlog.check(is_fully_staffed=len(self._pool.positions) >= self._pool.capacity)
+            self._backlog.check(is_fully_staffed=len(self._table.positions) >= self._table.capacity)
         ready = set(self._states.all_in(READY)).difference(self._ready_alone, self._units.worker_of)
         self._ready.check(ready - self._units.isolated)
         self._ready_isolated.check(ready & self._units.isolated)
-        self._pool.check()
+        self._table.check()
         self._units.check(workers)
         self._locks.check(queued)
         self._checkpoints.check(self.workers)

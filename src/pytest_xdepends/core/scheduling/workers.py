@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..verdicts import Block
+from ..results import Block
 
 BEFORE_ALL = -1  # the position of a worker that may take any test
 

@@ -1,0 +1,209 @@
+"""What the user selected, what was only passed over, and what was ruled out.
+
+Hooks choose among the items, and a test that is pulled in later has missed some of them. So it is
+*vetted*: shown to the `pytest_collection_modifyitems` hooks that have not seen it, but to no selector.
+A conftest that only our search has loaded sees just the tests of its own folder that are in the run.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+
+import pytest
+
+from ..compat.selector_plugins import LAST_FAILED, OUTSPOKEN, STEPWISE
+from ..core.planning.expressions import negations_only
+from ..internals.pytest import expression_test, hook_of, set_stepwise_status
+from .extra_files import FileCollector, origin
+from .hooks import MARK_NAMES, CollectionHooks
+
+UNSEEN = ""  # in place of a selector, for an item that no hook is known to have seen
+SOMEONE = "a conftest or plugin"
+
+
+def without(items: Sequence[pytest.Item], *others: Iterable[pytest.Item]) -> list[pytest.Item]:
+    """By identity: items with equal node ids have equal hashes."""
+    if items in others:  # the usual case, where sets as large as the suite can be spared
+        return []
+    rest = set(map(id, items))
+    for own in others:
+        rest.difference_update(map(id, own))
+    return [item for item in items if id(item) in rest] if rest else []
+
+
+class Deselection:
+    def __init__(
+        self,
+        collection: CollectionHooks,
+        file_collector: FileCollector,
+        selectors: Mapping[str, object],
+        passed_before: Collection[str],
+    ) -> None:
+        """`passed_before` holds the node ids that `--sw` may leave out."""
+        self._collection = collection
+        self._file_collector = file_collector
+        self._selectors = selectors
+        self._session = collection.session
+        self._config = config = collection.session.config
+        self.selected = list(collection.session.items)
+        self.removers: set[str] = set()  # the plugins and conftests that have ruled something out
+        self._removed: dict[int, str] = {}  # by whom
+        self._cut_off: dict[int, str] = {}  # the selector after which no hook saw the item
+        self._introduced: set[tuple[Path, int]] = set()  # items that an extra conftest has seen
+        self.stepwise_resumed = any(plugin == STEPWISE for plugin, _ in collection.deselections)
+        # Where a selector may drop items without naming them, only vetting can tell who did.
+        may_be_silent = any(name not in OUTSPOKEN for name in selectors)
+        self.note_changes(collection.collected or [], self.selected, is_silence_choice=may_be_silent)
+        typed = (("-k", config.option.keyword), ("-m", config.option.markexpr))
+        self._expressions = {flag: text for flag, text in typed if text.strip()}
+        self._negations: list[tuple[str, Callable[[pytest.Item], bool]]] = [
+            (f'{flag} "{text}"', expression_test(flag, negations))
+            for flag, text in self._expressions.items()
+            if (negations := negations_only(text))
+        ]
+        self._passed = passed_before
+        if self.stepwise_resumed:
+            self._resume_stepwise()
+
+    def ruled_out_by(self, item: pytest.Item) -> str | None:
+        """For an item that is not selected."""
+        return self._removed.get(id(item)) or next(
+            (by for by, allows in self._negations if not allows(item)), None
+        )
+
+    def narrow(self, is_wanted: Callable[[pytest.Item], bool]) -> None:
+        """Deselect what is not wanted."""
+        dropped = [item for item in self.selected if not is_wanted(item)]
+        self.selected = without(self.selected, dropped)
+        if dropped:
+            self._config.hook.pytest_deselected(items=dropped)
+
+    def add_unseen(self, items: Iterable[pytest.Item]) -> None:
+        self._cut_off.update((id(item), UNSEEN) for item in items)
+
+    def vet(self, items: Iterable[pytest.Item]) -> bool:
+        """Show the items to the hooks that pytest had loaded and that they missed. False if none did."""
+        by_selector: dict[str, list[pytest.Item]] = defaultdict(list)
+        for item in items:
+            if id(item) in self._cut_off:
+                by_selector[self._cut_off.pop(id(item))].append(item)
+        by_selector.pop(LAST_FAILED, None)  # it chooses last of all
+        extra_conftests = {
+            id(plugin) for plugins in self._file_collector.extra_conftests.values() for plugin in plugins
+        }
+        for selector, offered in by_selector.items():
+            # The last of these is called first.
+            hooks = self._config.hook.pytest_collection_modifyitems.get_hookimpls()
+            names = [hook.plugin_name for hook in hooks]
+            called = names.index(selector) if selector in names else len(hooks)
+            missed = [
+                hook.plugin
+                for at, hook in enumerate(hooks)
+                if at < called or hook.wrapper or hook.hookwrapper
+            ]
+            self._show(offered, [plugin for plugin in missed if id(plugin) not in extra_conftests])
+        return bool(by_selector)
+
+    def introduce(self, items: Sequence[pytest.Item], *, are_needed: bool) -> bool:
+        """Show the items to the extra conftests above them. False if there are none.
+
+        Items that are not needed are shown only for the names that a hook may give them.
+        """
+        any_shown = False
+        for path, plugins in list(self._file_collector.extra_conftests.items()):
+            new = [
+                item
+                for item in items
+                if (path, id(item)) not in self._introduced and item.path.is_relative_to(path)
+            ]
+            if new and any(hasattr(plugin, "pytest_collection_modifyitems") for plugin in plugins):
+                try:
+                    self._show(new, plugins)
+                except (Exception, pytest.fail.Exception, pytest.skip.Exception):
+                    if are_needed:
+                        raise
+                else:
+                    self._introduced.update((path, id(item)) for item in new)
+                    any_shown = True
+        return any_shown
+
+    def dismiss_extra_conftests(self, running: Iterable[pytest.Item]) -> None:
+        """Unregister the extra conftests that no test of the run lies under."""
+        files = {item.path for item in running} if self._file_collector.extra_conftests else set()
+        for path, plugins in self._file_collector.extra_conftests.items():
+            if not any(file.is_relative_to(path) for file in files):
+                for plugin in filter(self._config.pluginmanager.is_registered, plugins):
+                    self._config.pluginmanager.unregister(plugin)
+
+    def _show(self, items: list[pytest.Item], plugins: Sequence[object]) -> None:
+        unasked = [self._collection, *self._selectors.values()]
+        hook = hook_of(self._config, "pytest_collection_modifyitems", plugins, but=unasked)
+        kept = list(items)
+        hook(session=self._session, config=self._config, items=kept)
+        self.note_changes(items, kept)
+
+    def note_changes(
+        self, before: Sequence[pytest.Item], after: Sequence[pytest.Item], *, is_silence_choice: bool = False
+    ) -> None:
+        """Note what hooks have made of a list: which items they replaced, and who dropped the others."""
+        by = {id(item): plugin for plugin, items in self._collection.deselections for item in items}
+        deselected = {id(item): item for _, items in self._collection.deselections for item in items}
+        self._collection.deselections.clear()
+        # One hook may deselect what another has made.
+        made = [item for item in deselected.values() if not self._file_collector.knows(item)]
+        new = without([*after, *made], before)
+        gone = without([*before, *new], after)
+        origins = set(map(origin, new))
+        replaced = [item for item in gone if origin(item) in origins and id(item) not in by]
+        if new:
+            _pass_on_marks(replaced, new)
+            self._file_collector.replace(replaced, new)
+        for item in without(gone, replaced):
+            plugin = by.get(id(item), UNSEEN)
+            if plugin in self._selectors or (plugin == UNSEEN and is_silence_choice):
+                self._cut_off[id(item)] = plugin
+            elif plugin == "main":
+                self._removed[id(item)] = "--deselect"
+            else:
+                # A conftest is named by its full path, and a plugin object by its id.
+                self._removed[id(item)] = Path(plugin).name if plugin and not plugin.isdigit() else SOMEONE
+                self.removers.add(self._removed[id(item)])
+
+    def resume_stepwise_at(self, failed: object, running: Iterable[pytest.Item]) -> bool:
+        """Resume at a failure that pytest could not find, because it was pulled in. False otherwise."""
+        if (
+            not failed
+            or self.stepwise_resumed
+            or any(item.nodeid == failed for item in self._collection.collected or ())
+        ):
+            return False
+        self.stepwise_resumed = any(item.nodeid == failed for item in running)
+        if self.stepwise_resumed:
+            self._resume_stepwise()
+        return self.stepwise_resumed
+
+    def _resume_stepwise(self) -> None:
+        """pytest drops all that is listed before the failure. Drop what really passed instead."""
+        passed = self._passed
+        early = [item for item in self._collection.collected or () if self._cut_off.get(id(item)) == STEPWISE]
+        unproven = [item for item in early if item.nodeid not in passed]
+        self.vet(unproven)
+        for flag, text in self._expressions.items():
+            unproven = list(filter(expression_test(flag, text), unproven))
+        left_out = sum(item.nodeid in passed for item in (*early, *self.selected))
+        self.narrow(lambda item: item.nodeid not in passed)
+        self.selected[:0] = [item for item in unproven if id(item) not in self._removed]
+        set_stepwise_status(self._config, f"skipping {left_out} already passed items.")
+
+
+def _pass_on_marks(replaced: Sequence[pytest.Item], new: Sequence[pytest.Item]) -> None:
+    """An item that is made anew from its function lacks the marks that hooks gave to the old one."""
+    marks: dict[object, list[pytest.Mark]] = {}
+    for item in replaced:
+        own = [mark for mark in item.own_markers if mark.name in MARK_NAMES]
+        # With several cases nobody knows which new item stands for which, so only what all have counts.
+        marks[origin(item)] = [mark for mark in marks.get(origin(item), own) if mark in own]
+    for item in new:
+        item.own_markers += [mark for mark in marks.get(origin(item), ()) if mark not in item.own_markers]

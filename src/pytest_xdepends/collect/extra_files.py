@@ -1,0 +1,276 @@
+"""Collecting the files that references name, down from the nodes that pytest has made already.
+
+A second `perform_collect` would make those nodes again, and run their fixtures twice.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+
+from ..core.declarations import Place, Test
+from ..core.results import ERROR, SKIPPED, Cause
+from ..internals.pytest import collect_one_node, pyarg_path
+from ..paths import relative
+from .hooks import Recorder
+from .ignoring import Ignoring
+from .items import ItemReader, is_file
+from .uncollected import declared_names
+
+
+class FileCollector:
+    """The catalog's source. It lives through all rounds of planning, and collects nothing twice."""
+
+    def __init__(
+        self, session: pytest.Session, recorder: Recorder, items: Iterable[pytest.Item], ignoring: Ignoring
+    ) -> None:
+        self._ignoring = ignoring
+        self.root = session.config.rootpath.as_posix()
+        # The conftests and plugins that only our search has loaded, by the folder or file that brought them.
+        self.extra_conftests: dict[Path, list[object]] = {}
+        self._known = {id(item): item for item in items}
+        self.items = list(self._known.values())
+        self.uncollected: dict[str, Test] = {}
+        self.reader = ItemReader(session.config)
+        self._session = session
+        self._config = session.config
+        self._root = session.config.rootpath
+        self._reports = recorder.reports
+        self._reported = set(recorder.reports)
+        self._first = list(self.items)
+        self._positions: dict[Path, dict[object, int]] = {}
+        self._walked: set[object] = set()
+        self._collectors: dict[Path, list[pytest.Collector]] = defaultdict(list)
+        self._listings: dict[pytest.Collector, dict[Path, list[pytest.Collector]]] = {}
+        for node in self._reports:
+            if is_file(node) or isinstance(node, pytest.Directory):
+                self._remember(node)
+        # These would hide the files and tests that did not fail last time.
+        for name in ("lfplugin-collwrapper", "lfplugin-collskip"):
+            if self._config.pluginmanager.has_plugin(name):
+                self._config.pluginmanager.unregister(name=name)
+        recorder.last_failed_only = False
+
+    def load(self, path: str) -> Sequence[Test]:
+        target = Path(os.path.normpath(self._root / path))
+        if not os.path.exists(target):
+            return ()
+        items, uncollected = len(self.items), len(self.uncollected)
+        for node in self._locate(target, target):
+            self._walk(node)
+        new_stand_ins = (
+            list(self.uncollected.values())[uncollected:] if len(self.uncollected) > uncollected else []
+        )
+        return [*self.reader.tests(self.items[items:]), *new_stand_ins]
+
+    def suite(self) -> Sequence[str]:
+        return self._suite
+
+    @cached_property
+    def _suite(self) -> list[str]:
+        entries = self._config.getini("testpaths")
+        if self._config.getoption("pyargs"):
+            return [relative(pyarg_path(self._config, entry), self._root) for entry in entries] or ["."]
+        found = [
+            path
+            for entry in entries
+            for path in sorted(glob.glob(entry, root_dir=self._root, recursive=True))
+        ]
+        return [relative(self._root / path, self._root) for path in found] or ["."]
+
+    def glob(self, pattern: str) -> Sequence[str]:
+        escaped = "*".join(map(glob.escape, pattern.split("*")))
+        found = [Path(path) for path in glob.glob(escaped, root_dir=self._root)]
+        # What is spelt out may be outside the suite.
+        named = len(Path(pattern.partition("*")[0] + "*").parts) - 1
+
+        def in_suite(path: Path) -> bool:
+            ends = range(named + 1, len(path.parts) + 1) if "*" in pattern else ()
+            return not any(
+                self._ignoring.is_outside_suite(self._root.joinpath(*path.parts[:end])) for end in ends
+            )
+
+        return sorted(path.as_posix() for path in found if in_suite(path))
+
+    def broken(self) -> list[Cause]:
+        """The files and folders that pytest itself has failed to collect."""
+        return [
+            _broken(report)._replace(id=relative(node.path, self._root))
+            for node, report in self._reports.items()
+            if report.failed and node in self._reported
+        ]
+
+    def knows(self, item: pytest.Item) -> bool:
+        return id(item) in self._known
+
+    def replace(self, old: Iterable[pytest.Item], new: Iterable[pytest.Item]) -> None:
+        """A plugin has put items of its own in the place of some."""
+        gone = set(map(id, old))
+        added = [item for item in new if id(item) not in self._known]
+        self._known.update((id(item), item) for item in added)
+        self.items = [item for item in self.items if id(item) not in gone] + added
+
+    def _in_file_order(self, item: pytest.Item) -> Iterator[pytest.Item]:
+        """All the items of an item's file, as pytest would have collected them."""
+        todo: list[pytest.Item | pytest.Collector] = list(reversed(self._collectors[item.path]))
+        while todo:
+            node = todo.pop()
+            if isinstance(node, pytest.Item):
+                yield node
+            elif node in self._reports:
+                todo += reversed(self._reports[node].result)
+
+    def position(self, item: pytest.Item) -> int:
+        """An item's place in its file as it is written. One that replaces another has that one's place."""
+        if item.path not in self._positions:
+            positions = self._positions[item.path] = {}
+            for index, other in enumerate(self._in_file_order(item)):
+                positions[id(other)] = index
+                positions.setdefault(origin(other), index)
+        positions = self._positions[item.path]
+        return positions.get(id(item), positions.get(origin(item), 0))
+
+    def _remember(self, node: pytest.Collector) -> pytest.Collector:
+        """The one node of its type for its path: pytest may list a folder more than once."""
+        for known in self._collectors[node.path]:
+            if type(known) is type(node):
+                return known
+        self._collectors[node.path].append(node)
+        return node
+
+    def _collect(self, node: pytest.Collector) -> pytest.CollectReport:
+        if node not in self._reports:
+            manager = self._config.pluginmanager
+            before = set(map(id, manager.get_plugins()))
+            try:
+                self._reports[node] = collect_one_node(node)
+            except SystemExit as error:  # a script among the tests, which nobody has asked to run
+                self._reports[node] = pytest.CollectReport(
+                    node.nodeid, "failed", f"E   SystemExit: {error}", []
+                )
+            if loaded := [plugin for plugin in manager.get_plugins() if id(plugin) not in before]:
+                self.extra_conftests.setdefault(node.path, []).extend(loaded)
+        return self._reports[node]
+
+    def _listing(self, folder: pytest.Collector) -> dict[Path, list[pytest.Collector]]:
+        if folder not in self._listings:
+            listing = self._listings[folder] = defaultdict(list)
+            for child in self._collect(folder).result:
+                if isinstance(child, pytest.Collector):
+                    listing[child.path].append(self._remember(child))
+        return self._listings[folder]
+
+    def _locate(self, path: Path, target: Path) -> list[pytest.Collector]:
+        """The nodes for a path. Where the way to it is barred, the target's files become stand-ins."""
+        if self._collectors.get(path):
+            return self._collectors[path]
+        has_ancestor = self._root in path.parents or any(self._collectors.get(up) for up in path.parents)
+        if path.is_dir() and not has_ancestor:
+            hooks = self._session.gethookproxy(path.parent)
+            top = hooks.pytest_collect_directory(path=path, parent=self._session)
+            return [self._remember(top)] if top else []
+        for folder in self._locate(path.parent, target):
+            if found := self._listing(folder).get(path):
+                return found
+            report = self._collect(folder)
+            if report.passed and (found := self._passed_over(path, folder, is_named=target.suffix == ".py")):
+                return found
+            self._add_stand_ins(
+                target, self._ignoring.cause(path) if report.passed else _broken(report), folder
+            )
+        return []
+
+    def _passed_over(self, path: Path, folder: pytest.Collector, *, is_named: bool) -> list[pytest.Collector]:
+        """The nodes for a path that pytest has not listed, if just a selector or a pattern kept it out."""
+        hooks, ignoring = folder.ihook, self._ignoring
+        is_outside = ignoring.is_outside_suite(path)
+        nodes: Sequence[pytest.Collector | None] = ()
+        if is_outside and not is_named:
+            return []
+        if path.is_dir():
+            if ignoring.cause(path).word.endswith("norecursedirs") or not ignoring.is_ruled_out(path, folder):
+                nodes = [hooks.pytest_collect_directory(path=path, parent=folder)]
+        elif path.name not in ("conftest.py", "__init__.py") and not ignoring.is_ruled_out(path, folder):
+            nodes = [hooks.pytest_pycollect_makemodule(module_path=path, parent=folder)]
+        return [self._remember(node) for node in nodes if node]
+
+    def _walk(self, top: pytest.Collector) -> None:
+        todo: list[pytest.Item | pytest.Collector] = [top]
+        while todo:
+            node = todo.pop()
+            if isinstance(node, pytest.Item):
+                self._add_item(node)
+                continue
+            if node in self._walked:
+                continue
+            self._walked.add(node)
+            report = self._collect(node)
+            if isinstance(node, pytest.Directory):
+                todo += reversed(self._children(node, report))
+                continue
+            if not report.passed:
+                self._add_stand_in(self.reader.place(node), node.path, _broken(report), node)
+            todo += [child for child in reversed(report.result) if id(child) not in self._known]
+
+    def _children(self, folder: pytest.Directory, report: pytest.CollectReport) -> list[pytest.Collector]:
+        """What a folder holds. The files that cannot or must not be collected become stand-ins."""
+        if not report.passed:
+            self._add_stand_ins(folder.path, _broken(report), folder)
+            return []
+        listing = self._listing(folder)
+        children = [child for own in listing.values() for child in own]
+        for path in sorted(folder.path.iterdir()):
+            if path not in listing and not self._ignoring.is_outside_suite(path):
+                children += (found := self._passed_over(path, folder, is_named=False))
+                if not found:
+                    self._add_stand_ins(path, self._ignoring.cause(path), folder)
+        return children
+
+    @cached_property
+    def _names(self) -> set[object]:
+        return {(item.path, item.parent and item.parent.nodeid, item.name) for item in self._first}
+
+    def _add_item(self, item: pytest.Item) -> None:
+        self._known[id(item)] = item
+        # pytest may have collected the file twice, and then has this test as another object.
+        if (item.path, item.parent and item.parent.nodeid, item.name) not in self._names:
+            item.ihook.pytest_itemcollected(item=item)
+            self.items.append(item)
+
+    def _add_stand_ins(self, path: Path, cause: Cause, node: pytest.Collector) -> None:
+        for file in self._ignoring.test_files(path):
+            if not self._collectors.get(file):
+                address = relative(file, self._root)
+                self._add_stand_in(Place(address, address), file, cause, node)
+
+    def _add_stand_in(self, place: Place, file: Path, cause: Cause, node: pytest.Collector) -> None:
+        if place.address in self.uncollected:
+            return
+        declarations = declared_names(
+            file.read_text("utf-8", "replace") if place.address == place.file else ""
+        )
+        # The item of a stand-in is the error that pytest has yet to report, should a test need this file.
+        unreported = self._reports[node] if cause.failure and node not in self._reported else None
+        stand_in = self.uncollected[place.address] = Test(place, "", declarations, unreported)
+        stand_in.out = cause._replace(id=place.address)
+
+
+def origin(item: pytest.Item) -> object:
+    """What an item has in common with its sibling cases, and with those that a plugin puts in its place."""
+    return id(item.parent), getattr(item, "originalname", item.name)
+
+
+def _broken(report: pytest.CollectReport) -> Cause:
+    if isinstance(report.longrepr, tuple):
+        return Cause("", SKIPPED, False, report.longrepr[2].removeprefix("Skipped: "))
+    lines = [line[1:].strip() for line in report.longreprtext.splitlines() if line.startswith("E ")]
+    # Only the exception's name: its text may hold paths, which differ between machines.
+    raised = re.match(r"[\w.]+(?=:|$)", lines[-1]) if lines else None
+    return Cause("", ERROR, True, "failed to import" + (f" with {raised[0]}" if raised else ""))

@@ -1,0 +1,146 @@
+"""Watching pytest's own collection, without changing it. This runs for every suite, so it stays small."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Generator, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ..compat import detection
+from ..internals.pytest import all_fixture_definitions, called_last
+from ..shared import recipe_of
+from .wide_readers import has_wide_reader
+
+MARK_NAMES = detection.MARK_NAMES | {"depends"}
+
+Confirm = Callable[[], None]
+
+
+class Recorder:
+    """Keeps each collector's children. It is the innermost wrapper, to get ahead of `--lf`."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.reports: dict[pytest.Collector, pytest.CollectReport] = {}
+        self.last_failed_only = bool(config.getoption("lf", False))
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = self.reports[collector] = yield
+        if self.last_failed_only and isinstance(collector, pytest.File):
+            if report.passed and not report.result:
+                del self.reports[collector]  # --lf has not looked inside
+            else:
+                self.reports[collector] = copy.copy(report)
+                self.reports[collector].result = list(report.result)  # --lf filters the list in place
+        return report
+
+
+class CollectionHooks:
+    """Notes who deselects what, and has the run planned when collection finishes.
+
+    Other plugins see the planned items in `pytest_collection_finish`, and may change them yet again. So
+    `plan` returns a function that confirms the plan after them, or None if there is nothing to plan.
+    The `announcers`, which tell the world what was collected, come last of all.
+
+    Register it during `pytest_collection`: the later a `tryfirst` wrapper comes, the further out it is.
+    """
+
+    def __init__(
+        self,
+        session: pytest.Session,
+        plan: Callable[[CollectionHooks], Confirm | None],
+        announcers: Sequence[object] = (),
+    ) -> None:
+        self.session = session
+        self.recorder = Recorder(session.config)
+        self.collected: list[pytest.Item] | None = None  # before any plugin changed the list
+        self.deselections: list[tuple[str, list[pytest.Item]]] = []  # by the name of the plugin
+        self._plan = plan
+        self._announcers = announcers
+        session.config.pluginmanager.register(self.recorder)
+        session.config.pluginmanager.register(self)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, object, object]:
+        collected = list(items)
+        result = yield
+        self.collected = collected
+        return result
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        # The hook does not say who calls it, but the stack does.
+        plugins = {
+            getattr(hook.function, "__code__", None): hook.plugin_name
+            for hook in self.session.config.hook.pytest_collection_modifyitems.get_hookimpls()
+        }
+        frame = inspect.currentframe()
+        while frame and frame.f_code not in plugins:
+            frame = frame.f_back
+        real = [item for item in items if isinstance(item, pytest.Item)]  # some plugins pass stand-ins
+        self.deselections.append((plugins[frame.f_code] if frame else "", real))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_finish(self) -> Generator[None, object, object]:
+        config = self.session.config
+        try:
+            # With nothing collected, collection has failed and pytest is on its way out.
+            confirm = None if self.collected is None else self._plan(self)
+            if confirm is None:
+                return (yield)
+            terminal = config.pluginmanager.getplugin("terminalreporter")
+            with called_last(config.hook.pytest_collection_finish, [terminal, *self._announcers]):
+                result = yield
+                confirm()
+            return result
+        finally:
+            config.pluginmanager.unregister(self.recorder)
+            config.pluginmanager.unregister(self)
+
+    def sees_declarations(self, order_marks: str) -> bool:
+        config = self.session.config
+        items = [*(self.collected or ()), *self.session.items]
+        parents = {
+            node for parent in {item.parent for item in items} if parent for node in parent.listchain()
+        }
+        in_force = detection.order_marks_in_force(config, order_marks)
+        modules = (node.obj for node in parents if type(node) is pytest.Module)
+        return (
+            _is_marked(items, in_force)
+            or _is_marked(parents, in_force)
+            or any(map(recipe_of, all_fixture_definitions(self.session)))
+            or has_wide_reader(self.session)
+            or self._may_have_missed_a_cleanup()
+            or detection.imports_depends(
+                config, (one for own in (modules, _conftests(config).values()) for one in own)
+            )
+        )
+
+    def _may_have_missed_a_cleanup(self) -> bool:
+        """The rest of a partly selected file may hold the cleanup of a selected test."""
+        config, reports = self.session.config, self.recorder.reports
+        if not (self.recorder.last_failed_only or any("::" in str(arg) for arg in config.args)):
+            return False
+        nodes = [node for report in reports.values() for node in report.result]
+        classes = [base for node in nodes if isinstance(node, pytest.Class) for base in node.obj.__mro__]
+        methods = [member for cls in classes for member in vars(cls).values() if inspect.isfunction(member)]
+        return (
+            _is_marked(nodes, "none")
+            or any(mark.name == "depends" for method in methods for mark in getattr(method, "pytestmark", ()))
+            or any(b"cleans_up" in Path(name).read_bytes() for name in _conftests(config))
+        )
+
+
+def _conftests(config: pytest.Config) -> dict[str, Any]:
+    plugins = config.pluginmanager.list_name_plugin()
+    return {name: plugin for name, plugin in plugins if name.endswith("conftest.py") and plugin}
+
+
+def _is_marked(nodes: Iterable[Any], order_marks: str) -> bool:
+    marks = (mark for node in nodes for mark in node.own_markers)
+    return any(mark.name in MARK_NAMES or detection.is_order_edge(mark, order_marks) for mark in marks)

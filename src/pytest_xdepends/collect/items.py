@@ -1,0 +1,127 @@
+"""From pytest's items to the core's tests."""
+
+from __future__ import annotations
+
+import inspect
+import posixpath
+from collections.abc import Iterable
+from typing import Any
+
+import pytest
+
+from ..compat import incremental, pytest_dependency
+from ..core.declarations import ROOT, Declaration, Place, Test
+from ..internals.pytest import wide_parameters
+from ..paths import relative
+from . import marks
+from .hooks import MARK_NAMES
+
+Declarations = tuple[Declaration, ...]
+
+
+def is_file(node: object) -> bool:
+    """A plugin's block inside a module may be of the same type as the module."""
+    return isinstance(node, pytest.File) and isinstance(node.parent, (pytest.Directory, pytest.Session))
+
+
+class ItemReader:
+    """Reads each mark once. Marks that are added later take a new reader."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._root = config.rootpath
+        self._ignore_unknown = bool(config.getoption("ignore_unknown_dependency"))
+        self._parents: dict[object, tuple[Place, Declarations]] = {}
+        self._read: dict[int, Declaration] = {}  # the cases of a test share their marks
+        self._incremental: dict[object, Declaration] = {}
+
+    def tests(self, items: Iterable[pytest.Item]) -> list[Test]:
+        tests = []
+        parent: object = None
+        for item in items:
+            if item.parent is not parent:
+                parent = item.parent
+                place, inherited = self._parent(item.parent)
+            callspec = getattr(item, "callspec", None)
+            declarations = self._declarations(item, inherited, is_case=callspec is not None)
+            test = Test(place, str(item.name), declarations, item, str(item.nodeid))
+            if place.base:
+                test.id = test.address.removeprefix(place.base + "/")
+            test.function = getattr(item, "function", None)
+            if callspec:
+                test.params, test.wide_params = callspec.params, wide_parameters(callspec)
+            for declaration in declarations:
+                if declaration.cleans_up:
+                    test.is_cleanup = True
+            tests.append(test)
+        return tests
+
+    def place(self, node: Any) -> Place:
+        return self._parent(node)[0]
+
+    def _declarations(self, node: Any, inherited: Declarations, *, is_case: bool = False) -> Declarations:
+        own: Declarations = ()
+        for mark in node.own_markers:
+            if mark.name in MARK_NAMES:
+                declaration = self._read.get(id(mark)) if is_case else None
+                own += (declaration or self._declaration(mark, node),)
+                if is_case:
+                    self._read[id(mark)] = own[-1]
+        if len(own) + len(inherited) < 2:
+            return own or inherited
+        # Our marks add up, but only the closest of a dialect's counts, as in its own plugin.
+        closest = next((one for one in own + inherited if one.dialect), None)
+        return tuple(one for one in dict.fromkeys(own + inherited) if not one.dialect or one is closest)
+
+    def _declaration(self, mark: pytest.Mark, node: Any) -> Declaration:
+        is_item = isinstance(node, pytest.Item)
+        if mark.name == incremental.MARK:
+            owner = node.parent if is_item else node
+            return self._incremental.setdefault(owner, incremental.declare(owner))
+        declaration = Declaration(node, inherited=not is_item)
+        if mark.name == marks.MARK:
+            marks.read_mark(mark, declaration, self._address_of)
+        else:
+            pytest_dependency.read_mark(mark, declaration, self._address_of, self._ignore_unknown)
+        return declaration
+
+    def _parent(self, node: Any) -> tuple[Place, Declarations]:
+        if node not in self._parents:
+            outer, inherited = self._parent(node.parent) if node.parent else (ROOT, ())
+            if is_file(node) or isinstance(node, (pytest.Directory, pytest.Session)):
+                place = self._file_place(node)
+            else:
+                cls = node.obj if isinstance(node, pytest.Class) else outer.cls
+                place = outer._replace(address=f"{outer.address}::{node.name}", cls=cls)
+            place = place._replace(params=(*outer.params, *_parametrized(node)))
+            self._parents[node] = place, self._declarations(node, inherited)
+        return self._parents[node]
+
+    def _file_place(self, node: Any) -> Place:
+        path = relative(node.path, self._root)
+        is_outside = path.startswith("../") and node.nodeid and path.endswith("/" + node.nodeid)
+        base = path.removesuffix("/" + node.nodeid) if is_outside else ""
+        package = node.getparent(pytest.Package)
+        return Place(
+            path,
+            path,
+            base,
+            relative(package.path, self._root) if package else posixpath.dirname(path) or ".",
+        )
+
+    def _address_of(self, target: Any) -> str:
+        target = inspect.unwrap(target)
+        code = getattr(target, "__code__", None)
+        file = code.co_filename if code else getattr(inspect.getmodule(target), "__file__", None)
+        where = relative(file, self._root) if file else target.__module__
+        return "::".join([where, *target.__qualname__.split(".")])
+
+
+def _parametrized(node: Any) -> list[str]:
+    found = []
+    for mark in node.own_markers:
+        if mark.name == "parametrize":
+            names = mark.args[0] if mark.args else mark.kwargs.get("argnames", ())
+            if isinstance(names, str):
+                names = names.split(",")
+            found += [name.strip() for name in names]
+    return found

@@ -1,0 +1,32 @@
+"""What planning needs from the disk of the process that reports the run, which a worker may not share."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from ..core.declarations import Rule
+from ..core.plan import Shard
+from ..core.results import Earlier
+
+
+class Narrowing(NamedTuple):
+    """Of the selected tests, only these are to run."""
+
+    ids: Collection[str]
+    paths: Collection[str] = ()  # and all tests in these files and folders
+    shard: Shard | None = None  # they are from this shard, so the run is not split again
+    overrides_selection: bool = False  # they run whether they are selected or not
+
+
+class PlanInputs(NamedTuple):
+    """The rules, earlier results and durations that a worker needs to plan. No handoff value is among them."""
+
+    rules: Sequence[Rule] = ()
+    earlier: Mapping[str, Earlier] = {}
+    narrowing: Narrowing | None = None
+    ages: Mapping[str, str] = {}  # of the kept passes, in words, the oldest first
+    durations: Mapping[str, float] = {}  # for shards
+    stepwise_passed: Collection[str] = ()
+    stepwise_failed: object = None
+    mode: str = ""  # xdist's, as `--dist` names it

@@ -1,0 +1,118 @@
+"""What the plan needs to know of pytest's items: their scopes, fixtures and groups."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import pytest
+
+from ..compat import combined, xdist_modes
+from ..core.declarations import Test
+from ..core.graph import reach
+from ..core.plan import SESSION, Plan
+from ..core.planning.builder import Scopes, Traits, build_plan
+from ..core.planning.planner import Layout
+from ..core.results import Block
+from ..internals.pytest import all_fixture_definitions, fixture_definitions, visible_fixtures
+from ..shared import key_of, recipe_of
+from ..state.fixtures import local_instances, session_variant
+
+
+class TraitReader:
+    def __init__(self, session: pytest.Session, layout: Layout, mode: str, same_worker: str) -> None:
+        """`mode` is xdist's, or empty in a serial run."""
+        self._config = session.config
+        self._layout = layout
+        self._mode = mode
+        self._same_worker = same_worker
+        self._shares_fixtures = any(map(recipe_of, all_fixture_definitions(session)))
+        self._scopes: dict[object, int] = {}
+        self._parents: list[int] = []
+        self._labels: list[str] = []
+        self._scope_of(session)
+
+    def plan(self, blocks: Mapping[Test, Block], pulled: Container[Test], untied: Container[Test]) -> Plan:
+        plan = build_plan(
+            self._layout,
+            self._traits,
+            Scopes(self._parents, self._labels),  # which grow as the traits are read
+            blocks=blocks,
+            pulled=pulled,
+            may_follow=partial(self._may_follow, untied),
+        )
+        return plan._replace(dividers=self._dividers(), shares_fixtures=self._shares_fixtures)
+
+    def _traits(self, test: Test) -> Traits:
+        item = test.item
+        return Traits(
+            scope=self._scope_of(item.parent),
+            instances=self._instances(test),
+            shared=self._shared(item) if self._shares_fixtures else (),
+            group=xdist_modes.group_of(test, self._mode) if self._mode in xdist_modes.GROUPING else "",
+            nodeid="" if item.nodeid == test.id else str(item.nodeid),
+        )
+
+    def _scope_of(self, node: Any) -> int:
+        if node not in self._scopes:
+            self._parents.append(self._scope_of(node.parent) if node.parent else SESSION)
+            self._labels.append(node.nodeid)
+            self._scopes[node] = len(self._parents) - 1
+        return self._scopes[node]
+
+    def _instances(self, test: Test) -> dict[Hashable, int]:
+        """The instances of a test's class and module fixtures, else one for its session parameters."""
+        variant = session_variant(test.item) if test.wide_params else ()
+        if local := local_instances(test.item):
+            return {(instance, variant): self._scope_of(instance.node) for instance in local}
+        return {variant: SESSION} if variant else {}
+
+    def _dividers(self) -> list[int]:
+        tests = self._layout.tests
+        dividers: set[int] = set()
+        for key in combined.order_keys(self._config, self._mode):
+            values = list(map(key, tests))
+            dividers.update(index for index in range(1, len(tests)) if values[index] != values[index - 1])
+        if goes_first := _goes_first(self._config, tests):
+            first = [index for index, test in enumerate(tests) if goes_first(test.item.nodeid)]
+            dividers.update(index + 1 for index in first[-1:])
+        return sorted(dividers)
+
+    def _may_follow(self, untied: Container[Test], first: Test, second: Test) -> bool:
+        if not self._mode or self._same_worker == "never" or second in untied:
+            return False
+        is_one_class = first.place is second.place and first.place.address != first.place.file
+        return is_one_class or not _wide_fixtures(first.item).isdisjoint(_wide_fixtures(second.item))
+
+    def _shared(self, item: pytest.Item) -> list[str]:
+        """The shared fixtures that an item needs, also through other shared fixtures."""
+
+        def needs(definition: pytest.FixtureDef[object]) -> list[pytest.FixtureDef[object]]:
+            recipe = recipe_of(definition)
+            names = recipe.needs if recipe else definition.argnames
+            return [one for name in names for one in visible_fixtures(item, name)[-1:]]
+
+        direct = [found[-1] for found in fixture_definitions(item).values() if recipe_of(found[-1])]
+        recipes = filter(None, map(recipe_of, reach(direct, needs)))
+        return sorted({key_of(recipe, self._config) for recipe in recipes})
+
+
+def _wide_fixtures(item: pytest.Item) -> set[object]:
+    return {found[-1] for found in fixture_definitions(item).values() if found[-1].scope != "function"}
+
+
+def _goes_first(config: pytest.Config, tests: Sequence[Test]) -> Callable[[str], bool] | None:
+    """What `--ff` or `--nf` puts first."""
+    if config.getoption("failedfirst", False) and (failed := config.cache.get("cache/lastfailed", {})):
+        return lambda nodeid: nodeid in failed
+    if config.getoption("newfirst", False):
+        known = set(config.cache.get("cache/nodeids", []))
+        items = [test.item for test in tests]
+        newest = max({item.path: None for item in items}, key=lambda path: path.stat().st_mtime, default=None)
+        # With no new test, what comes first is the file that was saved last.
+        first = {item.nodeid for item in items} - known or {
+            item.nodeid for item in items if item.path == newest
+        }
+        return first.__contains__
+    return None

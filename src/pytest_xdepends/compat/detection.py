@@ -1,0 +1,47 @@
+"""Whether a suite declares anything in another plugin's terms. Every suite runs this, so it stays small."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+
+import pytest
+
+from .replaced import is_replaced
+
+MARK_NAMES = frozenset({"dependency", "incremental"})
+
+
+def order_marks_in_force(config: pytest.Config, setting: str) -> str:
+    """pytest-order's marks mean nothing without it."""
+    return setting if config.pluginmanager.has_plugin("orderingplugin") else "none"
+
+
+def is_order_edge(mark: pytest.Mark, in_force: str) -> bool:
+    is_relative = mark.name == "order" and bool(mark.kwargs.get("after") or mark.kwargs.get("before"))
+    return (in_force == "all" and mark.name == "order") or (in_force == "relative" and is_relative)
+
+
+def may_call_depends(config: pytest.Config) -> bool:
+    """Whether we have to answer pytest-dependency's `depends()`, which may be called from anywhere."""
+    return is_replaced(config, "pytest_dependency")
+
+
+def is_depends_imported() -> bool:
+    return "pytest_dependency" in sys.modules
+
+
+def imports_depends(config: pytest.Config, modules: Iterable[object]) -> bool:
+    """Whether the suite has imported that function, which needs no mark under automark."""
+    if not may_call_depends(config):
+        return False
+    return bool(config.getini("automark_dependency")) or any(
+        depends_names(vars(module)) for module in modules
+    )
+
+
+def depends_names(namespace: Mapping[str, object]) -> set[str]:
+    """The names under which a module has pytest-dependency or its `depends`."""
+    package = sys.modules.get("pytest_dependency")
+    wanted = (package, getattr(package, "depends", package)) if package else ()
+    return {name for name, value in namespace.items() if any(value is one for one in wanted)}

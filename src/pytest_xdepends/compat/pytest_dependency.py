@@ -1,0 +1,148 @@
+"""pytest-dependency's mark: its arguments, and what a name means in each of its four scopes."""
+
+from __future__ import annotations
+
+import inspect
+import posixpath
+import sys
+from collections.abc import Iterator, Sequence
+from enum import Enum
+from functools import cache, partial
+from typing import Any
+
+import pytest
+
+from ..core import arguments
+from ..core.declarations import Declaration, Dialect, Place, Test
+from ..core.linking.references import Resolver, inside, split_path
+from ..core.planning.ties import Reason, Use
+from ..internals.pytest import fixture_definitions
+from .detection import depends_names
+
+MARK = "dependency"
+KEYWORDS = ("name", "depends", "scope")
+MEANT = {"on": "depends", "depends_on": "depends"}
+SCOPES = ("session", "package", "module", "class")
+
+
+@cache
+def dialect_for(scope: str, ignore_unknown: bool) -> Dialect:
+    # Such suites nearly always keep state in the process, so edges inside a file are tied.
+    find = partial(_find, scope, ignore_unknown)
+    return Dialect(find, "run" if ignore_unknown else "skip", "pytest-dependency marks in one file")
+
+
+def read_mark(
+    mark: pytest.Mark, declaration: Declaration, address_of: arguments.AddressOf, ignore_unknown: bool
+) -> None:
+    kwargs = mark.kwargs
+    arguments.check_keywords(declaration, MARK, kwargs, KEYWORDS, MEANT)
+    scope = kwargs.get("scope", "module")
+    declaration.dialect = dialect_for(scope if scope in SCOPES else "module", ignore_unknown)
+    if mark.args:
+        declaration.warnings += ("dependency() ignores positional arguments; use name= or depends=",)
+    if kwargs.get("name"):
+        declaration.names = arguments.names(declaration, "name", _as_text(kwargs["name"]))
+    if kwargs.get("depends"):
+        declaration.on = arguments.references(declaration, "depends", _as_text(kwargs["depends"]), address_of)
+        if isinstance(kwargs["depends"], (set, frozenset)):
+            declaration.on = tuple(sorted(declaration.on, key=str))
+        if scope not in SCOPES:
+            arguments.wrong(declaration, "scope", f"one of {', '.join(SCOPES)}", scope)
+
+
+def _as_text(value: object) -> list[object]:
+    """It only compares names, so numbers and enum members work there."""
+    parts = arguments.several(value)
+    return [
+        str(part) if isinstance(part, (int, Enum)) and not isinstance(part, str) else part for part in parts
+    ]
+
+
+def _find(scope: str, ignore_unknown: bool, resolver: Resolver, text: str, place: Place) -> list[Test]:
+    """Only tests have names, and only within the scope."""
+    if scope in ("class", "module"):
+        found = _in_file(resolver, text, place, place.address if scope == "class" else place.file)
+    else:
+        found = _across_files(resolver, text, place, place.package if scope == "package" else ".")
+        # A package's own tests come before those of its subpackages.
+        found = [
+            test for test in found if scope == "package" and test.place.package == place.package
+        ] or found
+    return [test for test in found if not test.out] if ignore_unknown else found
+
+
+def _in_file(resolver: Resolver, text: str, place: Place, within: str) -> list[Test]:
+    exact = resolver.catalog.exact
+    from_outermost_class = "::".join([*within.split("::")[:2], text])
+    return (
+        resolver.named_within(text, place, within)
+        or exact.get(f"{within}::{text}")
+        or exact.get(from_outermost_class)
+        or _inherited_method(resolver, text, place)
+    )
+
+
+def _inherited_method(resolver: Resolver, text: str, place: Place) -> list[Test]:
+    """`Base::test` or a bare `test`, written in a base class of the asking test's class."""
+    owner, _, name = text.rpartition("::")
+    for base in getattr(place.cls, "__mro__", ())[1:]:
+        if owner in ("", base.__name__) and hasattr(base, name.partition("[")[0]):
+            return resolver.catalog.exact.get(f"{place.address}::{name}", [])
+    return []
+
+
+def _across_files(resolver: Resolver, text: str, place: Place, within: str) -> list[Test]:
+    path, rest = split_path(text)
+    files = [posixpath.normpath(posixpath.join(place.base, path))]
+    if path.endswith(".py"):
+        files += [
+            posixpath.join(posixpath.dirname(place.file), path),
+            *resolver.paths_from_above(path, place),
+        ]
+    else:
+        resolver.load_suite()
+    for file in map(posixpath.normpath, files):
+        resolver.load(file)
+        by_id = resolver.catalog.exact.get(file + rest) or resolver.catalog.stand_in_at(file + rest) or []
+        if found := resolver.named_within(text, place, within) or inside(by_id, within):
+            return found
+    return []
+
+
+def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
+    """What its `depends()` names is known only at run time, so a file that may call it keeps its order."""
+    if "pytest_dependency" not in sys.modules:
+        return
+    names: dict[int, set[str]] = {}  # by module
+
+    def imported(function: Any) -> set[str]:
+        if id(function.__globals__) not in names:
+            names[id(function.__globals__)] = depends_names(function.__globals__)
+        return names[id(function.__globals__)]
+
+    def may_call(test: Test) -> bool:
+        if (own := _unwrapped(test.function)) and (
+            imported(own) or "pytest_dependency" in own.__code__.co_names
+        ):
+            return True
+        fixtures = (
+            _unwrapped(one.func) for found in fixture_definitions(test.item).values() for one in found
+        )
+        return any(
+            imported(fixture).intersection(fixture.__code__.co_names) for fixture in filter(None, fixtures)
+        )
+
+    callers = {test.place.file: test for test in reversed(tests) if may_call(test)}
+    for index, test in enumerate(tests):
+        if caller := callers.get(test.place.file):
+            yield (
+                index,
+                Use(test.place.file, Reason("pytest_dependency.depends()", caller.item), always_ties=True),
+            )
+
+
+def _unwrapped(function: Any) -> Any:
+    function = inspect.unwrap(function) if hasattr(function, "__wrapped__") else function
+    function = getattr(function, "__func__", function)
+    return function if inspect.isfunction(function) else None

@@ -1,0 +1,51 @@
+"""pytest-django. Each worker has a database of its own, and a transactional test leaves it flushed."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..core.declarations import Test
+from ..core.planning.ties import Reason, Use
+from ..internals.pytest import fixture_definitions
+
+ROLLS_BACK, FLUSHES, NO_DATABASE = range(3)
+FLUSHING_FIXTURES = {"transactional_db", "live_server", "django_db_reset_sequences"}
+
+
+def is_active() -> bool:
+    return "pytest_django.plugin" in sys.modules and "django.test" in sys.modules
+
+
+def database_use(item: Any) -> int:
+    django, cls = sys.modules["django.test"], getattr(item, "cls", None)
+    if cls and issubclass(cls, django.TransactionTestCase):
+        return ROLLS_BACK if issubclass(cls, django.TestCase) else FLUSHES
+    mark, fixtures = item.get_closest_marker("django_db"), getattr(item, "fixturenames", ())
+    is_transactional = mark and any(
+        [*mark.args[:2], mark.kwargs.get("transaction"), mark.kwargs.get("reset_sequences")]
+    )
+    if is_transactional or FLUSHING_FIXTURES.intersection(fixtures):
+        return FLUSHES
+    return ROLLS_BACK if mark or "db" in fixtures else NO_DATABASE
+
+
+def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
+    for index, test in enumerate(tests):
+        use, unblocks = database_use(test.item), _unblocks(test)
+        if use != NO_DATABASE or unblocks:
+            reason = Reason("pytest-django's database", test.item)
+            yield index, Use("django", reason, writes=unblocks or use == FLUSHES)
+
+
+def _unblocks(test: Test) -> bool:
+    """Whether the test, or a fixture that is run for it alone, reaches the database outside a transaction."""
+    askers = [
+        one.argnames
+        for found in fixture_definitions(test.item).values()
+        for one in found
+        if one.scope == "function" and not one.func.__module__.startswith("pytest_django")
+    ]
+    code = getattr(test.function, "__code__", None)
+    return any("django_db_blocker" in names for names in (*askers, code.co_varnames if code else ()))

@@ -1,0 +1,100 @@
+"""pytest-dependency's run-time `depends()`, answered from our verdicts since its own hooks are off."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, partial
+from types import SimpleNamespace
+from typing import NoReturn
+
+import pytest
+
+from ..core.declarations import Test
+from ..core.edges import REQUIRES
+from ..core.graph import reach
+from ..core.linking.references import Resolver
+from ..core.plan import Plan
+from ..core.planning.closure import Selection
+from ..core.results import FAILING, PASSED, PASSING
+from .pytest_dependency import dialect_for
+
+
+class DynamicDependencies:
+    def __init__(
+        self,
+        plan: Plan,
+        tests: list[Test],
+        selection: Selection,
+        verdicts: Mapping[int, str],
+        current: Callable[[], int | None],
+        *,
+        parallel: bool,
+    ) -> None:
+        self._plan = plan
+        self._tests = tests
+        self._selection = selection
+        self._verdicts = verdicts
+        self._current = current
+        self._parallel = parallel
+        self._resolver = Resolver(selection.linker.catalog, loading=False)
+
+    def install(self, config: pytest.Config) -> None:
+        """Take the place of its `DependencyManager` for this run."""
+        if manager := getattr(sys.modules.get("pytest_dependency"), "DependencyManager", None):
+
+            def get_manager(item: object, scope: str) -> SimpleNamespace:
+                return SimpleNamespace(checkDepend=partial(self._check, scope))
+
+            patch = pytest.MonkeyPatch()
+            patch.setattr(manager, "getManager", staticmethod(get_manager))
+            config.add_cleanup(patch.undo)
+
+    @cached_property
+    def _numbers(self) -> dict[Test, int]:
+        return {test: number for number, test in enumerate(self._tests)}
+
+    def _check(self, scope: str, names: Iterable[str], node: pytest.Item) -> None:
+        __tracebackhide__ = True
+        asker = self._current()
+        assert asker is not None
+        test = self._tests[asker]
+        if isinstance(names, str):
+            names = [names]
+        for name in names:
+            found = self._resolver.resolve(name, test.place, dialect_for(scope, False))
+            known = [self._verdict(asker, other) for other in found] or [self._recorded(name)]
+            unknown = None in known and not node.config.getoption("ignore_unknown_dependency")
+            if unknown or any(verdict and verdict not in PASSING for verdict in known):
+                pytest.skip(f"{test.id} depends on {name}")
+
+    def _verdict(self, asker: int, test: Test) -> str | None:
+        """What one plain serial run would know of the test by now."""
+        plan, other = self._plan, self._numbers.get(test)
+        if other is None:
+            recorded = self._recorded(test.id)
+            in_other_shard = test in self._selection.run
+            return _refuse(test.id, "is in another shard") if in_other_shard and not recorded else recorded
+        if other >= asker:
+            moved = plan.strict_batches or plan.tests[other].stage != plan.tests[asker].stage
+            return _refuse(test.id, "is in a later batch or stage") if moved else None
+        same_file = test.place.file == self._tests[asker].place.file
+        if not self._parallel or (same_file and other in self._verdicts):
+            return self._verdicts.get(other)
+        needs = reach([asker], lambda node: [up for up, kind in plan.edges[node] if kind in REQUIRES])
+        is_sure = other in needs and plan.failed_action != "run"
+        return PASSED if is_sure else _refuse(test.id, "may run on another worker, or later")
+
+    def _recorded(self, test_id: str) -> str | None:
+        earlier = self._selection.earlier.get(test_id)
+        if earlier and earlier.verdict in FAILING:
+            _refuse(test_id, "failed in an earlier run")  # a skip would let this job exit 0
+        return earlier.verdict if earlier else None
+
+
+def _refuse(test_id: str, why: str) -> NoReturn:
+    pytest.fail(
+        f"pytest_dependency.depends() names {test_id}, which {why}."
+        f" Declare it instead: @pytest.mark.depends(on={test_id!r})",
+        pytrace=False,
+    )

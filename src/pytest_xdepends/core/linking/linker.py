@@ -1,0 +1,241 @@
+"""From declarations to links: the edges of the graph, before its tests have numbers.
+
+A test is linked when first asked for, since that may load files. Each reference goes through the same
+steps: resolve it, pair the cases, and see what it means if it names the asking test too.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from ..declarations import ROOT, Declaration, Options, Reference, Test
+from ..edges import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED
+from .catalog import Catalog, Wide
+from .groups import Group, Groups
+from .pairing import Keys, PairingError, Partners, WidePartners
+from .references import Resolver
+from .rules import apply_rules
+from .steps import previous_steps
+
+Target = Test | Group
+Link = tuple[Target, str]  # with the kind of edge
+Match = tuple[str, Reference, list[Test]]  # a kind of edge, a reference, and the tests that it names
+InOrder = Callable[[Sequence[Test]], list[Test]]  # puts tests of one file into their collected order
+
+NO_EDGE = "this names only the tests that it applies to, so it makes none of them wait"
+
+
+class Remark(NamedTuple):
+    """Something wrong with a declaration. For a missing reference the text is the reference."""
+
+    declaration: Declaration
+    text: str
+
+
+class Linker:
+    def __init__(self, catalog: Catalog, options: Options, in_order: InOrder = list) -> None:
+        self.catalog = catalog
+        self.in_order = in_order
+        self.missing: dict[Test, list[Remark]] = defaultdict(list)
+        self.errors: dict[Test, list[Remark]] = defaultdict(list)
+        self.warnings: dict[Test, list[Remark]] = defaultdict(list)
+        self.tie_choices: dict[tuple[Test, Target], Declaration] = {}  # the marks that tie or untie a link
+        self.resolver = Resolver(catalog)
+        self._peek = Resolver(catalog, loading=False)
+        self._links: dict[Target, Sequence[Link]] = {}
+        self._shared_links: dict[str, dict[Target, Link]] = defaultdict(dict)  # one tuple serves all askers
+        self._groups = Groups(self._awaited)
+        self._keys = Keys()
+        self._partners: dict[tuple[Group, Sequence[str]], Partners] = {}
+        self._wide_partners: dict[tuple[Group, Sequence[str]], WidePartners] = {}
+        self._steps: dict[Declaration, dict[Test, list[Test]]] = {}
+        self._is_idle: dict[Declaration, bool] = {}
+        self.stray_rules = [Remark(*stray) for stray in apply_rules(options.rules, self.resolver, self._peek)]
+
+    def links(self, target: Target) -> Sequence[Link]:
+        known = self._links.get(target)
+        if known is None:
+            links: list[Link] = []
+            if isinstance(target, Group):
+                links += [(test, ON) for test in target.tests]
+            elif not target.is_uncollected:
+                if self.resolver is not self._peek:
+                    self.catalog.load(target.place.file)
+                for declaration in target.declarations:
+                    links += self.links_by(target, declaration)
+            known = self._links[target] = tuple(links)
+        return known
+
+    def links_by(self, test: Test, declaration: Declaration) -> list[Link]:
+        """The links that one of a test's declarations gives it."""
+        matches = self._matches(test, declaration, self.resolver)
+        meant = self._inherit(test, declaration, matches) if declaration.inherited else matches
+        links = []
+        for kind, reference, found in meant:
+            if (target := self._target(test, declaration, reference, found)) is not None:
+                links.append(self._shared_links[kind].setdefault(target, (target, kind)))
+        if matches and not links and self._names_all_its_tests(declaration, matches):
+            self.warnings[test].append(Remark(declaration, NO_EDGE))
+        if declaration.steps:
+            kind = AFTER if test.is_cleanup else _requiring(declaration)
+            links += [(step, kind) for step in self.steps(declaration).get(test, ())]
+        if declaration.same_worker is not None or declaration.dialect or declaration.steps:
+            for target, _ in links:
+                self._note_tie_choice(test, target, declaration)
+        return links
+
+    def steps(self, declaration: Declaration) -> dict[Test, list[Test]]:
+        """For each step of a scenario, those just before it."""
+        if declaration not in self._steps:
+            steps = self.in_order(self._carriers.get(declaration, []))
+            self._steps[declaration] = previous_steps(steps, declaration.per, self._keys)
+        return self._steps[declaration]
+
+    def cleanups(self) -> dict[Test, list[Test]]:
+        """The cleanups of each setup, among the tests that are known already."""
+        found: dict[Test, list[Test]] = defaultdict(list)
+        for cleanup in self.catalog.cleanups:
+            for declaration in cleanup.declarations:
+                for reference in declaration.cleans_up:
+                    setups = self._peek.resolve(reference, cleanup.place)
+                    with suppress(PairingError):  # pulled in all the same, to report the error
+                        setups = self._pair(cleanup, declaration, reference, setups)
+                    for setup in setups:
+                        found[setup].append(cleanup)
+        return found
+
+    @contextmanager
+    def loading_nothing(self) -> Iterator[None]:
+        """For linking tests that no test of the run waits for. What they name is not worth an import."""
+        loading, self.resolver = self.resolver, self._peek
+        try:
+            yield
+        finally:
+            self.resolver = loading
+
+    def forget_links(self) -> None:
+        """They take as much memory as the graph that has been made from them."""
+        self._links.clear()
+        self._shared_links.clear()
+
+    @cached_property
+    def _carriers(self) -> dict[Declaration, list[Test]]:
+        """Tests that are loaded later are not here, but then linking starts over."""
+        carriers: dict[Declaration, list[Test]] = defaultdict(list)
+        for test in self.catalog.tests:
+            for declaration in test.declarations:
+                carriers[declaration].append(test)
+        return carriers
+
+    def _matches(self, test: Test, declaration: Declaration, resolver: Resolver) -> list[Match]:
+        place, dialect = ROOT if declaration.rule else test.place, declaration.dialect
+        kinds = (
+            (_requiring(declaration), declaration.on),
+            (AFTER, declaration.after),
+            (CLEANS_UP, declaration.cleans_up),
+        )
+        return [
+            (kind, one, resolver.resolve(one, place, dialect))
+            for kind, references in kinds
+            for one in references
+        ]
+
+    def _awaited(self, test: Test) -> Iterator[tuple[Reference, list[Test]]]:
+        for declaration in test.declarations:
+            yield from (match[1:] for match in self._matches(test, declaration, self._peek))
+
+    def _inherit(self, test: Test, declaration: Declaration, matches: list[Match]) -> list[Match]:
+        """What a class's or module's mark, or a rule, means for one test under it."""
+        has = self._groups.has
+        if any(has(reference, found, test) for _, reference, found in matches):
+            # Two tests that one mark names would otherwise wait for each other.
+            matches = [
+                (kind, reference, found)
+                for kind, reference, found in matches
+                if has(reference, found, test) or not (found and declaration in found[0].declarations)
+            ]
+        if test.is_cleanup and not declaration.cleans_up:  # it is ordered, but never blocked
+            can_pair = all(name in (test.params or ()) for name in declaration.per or ())
+            return [(AFTER, reference, found) for _, reference, found in matches if found and can_pair]
+        return matches
+
+    def _target(
+        self, test: Test, declaration: Declaration, reference: Reference, found: list[Test]
+    ) -> Target | None:
+        if not found:
+            self.missing[test].append(Remark(declaration, str(reference)))
+            return None
+        if self.catalog.names and isinstance(reference, str) and found is self.catalog.names.get(reference):
+            self._check_hiding(test, declaration, reference, found)
+        if self._groups.has(reference, found, test):
+            rest = self._groups.rest(self._groups.of(reference, found))
+            if rest is None:
+                names_only_itself = found[0].bare == found[-1].bare and not isinstance(found, Wide)
+                return test if names_only_itself and not declaration.inherited else None  # a cycle
+            found = rest.tests
+        if test.params or declaration.per:
+            try:
+                found = self._pair(test, declaration, reference, found)
+            except PairingError as error:
+                self.errors[test].append(Remark(declaration, str(error)))
+                return None
+        return found[0] if len(found) == 1 else self._groups.of(reference, found)
+
+    def _pair(
+        self, test: Test, declaration: Declaration, reference: Reference, found: list[Test]
+    ) -> list[Test]:
+        if declaration.per and found:
+            key = (self._groups.of(reference, found), declaration.per)
+            if key not in self._partners:
+                self._partners[key] = Partners(found, declaration.per, self._keys)
+            found = self._partners[key].of(test, str(reference))
+        names_cases = isinstance(reference, str) and "[" in reference
+        if test.wide_params and len(found) > 1 and declaration.per != () and not names_cases:
+            wide = (self._groups.of(reference, found), test.wide_params)
+            if wide not in self._wide_partners:
+                self._wide_partners[wide] = WidePartners(found, test.wide_params, self._keys)
+            found = self._wide_partners[wide].of(test) or found
+        return found
+
+    def _names_all_its_tests(self, declaration: Declaration, matches: list[Match]) -> bool:
+        if declaration not in self._is_idle:
+            self._is_idle[declaration] = all(found for _, _, found in matches) and all(
+                test.is_cleanup
+                or any(self._groups.has(reference, found, test) for _, reference, found in matches)
+                for test in self._carriers.get(declaration, ())
+            )
+        return self._is_idle[declaration]
+
+    def _note_tie_choice(self, test: Test, target: Target, declaration: Declaration) -> None:
+        """A mark that ties outranks one that unties, and that outranks a dialect's default."""
+
+        def weight(one: Declaration) -> int:
+            if one.same_worker is False:
+                return 1
+            if one.same_worker or one.steps:
+                return 2
+            return 0
+
+        self.tie_choices[test, target] = max(
+            self.tie_choices.get((test, target), declaration), declaration, key=weight
+        )
+
+    def _check_hiding(self, test: Test, declaration: Declaration, name: str, named: list[Test]) -> None:
+        hidden = self.resolver.local(name, test.place)
+        if hidden and not declaration.rule and not self._groups.has(name, named, hidden[0]):
+            text = f"{name!r} is the custom name of {named[0].id}, which hides {hidden[0].bare}"
+            self.warnings[test].append(Remark(declaration, text))
+
+
+def _requiring(declaration: Declaration) -> str:
+    return ON_OR_SKIPPED if declaration.allow_skipped else ON
+
+
+def tests_of(target: Target) -> Sequence[Test]:
+    if isinstance(target, Group):
+        return target.tests
+    return [target]

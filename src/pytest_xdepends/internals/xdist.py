@@ -1,0 +1,160 @@
+"""Every private name of xdist and execnet that the plugin uses. Checked against xdist 3.6.1 to 3.9."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import execnet
+import pytest
+
+XdistWorker = Any  # xdist's WorkerController
+
+MODEL = "_xdepends_model"  # in the specification of a single-use worker: the seat of its model
+
+# By the name of the scheduler's class.
+MODES = {
+    "LoadFileScheduling": "loadfile",
+    "LoadGroupScheduling": "loadgroup",
+    "LoadScopeScheduling": "loadscope",
+    "EachScheduling": "each",
+}
+
+
+def name_of(worker: XdistWorker) -> str:
+    return str(worker.gateway.id)
+
+
+def seat_of(worker: XdistWorker) -> int:
+    """The same for a worker, the one that replaces it, and the single-use ones that are modelled on it."""
+    spec = worker.gateway.spec
+    return int(vars(spec).get(MODEL, id(spec)))
+
+
+def is_single_use(worker: XdistWorker) -> bool:
+    return MODEL in vars(worker.gateway.spec)
+
+
+def can_be_copied(worker: XdistWorker) -> bool:
+    """execnet's socket server takes one connection at a time, so a second would wait for ever."""
+    return not worker.gateway.spec.socket
+
+
+def retire(worker: XdistWorker) -> None:
+    worker.shutdown()
+
+
+def new_channel(worker: XdistWorker) -> execnet.Channel:
+    channel: execnet.Channel = worker.gateway.newchannel()
+    return channel
+
+
+def origin_of(report: pytest.TestReport) -> tuple[XdistWorker, int | None]:
+    """The worker that a report came from, and the index of its item."""
+    return getattr(report, "node", None), getattr(report, "item_index", None)
+
+
+def is_crash(report: pytest.TestReport) -> bool:
+    """Whether xdist has made the report, for a worker that has died."""
+    return str(report.when) == "???" and hasattr(report, "node")
+
+
+def attribute_to(report: pytest.TestReport, worker: XdistWorker) -> pytest.TestReport:
+    vars(report)["node"] = worker
+    return report
+
+
+class Session:
+    """xdist's `DSession`, the controller's event loop."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._session: Any = config.pluginmanager.getplugin("dsession")
+        # The loop calls the method `worker_<name>` for each event.
+        self._session.worker_xdepends = lambda call: call()
+        self._shut_down: Callable[[], None] = self._session.triggershutdown
+
+    def call_soon(self, call: Callable[[], None]) -> None:
+        """From execnet's threads: run `call` in the loop, in order with xdist's own events."""
+        self._session.queue.put(("xdepends", {"call": call}))
+
+    @property
+    def mode(self) -> str:
+        """By the scheduler that was made, since a conftest may have chosen another than `--dist` names."""
+        return next(
+            (MODES[kind.__name__] for kind in self.scheduler_class.__mro__ if kind.__name__ in MODES), "load"
+        )
+
+    @cached_property
+    def scheduler_class(self) -> type:
+        """As it is when first asked for, which is before the take-over."""
+        return type(self._session.sched)
+
+    def take_over(self, scheduler: object, on_shutdown: Callable[[], None]) -> None:
+        """xdist makes its scheduler before collection, and shuts down before cleanups could run."""
+        _ = self.scheduler_class
+        self._session.sched = scheduler
+        self._session.triggershutdown = on_shutdown
+
+    def shut_down(self) -> None:
+        self._shut_down()
+
+    def start_single_use(self, model: XdistWorker) -> None:
+        """Start one more worker, as xdist does after a crash."""
+        session, spec = self._session, copy.copy(model.gateway.spec)
+        vars(spec).update({"id": None, MODEL: seat_of(model)})
+        if session.terminal:
+            session.trdist._isatty = False  # or it would write its count of workers over the progress
+        session.nodemanager.group.allocate_id(spec)
+        session._active_nodes.add(session.nodemanager.setup_node(spec, session.queue.put))
+
+    @property
+    def worker_count(self) -> int:
+        return len(self._session.nodemanager.specs)
+
+    @property
+    def active_nodes(self) -> set[XdistWorker]:
+        """The live workers, also those that are still starting, which no hook announces as gone or coming."""
+        nodes: set[XdistWorker] = self._session._active_nodes
+        return nodes
+
+    @property
+    def stop_reason(self) -> str:
+        return str(self._session.shouldstop or "")
+
+    def stop(self, reason: str) -> None:
+        """The loop then ends the run as interrupted."""
+        self._session.shouldstop = self._session.shouldstop or reason
+
+
+class Interactor:
+    """xdist's `WorkerInteractor`. Its module is sent as source, so the class cannot be imported."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        plugins: set[Any] = config.pluginmanager.get_plugins()
+        self.plugin = next(plugin for plugin in plugins if type(plugin).__name__ == "WorkerInteractor")
+        self.ramp_delay: float = getattr(self.plugin, "rampdelay", 0.0)
+        self._set_title = self.plugin.pytest_runtestloop.__globals__["worker_title"]
+
+    def channel(self, number: int) -> execnet.Channel:
+        """Our end of a channel that the controller has made, as execnet makes it of one that it is sent."""
+        channel: execnet.Channel = self.plugin.channel.gateway._channelfactory.new(number)
+        return channel
+
+    def show(self, item: pytest.Item | None) -> None:
+        """In the title of the process, as xdist's own loop does."""
+        self._set_title(f"[pytest-xdist running] {item.nodeid}" if item else "[pytest-xdist idle]")
+
+    def on_shutdown(self, call: Callable[[], None]) -> None:
+        """With our scheduler, a shutdown and a closed connection are all that xdist's channel brings."""
+        self.plugin.channel.setcallback(lambda _: call(), endmarker=None)
+
+    @property
+    def item_index(self) -> int:
+        """Of the test that xdist's own loop is running."""
+        return int(getattr(self.plugin, "item_index", 0))
+
+    def reports_are_for(self, test: int) -> None:
+        """xdist labels each report with this index, and checks the node id against it."""
+        self.plugin.item_index = test

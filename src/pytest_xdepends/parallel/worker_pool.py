@@ -1,0 +1,116 @@
+"""One scheduler, its ledger and its workers. A run has one pool, or one a worker under `--dist each`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from .. import clock
+from ..core.estimates import Durations, estimate
+from ..core.results import FAILED, Cause, Result
+from ..core.scheduling.scheduler import Scheduler
+from ..core.scheduling.workers import Retire
+from ..core.text import some
+from ..internals.xdist import retire
+from ..run.ledger import Ledger
+from ..run.request_handler import RequestHandler
+from ..runtime.requests import Request
+from . import messages
+from .worker_handle import WorkerHandle
+
+
+class WorkerPool:
+    def __init__(
+        self, ledger: Ledger, durations: Durations, slots: Mapping[str, int], workers: int, *, any_order: bool
+    ) -> None:
+        self.ledger = ledger
+        self.plan = plan = ledger.plan
+        seconds = estimate([test.id for test in plan.tests], durations.tests)
+        entry_costs = [
+            durations.fixtures.get(fixture_group.label, 0.0) for fixture_group in plan.fixture_groups
+        ]
+        self.scheduler = Scheduler(
+            plan, seconds, slots, workers, entry_costs=entry_costs, any_order=any_order
+        )
+        ledger.pass_results_to(self.scheduler)
+        self.request_handler = RequestHandler(ledger, self.scheduler.fixture_done)
+        self.handles: dict[str, WorkerHandle] = {}  # that have joined
+        self.retired: set[str] = set()
+
+    def dispatch(self) -> None:
+        for instruction in self.scheduler.dispatch():
+            handle = self.handles[instruction.worker]
+            if isinstance(instruction, Retire):
+                self.retired.add(handle.name)
+                if not self.request_handler.owns_fixture(
+                    handle.name
+                ):  # which has to last until the end of the run
+                    retire(handle.worker)
+            else:
+                at = clock.now()
+                handle.send(instruction)
+                self._note_head(handle, at)
+
+    def head(self, handle: WorkerHandle) -> int | None:
+        """The test that a worker is running."""
+        worker = self.scheduler.workers.get(handle.name)
+        return worker.queue[0] if worker and worker.queue else None
+
+    def ready(self, handle: WorkerHandle) -> None:
+        self.handles[handle.name] = handle
+        if not handle.is_single_use:
+            self.ledger.workers[handle.name] = None
+        self.scheduler.joined(handle.name, is_single_use=handle.is_single_use)
+
+    def ended(self, handle: WorkerHandle, test: int, result: Result, at: float) -> None:
+        self.ledger.ended(handle.name, test, result, at)
+        self._note_head(handle, at)
+
+    def returned(self, handle: WorkerHandle, tests: Sequence[int], at: float) -> None:
+        if self.head(handle) in tests:
+            del self.ledger.running[handle.name]
+        self.scheduler.returned(handle.name, tests)
+        self._note_head(handle, at)
+
+    def asked(self, handle: WorkerHandle, request: Request, serial: int) -> None:
+        self.request_handler.handle(
+            handle.name, request, lambda value: handle.send(messages.Answer(serial, value))
+        )
+
+    def _note_head(self, handle: WorkerHandle, at: float) -> None:
+        if handle.name not in self.ledger.running and (head := self.head(handle)) is not None:
+            self.ledger.began(handle.name, head, at)
+
+    def lost(self, handle: WorkerHandle, *, fails_its_test: bool) -> list[str]:
+        """Returns the shared fixtures that are lost with it."""
+        head, crash = self.head(handle), None
+        if head is not None and fails_its_test:
+            text, seconds = (
+                f"worker {handle.name} crashed",
+                self.ledger.now() - self.ledger.running[handle.name][1],
+            )
+            crash = Result(
+                verdict=FAILED,
+                started=True,
+                seconds=seconds,
+                reason=text,
+                cause=Cause(self.plan.label(head), FAILED, True, text),
+            )
+            self.ledger.note(handle.name, head, crash, clock.now())
+        elif head is not None:
+            self.ledger.values.forget(head)  # a retry starts clean
+        self.ledger.running.pop(handle.name, None)
+        self.handles.pop(handle.name, None)
+        if handle.name in self.scheduler.workers:
+            self.scheduler.lost(handle.name, crash)
+        return self.request_handler.lost(handle.name)
+
+    def waits(self) -> list[str]:
+        """Who waits for what."""
+        progress, plan = self.scheduler.progress, self.plan
+        lines = []
+        for test in range(len(plan.tests)):
+            if not progress.ended[test]:
+                nodes = [other for other, _ in progress.edges[test] if not progress.ended[other]]
+                names = [(node < len(plan.edges) and plan.label(node)) or "other tests" for node in nodes]
+                lines.append(f"  {plan.label(test)} waits for {some(names) or 'a worker or a lock'}")
+        return lines

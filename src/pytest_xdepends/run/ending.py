@@ -1,0 +1,178 @@
+"""The end of a run: it hands the run's state to the outputs, the history, the exit code and the summary."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from ..core.text import some
+from ..notices import warn
+from ..record import cache
+from ..record.model import Record
+from ..report import outputs
+from ..settings import Settings
+from . import learning, summary
+from .history import History
+from .recording import Recording
+from .state import RunState
+
+if TYPE_CHECKING:
+    from .live import Live
+
+ENDINGS = {
+    pytest.ExitCode.INTERRUPTED: "The run was interrupted.",
+    pytest.ExitCode.INTERNAL_ERROR: "The run ended with an internal error.",
+    pytest.ExitCode.USAGE_ERROR: "The run ended with a usage error.",
+}
+ONLY_LOOKING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test", "cacheshow")
+OUTCOMES = ("failed", "passed", "skipped", "xfailed", "xpassed", "error")
+
+
+class Ending:
+    """The plugin that ends a run. It is registered only where there is a plan or something to write."""
+
+    def __init__(
+        self, session: pytest.Session, settings: Settings, history: History, run_state: RunState
+    ) -> None:
+        self._session = session
+        self._config = config = session.config
+        self._settings = settings
+        self._history = history
+        self._run_state = run_state
+        self._recording = Recording(run_state, settings, history)
+        self._live: Live | None = None
+        self._timing: list[str] = []
+        self._reason_to_fail: str | None = None
+        try:
+            outputs.check(settings.outputs, "--depends-")
+        except outputs.OutputError as error:
+            raise pytest.UsageError(str(error)) from None
+        config.pluginmanager.register(self, "xdepends-ending")
+
+    def begin(self, workers: int | None = None) -> None:
+        """The first test is about to start, on this many workers that share the tests."""
+        self._run_state.begin(workers)
+        self._recording.begin()
+        if self._settings.live:
+            from .live import Live
+
+            path = self._settings.outputs["html"]
+            self._live = Live(
+                path, self._recording.record(), self._config.rootpath.name, self._run_state.ledgers[0]
+            )
+
+    # Innermost: after pytest has written its list of failures, and before it prints the summary.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self) -> Generator[None, object, object]:
+        config, run_state, session = self._config, self._run_state, self._session
+        run_state.close()
+        is_looking = self._settings.runs_nothing or any(
+            config.getoption(name, False) for name in ONLY_LOOKING
+        )
+        self._make_record(is_looking)
+        if run_state.has_begun and not is_looking:
+            learning.learn(config, run_state)
+        self._warn_of_rebuilds()
+        if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and run_state.plan.may_be_empty:
+            session.exitstatus = pytest.ExitCode.OK
+        if session.exitstatus == pytest.ExitCode.OK:
+            self._reason_to_fail = run_state.reason_to_fail()
+        if self._reason_to_fail:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        still_failing = learning.still_failing(config, run_state)
+        result = yield
+        cache.add_last_failed(config, still_failing)
+        return result
+
+    def _make_record(self, is_looking: bool) -> None:
+        run_state, settings, verbosity = self._run_state, self._settings, self._config.getoption("verbose", 0)
+        is_timed = (
+            run_state.has_begun
+            and run_state.is_parallel
+            and verbosity >= 0
+            and (run_state.plan.constrains() or settings.always)
+        )
+        if self._live:
+            self._live.stop()
+        if not (is_timed or settings.saves_something):
+            return
+        from ..report import findings
+
+        record = self._recording.record(self._ending(), self._outcomes())
+        if run_state.has_begun and not is_looking:
+            is_ours = run_state.is_parallel and not run_state.plan.is_watched
+            record = findings.explained(record, worker_order=settings.worker_order if is_ours else "")
+            self._timing = findings.lines(record, whole=verbosity > 0) if is_timed else []
+            self._keep(record)
+        self._write(record, is_looking)
+
+    def _ending(self) -> str:
+        run_state, status = self._run_state, self._session.exitstatus
+        if status == pytest.ExitCode.INTERRUPTED and run_state.collection_errors and not run_state.has_begun:
+            return ""  # which is how pytest refuses to run after a collection error
+        return next((text for code, text in ENDINGS.items() if code == status), "")
+
+    def _outcomes(self) -> dict[str, int]:
+        stats = getattr(self._config.pluginmanager.getplugin("terminalreporter"), "stats", {})
+        counts = {
+            name: sum(getattr(one, "count_towards_summary", True) for one in stats.get(name, ()))
+            for name in OUTCOMES
+        }
+        return {name: number for name, number in counts.items() if number}
+
+    def _keep(self, record: Record) -> None:
+        kept = self._history.kept
+        try:
+            if kept and self._settings.cleanup:
+                kept.forget(record.tests)
+            elif kept and (doubled := kept.keep(self._run_state.ledgers[0], record.tests)):
+                warn(
+                    self._config,
+                    f"{some(doubled)} ran again while its cleanup was owed,"
+                    " so what it made before may be left over",
+                )
+        except OSError as error:
+            self._run_state.add_fault(f"the kept results could not be written: {error.strerror}")
+
+    def _write(self, record: Record, is_looking: bool) -> None:
+        run_state = self._run_state
+        # With no test and no fault there is nothing to save, so a record that is there stays as it is.
+        has_news = (
+            record.tests
+            or run_state.collection_errors
+            or self._session.exitstatus == pytest.ExitCode.INTERRUPTED
+        )
+        is_empty_shard = run_state.plan.may_be_empty and self._settings.retry != self._settings.outputs.get(
+            "save"
+        )
+        for kind, path in self._settings.outputs.items():
+            is_drawing = kind in ("graph", "html") and (bool(run_state.ledgers) or not is_looking)
+            is_stale = kind == "save" and not (has_news or is_empty_shard) and path.exists()
+            if is_drawing or not (is_looking or is_stale):
+                try:
+                    outputs.write(kind, path, record, self._config.rootpath.name, ran=not is_looking)
+                    run_state.wrote(str(path), None)
+                except OSError as error:
+                    run_state.wrote(str(path), error.strerror or str(error))
+        if self._live:
+            self._live.remove_script()
+
+    def _warn_of_rebuilds(self) -> None:
+        for text in summary.rebuilds(self._run_state):
+            warn(self._config, text)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        run_state = self._run_state
+        is_verbose = self._config.getoption("verbose", 0) > 0
+        for title, lines in summary.sections(run_state, self._timing, is_verbose=is_verbose).items():
+            if lines:
+                terminalreporter.write_sep("=", title, yellow=title != "schedule")
+            for line in lines:
+                terminalreporter.write_line(line)
+        for path, error in run_state.written.items():
+            line = f"xdepends: cannot write {path}: {error}" if error else f"xdepends: wrote {path}"
+            terminalreporter.write_line(line, red=bool(error))
+        if self._reason_to_fail:
+            terminalreporter.write_line(f"xdepends: exit code 1, because {self._reason_to_fail}", red=True)

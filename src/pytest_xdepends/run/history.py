@@ -1,0 +1,155 @@
+"""What a run takes from earlier ones and leaves for later ones: records, the rules file and the cache.
+
+It is never used on a worker, which may be on another machine. A suite that declares nothing makes one
+too, so it imports only what its settings call for.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from ..notices import warn
+from ..record import OWED
+from ..settings import Settings
+
+if TYPE_CHECKING:
+    from ..collect.plan_inputs import Narrowing, PlanInputs
+    from ..core.declarations import Rule
+    from ..core.estimates import Durations
+    from ..record.model import Entry, Record
+    from .keep import Kept
+
+
+class History:
+    """Raises a one-line UsageError for a file that is no use."""
+
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+        self._config = config
+        self._settings = settings
+        self.notes: list[str] = []
+        self.rules = self._read_rules()
+        self.retried = self._read_retried()
+        self.resumed = [*_records("--depends-resume", settings.resume), *filter(None, [self.retried])]
+        self._timed = _records("--depends-durations", settings.durations)
+        self.earlier: dict[str, Entry] = {}
+        self.kept: Kept | None = None
+        if self.resumed:
+            self._resume()
+        if settings.keep or settings.cleanup:
+            from .keep import Kept
+
+            self.kept = Kept(config)
+            self.earlier = {**self.kept.entries, **self.earlier}
+
+    def owed_cleanups(self) -> list[object]:
+        owed = self._config.cache.get(OWED, []) if hasattr(self._config, "cache") else []
+        return owed if isinstance(owed, list) else []
+
+    def _read_rules(self) -> list[Rule]:
+        settings, config = self._settings, self._config
+        path = settings.rules_path
+        if path and not (settings.rules_file or os.path.exists(path)):
+            path = None
+        if not (settings.rules or path):
+            return []
+        from .. import rule_text
+
+        rules = rule_text.from_configuration(settings.rules, config.inipath, config.rootpath)
+        return rules + (rule_text.from_file(path, config.rootpath) if path else [])
+
+    def _read_retried(self) -> Record | None:
+        path, wanted = self._settings.retry, self._settings.shard
+        if path is None:
+            return None
+        if not path.exists():
+            self.notes.append(f"xdepends: there is no {path.name} to retry yet, so this is the first attempt")
+            return None
+        record, *others = _records("--depends-retry", [path])
+        if others:
+            raise pytest.UsageError(
+                f"--depends-retry: {path} has several records; merge them with `xdepends report --save`"
+            )
+        if wanted and record.shard and record.shard[:2] != wanted:
+            raise pytest.UsageError(
+                f"--depends-retry: {path} is of shard {record.shard.which}/{record.shard.total},"
+                f" not {wanted[0]}/{wanted[1]}"
+            )
+        return record
+
+    def _resume(self) -> None:
+        from ..record.model import merge
+
+        root = self._config.rootpath
+        self.earlier = merge(entry for record in self.resumed for entry in record.entries())
+        files = {test.partition("::")[0] for test in self.earlier}
+        if files and not any(os.path.exists(root / file) for file in files):
+            warn(
+                self._config,
+                f"no test in the resumed records is under the rootdir {root}. If that is the"
+                " wrong rootdir, write --depends-resume=FILE with the equals sign.",
+            )
+
+    def durations(self) -> Durations:
+        """The cache's, with those of the given records over them."""
+        from ..record import cache
+
+        cached, given = cache.durations(self._config), self._given_durations()
+        return cached._replace(
+            tests={**cached.tests, **given.tests}, fixtures={**cached.fixtures, **given.fixtures}
+        )
+
+    def _given_durations(self) -> Durations:
+        from .learning import measured
+
+        return measured(entry for record in self._timed for entry in record.entries())
+
+    def plan_inputs(self, mode: str = "") -> PlanInputs:
+        from ..collect.plan_inputs import PlanInputs
+        from ..record import cache
+        from .learning import as_earlier
+
+        config = self._config
+        earlier = {test: as_earlier(entry) for test, entry in self.earlier.items()}
+        ages = self.kept.ages() if self.kept else {}
+        plan_inputs = PlanInputs(self.rules, earlier, self._narrowing(), ages, mode=mode)
+        if self._settings.shard:
+            plan_inputs = plan_inputs._replace(durations=self._given_durations().tests)
+        if config.getoption("stepwise", False):
+            failed = None if config.getoption("stepwise_reset", False) else cache.stepwise_failure(config)
+            plan_inputs = plan_inputs._replace(
+                stepwise_passed=cache.stepwise_passed(config), stepwise_failed=failed
+            )
+        return plan_inputs
+
+    def _narrowing(self) -> Narrowing | None:
+        from ..collect.plan_inputs import Narrowing
+
+        if self.kept and self._settings.cleanup:
+            return Narrowing(self.kept.owed, overrides_selection=True)
+        record = self.retried
+        if record is None or not record.is_planned:
+            return None
+        current = [self.earlier[entry.id] for entry in record.entries()]
+        again = {entry.id for entry in current if entry.needs_retry}
+        # A wide fixture's teardown error may have landed on a test that does not use the fixture.
+        # Only the tests of that process can show whether it is mended.
+        suspect = {(entry.run, entry.worker) for entry in current if entry.teardown_error}
+        again.update(entry.id for entry in current if (entry.run, entry.worker) in suspect)
+        return Narrowing(again, {name for name in again if "::" not in name}, record.shard)
+
+
+def _records(flag: str, paths: Sequence[Path]) -> list[Record]:
+    if not paths:
+        return []
+    from ..record.checks import RecordError
+    from ..record.format import load_all
+
+    try:
+        return list(load_all(paths).values())
+    except RecordError as error:
+        raise pytest.UsageError(f"{flag}: {error}") from None

@@ -1,0 +1,58 @@
+"""What later runs learn from results: durations, and what `--lf` and `--sw` must know."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import pytest
+
+from ..core.estimates import Durations
+from ..core.results import FAILING, NOT_RUN, PASSED, PASSING, Cause, Earlier
+from ..record import cache
+from ..record.model import Entry
+from .state import RunState
+
+
+def as_earlier(entry: Entry) -> Earlier:
+    cause = (
+        Cause(entry.id, entry.verdict, True, "in an earlier run") if entry.verdict in FAILING else entry.cause
+    )
+    return Earlier(
+        verdict=entry.verdict,
+        cause=cause,
+        stage=entry.stage,
+        cleaned_up=entry.cleaned_up,
+        run=entry.run,
+        outlives=entry.outlives,
+        teardown_error=entry.teardown_error,
+    )
+
+
+def measured(entries: Iterable[Entry]) -> Durations:
+    """Where there are several measurements the longest counts, so that their order does not matter."""
+    tests: dict[str, float] = {}
+    fixtures: dict[str, float] = {}
+    for entry in entries:
+        if entry.duration is not None and entry.verdict != NOT_RUN:
+            tests[entry.id] = max(entry.own_seconds, tests.get(entry.id, 0.0))
+            if entry.series:
+                fixtures[entry.series] = max(entry.fixture_seconds, fixtures.get(entry.series, 0.0))
+    return Durations(tests, fixtures)
+
+
+def learn(config: pytest.Config, run_state: RunState) -> None:
+    ended = list(run_state.ended())
+    cut_short = {entry.id for _, entry in ended if entry.verdict not in PASSING or entry.retried}
+    cache.learn(config, measured(entry for _, entry in ended), cut_short)
+    if config.getoption("stepwise", False):
+        passed = set(cache.stepwise_passed(config) if run_state.plan.stepwise_resumed else ())
+        passed.update(planned.pytest_id for planned, _ in ended)
+        passed.difference_update(planned.pytest_id for planned, entry in ended if entry.verdict != PASSED)
+        cache.set_stepwise_passed(config, passed)
+
+
+def still_failing(config: pytest.Config, run_state: RunState) -> list[str]:
+    """The blocked tests that `--lf` must remember. Call it before pytest forgets those that it saw skip."""
+    blocked = [(planned.pytest_id, entry) for planned, entry in run_state.ended() if entry.cause]
+    failed_before = cache.last_failed(config) if blocked else {}
+    return [nodeid for nodeid, entry in blocked if entry.is_blocked_by_failure or nodeid in failed_before]

@@ -1,0 +1,181 @@
+"""What has become of each test of one plan, and the record's entries made from that.
+
+Every result is given to the ledger once, and it passes the result on to whoever decides what is ready.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Protocol
+
+from .. import clock
+from ..core.declarations import containers
+from ..core.graph import setups_of
+from ..core.plan import Plan, shared_name
+from ..core.results import BLOCKED, INTERRUPTED, NOT_RUN, PASSED, SHARED_ERROR, Result
+from ..core.scheduling.progress import Progress
+from ..core.values import Values
+from ..record.model import Entry
+
+
+class Follower(Protocol):
+    """The scheduler, or the loop of a serial run."""
+
+    progress: Progress
+
+    def ended(self, name: str, test: int, result: Result) -> None: ...
+
+
+class Ledger:
+    """Times are seconds since the ledger was opened, all read from this process's clock."""
+
+    def __init__(self, plan: Plan, earlier: Mapping[str, Entry]) -> None:
+        self.plan = plan
+        self.values = Values(plan)
+        self.entries: list[Entry | None] = [None] * len(plan.tests)
+        self.running: dict[str, tuple[int, float]] = {}  # by worker: its test, and since when
+        self.workers: dict[str, None] = {}
+        self.rebuilt: dict[str, list[int]] = defaultdict(list)  # by fixture
+        self.fixtures_up: dict[str, str] = {}  # shared ones, with their owners
+        self._earlier = earlier
+        self._follower: Follower | None = None
+        self._zero = clock.now()
+        for node, join in enumerate(plan.joins, len(plan.tests)):
+            if join.absent and join.label in earlier:
+                for key, text in earlier[join.label].handoff.items():
+                    self.values.write(node, key, text)
+
+    def pass_results_to(self, follower: Follower) -> None:
+        self._follower = follower
+
+    def now(self) -> float:
+        return clock.now() - self._zero
+
+    def began(self, worker: str, test: int, at: float) -> None:
+        self.workers[worker] = None
+        self.running[worker] = (test, at - self._zero)
+
+    def ended(self, worker: str, test: int, result: Result, at: float) -> None:
+        self.note(worker, test, result, at)
+        if self._follower:
+            self._follower.ended(worker, test, result)
+
+    def note(self, worker: str, test: int, result: Result, at: float) -> None:
+        """Enter a result that did not come in the ordinary way, such as a crash, without passing it on."""
+        _, sent = self.running.pop(worker, (test, 0.0))
+        end = max(sent, at - self._zero)
+        self.entries[test] = self._entry(
+            test, result, worker, round(max(sent, end - result.seconds), 6), round(end, 6)
+        )
+        for fixture in result.rebuilt:
+            self.rebuilt[fixture].append(test)
+
+    def revised(self, test: int, result: Result) -> None:
+        if entry := self.entries[test]:
+            new = self._entry(test, result, entry.worker, entry.start, entry.end)
+            self.entries[test] = new._replace(duration=entry.duration, retried=entry.retried)
+        if self._follower:
+            self._follower.progress.revise(test, result)
+
+    def teardown_failed(self, test: int) -> None:
+        if entry := self.entries[test]:
+            entry = entry._replace(teardown_error=True)
+            if entry.verdict == PASSED:
+                entry = entry._replace(verdict=SHARED_ERROR, reason="a wider fixture's teardown failed")
+            self.entries[test] = entry
+        if self._follower:
+            self._follower.progress.teardown_failed(test)
+
+    def close(self) -> None:
+        """A test that is still running has no verdict, but it is the one to look for after a hang."""
+        for worker, (test, since) in list(self.running.items()):
+            self.note(worker, test, Result(NOT_RUN, True, self.now() - since, INTERRUPTED), clock.now())
+
+    def _entry(
+        self, test: int, result: Result, worker: str = "", start: float = 0.0, end: float = 0.0
+    ) -> Entry:
+        planned = self.plan.tests[test]
+        return Entry(
+            id=planned.id,
+            verdict=result.verdict,
+            cause=result.cause if result.verdict == BLOCKED else None,
+            reason=result.reason,
+            worker=worker,
+            start=start,
+            end=end,
+            duration=round(result.seconds, 6) if result.started else None,
+            batch=planned.batch,
+            stage=planned.stage,
+            teardown_error=result.teardown_error,
+            fixture_seconds=round(result.fixture_seconds, 6),
+            session_seconds=round(result.session_seconds, 6),
+            retried=result.retried,
+            cleanup=planned.cleanup,
+            locks=planned.locks,
+            alone=planned.alone,
+            shared=planned.shared and list(map(shared_name, planned.shared)),
+            series=self.plan.fixture_groups[planned.fixture_group].label,
+        )
+
+    def snapshot(self) -> list[Entry]:
+        return [entry or self._unrun(test) for test, entry in enumerate(list(self.entries))]
+
+    def _unrun(self, test: int) -> Entry:
+        """A test that planning has blocked is blocked, even if the run never got to it."""
+        block = self.plan.tests[test].block
+        return self._entry(
+            test, Result(BLOCKED, reason=str(block), cause=block.passed_on) if block else Result(NOT_RUN)
+        )
+
+    def unpaid_cleanups(self) -> list[str]:
+        """The cleanups that did not run, or not to their end, though a setup of theirs has started."""
+        entries = self.snapshot()
+        return [
+            entry.id
+            for test, entry in enumerate(entries)
+            if entry.cleanup
+            and entry.verdict == NOT_RUN
+            and any(
+                setup >= len(entries) or entries[setup].duration is not None for setup in self._setups([test])
+            )
+        ]
+
+    def results(self, run: str) -> tuple[list[Entry], list[Entry]]:
+        """This run's entries, and the earlier ones that still stand."""
+        entries = self.snapshot()
+        cleanups = [
+            test for test, entry in enumerate(entries) if entry.cleanup and entry.duration is not None
+        ]
+        cleaned = set(map(self.plan.label, self._setups(cleanups)))
+        earlier = {
+            test: entry._replace(cleaned_up=True) if test in cleaned else entry
+            for test, entry in self._earlier.items()
+        }
+        earlier_runs = sorted({entry.run for entry in earlier.values()})
+        for test, entry in enumerate(entries):
+            before = self._earlier.get(entry.id)
+            if before and _supersedes(entry, before):
+                outlives = earlier_runs if before.cleaned_up else before.outlives
+                entry = entry._replace(replaces=sorted({*before.replaces, before.run}), outlives=outlives)
+                earlier.pop(entry.id, None)
+            entries[test] = entry._replace(
+                handoff=self.values.written.get(test, {}), cleaned_up=entry.id in cleaned, run=run
+            )
+        return entries, list(earlier.values())
+
+    def paths_that_ran(self) -> set[str]:
+        files = {entry.id.partition("::")[0] for entry in self.entries if entry}
+        return {path for file in files for path in containers(file)}
+
+    def _setups(self, cleanups: list[int]) -> list[int]:
+        return setups_of(self.plan.edges, self.plan.is_test, cleanups)
+
+
+def _supersedes(entry: Entry, before: Entry) -> bool:
+    """A skip says more than an old pass, but only a pass or a new failure replaces a failure."""
+    if entry.verdict == PASSED or entry.is_failure:
+        return True
+    if entry.verdict == BLOCKED:
+        return before.verdict in (BLOCKED, NOT_RUN) and not before.is_failure
+    return entry.verdict != NOT_RUN and not before.is_failure

@@ -1,0 +1,93 @@
+"""From the run's state to the run record."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from datetime import datetime, timezone
+
+from ..core.plan import Plan, Tie
+from ..core.results import ERROR, NOT_RUN, PASSED
+from ..record.model import Entry, Record
+from ..settings import Settings
+from .history import History
+from .ledger import Ledger
+from .state import RunState
+
+
+class Recording:
+    def __init__(self, run_state: RunState, settings: Settings, history: History) -> None:
+        self._run_state = run_state
+        self._settings = settings
+        self._history = history
+        self._run = os.urandom(16).hex()
+        self._started = _now()
+
+    def begin(self) -> None:
+        self._started = _now()
+
+    def record(self, ending: str = "", outcomes: Mapping[str, int] | None = None) -> Record:
+        """`ending` says how the run ended, if not in the ordinary way."""
+        run_state, resumed = self._run_state, self._history.resumed
+        first, *others = run_state.ledgers or [Ledger(Plan(), run_state.earlier)]
+        tests, earlier = first.results(self._run)
+        # Under `--dist each` the first worker gives the times, and the worst the verdict.
+        for ledger in others:
+            found = {entry.id: entry for entry in ledger.snapshot()}
+            tests = [_with_worse(entry, found.get(entry.id, entry)) for entry in tests]
+        plan = first.plan
+        problems = [f"Collection error: {error.text}" for error in run_state.collection_errors]
+        if run_state.why_cut_short:
+            problems.append(run_state.why_cut_short[0])
+        elif ending:
+            problems.append(ending)
+        shards = [plan.shard] if plan.shard else []
+        shards += [shard for record in resumed for shard in record.shards]
+        return Record(
+            run=self._run,
+            started=self._started,
+            workers=list(first.workers),
+            tests=tests,
+            joins=plan.joins,
+            edges=plan.edges,
+            earlier=[entry for entry in earlier if "::" in entry.id],
+            problems=[*problems, *run_state.faults],
+            files=self._files([entry for entry in earlier if "::" not in entry.id], first),
+            ties=[Tie(unit.tests, unit.reasons) for unit in plan.units if unit.reasons],
+            cycles=plan.cycles,
+            slots=self._settings.slots,
+            capacity=run_state.capacity,
+            strict_batches=plan.strict_batches,
+            is_partial=any(entry.verdict == NOT_RUN for entry in tests),
+            is_planned=bool(run_state.ledgers),
+            faults=[*run_state.faults, *(f"{test} was not run" for test in run_state.unplanned)],
+            shards=list(dict.fromkeys(shards)),
+            shard=plan.shard,
+            resumed=sorted({run for record in resumed for run in (record.run, *record.resumed)}),
+            outcomes=outcomes or {},
+        )
+
+    def _files(self, earlier: list[Entry], ledger: Ledger) -> list[Entry]:
+        """A file that failed to import stays a failure until a later run has run tests of it."""
+        files = {entry.id: entry for entry in earlier}
+        mended = ledger.paths_that_ran() if files else set()
+        news = [Entry(path, PASSED) for path in files if path in mended]
+        news += [Entry(path, ERROR, reason=text) for path, text in self._run_state.collection_errors if path]
+        for entry in news:
+            before = files.get(entry.id)
+            replaces = sorted({*before.replaces, before.run} - {self._run}) if before else []
+            files[entry.id] = entry._replace(run=self._run, replaces=replaces)
+        return list(files.values())
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+
+
+def _with_worse(entry: Entry, other: Entry) -> Entry:
+    worse = max(
+        entry, other, key=lambda one: (one.is_failure, one.is_blocked_by_failure, one.verdict != PASSED)
+    )
+    return entry._replace(
+        verdict=worse.verdict, cause=worse.cause, reason=worse.reason, teardown_error=worse.teardown_error
+    )

@@ -1,0 +1,76 @@
+"""The role of a process without workers. pytest's own loop runs the tests, in the plan's order."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pytest
+
+from ..collect.hooks import CollectionHooks, Confirm
+from ..notices import say
+from .role import Role
+
+if TYPE_CHECKING:
+    from ..collect.planning import PlannedSuite, Planning
+    from .serial_loop import SerialLoop
+
+
+class Serial(Role):
+    _suite: PlannedSuite | None = None
+    _loop: SerialLoop | None = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self) -> None:
+        CollectionHooks(self._session, self._plan)
+
+    def _plan(self, collection: CollectionHooks) -> Confirm | None:
+        if not (self._wants_plan or collection.sees_declarations(self._settings.order_marks)):
+            return None
+        from ..collect.planning import Planning
+
+        return partial(self._confirm, Planning(collection, self._settings, self._history.plan_inputs()))
+
+    def _confirm(self, planning: Planning) -> None:
+        self._suite = planning.confirm()
+        if self._suite:
+            self._report_run()[0].open(self._suite.plan)
+            for line in self._suite.plan.listings:
+                say(self._config, line)
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        if self._suite is None:
+            return []
+        notes = self._notes(self._suite.plan)
+        if self._suite.plan.has_isolated and not self._settings.runs_nothing:
+            notes.append("xdepends: isolated tests need -n 1 or more; without it they share this process")
+        return notes
+
+    def _stop_gently(self, reason: str) -> bool:
+        __tracebackhide__ = True
+        if self._loop:
+            self._loop.interrupt(reason)
+        return self._loop is not None
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        config, suite = session.config, self._suite
+        is_refused = session.testsfailed and not config.option.continue_on_collection_errors
+        if self._settings.runs_nothing:
+            config.option.collectonly = True  # only now, or pytest would print its tree too
+        if self._settings.plan and suite and not is_refused:
+            from ..report.plan import plan_lines
+
+            say(config, "\n".join(["", *plan_lines(suite.plan)]))
+        if suite is None or is_refused or config.option.collectonly:
+            return (yield)
+        from .serial_loop import SerialLoop
+
+        run_state, ending = self._report_run()
+        self._loop = SerialLoop(session, suite, run_state)
+        if suite.plan.has_cleanups:
+            self._take_signals()
+        ending.begin()
+        with self._loop.running():
+            return (yield)

@@ -1,0 +1,141 @@
+"""Gating each test as pytest's own loop comes to it, and running the cleanups after an early stop."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pytest
+
+from .. import clock
+from ..collect.planning import PlannedSuite
+from ..core.results import NOT_RUN, Cause, Result
+from ..core.scheduling.progress import Progress
+from ..internals.pytest import abandon_scopes
+from ..runtime.attempt import Attempt
+from ..runtime.requests import Request
+from ..runtime.runner import Runner
+from .request_handler import RequestHandler
+from .state import RunState
+
+WORKER = "main"
+
+
+class SerialLoop:
+    """The plugin that wraps pytest's loop. To the runner it stands in for the controller."""
+
+    def __init__(self, session: pytest.Session, suite: PlannedSuite, run_state: RunState) -> None:
+        self._session = session
+        self._plan = suite.plan
+        self._run_state = run_state
+        self._ledger = run_state.ledgers[0]
+        self.progress = Progress(suite.plan)
+        self.progress.start()
+        self._ledger.pass_results_to(self)
+        self._request_handler = RequestHandler(self._ledger, self._fixture_done)
+        self._runner = Runner(session, suite, self)
+        self._next = 0
+        self._is_cleaning_up = False
+        self._bypassed: dict[str, Attempt] = defaultdict(Attempt)  # by node id
+        self._numbers: dict[int, deque[int]] = defaultdict(deque)  # one item may be listed twice
+        for test, item in enumerate(suite.items):
+            self._numbers[id(item)].append(test)
+        if session.items != suite.items and not suite.plan.is_watched:  # a plugin has reordered them since
+            session.items.sort(key=lambda item: (self._numbers.get(id(item)) or [len(suite.items)])[0])
+        session.config.pluginmanager.register(self)
+
+    def tell(self, request: Request) -> None:
+        self.ask(request)
+
+    def ask(self, request: Request) -> Any:
+        answers: list[object] = []
+        self._request_handler.handle(WORKER, request, answers.append)
+        return answers[0] if answers else None
+
+    def ended(self, name: str, test: int, result: Result) -> None:
+        self.progress.end(test, result)
+
+    def _fixture_done(self, fixture: str, cause: Cause | None) -> None:
+        if cause:
+            self.progress.break_fixture(fixture, cause)
+
+    def interrupt(self, reason: str) -> None:
+        __tracebackhide__ = True
+        self._run_state.stop(reason)
+        self._runner.interrupt(reason)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around pytest's loop. A run that is in a hurry, after a second signal, leaves all as it is."""
+        session = self._session
+        try:
+            try:
+                yield
+                self._raise_if_interrupted()
+            except (session.Failed, KeyboardInterrupt, pytest.exit.Exception) as stop:
+                self._run_state.stop(str(stop) or type(stop).__name__)
+                if not self._run_state.is_in_a_hurry:
+                    self._clean_up()
+                    self._runner.finish()
+                raise
+            self._runner.finish()
+            self._count_bypassed()
+        finally:
+            if self._run_state.is_in_a_hurry:
+                abandon_scopes(session)
+
+    def _raise_if_interrupted(self) -> None:
+        if self._run_state.stop_reason and not self._is_cleaning_up:
+            raise self._session.Interrupted(self._run_state.stop_reason)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> Generator[None, object, object]:
+        if self._runner.is_repeating or not self._numbers.get(id(item)):  # or added by another plugin's loop
+            return (yield)
+        self._raise_if_interrupted()
+        test = self._numbers[id(item)].popleft()
+        if self.progress.ended[test]:  # another plugin's loop put it off, so its dependents were blocked
+            return (yield)
+        self._pass_over(test)
+        self._next = test + 1
+        self._runner.tear_down_for(test)
+        self._ledger.began(WORKER, test, clock.now())
+        slots = dict.fromkeys(self._plan.tests[test].locks, 0)
+        block = self.progress.block(test)
+        try:
+            with self._runner.running(test, block, slots, nextitem, may_end_session=not self._is_cleaning_up):
+                return (yield)
+        finally:
+            self._ledger.ended(WORKER, test, self._runner.result, clock.now())
+
+    def _pass_over(self, until: int) -> None:
+        for test in range(self._next, until):
+            self.progress.end(test, Result(NOT_RUN))
+        self._next = max(self._next, until)
+
+    def _clean_up(self) -> None:
+        self._is_cleaning_up = True
+        self._runner.report_withheld()
+        for test in range(self._next, len(self._plan.tests)):
+            self._pass_over(test)
+            if self.progress.survives_stop(test):
+                self._session.config.hook.pytest_runtest_protocol(
+                    item=self._runner.items[test], nextitem=None
+                )
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if not self._ledger.running:
+            self._bypassed[report.nodeid].add(report)
+
+    def _count_bypassed(self) -> None:
+        """A plugin that runs tests without pytest's protocol does no harm where they wait for nothing."""
+        for test, planned in enumerate(self._plan.tests if self._bypassed else ()):
+            attempt = self._bypassed.get(planned.pytest_id)
+            if attempt and not (self._ledger.entries[test] or self._plan.edges[test]):
+                self._ledger.note(
+                    WORKER, test, Result(attempt.verdict, reason=attempt.reason(())), clock.now()
+                )

@@ -1,0 +1,147 @@
+"""The one state of a run, the same with and without workers. It writes nothing and prints nothing.
+
+    COLLECTING --begin--> RUNNING --stop, cut_short--> STOPPING
+         |                   |                            |
+         `-------------------`-----------abort------------`--> ABORTED
+
+A run that is STOPPING starts only cleanups, and one that is ABORTED starts nothing. A stop is *requested*
+by `-x`, a signal, `pytest.exit` or a plugin, and then the tests that it leaves unrun are no fault. A run
+that is *cut short* has stopped for a reason of its own, and must say which tests it has not run.
+
+The exit code, the record, the summary and the history are all made from this state. The tests' results
+are in its ledgers: one, or under `--dist each` one for each worker.
+
+What stays true: the phase only moves to the right, and the first reason for a stop is the one that counts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ..core.plan import Plan, Planned
+from ..core.results import BLOCKED, NOT_RUN
+from ..record.model import Entry
+from .ledger import Ledger
+
+
+class Phase(Enum):
+    COLLECTING = auto()
+    RUNNING = auto()
+    STOPPING = auto()
+    ABORTED = auto()
+
+
+class CollectionError(NamedTuple):
+    path: str  # of the file or folder that failed to import; empty if the fault is in the declarations
+    text: str
+
+
+class RunState:
+    """Read the attributes freely, but change them only through the events."""
+
+    def __init__(self, earlier: Mapping[str, Entry]) -> None:
+        self.earlier = earlier
+        self.phase = Phase.COLLECTING
+        self.has_begun = False  # running tests, whatever the phase is now
+        self.capacity = 1  # workers that share the tests
+        self.is_parallel = False
+        self.stop_reason = ""
+        self.why_cut_short: Sequence[str] = ()  # lines for the summary
+        self.signals = 0
+        self.ledgers: list[Ledger] = []
+        self.collection_errors: list[CollectionError] = []
+        self.unplanned: Sequence[str] = ()  # items that came too late to be run
+        self.faults: list[str] = []  # whatever else makes the run fail though no test did
+        self.written: dict[str, str | None] = {}  # each output's path, and why it could not be written
+
+    # Events
+
+    def open(self, plan: Plan) -> Ledger:
+        self.ledgers.append(Ledger(plan, self.earlier))
+        return self.ledgers[-1]
+
+    def begin(self, workers: int | None = None) -> None:
+        """`workers` share the tests of one plan. None means that each process runs a whole plan."""
+        self.has_begun = True
+        self.capacity, self.is_parallel = workers or 1, workers is not None
+        if self.phase is Phase.COLLECTING:
+            self.phase = Phase.STOPPING if self.stop_reason else Phase.RUNNING
+
+    def stop(self, reason: str) -> None:
+        self.stop_reason = self.stop_reason or reason
+        if self.phase is Phase.RUNNING:
+            self.phase = Phase.STOPPING
+
+    def cut_short(self, reason: str, details: Sequence[str] = ()) -> None:
+        self.why_cut_short = [*self.why_cut_short, reason, *details]
+        self.stop(reason)
+
+    def abort(self) -> None:
+        self.phase = Phase.ABORTED
+
+    def signalled(self) -> None:
+        self.signals += 1
+
+    def collection_failed(self, error: CollectionError) -> None:
+        self.collection_errors.append(error)
+
+    def found_unplanned(self, tests: Sequence[str]) -> None:
+        self.unplanned = tests
+
+    def add_fault(self, text: str) -> None:
+        self.faults.append(text)
+
+    def wrote(self, path: str, error: str | None) -> None:
+        self.written[path] = error
+
+    def close(self) -> None:
+        for ledger in self.ledgers:
+            ledger.close()
+
+    # Questions
+
+    @property
+    def is_in_a_hurry(self) -> bool:
+        """After a second signal not even cleanups and teardowns are waited for."""
+        return self.signals > 1
+
+    @property
+    def plan(self) -> Plan:
+        return self.ledgers[0].plan if self.ledgers else Plan()
+
+    def ended(self) -> Iterator[tuple[Planned, Entry]]:
+        for ledger in self.ledgers:
+            for planned, entry in zip(ledger.plan.tests, ledger.entries, strict=True):
+                if entry:
+                    yield planned, entry
+
+    def without_verdict(self) -> list[str]:
+        """The tests that should have run and did not. After a requested stop, none should have."""
+        is_stopped_on_request = self.stop_reason and not self.why_cut_short
+        if not self.has_begun or self.plan.is_watched or is_stopped_on_request:
+            return []
+        unrun = [
+            planned.id
+            for ledger in self.ledgers
+            for planned, entry in zip(ledger.plan.tests, ledger.entries, strict=True)
+            if entry is None or entry.verdict == NOT_RUN
+        ]
+        return [*unrun, *self.unplanned]
+
+    def reason_to_fail(self) -> str | None:
+        """Why the run is no success, even if pytest alone would call it one."""
+        for _, entry in self.ended():
+            if entry.is_blocked_by_failure:
+                return f"tests were blocked by {entry.cause}"
+            before = self.earlier.get(entry.id)
+            if entry.verdict == BLOCKED and before and before.is_failure:
+                return f"{entry.id} failed in an earlier run, and could not be tried again"
+        if self.why_cut_short or self.without_verdict():
+            return "tests were not run"
+        if self.faults:
+            return self.faults[0]
+        if any(self.written.values()):
+            return "a file could not be written"
+        return None

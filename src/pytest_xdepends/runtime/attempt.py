@@ -1,0 +1,75 @@
+"""One test's verdict, from the reports of its last attempt."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import PurePath
+
+import pytest
+
+from ..core.results import ERROR, FAILED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, XFAILED
+from ..core.values import reveals
+
+LONGEST_REASON = 2000
+CUT = " […]"
+
+
+class Attempt:
+    def __init__(self, started: bool = False) -> None:
+        self.verdict = NOT_RUN
+        self.started = started  # in this attempt or an earlier one
+        self.teardown_error = False
+        self.is_wide_error = False  # whether the error of the teardown is a wide fixture's alone
+        self._report: pytest.TestReport | None = None  # that has decided the verdict
+
+    def add(self, report: pytest.TestReport) -> None:
+        if report.when == "setup" and not report.skipped:
+            self.started = True
+        if report.failed and report.when == "teardown" and self.is_wide_error:
+            self.teardown_error = True
+            if self.verdict == PASSED:
+                self.verdict, self._report = SHARED_ERROR, report
+        elif self.verdict in (FAILED, ERROR):
+            return
+        elif report.failed:  # a subtest's too, though its parent's report may say "passed"
+            self.verdict, self._report = FAILED if report.when == "call" else ERROR, report
+        elif report.skipped and not _is_of_subtest(report):
+            self.verdict, self._report = XFAILED if hasattr(report, "wasxfail") else SKIPPED, report
+        elif report.passed and self.verdict == NOT_RUN:
+            self.verdict = PASSED
+
+    def reason(self, secrets: Iterable[str]) -> str:
+        """The message, or only the exception's name and place if it shows one of these encoded values."""
+        if self._report is None:
+            return ""
+        whole = _message(self._report)
+        message = whole[:LONGEST_REASON]
+        if not reveals(message, secrets):
+            return message if message == whole else message + CUT
+        if name := re.match(r"[\w.]*(Error|Exception)(?=:|$)", message):
+            raised = name[0]
+        elif message.startswith("assert "):
+            raised = "AssertionError"
+        else:
+            raised = self.verdict
+        crash = getattr(self._report.longrepr, "reprcrash", None)
+        place = f" at {PurePath(crash.path).name}:{crash.lineno}" if crash else ""
+        return f"{raised}{place} (the message may hold a handed-on value)"
+
+
+def _is_of_subtest(report: pytest.TestReport) -> bool:
+    """pytest's and pytest-subtests' have a class of their own."""
+    return any(kind.__name__.lower() == "subtestreport" for kind in type(report).__mro__)
+
+
+def _message(report: pytest.TestReport) -> str:
+    longrepr = report.longrepr
+    text: object
+    if report.skipped and hasattr(report, "wasxfail"):
+        text = report.wasxfail
+    elif isinstance(longrepr, tuple) and longrepr:
+        text = str(longrepr[-1]).removeprefix("Skipped: ")
+    else:
+        text = getattr(getattr(longrepr, "reprcrash", None), "message", None) or longrepr
+    return "" if text is None else str(text).strip()

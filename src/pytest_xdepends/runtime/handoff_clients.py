@@ -1,0 +1,143 @@
+"""The `handoff` fixture's access to the values of the run: a test's own, and a wide fixture's.
+
+A wide fixture serves many tests, and any of them may be the first. So it sees only what was written
+upstream of them all, which is the same in every schedule, and it cannot write.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Sequence
+from functools import partial
+from typing import Any
+
+import pytest
+
+from ..collect.wide_readers import FIXTURE, has_our_handoff, is_wide_reader
+from ..compat.pytest_forked import will_fork
+from ..handoff import Handoff, HandoffError
+from ..internals.pytest import all_fixture_definitions, fixture_definitions, set_argument_names
+from ..state.fixtures import instance_of
+from .requests import Connection, Forget, ListKeys, Read, Write
+
+FORKED = "in a forked process, which has no line to the rest of the run. Run this test without forking."
+
+
+class HandoffClient:
+    def __init__(
+        self, connection: Connection, test: int, readers: Sequence[int] = (), fixture: str = ""
+    ) -> None:
+        self.upstream = f"upstream of all the users of the fixture {fixture}" if fixture else "upstream"
+        self.seen: set[str] = set()  # the values that have passed through, which no report may show
+        self.has_written = False
+        self._connection = connection
+        self._test = test
+        self._readers = readers
+        self._fixture = fixture
+        self._process = os.getpid()
+        self._fetched: dict[tuple[str, bool], list[tuple[str, str]]] | None = None
+
+    def fetch_all(self) -> None:
+        """For a process that is about to be forked."""
+        self._fetched = {
+            (key, hidden_too): self.read(key, hidden_too)
+            for key in self.keys()
+            for hidden_too in (False, True)
+        }
+
+    def write(self, key: str, text: str | None) -> None:
+        __tracebackhide__ = True
+        if self._fixture:
+            raise HandoffError(
+                f"the fixture {self._fixture} outlives its tests, so it can only read handoff."
+                " To give its own value to every worker, use @pytest_xdepends.shared_fixture."
+            )
+        if os.getpid() != self._process:
+            raise HandoffError(f"handoff cannot be written {FORKED}")
+        self.seen.add(text or "null")
+        self.has_written = True
+        self._connection.tell(Write(self._test, str.__str__(key), text))
+
+    def read(self, key: str, hidden_too: bool) -> list[tuple[str, str]]:
+        __tracebackhide__ = True
+        if self._fetched is not None:
+            return self._fetched.get((key, hidden_too), [])
+        found: list[tuple[str, str]] = self._connection.ask(
+            Read(self._test, str.__str__(key), hidden_too, self._readers)
+        )
+        self.seen.update(text for _, text in found)
+        return found
+
+    def keys(self) -> list[str]:
+        if self._fetched is not None:
+            return sorted({key for key, _ in self._fetched})
+        keys: list[str] = self._connection.ask(ListKeys(self._test))
+        return [key for key in keys if self.read(key, False)] if self._fixture else keys
+
+
+class HandoffClients:
+    """The plugin that gives each test, and each wide fixture that takes `handoff`, its client."""
+
+    def __init__(self, session: pytest.Session, items: Sequence[pytest.Item], connection: Connection) -> None:
+        self._items = items
+        self._connection = connection
+        self._test: int | None = None
+        self._own: HandoffClient | None = None
+        self._is_adapted = False
+        self._wide: list[HandoffClient] = []
+        self._users: dict[object, list[int]] = {}  # by instance of a wide fixture
+        # By wide fixture: the names that it takes.
+        self._readers = {one: one.argnames for one in all_fixture_definitions(session) if is_wide_reader(one)}
+        for test, item in enumerate(items if self._readers else ()):
+            for definition in self._readers.keys() & {
+                one for found in fixture_definitions(item).values() for one in found
+            }:
+                self._users.setdefault(instance_of(definition, item), []).append(test)
+        session.config.pluginmanager.register(self, "xdepends-exchanges")
+
+    def begin(self, test: int) -> None:
+        self._test, self._own = test, HandoffClient(self._connection, test)
+        item = self._items[test]
+        if FIXTURE in getattr(item, "fixturenames", ()) and will_fork(item):
+            self._own.fetch_all()
+        if self._readers:
+            self._adapt_readers(gets_ours=has_our_handoff(item))
+
+    def _adapt_readers(self, *, gets_ours: bool) -> None:
+        """pytest would refuse a wide fixture our `handoff`, which has function scope, so it must not see
+        that argument. A suite's own fixture of that name is left to pytest."""
+        if gets_ours == self._is_adapted:
+            return
+        self._is_adapted = gets_ours
+        for definition, names in self._readers.items():
+            if gets_ours:
+                names = tuple(name for name in names if name != FIXTURE)
+            set_argument_names(definition, names)
+
+    def end(self) -> list[str]:
+        """Returns the values that the test may have seen."""
+        own, self._test, self._own = self._own, None, None
+        return [text for client in (own, *self._wide) if client for text in client.seen]
+
+    def for_test(self) -> HandoffClient | None:
+        return self._own
+
+    def start_clean(self) -> None:
+        if self._test is not None and self._own and self._own.has_written:
+            self._connection.tell(Forget(self._test))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
+        if fixturedef not in self._readers or self._test is None or not self._is_adapted:
+            return (yield)
+        users = self._users.get(instance_of(fixturedef, self._items[self._test]), [])
+        self._wide.append(
+            HandoffClient(self._connection, self._test, [self._test, *users], fixturedef.argname)
+        )
+        function = fixturedef.func
+        fixturedef.func = partial(function, handoff=Handoff(self._wide[-1]))
+        vars(fixturedef.func)["__name__"] = fixturedef.argname
+        try:
+            return (yield)
+        finally:
+            fixturedef.func = function

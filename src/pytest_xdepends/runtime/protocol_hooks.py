@@ -1,0 +1,189 @@
+"""What a test meets inside pytest's protocol: it is blocked or let through, and its reports are read."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import nullcontext
+
+import pytest
+
+from .. import clock
+from ..core.plan import Plan
+from ..core.results import BLOCKED, Block, Result
+from ..internals.pytest import ending_finalizers, fixture_instance, has_skip_mark, item_state, session_kept
+from ..state.fixtures import fixture_name, has_own_wide_fixture, local_instances
+from .attempt import Attempt
+
+
+class ProtocolHooks:
+    """The plugin that blocks, times and judges a test. Call `begin` and `end` around each one's protocol."""
+
+    def __init__(self, session: pytest.Session, plan: Plan, on_new_attempt: Callable[[], None]) -> None:
+        self.test: int | None = None
+        self.slots: Mapping[str, int] = {}
+        self.may_end_session = True
+        self.is_tearing_down = False
+        self.restore_item: Callable[[], None] = lambda: None  # for a late teardown
+        self._session = session
+        self._plan = plan
+        self._on_new_attempt = on_new_attempt
+        self._tie = {test: number for number, tie in enumerate(plan.ties) for test in tie.tests}
+        self._instances: dict[object, object] = {}
+        self._reset(None)
+        session.config.pluginmanager.register(self, "xdepends-gate")
+
+    def _reset(self, block: Block | None) -> None:
+        self.attempt = Attempt()
+        self._block = block
+        self._rebuilt: list[str] = []
+        self._seconds = {"fixture": 0.0, "session": 0.0}
+        self._finalizers: dict[str, list[bool]] = {"own": [], "wide": []}  # whether each has failed
+        self._began = clock.now()
+
+    def begin(self, test: int, block: Block | None, slots: Mapping[str, int]) -> None:
+        self.test, self.slots = test, slots
+        self._reset(block)
+
+    def end(self, secrets: Iterable[str]) -> Result:
+        attempt, block = self.attempt, self._block
+        self.test, self.is_tearing_down = None, False
+        if block:
+            verdict, started, reason = BLOCKED, False, str(block)
+        else:
+            verdict, started, reason = attempt.verdict, attempt.started, attempt.reason(secrets)
+        seconds = clock.now() - self._began
+        cause = block and block.passed_on
+        fixture, session = self._seconds.values()
+        return Result(
+            verdict=verdict,
+            started=started,
+            seconds=seconds,
+            reason=reason,
+            cause=cause,
+            teardown_error=attempt.teardown_error,
+            fixture_seconds=fixture,
+            session_seconds=session,
+            rebuilt=self._rebuilt or (),
+        )
+
+    def is_blocked(self) -> bool:
+        return self._block is not None
+
+    def forget_instances(self) -> None:
+        """Fixtures are about to be set up again on purpose."""
+        self._instances.clear()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if self.test is None:
+            return
+        self.attempt, self.is_tearing_down = Attempt(self.attempt.started), False
+        self._on_new_attempt()
+        if self._block and self._block.action == "fail":
+            if not has_skip_mark(item):
+                pytest.fail(str(self._block), pytrace=False)
+            self._block = None
+        elif self._block:
+            pytest.skip(str(self._block))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Generator[None, object, object]:
+        if fixturedef.scope == "function":
+            return (yield)
+        began, nested = clock.now(), sum(self._seconds.values())
+        try:
+            return (yield)
+        finally:
+            spent = clock.now() - began - (sum(self._seconds.values()) - nested)
+            self._seconds["fixture" if fixturedef.scope in ("class", "module") else "session"] += spent
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if call.when == "teardown" and call.excinfo:
+            self._judge_teardown(report, call.excinfo)
+        elif call.when == "setup" and self._block:
+            self._word_block(self._block, item, call, report)
+        elif call.when == "setup" and self.test in self._tie and report.passed:
+            self._note_instances(item)
+        if report.failed and has_own_wide_fixture(item):
+            vars(report)["has_wide_fixture"] = True  # for the controller's hint about lost state
+        return report
+
+    def _judge_teardown(self, report: pytest.TestReport, error: pytest.ExceptionInfo[BaseException]) -> None:
+        own, wide = self._finalizers.values()
+        # An exception in a thread, or an unraisable one, comes as a warning after all the finalizers.
+        is_aftermath = len(wide) > 0 and all(
+            isinstance(one, Warning) for one in getattr(error.value, "exceptions", [error.value])
+        )
+        self.attempt.is_wide_error = self.test is None or (not any(own) and (any(wide) or is_aftermath))
+        if self.attempt.is_wide_error and hasattr(report, "wasxfail") and not self._plan.is_watched:
+            del report.wasxfail  # the test's xfail mark does not excuse a fixture that others share
+            report.outcome = "failed"
+
+    def _word_block(
+        self, block: Block, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
+    ) -> None:
+        is_ours = call.excinfo is not None and getattr(call.excinfo.value, "msg", None) == str(block)
+        if is_ours and block.action == "fail":
+            report.when = "call"  # FAILED, where a failed setup would be an ERROR
+        elif is_ours and report.skipped:
+            path, line, _ = item.reportinfo()
+            report.longrepr = (os.fspath(path), (line or 0) + 1, f"Skipped: {block}")
+        elif report.failed:
+            self._block = None  # another plugin's error, which is then the test's verdict
+
+    def _note_instances(self, item: pytest.Item) -> None:
+        assert self.test is not None
+        for instance in local_instances(item):
+            value = fixture_instance(instance.definition)
+            key = (self._tie[self.test], instance)
+            if self._instances.get(key, value) is not value:
+                self._rebuilt.append(fixture_name(instance.definition))
+            self._instances[key] = value
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_teardown(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> Generator[None, object, object]:
+        if self.test is None:
+            return (yield)
+        session = self._session
+        self.is_tearing_down = True
+        self.restore_item = item_state(item)
+        self._finalizers = {"own": [], "wide": []}
+        is_stopping = session.shouldfail or session.shouldstop
+        is_too_early = (
+            nextitem is None and self._plan.keeps_session and (is_stopping or not self.may_end_session)
+        )
+        with session_kept(session) if is_too_early else nullcontext():
+            if nextitem is None or nextitem.parent is not item.parent:
+                for node, finalizers in ending_finalizers(item, nextitem):
+                    first = node is not item  # a collector's own `teardown` is no fixture's
+                    finalizers[first:] = [self._watched(one, node, item) for one in finalizers[first:]]
+            return (yield)
+
+    def _watched(
+        self, finalizer: Callable[[], object], node: object, item: pytest.Item
+    ) -> Callable[[], object]:
+        def watched() -> None:
+            __tracebackhide__ = True
+            began, outcomes = clock.now(), self._finalizers["own" if node is item else "wide"]
+            outcomes.append(True)
+            try:
+                finalizer()
+                outcomes[-1] = False
+            finally:
+                if node is not item:
+                    is_local = isinstance(node, (pytest.Class, pytest.Module))
+                    self._seconds["fixture" if is_local else "session"] += clock.now() - began
+
+        return watched
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self.test is not None:
+            self.attempt.add(report)

@@ -1,0 +1,230 @@
+"""Running the tests of a plan in this process, one at a time. Serial runs and workers share it.
+
+The caller says which test comes next and whether it is blocked:
+
+    runner.tear_down_for(test)
+    with runner.running(test, block, slots, following):
+        ...  # pytest's protocol
+    runner.result
+
+and calls `finish` after the last.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import pytest
+
+from ..collect.planning import PlannedSuite
+from ..compat.allure import Allure
+from ..compat.runtime_depends import DynamicDependencies
+from ..compat.syrupy import keep_snapshots
+from ..compat.testmon import Testmon
+from ..core.results import BLOCKED, INTERRUPTED, NOT_RUN, Block, Result
+from ..internals.pytest import has_leftovers, reset_item
+from .handoff_clients import HandoffClients
+from .late_teardown import STOPS, LateTeardowns
+from .protocol_hooks import ProtocolHooks
+from .requests import Connection, Forget, LateTeardown, Revised
+from .retries import Scenario
+from .shared_fixtures import SharedFixtures
+
+
+class Runner:
+    def __init__(
+        self,
+        session: pytest.Session,
+        suite: PlannedSuite,
+        connection: Connection,
+        reporting_for: Callable[[int], None] | None = None,
+    ) -> None:
+        """A worker gives `reporting_for`, which is told whose reports come next."""
+        self.items = suite.items
+        self.result = Result(NOT_RUN)  # of the latest test, even if it was interrupted
+        self.interruption = ""  # why this process has been told to stop, if it has
+        self.is_repeating = False  # running the steps of a scenario again
+        self._session = session
+        self._plan = plan = suite.plan
+        self._connection = connection
+        self._reporting_for = reporting_for or (lambda test: None)
+        self._allure = Allure(session.config)
+        self._late = LateTeardowns(session, self._allure)
+        self._sharing = SharedFixtures(session.config, connection) if plan.shares_fixtures else None
+        self._handoff_clients = HandoffClients(session, suite.items, connection)
+        self._protocol_hooks = ProtocolHooks(session, plan, self._handoff_clients.start_clean)
+        Testmon(
+            session.config, self._protocol_hooks.is_blocked, in_batches=not (reporting_for or plan.retries)
+        )
+        self._last: int | None = None
+        scenarios = [Scenario(plan, retry) for retry in plan.retries]
+        self._scenario_of = {step: scenario for scenario in scenarios for step in scenario.steps}
+        self._verdicts: dict[int, str] = {}
+        if suite.resolving:
+            dynamic = DynamicDependencies(
+                plan,
+                *suite.resolving,
+                self._verdicts,
+                lambda: self._protocol_hooks.test,
+                parallel=reporting_for is not None,
+            )
+            dynamic.install(session.config)
+
+    def interrupt(self, reason: str) -> None:
+        """From a signal handler: cut the running test short, once. A cleanup or teardown may finish."""
+        __tracebackhide__ = True
+        if self.interruption:
+            return
+        self.interruption = reason
+        test = self._protocol_hooks.test
+        if (
+            test is not None
+            and not self._protocol_hooks.is_tearing_down
+            and not self._plan.tests[test].cleanup
+        ):
+            raise KeyboardInterrupt
+
+    def _scope_of(self, test: int) -> Any:
+        """The node of a test's fixture group. Scopes are the nodes above the tests, so their depths agree."""
+        scope, depth = self._plan.fixture_groups[self._plan.tests[test].fixture_group].scope, 0
+        while scope:
+            scope, depth = self._plan.scopes[scope], depth + 1
+        return self.items[test].listchain()[depth]
+
+    def tear_down_for(self, test: int | None, afresh: Any = None) -> None:
+        """End the scopes that a test is not in, and the scope `afresh` even if it is."""
+        following = None if test is None else self.items[test]
+        if self._last is not None and (afresh or has_leftovers(self._session, following)):
+            self._reporting_for(self._last)
+            self._connection.tell(LateTeardown(self._last))
+            is_clean = self._late.run(
+                self.items[self._last], following, afresh, self._protocol_hooks.restore_item
+            )
+            self._connection.tell(LateTeardown(self._last, not is_clean))
+
+    @contextmanager
+    def running(
+        self,
+        test: int,
+        block: Block | None,
+        slots: Mapping[str, int],
+        following: pytest.Item | None,
+        *,
+        may_end_session: bool = False,
+    ) -> Iterator[None]:
+        scenario = self._scenario_of.get(test)
+        self._protocol_hooks.may_end_session = may_end_session and not scenario
+        with self._attempt(test, block, slots):
+            yield
+        if scenario:
+            scenario.blocks[test] = block
+            self._retry(scenario, test, slots, following)
+
+    @contextmanager
+    def _attempt(self, test: int, block: Block | None, slots: Mapping[str, int]) -> Iterator[None]:
+        protocol_hooks, scenario, item = self._protocol_hooks, self._scenario_of.get(test), self.items[test]
+        self._allure.write()
+        self._reporting_for(test)
+        self._handoff_clients.begin(test)
+        self._last, was_cut_short = test, False
+        try:
+            with (
+                scenario.withholding(item.config, test, protocol_hooks.pytest_runtest_logreport)
+                if scenario
+                else nullcontext()
+            ):
+                protocol_hooks.begin(test, block, slots)
+                yield
+        except STOPS as stop:
+            was_cut_short = True
+            self.interruption = self.interruption or str(stop) or "a worker was interrupted"
+            raise
+        finally:
+            secrets = self._handoff_clients.end()
+            if self._sharing:
+                secrets += self._sharing.values.values()
+            self.result = result = protocol_hooks.end(secrets)
+            if was_cut_short:
+                self.result = Result(NOT_RUN, started=not block, seconds=result.seconds, reason=INTERRUPTED)
+            self._verdicts[test] = self.result.verdict
+            if scenario:
+                scenario.ended(test, self.result)
+            if result.verdict == BLOCKED:
+                keep_snapshots(item)
+
+    def _retry(
+        self, scenario: Scenario, test: int, slots: Mapping[str, int], following: pytest.Item | None
+    ) -> None:
+        """After a step: run its scenario again up to here, for as long as that fails and may."""
+        first, retries_left = self.result, scenario.retries_left
+        seconds = first.seconds
+        try:
+            while scenario.has_failed and scenario.may_start_over and not self.interruption:
+                scenario.start_over()
+                steps = list(scenario.blocks)
+                self._start_afresh(steps)
+                for step, nextitem in zip(
+                    steps, [*(self.items[step] for step in steps[1:]), following], strict=True
+                ):
+                    seconds += self._repeat(scenario, step, slots, nextitem)
+                    if step != test:
+                        self._connection.tell(Revised(step, self.result))
+                    if scenario.has_failed and scenario.may_start_over:
+                        break
+        finally:
+            if scenario.retries_left < retries_left:
+                last = scenario.results.get(test, Result(NOT_RUN, reason=INTERRUPTED))
+                retried = f"{self._plan.label(test)}: {first.reason or first.verdict}"
+                self.result = last._replace(seconds=seconds, retried=retried, started=True)
+        if test == scenario.steps[-1] or not scenario.may_start_over:
+            self._report(scenario)
+
+    def _start_afresh(self, steps: list[int]) -> None:
+        chain = self.items[steps[0]].listchain()
+        file = next(node for node in chain if isinstance(node, pytest.File))
+        scope = chain[chain.index(file) + 1] if self._others_keep_state_in(file, steps) else file
+        self.tear_down_for(steps[0], scope)
+        self._protocol_hooks.forget_instances()
+        for step in steps:
+            self._connection.tell(Forget(step))
+            reset_item(self.items[step])
+
+    def _others_keep_state_in(self, file: pytest.File, steps: list[int]) -> bool:
+        """Whether a test outside the scenario has left state in this file's fixtures for a later one."""
+        own, has_run = set(steps), self._verdicts
+        unfinished = (tie for tie in self._plan.ties if tie.tests[-1] in own or tie.tests[-1] not in has_run)
+        return any(
+            test in has_run and test not in own and self._scope_of(test) is file
+            for tie in unfinished
+            for test in tie.tests
+        )
+
+    def _repeat(
+        self, scenario: Scenario, step: int, slots: Mapping[str, int], following: pytest.Item | None
+    ) -> float:
+        self.tear_down_for(step)
+        self.is_repeating = True
+        try:
+            with self._attempt(step, scenario.block(step), slots):
+                self._session.config.hook.pytest_runtest_protocol(item=self.items[step], nextitem=following)
+        finally:
+            self.is_repeating = False
+        return self.result.seconds
+
+    def _report(self, scenario: Scenario) -> None:
+        withheld, scenario.withheld = scenario.withheld, []
+        for step, call in withheld:
+            self._reporting_for(step)
+            call()
+
+    def report_withheld(self) -> None:
+        """The run has been stopped, so the attempts that are under way are the last."""
+        for scenario in dict.fromkeys(self._scenario_of.values()):
+            self._report(scenario)
+
+    def finish(self) -> None:
+        self.report_withheld()
+        self.tear_down_for(None)
+        self._allure.write()

@@ -1,0 +1,142 @@
+"""Which code is the suite's own, and its syntax trees.
+
+The application and installed packages are left out, since their caches would tie everything. A file is
+the suite's own if it is a test file or a conftest, defines a fixture under rootdir, lies beside a test
+file or below the folder of one, or has a name such as `helpers` or `tests` in its path. Rootdir itself
+is no folder of tests for what lies below it, since that is where the application is.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import linecache
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from ..compat.hypothesis import inner_test
+from ..core.declarations import Location
+from ..paths import relative
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+HELPERS = re.compile(r"(^|_)(test(s|ing|lib|utils?)?|helpers?|support|fixtures?|pages?|steps?)(_|\.py$|$)")
+INSTALLED = re.compile(r"(site|dist)-packages")
+
+
+class SuiteCode:
+    def __init__(self, root: Path, test_files: Iterable[Path], fixture_files: Iterable[str]) -> None:
+        self._root = root
+        self._files = set(test_files)
+        self._folders = {file.parent for file in self._files}
+        self._files.update(Path(file) for file in fixture_files if self.is_in_project(file))
+        self.is_own = lru_cache(None)(self._is_own)
+        self.name_of = lru_cache(None)(partial(relative, root=root))
+        self._definitions = lru_cache(16)(_definitions)  # a tree takes far more memory than its tests
+
+    def is_in_project(self, file: str) -> bool:
+        """Whether a file is the suite's or the application's."""
+        prefix = os.path.join(os.path.normcase(self._root), "")
+        return os.path.normcase(file).startswith(prefix) and not INSTALLED.search(file, len(prefix))
+
+    def _is_own(self, file: str) -> bool:
+        path = Path(file)
+        if path in self._files or path.parent in self._folders or path.name == "conftest.py":
+            return True
+        if not self.is_in_project(file):
+            return False
+        is_below_tests = any(folder in self._folders and folder != self._root for folder in path.parents)
+        return is_below_tests or any(map(HELPERS.search, path.parts[len(self._root.parts) :]))
+
+    def owns(self, function: object) -> bool:
+        return type(function) is FunctionType and self.is_own(function.__code__.co_filename)
+
+    def modules(self) -> list[ModuleType]:
+        modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
+        return [module for module in modules if (file := file_of(module)) and self.is_own(file)]
+
+    def definition(self, code: CodeType) -> Definition | None:
+        return self._definitions(code.co_filename).get((code.co_firstlineno, code.co_name == "<lambda>"))
+
+    def location(self, code: CodeType) -> Location:
+        return Location(self.name_of(code.co_filename), code.co_firstlineno)
+
+    def layers(self, function: object) -> list[FunctionType]:
+        """The suite's own functions in a decorated one, the outermost first."""
+        found = [function]
+        for layer in found:
+            found += [inner for inner in _wrapped(layer) if not any(inner is seen for seen in found)]
+        return [layer for layer in found if type(layer) is FunctionType and self.owns(layer)]
+
+
+def file_of(module: ModuleType) -> str:
+    file = vars(module).get("__file__")
+    return file if isinstance(file, str) else ""
+
+
+def _wrapped(function: Any) -> Iterator[object]:
+    kind = type(function)
+    if kind in (MethodType, staticmethod, classmethod):
+        yield function.__func__
+    elif kind is partial:
+        yield function.func
+    elif (inner := inspect.getattr_static(function, "__wrapped__", None) or inner_test(function)) is not None:
+        yield inner
+    elif kind is FunctionType and function.__code__.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+        # A decorator that does not say what it wraps has it in its closure.
+        yield from (value for value in closure_of(function).values() if type(value) is FunctionType)
+
+
+def parameter_names(function: FunctionType) -> tuple[str, ...]:
+    code = function.__code__
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+
+def closure_of(function: FunctionType) -> dict[str, object]:
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            values[name] = cell.cell_contents
+        except ValueError:  # not bound yet
+            values[name] = None
+    return values
+
+
+def nested(code: CodeType) -> list[CodeType]:
+    """A code object and all that are defined inside it."""
+    codes = [code]
+    for outer in codes:
+        for constant in outer.co_consts:
+            if type(constant) is CodeType:
+                codes.append(constant)
+    return codes
+
+
+def parse(source: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the import has given them already
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return ast.Module([], [])
+
+
+def _definitions(file: str) -> dict[tuple[int, bool], Definition]:
+    """A file's functions by their first line, which is that of any decorator, and by being lambdas."""
+    found: dict[tuple[int, bool], Definition] = {}
+    todo: list[ast.AST] = [parse("".join(linecache.updatecache(file)))]
+    for node in todo:
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            found[min(one.lineno for one in (node, *node.decorator_list)), False] = node
+        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Lambda):
+            found[node.value.lineno, True] = node.value
+        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+            todo += getattr(node, block, ())
+    return found

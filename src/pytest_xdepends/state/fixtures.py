@@ -1,0 +1,149 @@
+"""An item's fixtures, and which instance of each wide one it gets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import pytest
+
+from ..compat.lazy_fixtures import lazy_name
+from ..core.linking.pairing import comparable
+from ..internals.pytest import fixture_definitions, visible_fixtures
+from ..shared import recipe_of
+from .code import parameter_names
+from .objects import class_member
+
+Definition = pytest.FixtureDef[object]
+
+SETUPS = (
+    "setup_function",
+    "teardown_function",
+    "setup_method",
+    "teardown_method",
+    "setUp",
+    "tearDown",
+    "asyncSetUp",
+)
+
+
+class Instance(NamedTuple):
+    """Tests get the same value of a fixture if these are equal."""
+
+    definition: Definition
+    node: object  # that it lives on, for a class or module fixture
+    variant: tuple[object, ...]
+
+
+def setups(item: Any) -> list[object]:
+    """The xunit functions that run around a test."""
+    cls = getattr(item, "cls", None)
+    namespace = vars(item.getparent(pytest.Module).obj) if cls is None else {}
+    found = (class_member(cls, name) if cls else namespace.get(name) for name in SETUPS)
+    return [function for function in found if type(function) is FunctionType]
+
+
+def _parameters(item: Any) -> dict[str, object]:
+    return getattr(getattr(item, "callspec", None), "params", {})
+
+
+def lazy_parameters(item: pytest.Item) -> list[tuple[str, str]]:
+    """The parameters that stand for a fixture, each with that fixture's name."""
+    return [(name, lazy) for name, value in _parameters(item).items() if (lazy := lazy_name(value))]
+
+
+def named_by_parameters(item: Any) -> tuple[str, ...]:
+    """The fixtures that `getfixturevalue` is likely to be asked for, where its argument is not plain."""
+    values = _parameters(item).values() if "request" in getattr(item, "fixturenames", ()) else ()
+    return tuple(value for value in values if type(value) is str and visible_fixtures(item, value))
+
+
+def late_definitions(item: pytest.Item, steps: Iterable[FunctionType]) -> list[Definition]:
+    """The fixtures that a test asks for only as it runs, and those that they take."""
+    names = [*named_by_parameters(item), *(lazy for _, lazy in lazy_parameters(item))]
+    names += [name for step in steps for name in parameter_names(step)]
+    if "request" in getattr(item, "fixturenames", ()):
+        askers = [
+            one.func for own in fixture_definitions(item).values() for one in own if one.scope == "function"
+        ]
+        for function in (getattr(item, "function", None), *askers):
+            code = getattr(function, "__code__", None)
+            if code and "getfixturevalue" in code.co_names:
+                names += [constant for constant in code.co_consts if type(constant) is str]
+    found: list[Definition] = []
+    for name in names:
+        for definition in visible_fixtures(item, name)[-1:]:
+            if definition not in found:
+                found.append(definition)
+                names += definition.argnames
+    return found
+
+
+def local_instances(item: pytest.Item, late: Iterable[Definition] = ()) -> list[Instance]:
+    """The instances of an item's class and module fixtures."""
+    return [
+        instance
+        for definitions in (*fixture_definitions(item).values(), late)
+        for definition in definitions
+        if definition.scope in ("class", "module")
+        and not _is_empty_class_setup(definition, item)
+        and (instance := instance_of(definition, item)).node
+    ]
+
+
+def has_own_wide_fixture(item: pytest.Item) -> bool:
+    """Whether an item uses a wide fixture that is neither pytest's nor shared."""
+    return any(
+        definition.scope != "function"
+        and not definition.func.__module__.startswith("_pytest.")
+        and not recipe_of(definition)
+        for definitions in fixture_definitions(item).values()
+        for definition in definitions
+    )
+
+
+def instance_of(definition: Definition, item: pytest.Item) -> Instance:
+    kind = {"class": pytest.Class, "module": pytest.Module}.get(definition.scope)
+    # The outermost, since a nested class gets the instance that is already up.
+    node = kind and next((node for node in item.listchain() if isinstance(node, kind)), None)
+    return Instance(definition, node, _variant(definition, item))
+
+
+def fixture_name(definition: Definition) -> str:
+    """What the user calls it: pytest wraps the xunit functions in fixtures of its own."""
+    names = ("setUpClass", "setup_class", "setup_module")
+    return next((name for name in names if f"_{name}_fixture" in definition.argname), definition.argname)
+
+
+def fixture_title(definition: Definition) -> str:
+    return f"fixture {fixture_name(definition)} ({definition.scope} scope)"
+
+
+def session_variant(item: Any) -> tuple[object, ...]:
+    """The parameters of an item's session and package fixtures. Changing one rebuilds the fixture."""
+    definitions = (found[-1] for name in _parameters(item) if (found := fixture_definitions(item).get(name)))
+    return tuple((one, _variant(one, item)) for one in definitions if one.scope in ("session", "package"))
+
+
+def _variant(definition: Definition, item: Any) -> tuple[object, ...]:
+    """A fixture has an instance for each value of its own and its fixtures' parameters."""
+    params = _parameters(item)
+    if not params:
+        return ()
+    names = [definition.argname, *definition.argnames]
+    for name in names:
+        for other in fixture_definitions(item).get(name, ()):
+            names += [argname for argname in other.argnames if argname not in names]
+    try:
+        return tuple(comparable(params[name]) for name in names if name in params)
+    except (TypeError, RecursionError):  # one instance, for all that we can tell
+        return ()
+
+
+def _is_empty_class_setup(definition: Definition, item: Any) -> bool:
+    """Every TestCase has a `setUpClass`, but unittest's own shares nothing."""
+    return definition.argname.startswith("_unittest_setUpClass") and all(
+        getattr(getattr(item.cls, name), "__module__", "") == "unittest.case"
+        for name in ("setUpClass", "tearDownClass")
+    )
