@@ -110,8 +110,8 @@ def test_a_suite_that_declares_nothing_keeps_xdist(project):
         import json, sys
         def pytest_sessionfinish(session):
             json.dumps(getattr(session.config, "workerinput", None))
-            heavy = ("pytest_xdepends.core", "pytest_xdepends.report")
-            loaded = [name for name in sys.modules if name.startswith(heavy)]
+            heavy = ("core", "report", "internals.pytest", "internals.xdist")
+            loaded = [name for name in sys.modules if name.partition("pytest_xdepends.")[2].startswith(heavy)]
             probe.note("loaded", loaded)
     """,
     )
@@ -239,3 +239,18 @@ def test_a_parametrized_session_fixture_is_not_rebuilt_for_priority(project):
     seconds = {f"test_x.py::test_n[{server}-{n}]": 2**n for server in "xy" for n in range(4)}
     project.write(".pytest_cache/v/xdepends/durations", json.dumps({"version": 1, "seconds": seconds}))
     assert len(project.run("-n1", "--depends-worker-order=any").has("8 passed").notes("up")) == 2
+
+
+def test_a_private_name_that_pytest_has_dropped_stops_only_a_suite_with_marks(both):
+    both.write("conftest.py", "import _pytest.compat\ndel _pytest.compat.legacy_path")
+    both.tests("def test_a(): pass").run().expect(passed="a")
+    both.tests("def test_a(): pass\n@depends('test_a')\ndef test_b(): pass")
+    both.run().usage_error(f"pytest {pytest.__version__}", "pytest-xdist 3.", "legacy_path")
+
+
+@pytest.mark.parametrize("names", ["OF_SESSION", "OF_INTERACTOR"])
+def test_a_private_name_that_xdist_lacks_is_a_usage_error(project, names):
+    project.write("conftest.py", f"from pytest_xdepends.internals import xdist\nxdist.{names} = ['gone']")
+    project.tests("def test_a(): pass").run("-n2").expect(passed="a")
+    project.tests("def test_a(): pass\n@depends('test_a')\ndef test_b(): pass")
+    project.run("-n2").usage_error("pytest-xdist 3.", "has no gone")

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import pytest
 
-from .internals.pytest import adopt_option
+from .internals.start_up import adopt_option
 
 
 class Option(NamedTuple):

@@ -12,7 +12,7 @@ import pytest
 
 from .compat.replaced import replace_rivals, replaced_names
 from .handoff import Handoff
-from .internals.pytest import spare_from_rewriting
+from .internals.start_up import spare_from_rewriting
 from .options import add_options
 
 ROLE = "xdepends-role"

@@ -14,6 +14,15 @@ from .paths import relative
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
+# The modules that have defined a shared fixture in this process. A decorator has no other place to say so.
+# It is only a sign: after an earlier run in the same process, it makes us look more closely for nothing.
+_defining_modules: set[str] = set()
+
+
+def has_been_used() -> bool:
+    return bool(_defining_modules)
+
+
 class Recipe(NamedTuple):
     name: str
     function: Callable[..., Any]
@@ -47,6 +56,8 @@ def shared_fixture(function: Any = None, /, *, name: str | None = None, autouse:
         raise TypeError(
             f"the shared fixture {recipe.name} cannot be a method: define it in a module or conftest"
         )
+
+    _defining_modules.add(function.__module__)
 
     @functools.wraps(function)
     def fixture(request: pytest.FixtureRequest) -> Iterator[object]:

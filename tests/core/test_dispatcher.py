@@ -22,8 +22,8 @@ class Node:
     def __init__(self, name, model=None):
         self.heard, self.is_shut_down = [], False
         spec = SimpleNamespace(socket=None, **({MODEL: 0} if model else {}))
-        channel = SimpleNamespace(send=lambda data: self.heard.append(encoding.from_controller(data)))
-        self.gateway = SimpleNamespace(id=name, spec=spec, newchannel=lambda: channel)
+        self.channel = SimpleNamespace(send=lambda data: self.heard.append(encoding.from_controller(data)))
+        self.gateway = SimpleNamespace(id=name, spec=spec)
 
     def shutdown(self):
         self.is_shut_down = True
@@ -68,7 +68,7 @@ class Xdist:
 
     def start(self, model=None):
         node = Node(f"gw{next(self.names)}", model)
-        self.handles[node] = WorkerHandle(node)
+        self.handles[node] = WorkerHandle(node, node.channel)
         self.active_nodes.add(node)
         return node
 

@@ -17,7 +17,7 @@ import pytest
 
 from ..core.declarations import Place, Test
 from ..core.results import ERROR, SKIPPED, Cause
-from ..internals.pytest import collect_one_node, pyarg_path
+from ..internals.pytest import collect_one_node, pyarg_path, show_all_to_collection
 from ..paths import relative
 from .hooks import Recorder
 from .ignoring import Ignoring
@@ -52,10 +52,7 @@ class FileCollector:
         for node in self._reports:
             if is_file(node) or isinstance(node, pytest.Directory):
                 self._remember(node)
-        # These would hide the files and tests that did not fail last time.
-        for name in ("lfplugin-collwrapper", "lfplugin-collskip"):
-            if self._config.pluginmanager.has_plugin(name):
-                self._config.pluginmanager.unregister(name=name)
+        show_all_to_collection(self._config)
         recorder.last_failed_only = False
 
     def load(self, path: str) -> Sequence[Test]:

@@ -1,4 +1,6 @@
-"""Watching pytest's own collection, without changing it. This runs for every suite, so it stays small."""
+"""Watching pytest's own collection, without changing it. This runs for every suite, so it stays small,
+and uses public names only.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +13,7 @@ from typing import Any
 import pytest
 
 from ..compat import detection
-from ..internals.pytest import all_fixture_definitions, called_last
-from ..shared import recipe_of
-from .wide_readers import has_wide_reader
+from ..shared import has_been_used
 
 MARK_NAMES = detection.MARK_NAMES | {"depends"}
 
@@ -55,14 +55,13 @@ class CollectionHooks:
         self,
         session: pytest.Session,
         plan: Callable[[CollectionHooks], Confirm | None],
-        announcers: Sequence[object] = (),
     ) -> None:
         self.session = session
         self.recorder = Recorder(session.config)
         self.collected: list[pytest.Item] | None = None  # before any plugin changed the list
         self.deselections: list[tuple[str, list[pytest.Item]]] = []  # by the name of the plugin
         self._plan = plan
-        self._announcers = announcers
+        self.announcers = [session.config.pluginmanager.getplugin("terminalreporter")]
         session.config.pluginmanager.register(self.recorder)
         session.config.pluginmanager.register(self)
 
@@ -93,8 +92,9 @@ class CollectionHooks:
             confirm = None if self.collected is None else self._plan(self)
             if confirm is None:
                 return (yield)
-            terminal = config.pluginmanager.getplugin("terminalreporter")
-            with called_last(config.hook.pytest_collection_finish, [terminal, *self._announcers]):
+            from ..internals.pytest import called_last
+
+            with called_last(config.hook.pytest_collection_finish, self.announcers):
                 result = yield
                 confirm()
             return result
@@ -113,13 +113,24 @@ class CollectionHooks:
         return (
             _is_marked(items, in_force)
             or _is_marked(parents, in_force)
-            or any(map(recipe_of, all_fixture_definitions(self.session)))
-            or has_wide_reader(self.session)
+            or self._has_our_fixtures()
             or self._may_have_missed_a_cleanup()
             or detection.imports_depends(
                 config, (one for own in (modules, _conftests(config).values()) for one in own)
             )
         )
+
+    def _has_our_fixtures(self) -> bool:
+        """Only private names can tell, so they are asked only if there is a sign of such a fixture."""
+        takes_handoff = any("handoff" in getattr(item, "fixturenames", ()) for item in self.session.items)
+        if not (takes_handoff or has_been_used()):
+            return False
+        from ..internals.check import check_pytest
+
+        check_pytest(self.session)
+        from .own_fixtures import has_shared_fixture, has_wide_reader
+
+        return has_shared_fixture(self.session) or has_wide_reader(self.session)
 
     def _may_have_missed_a_cleanup(self) -> bool:
         """The rest of a partly selected file may hold the cleanup of a selected test."""

@@ -20,7 +20,7 @@ class Narrowing(NamedTuple):
 
 
 class PlanInputs(NamedTuple):
-    """The rules, earlier results and durations that a worker needs to plan. No handoff value is among them."""
+    """The rules, earlier results and durations that a worker needs to plan, but no handoff value."""
 
     rules: Sequence[Rule] = ()
     earlier: Mapping[str, Earlier] = {}

@@ -25,10 +25,10 @@ from .checksums import checksums
 from .deselection import without
 from .extra_files import origin
 from .hooks import CollectionHooks
+from .own_fixtures import has_wide_reader
 from .plan_inputs import PlanInputs
 from .pull_in import PullIn, items_of
 from .traits import TraitReader
-from .wide_readers import has_wide_reader
 
 
 class PlannedSuite(NamedTuple):

@@ -15,9 +15,10 @@ from ..core.plan import SESSION, Plan
 from ..core.planning.builder import Scopes, Traits, build_plan
 from ..core.planning.planner import Layout
 from ..core.results import Block
-from ..internals.pytest import all_fixture_definitions, fixture_definitions, visible_fixtures
+from ..internals.pytest import fixture_definitions, visible_fixtures
 from ..shared import key_of, recipe_of
 from ..state.fixtures import local_instances, session_variant
+from .own_fixtures import has_shared_fixture
 
 
 class TraitReader:
@@ -27,7 +28,7 @@ class TraitReader:
         self._layout = layout
         self._mode = mode
         self._same_worker = same_worker
-        self._shares_fixtures = any(map(recipe_of, all_fixture_definitions(session)))
+        self._shares_fixtures = has_shared_fixture(session)
         self._scopes: dict[object, int] = {}
         self._parents: list[int] = []
         self._labels: list[str] = []

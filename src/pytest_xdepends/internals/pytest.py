@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +25,6 @@ __all__ = ["collect_one_node", "fnmatch_ex", "reorder_items"]
 # collect_one_node: collects one more node without a second `perform_collect`, which duplicates modules.
 # fnmatch_ex: the matching behind `python_files` and `norecursedirs`.
 # reorder_items: pytest's own reordering for parametrized fixtures, to tell it from a plugin's.
-
-
-def spare_from_rewriting(manager: pytest.PytestPluginManager) -> None:
-    """pytest rewrites the asserts of a whole plugin package. Where it cannot cache the result
-    (PYTHONDONTWRITEBYTECODE, a read-only install), that would cost every worker most of a second."""
-    marked: set[str] = getattr(manager.rewrite_hook, "_must_rewrite", set())
-    marked -= {name for name in marked if name.partition(".")[0] == __package__}
 
 
 def has_skip_mark(item: pytest.Item) -> bool:
@@ -259,19 +253,49 @@ def set_stepwise_status(config: pytest.Config, text: str) -> None:
     plugin.report_status = [text] if isinstance(plugin.report_status, list) else text
 
 
-def _options(parser: pytest.Parser) -> Iterator[Any]:
-    for group in (*parser._groups, parser._anonymous):
-        yield from group.options
+def show_all_to_collection(config: pytest.Config) -> None:
+    """Under `--lf`, two plugins hide the files and tests that did not fail last time."""
+    for name in ("lfplugin-collwrapper", "lfplugin-collskip"):
+        if config.pluginmanager.has_plugin(name):
+            config.pluginmanager.unregister(name=name)
 
 
-def adopt_option(parser: pytest.Parser, flag: str, help_text: str, choices: Iterable[str]) -> bool:
-    """Take over an option that a replaced plugin has added; a parser cannot remove one."""
-    for option in _options(parser):
-        if flag in option.names():
-            # Before pytest 9 an option keeps its settings in a dict, later in an argparse action.
-            settings = vars(option._action) if hasattr(option, "_action") else option._attrs
-            settings["help"] = help_text
-            if choices:
-                settings["choices"] = choices
-            return True
-    return False
+@contextmanager
+def given_argument(definition: pytest.FixtureDef[object], name: str, value: object) -> Iterator[None]:
+    """Call a fixture's function with one more argument than pytest knows of."""
+    function = definition.func
+    with_argument = partial(function, **{name: value})
+    vars(with_argument)["__name__"] = definition.argname
+    vars(definition)["func"] = with_argument
+    try:
+        yield
+    finally:
+        vars(definition)["func"] = function
+
+
+def crash_of(report: pytest.TestReport) -> Any:
+    """The `message`, `path` and `lineno` of the exception behind a failure, or None."""
+    return getattr(report.longrepr, "reprcrash", None)
+
+
+def hide_values(report: pytest.TestReport, names: Container[str], is_secret: Callable[[str], bool]) -> None:
+    """Keep variables with these names, and arguments whose text is secret, out of a traceback."""
+    for traceback, *_ in getattr(report.longrepr, "chain", ()):
+        for entry in traceback.reprentries:
+            if arguments := getattr(entry, "reprfuncargs", None):
+                arguments.args = [
+                    (name, "<shared value>" if name in names or is_secret(str(shown)) else shown)
+                    for name, shown in arguments.args
+                ]
+            if variables := getattr(entry, "reprlocals", None):
+                variables.lines = [line for line in variables.lines if line.partition(" ")[0] not in names]
+
+
+def xunit_name(definition: pytest.FixtureDef[object]) -> str | None:
+    """The function that a fixture of pytest's own stands for, such as `setUpClass`."""
+    names = ("setUpClass", "setup_class", "setup_module")
+    return next((name for name in names if f"_{name}_fixture" in definition.argname), None)
+
+
+def is_built_in(definition: pytest.FixtureDef[object]) -> bool:
+    return definition.func.__module__.startswith("_pytest.")

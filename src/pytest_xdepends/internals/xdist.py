@@ -1,4 +1,4 @@
-"""Every private name of xdist and execnet that the plugin uses. Checked against xdist 3.6.1 to 3.9."""
+"""Every private name of xdist that the plugin uses. Checked against xdist 3.6.1 to 3.9."""
 
 from __future__ import annotations
 
@@ -7,12 +7,16 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import execnet
 import pytest
+
+from .check import require, unsupported
 
 XdistWorker = Any  # xdist's WorkerController
 
 MODEL = "_xdepends_model"  # in the specification of a single-use worker: the seat of its model
+
+OF_SESSION = ("queue.put", "sched", "triggershutdown", "nodemanager", "_active_nodes", "terminal")
+OF_INTERACTOR = ("channel.setcallback", "pytest_runtestloop")
 
 # By the name of the scheduler's class.
 MODES = {
@@ -46,11 +50,6 @@ def retire(worker: XdistWorker) -> None:
     worker.shutdown()
 
 
-def new_channel(worker: XdistWorker) -> execnet.Channel:
-    channel: execnet.Channel = worker.gateway.newchannel()
-    return channel
-
-
 def origin_of(report: pytest.TestReport) -> tuple[XdistWorker, int | None]:
     """The worker that a report came from, and the index of its item."""
     return getattr(report, "node", None), getattr(report, "item_index", None)
@@ -71,6 +70,7 @@ class Session:
 
     def __init__(self, config: pytest.Config) -> None:
         self._session: Any = config.pluginmanager.getplugin("dsession")
+        require(self._session, OF_SESSION)
         # The loop calls the method `worker_<name>` for each event.
         self._session.worker_xdepends = lambda call: call()
         self._shut_down: Callable[[], None] = self._session.triggershutdown
@@ -133,14 +133,13 @@ class Interactor:
 
     def __init__(self, config: pytest.Config) -> None:
         plugins: set[Any] = config.pluginmanager.get_plugins()
-        self.plugin = next(plugin for plugin in plugins if type(plugin).__name__ == "WorkerInteractor")
+        found = [plugin for plugin in plugins if type(plugin).__name__ == "WorkerInteractor"]
+        if not found:
+            raise unsupported("there is no WorkerInteractor")
+        self.plugin = found[0]
+        require(self.plugin, OF_INTERACTOR)
         self.ramp_delay: float = getattr(self.plugin, "rampdelay", 0.0)
-        self._set_title = self.plugin.pytest_runtestloop.__globals__["worker_title"]
-
-    def channel(self, number: int) -> execnet.Channel:
-        """Our end of a channel that the controller has made, as execnet makes it of one that it is sent."""
-        channel: execnet.Channel = self.plugin.channel.gateway._channelfactory.new(number)
-        return channel
+        self._set_title = self.plugin.pytest_runtestloop.__globals__.get("worker_title", lambda title: None)
 
     def show(self, item: pytest.Item | None) -> None:
         """In the title of the process, as xdist's own loop does."""

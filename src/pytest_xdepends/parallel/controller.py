@@ -1,197 +1,134 @@
-"""The role of the xdist controller: hear the workers' plans, and take over only if there is one."""
+"""The role of the xdist controller: greet the workers, and hand over to coordinator.py if one of them plans.
+
+Every parallel run loads this, so it uses only xdist's hooks and execnet's public names.
+"""
 
 from __future__ import annotations
 
 import _thread
 from collections.abc import Generator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from .. import __version__, clock
-from ..internals.xdist import Session, XdistWorker
-from ..notices import say, warn
+from ..notices import say
 from ..run.role import Role
 from . import greeting
 from .worker_handle import Collected, WorkerHandle
 
 if TYPE_CHECKING:
-    from ..collect.plan_inputs import PlanInputs
-    from ..core.plan import Plan
-    from .dispatcher import Dispatcher
-    from .watching import Watcher
+    from ..internals.xdist import Session
+    from .coordinator import Coordinator
 
 
 class Controller(Role):
-    _dispatcher: Dispatcher | None = None
-    _watcher: Watcher | None = None
-    _plan_inputs: PlanInputs | None = None  # made once, since all workers must be told the same
-
     def __init__(self, session: pytest.Session) -> None:
         super().__init__(session)
-        self._xdist = Session(self._config)
-        self._handles: dict[XdistWorker, WorkerHandle] = {}
-        self._error: BaseException | None = None
+        self._handles: dict[Any, WorkerHandle] = {}  # by xdist's node
+        self._worker_count = 0
         self._has_noticed_lack = False
-        self._has_announced = False
-        self._unchecked: list[
-            WorkerHandle
-        ] = []  # that have collected, and have not been compared with the others
+        self._coordinator: Coordinator | None = None
+        self._xdist: Session | None = None
+        self._xdist_lock = _thread.allocate_lock()
+        self._unsupported: pytest.UsageError | None = None
+
+    def pytest_xdist_setupnodes(self, specs: Sequence[object]) -> None:
+        self._worker_count = len(specs)
 
     @pytest.hookimpl(trylast=True)
-    def pytest_configure_node(self, node: XdistWorker) -> None:
-        handle = self._handles[node] = WorkerHandle(node)
-        invitation = greeting.Invitation(__version__, handle.channel.id, self._wants_plan)
+    def pytest_configure_node(self, node: Any) -> None:
+        handle = self._handles[node] = WorkerHandle(node, greeting.open_channel(node.gateway))
+        invitation = greeting.Invitation(__version__, handle.channel.id, self.wants_plan)
         node.workerinput[greeting.KEY] = list(invitation)
         handle.channel.setcallback(partial(self._hand_over, handle))
 
     def _hand_over(self, handle: WorkerHandle, text: str) -> None:
         """On execnet's thread, which may only note the time and queue what has come."""
-        self._xdist.call_soon(partial(self._receive, handle, text, clock.now()))
-
-    def _receive(self, handle: WorkerHandle, text: str, at: float) -> None:
         if handle.release is None:
             handle.release = greeting.release_in(text)
             return
-        from . import encoding, messages
+        at = clock.now()
+        try:
+            self._need_xdist().call_soon(lambda: self._need_coordinator().receive(handle, text, at))
+        except pytest.UsageError as error:
+            self._unsupported = error
+            handle.channel.close()  # so that the worker does not wait for an answer
 
-        match encoding.from_worker(text):
-            case messages.Asked(messages.WantsPlanInputs(), serial):
-                self._plan_inputs = self._plan_inputs or self._history.plan_inputs(self._xdist.mode)
-                handle.send(messages.Answer(serial, self._plan_inputs))
-            case messages.HasPlanned() as planned:
-                handle.planned = planned
-            case messages.Refused(usage_error):
-                self._fail(pytest.UsageError(usage_error))
-            case message if self._dispatcher and not handle.is_down:
-                self._dispatcher.receive(handle, message, at)
-            case message if self._watcher:
-                self._watcher.receive(handle, message, at)
+    def _need_xdist(self) -> Session:
+        with self._xdist_lock:
+            if self._xdist is None:
+                from ..internals.check import import_internals
+                from ..internals.xdist import Session
+
+                import_internals()  # as the coordinator will, where no error could be reported
+                self._xdist = Session(self.config)
+            return self._xdist
+
+    def _need_coordinator(self) -> Coordinator:
+        if self._coordinator is None:
+            from .coordinator import Coordinator
+
+            self._coordinator = Coordinator(self, self._need_xdist(), self._handles)
+        return self._coordinator
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_testnodeready(self, node: XdistWorker) -> None:
+    def pytest_testnodeready(self, node: Any) -> None:
         self._handles[node].is_up = True
         node.workerinput.pop(greeting.KEY, None)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_testnodedown(self, node: XdistWorker, error: object | None) -> None:
+    def pytest_testnodedown(self, node: Any, error: object | None) -> None:
         handle = self._handles[node]
-        if handle.release is None and self._settings.given and "unrecognized arguments" in str(error):
+        complaints = [line.strip() for line in str(error).splitlines() if "unrecognized arguments" in line]
+        if complaints and handle.release is None and self.settings.given:
             # It has choked on our option, and so would every worker that xdist starts in its place.
-            complaint = next(
-                line for line in reversed(str(error).splitlines()) if "unrecognized arguments" in line
-            )
             raise pytest.UsageError(
                 f"worker {handle.name} failed to start, and may not have pytest-xdepends,"
-                f" which {self._settings.given[0]} needs: {complaint.strip()}"
+                f" which {self.settings.given[0]} needs: {complaints[-1]}"
             )
-        if self._dispatcher and not handle.is_down:
-            self._dispatcher.went_down(handle, crashed=error is not None)
+        if self._coordinator and not handle.is_down:
+            self._coordinator.went_down(handle, crashed=error is not None)
         handle.is_down = True
         handle.planned = handle.collected = None  # there may be a process for each of many isolated tests
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_xdist_node_collection_finished(self, node: XdistWorker, ids: Sequence[str]) -> None:
+    def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
+        if self._unsupported:
+            raise self._unsupported
         handle = self._handles[node]
         handle.collected = Collected(handle.name, list(ids), handle.planned and handle.planned.plan)
-        self._unchecked.append(handle)
         collected = [other for other in self._handles.values() if other.collected]
-        planner = next((other for other in collected if other.planned and not other.planned.is_watched), None)
-        lack = next(filter(None, (other.lack for other in collected)), None)
-        is_everyone_here = len(collected) >= self._xdist.worker_count
-        if lack and (planner or self._settings.given or self._wants_plan):
-            why = (
-                f"{self._settings.given[0]} is set"
-                if self._settings.given and not planner
-                else "this suite declares dependencies"
-            )
-            self._fail(pytest.UsageError(f"{lack}, but {why}: install the same version on every worker"))
-        elif self._error:
-            return
-        elif planner or self._dispatcher:
-            self._take_over(planner or handle, is_everyone_here)
-        elif handle.planned:
-            self._watch(handle)
-        elif lack and is_everyone_here and not self._has_noticed_lack:
+        is_everyone_here = len(collected) >= self._worker_count
+        lacks = [other.lack for other in collected if other.lack]
+        if lacks and (why := self._why_plugin_is_needed(collected)):
+            error = pytest.UsageError(f"{lacks[0]}, but {why}: install the same version on every worker")
+            self._need_coordinator().fail(error)
+        elif self._coordinator and any(other.planned for other in collected):
+            self._coordinator.has_collected(collected, is_everyone_here=is_everyone_here)
+        elif lacks and is_everyone_here and not self._has_noticed_lack:
             self._has_noticed_lack = True
             say(
-                self._config,
-                f"xdepends: {lack}, so xdist schedules this run and any dependencies are ignored",
+                self.config,
+                f"xdepends: {lacks[0]}, so xdist schedules this run and any dependencies are ignored",
             )
 
-    def _need_dispatcher(self) -> Dispatcher:
-        from .dispatcher import Dispatcher
-
-        if self._dispatcher is None:
-            run_state, ending = self._report_run()
-            self._dispatcher = Dispatcher(self._session, self._xdist, self._handles, run_state, ending.begin)
-        return self._dispatcher
-
-    def _watch(self, handle: WorkerHandle) -> None:
-        from .watching import Watcher
-
-        if self._watcher is None:
-            run_state, ending = self._report_run()
-            self._watcher = Watcher(self._config, self._xdist, run_state, ending.begin)
-        self._announce(self._watcher.add(handle))
-
-    def _announce(self, plan: Plan) -> None:
-        if not self._has_announced:
-            self._has_announced = True
-            for line in [*plan.listings, *self._notes(plan)]:
-                say(self._config, line)
-
-    def _take_over(self, planner: WorkerHandle, is_everyone_here: bool) -> None:
-        other = self._xdist.scheduler_class
-        if self._dispatcher is None and not other.__module__.startswith("xdist."):
-            warn(
-                self._config,
-                f"this suite declares dependencies, so pytest-xdepends schedules it, not {other.__name__}",
-            )
-        dispatcher = self._need_dispatcher()
-        while self._unchecked:
-            handle = self._unchecked.pop()
-            if text := dispatcher.disagreement(handle, planner):
-                report = pytest.CollectReport(handle.name, "failed", text, [], from_xdepends=True)
-                self._config.hook.pytest_collectreport(report=report)
-                if self._report_run()[0].has_begun:
-                    return dispatcher.dismiss(handle)
-                return self._fail(self._session.Interrupted("the workers disagree about the tests"))
-        if not is_everyone_here or dispatcher.has_pools:
-            return
-        try:
-            plan = dispatcher.open_pools(self._history.durations(), self._settings)
-        except pytest.UsageError as error:
-            return self._fail(error)
-        self._announce(plan)
-        if plan.has_cleanups:
-            self._take_signals()
-        if plan.errors and not self._config.option.continue_on_collection_errors:
-            from ..core.text import count
-
-            errors = max(plan.errors, self._session.testsfailed)
-            self._fail(self._session.Interrupted(f"{count(errors, 'error')} during collection"))
-
-    def _fail(self, error: BaseException) -> None:
-        """Shut the workers down in good order, and raise the error when they are gone."""
-        self._error = self._error or error
-        self._need_dispatcher()
-        self._report_run()[0].abort()
+    def _why_plugin_is_needed(self, collected: Sequence[WorkerHandle]) -> str | None:
+        declares = any(other.planned and not other.planned.is_watched for other in collected)
+        if self.settings.given and not declares:
+            return f"{self.settings.given[0]} is set"
+        if declares or self.wants_plan:
+            return "this suite declares dependencies"
+        return None
 
     def _stop_gently(self, reason: str) -> bool:
-        if not (self._dispatcher and self._report_run()[0].has_begun):
-            return False
-        # From another thread, since this one may have been interrupted while it held the queue's lock.
-        _thread.start_new_thread(self._xdist.call_soon, (partial(self._dispatcher.interrupt, reason),))
-        return True
+        return self._coordinator is not None and self._coordinator.stop_gently(reason)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         try:
             return (yield)
         finally:
-            if self._dispatcher:
-                self._dispatcher.close()
-            if self._error:
-                raise self._error from None
+            if self._coordinator:
+                self._coordinator.close()

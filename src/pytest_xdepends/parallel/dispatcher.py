@@ -28,7 +28,16 @@ import pytest
 from ..core.estimates import Durations
 from ..core.plan import Plan
 from ..internals.pytest import merge_junit_case
-from ..internals.xdist import Session, XdistWorker, can_be_copied, name_of, origin_of, retire, seat_of
+from ..internals.xdist import (
+    Session,
+    XdistWorker,
+    can_be_copied,
+    is_single_use,
+    name_of,
+    origin_of,
+    retire,
+    seat_of,
+)
 from ..run.state import Phase, RunState
 from ..runtime.requests import LateTeardown
 from ..settings import Settings
@@ -158,7 +167,7 @@ class Dispatcher:
         pool = self._pools.get(self._key(handle.worker))
         if pool is None:
             return
-        if handle.is_single_use and handle.name not in pool.handles:
+        if is_single_use(handle.worker) and handle.name not in pool.handles:
             self._lost_spares += 1
         if crashed:
             self._crash(handle, pool)
@@ -171,7 +180,9 @@ class Dispatcher:
             del pool.handles[handle.name]
         elif not self._run_state.has_begun or self._is_finished():
             return
-        elif handle.name not in pool.handles and (handle.is_single_use or self._run_state.why_cut_short):
+        elif handle.name not in pool.handles and (
+            is_single_use(handle.worker) or self._run_state.why_cut_short
+        ):
             self._xdist.call_soon(self._dispatch)  # which starts another spare if one is needed
         else:
             self._stop(f"worker {handle.name} was interrupted")  # outside any test, so it has left for good
@@ -238,7 +249,7 @@ class Dispatcher:
     def _start_spares(self, key: int, pool: WorkerPool) -> None:
         handles = (self._handles[worker] for worker in self._xdist.active_nodes if self._key(worker) == key)
         starting = sum(
-            handle.is_single_use and not handle.is_down and handle.name not in pool.handles
+            is_single_use(handle.worker) and not handle.is_down and handle.name not in pool.handles
             for handle in handles
         )
         for _ in range(pool.scheduler.spares_lacking - starting):

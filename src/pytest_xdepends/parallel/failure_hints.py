@@ -10,6 +10,7 @@ import pytest
 from ..core.edges import BUILDS_ON, CLEANS_UP
 from ..core.graph import reach
 from ..core.results import PASSING
+from ..internals.pytest import crash_of
 from .worker_pool import WorkerPool
 
 # What a test raises when it misses something that another left behind.
@@ -24,7 +25,7 @@ ALWAYS_FAILS = ("assert 0", "assert False")
 
 def add_hint(report: pytest.TestReport, pool: WorkerPool, test: int, worker: str) -> None:
     """Where a failure may well come from state that a prerequisite has left on another worker."""
-    message = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
+    message = getattr(crash_of(report), "message", "")
     is_assertion = message.startswith(("assert ", "AssertionError")) and message not in ALWAYS_FAILS
     # A wide fixture may hide any kind of state. Without one, it takes a check that has found nothing.
     is_likely = MISSING.match(message) or (

@@ -5,18 +5,36 @@ Every parallel run loads this, and every release must be able to read it, so its
 
 from __future__ import annotations
 
+import sys
 from json import dumps, loads  # bound now, because suites mock them
 from typing import NamedTuple
 
+import execnet
+
 KEY = "xdepends-invitation"  # in `workerinput`
+PLACE = "xdepends_channel"  # in a worker's `sys`, from before pytest starts there until our plugin does
 
 
 class Invitation(NamedTuple):
-    """The controller's entry in `workerinput`. It is a plain list there, for plugins that write it as JSON."""
+    """The controller's entry in `workerinput`. It is a plain list there, so as to be fit for JSON."""
 
     release: str
-    channel: int  # the id of the channel for all later messages
+    channel: int  # its id, by which release 0.2.0 finds it
     wants_plan: bool
+
+
+def open_channel(gateway: execnet.Gateway) -> execnet.Channel:
+    """A channel to a worker that is about to start. In `workerinput` it would make that unfit for JSON."""
+    channel = gateway.newchannel()
+    courier = gateway.remote_exec(f"import sys; sys.{PLACE} = channel.receive()")
+    courier.send(channel)
+    courier.waitclose()
+    return channel
+
+
+def take_channel() -> execnet.Channel | None:
+    channel: execnet.Channel | None = vars(sys).pop(PLACE, None)
+    return channel
 
 
 def hello(release: str) -> str:

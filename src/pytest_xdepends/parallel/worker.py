@@ -1,33 +1,31 @@
-"""The role of an xdist worker: plan like everyone else, tell the controller, and run what it sends."""
+"""The role of an xdist worker: greet the controller, and hand over to planning_worker.py if need be.
+
+Every worker loads this, so it uses only public names.
+"""
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from .. import __version__
 from ..collect.hooks import CollectionHooks, Confirm
-from ..internals.xdist import Interactor
 from ..settings import Settings
 from . import greeting
 
 if TYPE_CHECKING:
-    from ..collect.planning import PlannedSuite, Planning
-    from .inbox import Inbox
+    from .planning_worker import PlanningWorker
 
 
 class WorkerRole:
     def __init__(self, config: pytest.Config) -> None:
         workerinput: dict[str, Any] = config.workerinput  # type: ignore[attr-defined]
         invitation = workerinput.pop(greeting.KEY, None)
+        self._channel = greeting.take_channel() if invitation else None
         self._invitation: greeting.Invitation | None = None
-        self._planned: tuple[PlannedSuite, Inbox] | None = None
-        self._saves_something = False
-        if invitation:
-            self._xdist = Interactor(config)
-            self._channel = self._xdist.channel(invitation[1])
+        self._planning: PlanningWorker | None = None
+        if self._channel:
             self._channel.send(greeting.hello(__version__))
             if invitation[0] == __version__:
                 self._invitation = greeting.Invitation(*invitation)
@@ -35,56 +33,33 @@ class WorkerRole:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
         if self._invitation:
-            CollectionHooks(session, partial(self._plan, self._invitation.wants_plan), [self._xdist.plugin])
+            CollectionHooks(session, self._plan)
 
-    def _plan(self, is_wanted: bool, collection: CollectionHooks) -> Confirm | None:
+    def _plan(self, collection: CollectionHooks) -> Confirm | None:
+        assert self._invitation and self._channel
         try:
             settings = Settings(collection.session.config)
-            if not (is_wanted or collection.sees_declarations(settings.order_marks)):
+            if not (self._invitation.wants_plan or collection.sees_declarations(settings.order_marks)):
                 return None
-            from ..collect.planning import Planning
-            from .inbox import Inbox
-            from .messages import WantsPlanInputs
+            from ..internals.check import check_pytest
 
-            inbox = Inbox(self._channel)
-            self._saves_something = settings.saves_something
-            return partial(self._confirm, Planning(collection, settings, inbox.ask(WantsPlanInputs())), inbox)
+            check_pytest(collection.session)
+            from .planning_worker import PlanningWorker
+
+            self._planning = PlanningWorker(collection, settings, self._channel)
+            return self._planning.confirm
         except pytest.UsageError as error:  # raised here, xdist would take it for a crash
             from .encoding import send_to_controller
             from .messages import Refused
 
             send_to_controller(self._channel, Refused(str(error)))
-            return None
-
-    def _confirm(self, planning: Planning, inbox: Inbox) -> None:
-        from .encoding import encode_plan
-        from .messages import HasPlanned
-
-        if suite := planning.confirm():
-            self._planned = suite, inbox
-            inbox.send(HasPlanned(encode_plan(suite.plan), suite.plan.is_watched))
+        except ConnectionError:
+            pass  # the controller has given up, and says why
+        return None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
-        if self._planned is None:
-            return None
-        suite, inbox = self._planned
-        if suite.plan.is_watched:
-            from .watching import Observer
-
-            Observer(session, suite, inbox, self._xdist)
-            return None
-        from .encoding import decode_plan
-        from .loop import Loop
-
-        self._xdist.on_shutdown(inbox.close)
-        with inbox.changed:
-            inbox.changed.wait_for(lambda: inbox.start or inbox.is_closed)
-        if inbox.start is None:
+        """None leaves the tests to xdist's own loop."""
+        if self._planning and self._planning.run(session):
             return True
-        if inbox.start.plan:
-            suite = suite.renumbered(decode_plan(inbox.start.plan))
-        Loop(session, suite, inbox, self._xdist).run(
-            takes_signals=self._saves_something or suite.plan.has_cleanups
-        )
-        return True
+        return None

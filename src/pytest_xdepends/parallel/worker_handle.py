@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import execnet
 
 from .. import __version__
-from ..internals.xdist import XdistWorker, is_single_use, name_of, new_channel, seat_of
 
 if TYPE_CHECKING:
     from . import messages
@@ -19,13 +20,11 @@ class Collected(NamedTuple):
 
 
 class WorkerHandle:
-    def __init__(self, worker: XdistWorker) -> None:
-        self.worker = worker
-        self.name = name_of(worker)
-        self.channel = new_channel(worker)
+    def __init__(self, worker: Any, channel: execnet.Channel) -> None:
+        self.worker = worker  # xdist's node
+        self.name = str(worker.gateway.id)
+        self.channel = channel
         self.release: str | None = None  # of its plugin, once it has said hello
-        self.seat = seat_of(worker)
-        self.is_single_use = is_single_use(worker)
         self.planned: messages.HasPlanned | None = None
         self.collected: Collected | None = None
         self.is_up = False

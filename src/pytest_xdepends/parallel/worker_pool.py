@@ -10,7 +10,7 @@ from ..core.results import FAILED, Cause, Result
 from ..core.scheduling.scheduler import Scheduler
 from ..core.scheduling.workers import Retire
 from ..core.text import some
-from ..internals.xdist import retire
+from ..internals.xdist import is_single_use, retire
 from ..run.ledger import Ledger
 from ..run.request_handler import RequestHandler
 from ..runtime.requests import Request
@@ -57,9 +57,9 @@ class WorkerPool:
 
     def ready(self, handle: WorkerHandle) -> None:
         self.handles[handle.name] = handle
-        if not handle.is_single_use:
+        if not is_single_use(handle.worker):
             self.ledger.workers[handle.name] = None
-        self.scheduler.joined(handle.name, is_single_use=handle.is_single_use)
+        self.scheduler.joined(handle.name, is_single_use=is_single_use(handle.worker))
 
     def ended(self, handle: WorkerHandle, test: int, result: Result, at: float) -> None:
         self.ledger.ended(handle.name, test, result, at)

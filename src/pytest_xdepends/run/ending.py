@@ -51,9 +51,7 @@ class Ending:
             raise pytest.UsageError(str(error)) from None
         config.pluginmanager.register(self, "xdepends-ending")
 
-    def begin(self, workers: int | None = None) -> None:
-        """The first test is about to start, on this many workers that share the tests."""
-        self._run_state.begin(workers)
+    def begin(self) -> None:
         self._recording.begin()
         if self._settings.live:
             from .live import Live

@@ -23,27 +23,30 @@ class Serial(Role):
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
-        CollectionHooks(self._session, self._plan)
+        CollectionHooks(self.session, self._plan)
 
     def _plan(self, collection: CollectionHooks) -> Confirm | None:
-        if not (self._wants_plan or collection.sees_declarations(self._settings.order_marks)):
+        if not (self.wants_plan or collection.sees_declarations(self.settings.order_marks)):
             return None
+        from ..internals.check import check_pytest
+
+        check_pytest(self.session)
         from ..collect.planning import Planning
 
-        return partial(self._confirm, Planning(collection, self._settings, self._history.plan_inputs()))
+        return partial(self._confirm, Planning(collection, self.settings, self.history.plan_inputs()))
 
     def _confirm(self, planning: Planning) -> None:
         self._suite = planning.confirm()
         if self._suite:
-            self._report_run()[0].open(self._suite.plan)
+            self.need_state().open(self._suite.plan)
             for line in self._suite.plan.listings:
-                say(self._config, line)
+                say(self.config, line)
 
     def pytest_report_collectionfinish(self) -> list[str]:
         if self._suite is None:
             return []
-        notes = self._notes(self._suite.plan)
-        if self._suite.plan.has_isolated and not self._settings.runs_nothing:
+        notes = self.notes(self._suite.plan)
+        if self._suite.plan.has_isolated and not self.settings.runs_nothing:
             notes.append("xdepends: isolated tests need -n 1 or more; without it they share this process")
         return notes
 
@@ -57,9 +60,9 @@ class Serial(Role):
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         config, suite = session.config, self._suite
         is_refused = session.testsfailed and not config.option.continue_on_collection_errors
-        if self._settings.runs_nothing:
+        if self.settings.runs_nothing:
             config.option.collectonly = True  # only now, or pytest would print its tree too
-        if self._settings.plan and suite and not is_refused:
+        if self.settings.plan and suite and not is_refused:
             from ..report.plan import plan_lines
 
             say(config, "\n".join(["", *plan_lines(suite.plan)]))
@@ -67,10 +70,10 @@ class Serial(Role):
             return (yield)
         from .serial_loop import SerialLoop
 
-        run_state, ending = self._report_run()
+        run_state = self.need_state()
         self._loop = SerialLoop(session, suite, run_state)
         if suite.plan.has_cleanups:
-            self._take_signals()
-        ending.begin()
+            self.take_signals()
+        self.begin()
         with self._loop.running():
             return (yield)

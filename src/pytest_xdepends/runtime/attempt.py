@@ -10,6 +10,7 @@ import pytest
 
 from ..core.results import ERROR, FAILED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, XFAILED
 from ..core.values import reveals
+from ..internals.pytest import crash_of
 
 LONGEST_REASON = 2000
 CUT = " […]"
@@ -53,7 +54,7 @@ class Attempt:
             raised = "AssertionError"
         else:
             raised = self.verdict
-        crash = getattr(self._report.longrepr, "reprcrash", None)
+        crash = crash_of(self._report)
         place = f" at {PurePath(crash.path).name}:{crash.lineno}" if crash else ""
         return f"{raised}{place} (the message may hold a handed-on value)"
 
@@ -71,5 +72,5 @@ def _message(report: pytest.TestReport) -> str:
     elif isinstance(longrepr, tuple) and longrepr:
         text = str(longrepr[-1]).removeprefix("Skipped: ")
     else:
-        text = getattr(getattr(longrepr, "reprcrash", None), "message", None) or longrepr
+        text = getattr(crash_of(report), "message", None) or longrepr
     return "" if text is None else str(text).strip()

@@ -8,15 +8,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator, Sequence
-from functools import partial
 from typing import Any
 
 import pytest
 
-from ..collect.wide_readers import FIXTURE, has_our_handoff, is_wide_reader
+from ..collect.own_fixtures import FIXTURE, has_our_handoff, is_wide_reader
 from ..compat.pytest_forked import will_fork
 from ..handoff import Handoff, HandoffError
-from ..internals.pytest import all_fixture_definitions, fixture_definitions, set_argument_names
+from ..internals.pytest import (
+    all_fixture_definitions,
+    fixture_definitions,
+    given_argument,
+    set_argument_names,
+)
 from ..state.fixtures import instance_of
 from .requests import Connection, Forget, ListKeys, Read, Write
 
@@ -134,10 +138,5 @@ class HandoffClients:
         self._wide.append(
             HandoffClient(self._connection, self._test, [self._test, *users], fixturedef.argname)
         )
-        function = fixturedef.func
-        fixturedef.func = partial(function, handoff=Handoff(self._wide[-1]))
-        vars(fixturedef.func)["__name__"] = fixturedef.argname
-        try:
+        with given_argument(fixturedef, FIXTURE, Handoff(self._wide[-1])):
             return (yield)
-        finally:
-            fixturedef.func = function

@@ -23,7 +23,7 @@ import pytest
 from ..core.results import ERROR, SKIPPED, Cause
 from ..core.values import MOST_BYTES, encode
 from ..handoff import HandoffError
-from ..internals.pytest import requesting_item, visible_fixtures
+from ..internals.pytest import hide_values, requesting_item, visible_fixtures
 from ..shared import Recipe, key_of
 from .handoff_clients import FORKED
 from .requests import Claim, Connection, Provided, Release, TornDown
@@ -96,19 +96,7 @@ class SharedFixtures:
         if not (self.values and report.failed):
             return report
         values = {repr(loads(text))[:20] for text in self.values.values()}
-        tracebacks = [link[0] for link in getattr(report.longrepr, "chain", ())]
-        for entry in (entry for traceback in tracebacks for entry in traceback.reprentries):
-            if arguments := getattr(entry, "reprfuncargs", None):
-                arguments.args = [
-                    (name, "<shared value>" if name in self._names or str(shown)[:20] in values else shown)
-                    for name, shown in arguments.args
-                ]
-            if variables := getattr(entry, "reprlocals", None):
-                variables.lines = [
-                    connection
-                    for connection in variables.lines
-                    if connection.partition(" ")[0] not in self._names
-                ]
+        hide_values(report, self._names, lambda shown: shown[:20] in values)
         return report
 
 

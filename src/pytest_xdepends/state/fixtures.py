@@ -10,7 +10,7 @@ import pytest
 
 from ..compat.lazy_fixtures import lazy_name
 from ..core.linking.pairing import comparable
-from ..internals.pytest import fixture_definitions, visible_fixtures
+from ..internals.pytest import fixture_definitions, is_built_in, visible_fixtures, xunit_name
 from ..shared import recipe_of
 from .code import parameter_names
 from .objects import class_member
@@ -95,9 +95,7 @@ def local_instances(item: pytest.Item, late: Iterable[Definition] = ()) -> list[
 def has_own_wide_fixture(item: pytest.Item) -> bool:
     """Whether an item uses a wide fixture that is neither pytest's nor shared."""
     return any(
-        definition.scope != "function"
-        and not definition.func.__module__.startswith("_pytest.")
-        and not recipe_of(definition)
+        definition.scope != "function" and not is_built_in(definition) and not recipe_of(definition)
         for definitions in fixture_definitions(item).values()
         for definition in definitions
     )
@@ -112,8 +110,7 @@ def instance_of(definition: Definition, item: pytest.Item) -> Instance:
 
 def fixture_name(definition: Definition) -> str:
     """What the user calls it: pytest wraps the xunit functions in fixtures of its own."""
-    names = ("setUpClass", "setup_class", "setup_module")
-    return next((name for name in names if f"_{name}_fixture" in definition.argname), definition.argname)
+    return xunit_name(definition) or definition.argname
 
 
 def fixture_title(definition: Definition) -> str:
@@ -143,7 +140,7 @@ def _variant(definition: Definition, item: Any) -> tuple[object, ...]:
 
 def _is_empty_class_setup(definition: Definition, item: Any) -> bool:
     """Every TestCase has a `setUpClass`, but unittest's own shares nothing."""
-    return definition.argname.startswith("_unittest_setUpClass") and all(
+    return xunit_name(definition) == "setUpClass" and all(
         getattr(getattr(item.cls, name), "__module__", "") == "unittest.case"
         for name in ("setUpClass", "tearDownClass")
     )

@@ -76,7 +76,7 @@ class Bounds:
         return longest[:size]
 
     def leeway(self, plan: Plan) -> list[float]:
-        """How long each test's fixture group has been ready when workers in serial order get past the test."""
+        """How long each test's fixture group has been ready when workers in serial order get past it."""
         size = len(self.seconds)
         reached = [work / self.workers for work in accumulate(self.seconds, initial=0.0)]
         free_since = [0.0] * len(self.edges)

@@ -1,10 +1,12 @@
-"""The wide fixtures that take our `handoff`. pytest alone would refuse it to them, so they need a plan."""
+"""The fixtures that need a plan even where no test has a mark: shared ones, and wide ones that take our
+`handoff`, which pytest alone would refuse them."""
 
 from __future__ import annotations
 
 import pytest
 
 from ..internals.pytest import all_fixture_definitions, visible_fixtures
+from ..shared import recipe_of
 
 FIXTURE = "handoff"
 
@@ -23,3 +25,7 @@ def has_wide_reader(session: pytest.Session) -> bool:
     if not any(map(is_wide_reader, all_fixture_definitions(session))):
         return False
     return any(map(has_our_handoff, session.items))
+
+
+def has_shared_fixture(session: pytest.Session) -> bool:
+    return any(map(recipe_of, all_fixture_definitions(session)))

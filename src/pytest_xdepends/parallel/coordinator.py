@@ -1,0 +1,146 @@
+"""What the controller does once a worker has begun to plan: compare the plans, then take over or watch.
+
+If any worker's plan constrains the run, the dispatcher takes the place of xdist's scheduler. If the plans
+are only there for a record, the watcher takes notes. Otherwise the run is left to xdist.
+"""
+
+from __future__ import annotations
+
+import _thread
+from collections.abc import Sequence
+from functools import partial
+
+import pytest
+
+from ..collect.plan_inputs import PlanInputs
+from ..core.plan import Plan
+from ..core.text import count
+from ..internals.xdist import Session, XdistWorker
+from ..notices import say, warn
+from ..run.role import Role
+from . import encoding, messages
+from .dispatcher import Dispatcher
+from .watching import Watcher
+from .worker_handle import WorkerHandle
+
+
+class Coordinator:
+    def __init__(self, role: Role, xdist: Session, handles: dict[XdistWorker, WorkerHandle]) -> None:
+        self._role = role
+        self._xdist = xdist
+        self._handles = handles
+        self._dispatcher: Dispatcher | None = None
+        self._watcher: Watcher | None = None
+        self._plan_inputs: PlanInputs | None = None  # made once, since all workers must be told the same
+        self._compared: set[WorkerHandle] = set()
+        self._has_announced = False
+        self._error: BaseException | None = None
+
+    def receive(self, handle: WorkerHandle, text: str, at: float) -> None:
+        match encoding.from_worker(text):
+            case messages.Asked(messages.WantsPlanInputs(), serial):
+                if self._plan_inputs is None:
+                    self._plan_inputs = self._role.history.plan_inputs(self._xdist.mode)
+                handle.send(messages.Answer(serial, self._plan_inputs))
+            case messages.HasPlanned() as planned:
+                handle.planned = planned
+            case messages.Refused(usage_error):
+                self.fail(pytest.UsageError(usage_error))
+            case message if self._dispatcher:
+                if not handle.is_down:
+                    self._dispatcher.receive(handle, message, at)
+            case message if self._watcher:
+                self._watcher.receive(handle, message, at)
+
+    def has_collected(self, collected: Sequence[WorkerHandle], *, is_everyone_here: bool) -> None:
+        """One more worker has. `collected` are all the live ones that have."""
+        if self._error:
+            return
+        planners = [handle for handle in collected if handle.planned]
+        scheduled = [handle for handle in planners if handle.planned and not handle.planned.is_watched]
+        if not (scheduled or self._dispatcher):
+            self._watch(planners)
+        elif self._all_agree(collected, [*scheduled, *planners][0]) and is_everyone_here:
+            self._open_pools()
+
+    def went_down(self, handle: WorkerHandle, *, crashed: bool) -> None:
+        if self._dispatcher:
+            self._dispatcher.went_down(handle, crashed=crashed)
+
+    def fail(self, error: BaseException) -> None:
+        """Shut the workers down in good order, and raise the error when they are gone."""
+        self._error = self._error or error
+        self._need_dispatcher()
+        self._role.need_state().abort()
+
+    def stop_gently(self, reason: str) -> bool:
+        """From a signal handler. False if no test has started on our schedule."""
+        if not (self._dispatcher and self._role.need_state().has_begun):
+            return False
+        # From another thread, since this one may have been interrupted while it held the queue's lock.
+        _thread.start_new_thread(self._xdist.call_soon, (partial(self._dispatcher.interrupt, reason),))
+        return True
+
+    def close(self) -> None:
+        if self._dispatcher:
+            self._dispatcher.close()
+        if self._error:
+            raise self._error from None
+
+    def _need_dispatcher(self) -> Dispatcher:
+        if self._dispatcher is None:
+            role = self._role
+            self._dispatcher = Dispatcher(
+                role.session, self._xdist, self._handles, role.need_state(), role.begin
+            )
+        return self._dispatcher
+
+    def _watch(self, planners: Sequence[WorkerHandle]) -> None:
+        role = self._role
+        if self._watcher is None:
+            self._watcher = Watcher(role.config, self._xdist, role.need_state(), role.begin)
+        for handle in planners:
+            self._announce(self._watcher.add(handle))
+
+    def _all_agree(self, collected: Sequence[WorkerHandle], planner: WorkerHandle) -> bool:
+        config, other = self._role.config, self._xdist.scheduler_class
+        if self._dispatcher is None and not other.__module__.startswith("xdist."):
+            warn(
+                config,
+                f"this suite declares dependencies, so pytest-xdepends schedules it, not {other.__name__}",
+            )
+        dispatcher = self._need_dispatcher()
+        for handle in collected:
+            if handle in self._compared:
+                continue
+            self._compared.add(handle)
+            if text := dispatcher.disagreement(handle, planner):
+                report = pytest.CollectReport(handle.name, "failed", text, [], from_xdepends=True)
+                config.hook.pytest_collectreport(report=report)
+                if self._role.need_state().has_begun:
+                    dispatcher.dismiss(handle)
+                else:
+                    self.fail(self._role.session.Interrupted("the workers disagree about the tests"))
+                return False
+        return True
+
+    def _open_pools(self) -> None:
+        role, dispatcher = self._role, self._need_dispatcher()
+        if dispatcher.has_pools:
+            return
+        try:
+            plan = dispatcher.open_pools(role.history.durations(), role.settings)
+        except pytest.UsageError as error:
+            return self.fail(error)
+        self._announce(plan)
+        if plan.has_cleanups:
+            role.take_signals()
+        if plan.errors and not role.config.option.continue_on_collection_errors:
+            errors = max(plan.errors, role.session.testsfailed)
+            self.fail(role.session.Interrupted(f"{count(errors, 'error')} during collection"))
+
+    def _announce(self, plan: Plan) -> None:
+        if not self._has_announced:
+            self._has_announced = True
+            for line in [*plan.listings, *self._role.notes(plan)]:
+                say(self._role.config, line)
