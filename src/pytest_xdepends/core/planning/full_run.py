@@ -44,7 +44,8 @@ def add_bridges(draft: Draft, full: FullRun) -> bool:
         for node, test in enumerate(full.tests)
         if node in between and node not in present and not draft.selection.keeps_edges(test)
     ]
-    on_bridge = between & (reach(absent, up).keys() | reach(absent, down).keys())
+    # A cleanup's join waits for an absent test and, through further joins, for all that is built on it.
+    on_bridge = between & reach(reach(absent, down), up).keys()
     joins = {node: draft.add_join(Join(""), (), ORDER) for node in sorted(on_bridge)}
     number = present | joins
     for node, own in number.items():
