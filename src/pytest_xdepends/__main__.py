@@ -63,7 +63,10 @@ def _merged(records: Mapping[Path, Record]) -> Record:
     once = {record.run: path for path, record in reversed(list(records.items()))}
     paths = [path.resolve() for path in once.values()]
     are_stems_enough = len({path.stem for path in paths}) == len(paths)
-    top = os.path.commonpath([path.parent for path in paths]) if not are_stems_enough else ""
+    if not are_stems_enough:
+        top = os.path.commonpath([path.parent for path in paths])
+    else:
+        top = ""
     names = [
         path.stem if are_stems_enough else path.relative_to(top).with_suffix("").as_posix() for path in paths
     ]
@@ -82,7 +85,9 @@ def _findings(jobs: Mapping[str, Record]) -> list[str]:
         from .report.findings import explained
 
         record = explained(record, may_replay=False)
-    return [f"the longest job, {name}, took {spans[name]:.2f}s", *record.findings] if spans[name] else []
+    if spans[name]:
+        return [f"the longest job, {name}, took {spans[name]:.2f}s", *record.findings]
+    return []
 
 
 def _lines(record: Record, causes: Sequence[totals.RootCause], faults: Sequence[str]) -> Iterator[str]:
@@ -92,7 +97,10 @@ def _lines(record: Record, causes: Sequence[totals.RootCause], faults: Sequence[
     )
     for cause in causes[:MOST_CAUSES]:
         message = totals.first_line(cause.message)
-        yield f"{cause.title}: {message}" if message else cause.title
+        if message:
+            yield (f"{cause.title}: {message}")
+        else:
+            yield (cause.title)
         if cause.blocked:
             blocked = [record.tests[test].id for test in cause.blocked]
             yield f"  blocked {count(len(blocked), 'test')}: {some(blocked, 3)}"

@@ -142,11 +142,15 @@ class Handoff(MutableMapping[str, Any]):
 
     def _read(self, key: object, hidden_too: bool = False) -> list[tuple[str, str]]:
         __tracebackhide__ = True
-        return self._exchange.read(key, hidden_too) if self._exchange and isinstance(key, str) else []
+        if self._exchange and isinstance(key, str):
+            return self._exchange.read(key, hidden_too)
+        return []
 
     @staticmethod
     def _size(key: str, text: str | None) -> int:
-        return 0 if text is None else len((key + text).encode("utf-8", "surrogatepass"))
+        if text is None:
+            return 0
+        return len((key + text).encode("utf-8", "surrogatepass"))
 
     def _missing(self, key: object) -> KeyError:
         offered = ", ".join(map(repr, self)) or "none"

@@ -20,11 +20,15 @@ def expand(paths: Iterable[Path]) -> list[tuple[Path, bool]]:
     """The JSON files in folders and behind patterns, each with whether it was named itself."""
     found: dict[Path, bool] = {}
     for path in paths:
-        matches = [] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+        if path.exists():
+            matches = []
+        else:
+            matches = sorted(map(Path, glob.glob(str(path), recursive=True)))
         for match in matches or [path]:
-            inside = (
-                sorted(file for file in match.rglob("*.json") if file.is_file()) if match.is_dir() else []
-            )
+            if match.is_dir():
+                inside = sorted(file for file in match.rglob("*.json") if file.is_file())
+            else:
+                inside = []
             found.update((file, found.get(file, False)) for file in inside)
             if not inside:
                 found[match] = True

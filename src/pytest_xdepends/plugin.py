@@ -46,7 +46,9 @@ def _forget_unloaded_modules() -> None:
 
 def pytest_report_header(config: pytest.Config) -> str | None:
     replaced = replaced_names(config)
-    return f"xdepends: handling the markers of {', '.join(replaced)}" if replaced else None
+    if not replaced:
+        return None
+    return f"xdepends: handling the markers of {', '.join(replaced)}"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -90,12 +92,12 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 @pytest.fixture
 def handoff(request: pytest.FixtureRequest) -> Handoff:
     """Values that this test passes to the tests downstream of it, and gets from those upstream."""
-    clients = request.config.pluginmanager.getplugin("xdepends-exchanges")
+    clients = request.config.pluginmanager.getplugin("xdepends-handoff")
     return Handoff(clients.for_test() if clients else None)
 
 
 @pytest.fixture
 def lock_slots(request: pytest.FixtureRequest) -> dict[str, int]:
     """For each lock that this test holds, which of its slots, counted from 0."""
-    hooks = request.config.pluginmanager.getplugin("xdepends-gate")
+    hooks = request.config.pluginmanager.getplugin("xdepends-protocol")
     return dict(hooks.slots) if hooks else {}

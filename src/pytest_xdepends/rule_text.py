@@ -50,7 +50,10 @@ def from_file(path: Path, root: Path) -> list[Rule]:
 
 
 def from_configuration(lines: Iterable[str], path: Path | None, root: Path) -> list[Rule]:
-    source = path.read_text("utf-8", "replace").splitlines() if path else []
+    if path:
+        source = path.read_text("utf-8", "replace").splitlines()
+    else:
+        source = []
     numbers = {text.rpartition("=")[2].strip(" \t,[]\"'"): number for number, text in enumerate(source, 1)}
     file = relative(path, root) if path else "depends_rules"
 
@@ -67,8 +70,11 @@ def parse(line: str, location: Location) -> Rule:
         left, right = (
             side.strip().strip(QUOTES) for side in (line[: matches[0].start()], line[matches[0].end() :])
         )
-        if left and (right if FORMS[verb] else right in ("", ".")):
-            return Rule(left, verb, right if FORMS[verb] else "", line, location)
+        takes_object = bool(FORMS[verb])
+        if not takes_object and right == ".":  # a full stop
+            right = ""
+        if left and bool(right) == takes_object:
+            return Rule(left, verb, right, line, location)
     forms = ", ".join(f"'A {verb}{rest}'" for verb, rest in FORMS.items())
     raise pytest.UsageError(f"{location}: {line[:200]!r} is not a rule. The forms are {forms}.")
 
@@ -78,5 +84,6 @@ def _masked(line: str) -> str:
 
 
 def _without_comment(line: str) -> str:
-    comment = re.search(r"(^|\s)#", _masked(line))
-    return line[: comment.start() if comment else None].strip()
+    if comment := re.search(r"(^|\s)#", _masked(line)):
+        line = line[: comment.start()]
+    return line.strip()

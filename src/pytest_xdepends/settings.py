@@ -61,7 +61,9 @@ class Settings:
     def rules_path(self) -> Path | None:
         """`none` names no file."""
         if self.rules_file:
-            return None if self.rules_file.name == "none" else self.rules_file
+            if self.rules_file.name == "none":
+                return None
+            return self.rules_file
         return self._config.rootpath / RULES_FILE
 
     @property
@@ -84,7 +86,9 @@ class Settings:
         return self.changes_run or self.with_dependents or lists_something or self.saves_something
 
     def _typed(self, option: Option) -> Any:
-        return None if option.where == "ini" else self._config.getoption(option.name)
+        if option.where == "ini":
+            return None
+        return self._config.getoption(option.name)
 
     def _read(self, name: str) -> Any:
         option = self._options[name]
@@ -111,7 +115,10 @@ class Settings:
     def _lines(self, name: str) -> list[str]:
         """A list, also where TOML's brackets and quotes were typed into an ini file."""
         value = self._read(name)
-        typed = "\n".join(map(str, value)) if isinstance(value, list) else str(value)
+        if isinstance(value, list):
+            typed = "\n".join(map(str, value))
+        else:
+            typed = str(value)
         text = re.sub(
             rf"({QUOTED})|(?:^|[ \t])#.*", lambda match: match[1] or "", typed, flags=re.MULTILINE
         ).strip()
@@ -137,7 +144,8 @@ class Settings:
             value, base = self._read(name), config.invocation_params.dir
             texts = value if option.kind == "list" else [value]
         else:
-            texts, base = self._lines(name), config.inipath.parent if config.inipath else config.rootpath
+            texts = self._lines(name)
+            base = config.inipath.parent if config.inipath else config.rootpath
         return [base / Path(text).expanduser() for text in texts]
 
     def _path(self, name: str) -> Path | None:

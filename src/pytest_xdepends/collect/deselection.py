@@ -30,7 +30,9 @@ def without(items: Sequence[pytest.Item], *others: Iterable[pytest.Item]) -> lis
     rest = set(map(id, items))
     for own in others:
         rest.difference_update(map(id, own))
-    return [item for item in items if id(item) in rest] if rest else []
+    if not rest:
+        return []
+    return [item for item in items if id(item) in rest]
 
 
 class Deselection:
@@ -131,7 +133,10 @@ class Deselection:
 
     def dismiss_extra_conftests(self, running: Iterable[pytest.Item]) -> None:
         """Unregister the extra conftests that no test of the run lies under."""
-        files = {item.path for item in running} if self._file_collector.extra_conftests else set()
+        if self._file_collector.extra_conftests:
+            files = {item.path for item in running}
+        else:
+            files = set()
         for path, plugins in self._file_collector.extra_conftests.items():
             if not any(file.is_relative_to(path) for file in files):
                 for plugin in filter(self._config.pluginmanager.is_registered, plugins):
@@ -168,7 +173,10 @@ class Deselection:
                 self._removed[id(item)] = "--deselect"
             else:
                 # A conftest is named by its full path, and a plugin object by its id.
-                self._removed[id(item)] = Path(plugin).name if plugin and not plugin.isdigit() else SOMEONE
+                if plugin and not plugin.isdigit():
+                    self._removed[id(item)] = Path(plugin).name
+                else:
+                    self._removed[id(item)] = SOMEONE
                 self.removers.add(self._removed[id(item)])
 
     def resume_stepwise_at(self, failed: object, running: Iterable[pytest.Item]) -> bool:

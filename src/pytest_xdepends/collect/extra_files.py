@@ -62,9 +62,10 @@ class FileCollector:
         items, uncollected = len(self.items), len(self.uncollected)
         for node in self._locate(target, target):
             self._walk(node)
-        new_stand_ins = (
-            list(self.uncollected.values())[uncollected:] if len(self.uncollected) > uncollected else []
-        )
+        if len(self.uncollected) > uncollected:
+            new_stand_ins = list(self.uncollected.values())[uncollected:]
+        else:
+            new_stand_ins = []
         return [*self.reader.tests(self.items[items:]), *new_stand_ins]
 
     def suite(self) -> Sequence[str]:
@@ -89,7 +90,9 @@ class FileCollector:
         named = len(Path(pattern.partition("*")[0] + "*").parts) - 1
 
         def in_suite(path: Path) -> bool:
-            ends = range(named + 1, len(path.parts) + 1) if "*" in pattern else ()
+            if "*" not in pattern:
+                return True
+            ends = range(named + 1, len(path.parts) + 1)
             return not any(
                 self._ignoring.is_outside_suite(self._root.joinpath(*path.parts[:end])) for end in ends
             )
@@ -179,9 +182,11 @@ class FileCollector:
             report = self._collect(folder)
             if report.passed and (found := self._passed_over(path, folder, is_named=target.suffix == ".py")):
                 return found
-            self._add_stand_ins(
-                target, self._ignoring.cause(path) if report.passed else _broken(report), folder
-            )
+            if report.passed:
+                cause = self._ignoring.cause(path)
+            else:
+                cause = _broken(report)
+            self._add_stand_ins(target, cause, folder)
         return []
 
     def _passed_over(self, path: Path, folder: pytest.Collector, *, is_named: bool) -> list[pytest.Collector]:
@@ -250,11 +255,15 @@ class FileCollector:
     def _add_stand_in(self, place: Place, file: Path, cause: Cause, node: pytest.Collector) -> None:
         if place.address in self.uncollected:
             return
-        declarations = declared_names(
-            file.read_text("utf-8", "replace") if place.address == place.file else ""
-        )
+        source = ""
+        if place.address == place.file:
+            source = file.read_text("utf-8", "replace")
+        declarations = declared_names(source)
         # The item of a stand-in is the error that pytest has yet to report, should a test need this file.
-        unreported = self._reports[node] if cause.failure and node not in self._reported else None
+        if cause.failure and node not in self._reported:
+            unreported = self._reports[node]
+        else:
+            unreported = None
         stand_in = self.uncollected[place.address] = Test(place, "", declarations, unreported)
         stand_in.out = cause._replace(id=place.address)
 
@@ -270,4 +279,7 @@ def _broken(report: pytest.CollectReport) -> Cause:
     lines = [line[1:].strip() for line in report.longreprtext.splitlines() if line.startswith("E ")]
     # Only the exception's name: its text may hold paths, which differ between machines.
     raised = re.match(r"[\w.]+(?=:|$)", lines[-1]) if lines else None
-    return Cause("", ERROR, True, "failed to import" + (f" with {raised[0]}" if raised else ""))
+    detail = "failed to import"
+    if raised:
+        detail += f" with {raised[0]}"
+    return Cause("", ERROR, True, detail)

@@ -100,18 +100,18 @@ class ItemReader:
         path = relative(node.path, self._root)
         is_outside = path.startswith("../") and node.nodeid and path.endswith("/" + node.nodeid)
         base = path.removesuffix("/" + node.nodeid) if is_outside else ""
-        package = node.getparent(pytest.Package)
-        return Place(
-            path,
-            path,
-            base,
-            relative(package.path, self._root) if package else posixpath.dirname(path) or ".",
-        )
+        package = posixpath.dirname(path) or "."
+        if package_node := node.getparent(pytest.Package):
+            package = relative(package_node.path, self._root)
+        return Place(address=path, file=path, base=base, package=package)
 
     def _address_of(self, target: Any) -> str:
         target = inspect.unwrap(target)
         code = getattr(target, "__code__", None)
-        file = code.co_filename if code else getattr(inspect.getmodule(target), "__file__", None)
+        if code:
+            file = code.co_filename
+        else:
+            file = getattr(inspect.getmodule(target), "__file__", None)
         where = relative(file, self._root) if file else target.__module__
         return "::".join([where, *target.__qualname__.split(".")])
 
@@ -120,7 +120,10 @@ def _parametrized(node: Any) -> list[str]:
     found = []
     for mark in node.own_markers:
         if mark.name == "parametrize":
-            names = mark.args[0] if mark.args else mark.kwargs.get("argnames", ())
+            if mark.args:
+                names = mark.args[0]
+            else:
+                names = mark.kwargs.get("argnames", ())
             if isinstance(names, str):
                 names = names.split(",")
             found += [name.strip() for name in names]

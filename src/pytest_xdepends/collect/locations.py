@@ -24,7 +24,10 @@ class Locator:
         if isinstance(node, Location):
             return node
         if id(node) not in self._known:
-            path, line, _ = node.reportinfo() if hasattr(node, "reportinfo") else (node.path, None, "")
+            if hasattr(node, "reportinfo"):
+                path, line, _ = node.reportinfo()
+            else:
+                path, line, _ = (node.path, None, "")
             if isinstance(node, pytest.Module):
                 line = next(
                     (at for at, text in enumerate(_lines(node.path)) if text.startswith("pytestmark")), 0
@@ -35,8 +38,10 @@ class Locator:
     def of_mark(self, owner: object, word: str) -> Location:
         """The very line, among an owner's decorators, that has a word."""
         file, first = self(owner)
+        if isinstance(owner, Location):  # a rule's line
+            return owner
         lines = _lines(self._config.rootpath / file)[max(first - 1, 0) :][:MOST_DECORATORS]
-        for offset, text in enumerate(() if isinstance(owner, Location) else lines):
+        for offset, text in enumerate(lines):
             if text.lstrip().startswith(("def ", "async def ", "class ")):
                 break
             if word in text:
@@ -45,9 +50,14 @@ class Locator:
 
     def of_setting(self, name: str) -> Location:
         path = self._config.inipath
-        line = next((at for at, text in enumerate(_lines(path), 1) if name in text), 0) if path else 0
+        if path:
+            line = next((at for at, text in enumerate(_lines(path), 1) if name in text), 0)
+        else:
+            line = 0
         return Location(self._name_of(path) if path and line else name, line)
 
 
 def _lines(path: Path) -> list[str]:
-    return path.read_text("utf-8", "replace").split("\n") if path.is_file() else []
+    if not path.is_file():
+        return []
+    return path.read_text("utf-8", "replace").split("\n")

@@ -37,7 +37,10 @@ def reuse(layout: Layout, plan_inputs: PlanInputs) -> Iterator[str]:
 
 
 def shard(cut: Cut, total: int) -> Iterator[str]:
-    share = f"has {len(cut.tests)} of {count(total, 'test')}" if cut.tests else "is empty"
+    if cut.tests:
+        share = f"has {len(cut.tests)} of {count(total, 'test')}"
+    else:
+        share = "is empty"
     yield f"xdepends: shard {cut.shard.which}/{cut.shard.total} {share}"
     if closing := sorted({test.bare for test in cut.closing}):
         need, them = ("needs", "it") if len(closing) == 1 else ("need", "them")

@@ -168,21 +168,30 @@ class Planning:
     def _describe(self, layout: Layout, selection: Selection, problems: Problems, pulled: set[Test]) -> Plan:
         settings, plan_inputs, linker = self._settings, self._plan_inputs, selection.linker
         listings = list(self._listings(layout.tests, selection))
-        owed = list(_owed(layout.tests, selection)) if settings.keep else []
-        untied = {
-            test for (test, _), deselection in linker.tie_choices.items() if deselection.same_worker is False
-        }
+        if settings.keep:
+            owed = list(_owed(layout.tests, selection))
+        else:
+            owed = []
+        untied = {test for (test, _), mark in linker.tie_choices.items() if mark.same_worker is False}
         linker.forget_links()
         plan = TraitReader(self._session, layout, plan_inputs.mode, settings.same_worker).plan(
             problems.blocks, pulled, untied
         )
-        added = [test for test in layout.tests if test in pulled] if pulled else []
+        if pulled:
+            added = [test for test in layout.tests if test in pulled]
+        else:
+            added = []
         additions = notes.additions(added, selection.selected if settings.with_dependents else ())
+        shard = None
+        if self._cut:
+            shard = self._cut.shard
+        elif plan_inputs.narrowing:
+            shard = plan_inputs.narrowing.shard
         return plan._replace(
             failed_action=settings.failed_action,
             checksums=checksums(self._pull_in.collected + self._announced, plan, layout.tests),
             owed=owed,
-            shard=self._cut.shard if self._cut else plan_inputs.narrowing and plan_inputs.narrowing.shard,
+            shard=shard,
             may_be_empty=bool(plan_inputs.narrowing or (self._cut and selection.run)),
             stepwise_resumed=self._pull_in.deselection.stepwise_resumed,
             listings=listings,

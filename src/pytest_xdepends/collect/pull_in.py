@@ -123,7 +123,7 @@ class PullIn:
         is_whole = len(known) <= len(chosen) and not self.options.shard
         may_have_edges = self._order_marks != "none" or any(test.declarations for test in known)
         if is_whole or len(selection.run) < 2 or not may_have_edges:
-            return _scenarios_together(selection.run) if self.is_reordered else selection.run, None
+            return self._mended(selection.run), None
         regrouped = _regrouped(self._as_collected(known))
         given = self._sorted_by_marks(regrouped)
         is_plain = given == regrouped
@@ -141,7 +141,12 @@ class PullIn:
         tests = place_among(chosen, added, lambda test: place.get(test, 0))
         if any(test.wide_params for test in added):
             tests = _regrouped(tests)
-        return _scenarios_together(tests) if self.is_reordered else tests, full
+        return self._mended(tests), full
+
+    def _mended(self, tests: list[Test]) -> list[Test]:
+        if self.is_reordered:
+            return _scenarios_together(tests)
+        return tests
 
     def _as_collected(self, tests: Sequence[Test]) -> list[Test]:
         """In the order in which a run with no arguments collects them."""
@@ -162,7 +167,9 @@ class PullIn:
 
     def unshuffled(self, tests: list[Test]) -> list[Test]:
         """In an order that is the same in every job."""
-        return self._as_written(tests) if is_shuffled(self._config) else tests
+        if is_shuffled(self._config):
+            return self._as_written(tests)
+        return tests
 
     def _as_written(self, tests: Sequence[Test]) -> list[Test]:
         return sorted(tests, key=lambda test: (test.place.file, self.file_collector.position(test.item)))
@@ -238,20 +245,16 @@ class PullIn:
         if len(tests) == len(deselection.selected) and items_of(tests) == deselection.selected:
             return tests
         unselected = {id(test.item): test for test in tests}
-        # Before pytest 9, --keep-duplicates may list one item twice.
-        chosen = [
-            unselected.pop(id(item))
-            if id(item) in unselected
-            else self.file_collector.reader.tests([item])[0]
-            for item in deselection.selected
-        ]
+        chosen = []
+        for item in deselection.selected:
+            if id(item) in unselected:
+                chosen.append(unselected.pop(id(item)))
+            else:  # before pytest 9, --keep-duplicates may list one item twice
+                chosen += self.file_collector.reader.tests([item])
         for test in unselected.values():
-            by = (
-                "--depends-keep"
-                if self._settings.keep and test.is_cleanup
-                else deselection.ruled_out_by(test.item)
-            )
-            if by:
+            if self._settings.keep and test.is_cleanup:
+                test.out = Cause(test.id, RULED_OUT + "--depends-keep")
+            elif by := deselection.ruled_out_by(test.item):
                 test.out = Cause(test.id, RULED_OUT + by)
         return chosen
 

@@ -20,7 +20,9 @@ def read_stages(config: pytest.Config, entries: Sequence[str], file_collector: F
 
     def address(entry: str) -> str | None:
         target = config.rootpath / entry.replace("\\", "/")
-        return relative(target, config.rootpath) if os.path.exists(target) else None
+        if not os.path.exists(target):
+            return None
+        return relative(target, config.rootpath)
 
     # Spaces separate entries, except in a path that exists.
     paths: dict[str, str | None] = {}

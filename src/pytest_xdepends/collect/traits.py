@@ -47,11 +47,14 @@ class TraitReader:
 
     def _traits(self, test: Test) -> Traits:
         item = test.item
+        group = ""
+        if self._mode in xdist_modes.GROUPING:
+            group = xdist_modes.group_of(test, self._mode)
         return Traits(
             scope=self._scope_of(item.parent),
             instances=self._instances(test),
             shared=self._shared(item) if self._shares_fixtures else (),
-            group=xdist_modes.group_of(test, self._mode) if self._mode in xdist_modes.GROUPING else "",
+            group=group,
             nodeid="" if item.nodeid == test.id else str(item.nodeid),
         )
 

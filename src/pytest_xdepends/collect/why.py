@@ -60,11 +60,17 @@ class Explanation:
 
     def lines(self, tests: Sequence[Test]) -> Iterator[str]:
         for test in tests[:MOST_TESTS]:
-            yield f"{test.id}  ({self._locate(test.item)})" if not test.is_uncollected else test.id
+            if not test.is_uncollected:
+                yield (f"{test.id}  ({self._locate(test.item)})")
+            else:
+                yield (test.id)
             yield f"  {self._presence(test)}"
             sections = {"waits for": self._needs(test), "is waited for by": self._dependents(test)}
             for title, lines in sections.items():
-                yield f"  {title}:" if lines else f"  {title} no test"
+                if lines:
+                    yield (f"  {title}:")
+                else:
+                    yield (f"  {title} no test")
                 yield from (f"    {line}" for line in lines[:MOST_TESTS])
                 if len(lines) > MOST_TESTS:
                     yield f"    and {len(lines) - MOST_TESTS} more"
@@ -80,7 +86,11 @@ class Explanation:
         if test not in self._number:
             if self._selection.is_reused(test):
                 return "is not in this run: its earlier pass is reused"
-            return f"is not in this run: {test.out.word if test.out else 'it is neither selected nor needed'}"
+            if test.out:
+                why = test.out.word
+            else:
+                why = "it is neither selected nor needed"
+            return f"is not in this run: {why}"
         if test in self._chosen:
             return "is in this run because it is selected"
         for asker, declaration, kind in self._asking(test):
@@ -92,11 +102,9 @@ class Explanation:
                 f" ({self._source(declaration)})"
             )
         is_dependent = test in self._selection.selected
-        return (
-            "is added by --depends-with-dependents"
-            if is_dependent
-            else "runs again, since a test that is tied to it runs"
-        )
+        if not is_dependent:
+            return "runs again, since a test that is tied to it runs"
+        return "is added by --depends-with-dependents"
 
     def _needs(self, test: Test) -> list[str]:
         lines = [
@@ -164,15 +172,15 @@ class Explanation:
             return f"{self._locate(declaration.owner)}: {declaration.rule}"
         references = [str(one) for one in (*declaration.on, *declaration.after, *declaration.cleans_up)]
         named = [one for one in references if target and one.rpartition("::")[2] in _name(target)]
-        return str(
-            self._locate.of_mark(
-                declaration.owner, next(iter(named or references), word) if word == "depend" else word
-            )
-        )
+        if word == "depend":
+            word = next(iter(named or references), word)
+        return str(self._locate.of_mark(declaration.owner, word))
 
     def _order_source(self, test: Test) -> str:
         in_order = [self._source(declaration) for declaration in test.declarations if declaration.in_order]
-        return in_order[0] if in_order else f"an order mark; see {self._locate.of_mark(test.item, 'order')}"
+        if in_order:
+            return in_order[0]
+        return f"an order mark; see {self._locate.of_mark(test.item, 'order')}"
 
 
 def _name(target: Target) -> str:

@@ -1,4 +1,4 @@
-"""What planning asks of all dialects together. A new dialect adds its line here."""
+"""What planning asks of all the other plugins together. The file for a new one adds its line here."""
 
 from __future__ import annotations
 

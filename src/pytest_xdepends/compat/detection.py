@@ -14,7 +14,9 @@ MARK_NAMES = frozenset({"dependency", "incremental"})
 
 def order_marks_in_force(config: pytest.Config, setting: str) -> str:
     """pytest-order's marks mean nothing without it."""
-    return setting if config.pluginmanager.has_plugin("orderingplugin") else "none"
+    if not config.pluginmanager.has_plugin("orderingplugin"):
+        return "none"
+    return setting
 
 
 def is_order_edge(mark: pytest.Mark, in_force: str) -> bool:
@@ -43,5 +45,7 @@ def imports_depends(config: pytest.Config, modules: Iterable[object]) -> bool:
 def depends_names(namespace: Mapping[str, object]) -> set[str]:
     """The names under which a module has pytest-dependency or its `depends`."""
     package = sys.modules.get("pytest_dependency")
-    wanted = (package, getattr(package, "depends", package)) if package else ()
+    if package is None:
+        return set()
+    wanted = (package, getattr(package, "depends", package))
     return {name for name, value in namespace.items() if any(value is one for one in wanted)}

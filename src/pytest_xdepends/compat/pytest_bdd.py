@@ -26,7 +26,10 @@ def step_functions(items: Sequence[pytest.Item]) -> Steps:
     matches: dict[tuple[str, str], list[Any]] = {}
     found: Steps = defaultdict(list)
     for item in items:
-        template = scenarios.get(item.obj) if isinstance(item, pytest.Function) else None
+        if isinstance(item, pytest.Function):
+            template = scenarios.get(item.obj)
+        else:
+            template = None
         example = getattr(getattr(item, "callspec", None), "params", {}).get("_pytest_bdd_example", {})
         if template:
             for step in template.render(example).steps:

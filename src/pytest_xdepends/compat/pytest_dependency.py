@@ -69,7 +69,9 @@ def _find(scope: str, ignore_unknown: bool, resolver: Resolver, text: str, place
         found = [
             test for test in found if scope == "package" and test.place.package == place.package
         ] or found
-    return [test for test in found if not test.out] if ignore_unknown else found
+    if ignore_unknown:
+        return [test for test in found if not test.out]
+    return found
 
 
 def _in_file(resolver: Resolver, text: str, place: Place, within: str) -> list[Test]:
@@ -143,6 +145,11 @@ def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
 
 
 def _unwrapped(function: Any) -> Any:
-    function = inspect.unwrap(function) if hasattr(function, "__wrapped__") else function
+    if hasattr(function, "__wrapped__"):
+        function = inspect.unwrap(function)
+    else:
+        function = function
     function = getattr(function, "__func__", function)
-    return function if inspect.isfunction(function) else None
+    if not inspect.isfunction(function):
+        return None
+    return function

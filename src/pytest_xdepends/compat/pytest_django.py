@@ -21,14 +21,18 @@ def is_active() -> bool:
 def database_use(item: Any) -> int:
     django, cls = sys.modules["django.test"], getattr(item, "cls", None)
     if cls and issubclass(cls, django.TransactionTestCase):
-        return ROLLS_BACK if issubclass(cls, django.TestCase) else FLUSHES
+        if issubclass(cls, django.TestCase):
+            return ROLLS_BACK
+        return FLUSHES
     mark, fixtures = item.get_closest_marker("django_db"), getattr(item, "fixturenames", ())
     is_transactional = mark and any(
         [*mark.args[:2], mark.kwargs.get("transaction"), mark.kwargs.get("reset_sequences")]
     )
     if is_transactional or FLUSHING_FIXTURES.intersection(fixtures):
         return FLUSHES
-    return ROLLS_BACK if mark or "db" in fixtures else NO_DATABASE
+    if mark or "db" in fixtures:
+        return ROLLS_BACK
+    return NO_DATABASE
 
 
 def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:

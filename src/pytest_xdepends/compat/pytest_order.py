@@ -103,11 +103,10 @@ def _relative(tests: Sequence[Test], marked: list[tuple[int, pytest.Mark]]) -> I
                     askers[keyword, target].append(index)
     for (keyword, target), own in askers.items():
         if others := sorted(set(by_address[target]).difference(own)):
-            yield (
-                Ordering(others, own, target)
-                if keyword == "after"
-                else Ordering(own, others, f"before {target}")
-            )
+            if keyword == "after":
+                yield (Ordering(others, own, target))
+            else:
+                yield (Ordering(own, others, f"before {target}"))
 
 
 def _numbered(config: pytest.Config, tests: Sequence[Test], positions: list[Position]) -> Iterator[Ordering]:
@@ -121,9 +120,14 @@ def _numbered(config: pytest.Config, tests: Sequence[Test], positions: list[Posi
     # With these it may put equal numbers apart, so only the order that it has made can tell.
     keeps_gaps = config.getoption("sparse_ordering", False) or config.getoption("order_group_scope", None)
     for indices in sorted_apart.values():
-        in_order = indices if keeps_gaps else sorted(indices, key=positions.__getitem__)
+        if keeps_gaps:
+            in_order = indices
+        else:
+            in_order = sorted(indices, key=positions.__getitem__)
         levels = [(key, list(same)) for key, same in groupby(in_order, positions.__getitem__)]
         for (key, before), (_, after) in pairwise(levels):
-            yield Ordering(
-                before, after, "the tests with no order" if key == UNNUMBERED else f"order {key[1]}"
-            )
+            if key == UNNUMBERED:
+                label = "the tests with no order"
+            else:
+                label = f"order {key[1]}"
+            yield Ordering(before, after, label)

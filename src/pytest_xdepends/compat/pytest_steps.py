@@ -13,11 +13,11 @@ STEP_PARAMETERS = ("________step_name_", "test_step")
 
 
 def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
+    if "pytest_steps" not in sys.modules:
+        return
     keys = Keys()
-    for index, test in enumerate(tests if "pytest_steps" in sys.modules else ()):
+    for index, test in enumerate(tests):
         if test.params and any(name in test.params for name in STEP_PARAMETERS):
             others = keys.of(test, sorted(set(test.params).difference(STEP_PARAMETERS)))
-            yield (
-                index,
-                Use((test.bare, others), Reason("the steps of one test", test.item), always_ties=True),
-            )
+            reason = Reason("the steps of one test", test.item)
+            yield index, Use((test.bare, others), reason, always_ties=True)

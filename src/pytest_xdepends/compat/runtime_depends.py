@@ -74,16 +74,22 @@ class DynamicDependencies:
         if other is None:
             recorded = self._recorded(test.id)
             in_other_shard = test in self._selection.run
-            return _refuse(test.id, "is in another shard") if in_other_shard and not recorded else recorded
+            if in_other_shard and not recorded:
+                return _refuse(test.id, "is in another shard")
+            return recorded
         if other >= asker:
             moved = plan.strict_batches or plan.tests[other].stage != plan.tests[asker].stage
-            return _refuse(test.id, "is in a later batch or stage") if moved else None
+            if not moved:
+                return None
+            return _refuse(test.id, "is in a later batch or stage")
         same_file = test.place.file == self._tests[asker].place.file
         if not self._parallel or (same_file and other in self._verdicts):
             return self._verdicts.get(other)
         needs = reach([asker], lambda node: [up for up, kind in plan.edges[node] if kind in REQUIRES])
         is_sure = other in needs and plan.failed_action != "run"
-        return PASSED if is_sure else _refuse(test.id, "may run on another worker, or later")
+        if is_sure:
+            return PASSED
+        return _refuse(test.id, "may run on another worker, or later")
 
     def _recorded(self, test_id: str) -> str | None:
         earlier = self._selection.earlier.get(test_id)

@@ -28,7 +28,10 @@ class Testmon:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         if call.when == "setup":
-            (self._blocked.add if self._is_blocked() else self._blocked.discard)(item.nodeid)
+            if self._is_blocked():
+                self._blocked.add(item.nodeid)
+            else:
+                self._blocked.discard(item.nodeid)
             if not self._in_batches:
                 self._recorder.testmon.start_testmon(item.nodeid, None)
         report = yield

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pytest
+
 from ..core.declarations import Test
 
 GROUPING = ("loadscope", "loadfile", "loadgroup")
@@ -10,7 +12,11 @@ GROUPING = ("loadscope", "loadfile", "loadgroup")
 def group_of(test: Test, mode: str) -> str:
     if mode == "loadgroup":
         marks = test.item.iter_markers("xdist_group")
-        return "_".join(
-            sorted({str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")) for mark in marks})
-        )
+        return "_".join(sorted(set(map(_group_name, marks))))
     return {"loadscope": test.place.address, "loadfile": test.place.file}.get(mode, "")
+
+
+def _group_name(mark: pytest.Mark) -> str:
+    if mark.args:
+        return str(mark.args[0])
+    return str(mark.kwargs.get("name", "default"))

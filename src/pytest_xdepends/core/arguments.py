@@ -25,14 +25,17 @@ def check_keywords(
             kwargs[keyword] = list(value)
         if keyword not in known:
             close = meant.get(keyword) or next(iter(get_close_matches(keyword, known, 1)), None)
-            advice = (
-                f"did you mean {close}=?" if close else f"it takes {', '.join(f'{name}=' for name in known)}"
-            )
+            if close:
+                advice = f"did you mean {close}=?"
+            else:
+                advice = f"it takes {', '.join(f'{name}=' for name in known)}"
             declaration.warnings += (f"{marker}() ignores the unknown keyword {keyword}=; {advice}",)
 
 
 def several(value: Any) -> Any:
-    return value if not isinstance(value, str) and isinstance(value, COLLECTIONS) else (value,)
+    if not isinstance(value, str) and isinstance(value, COLLECTIONS):
+        return value
+    return (value,)
 
 
 def references(
@@ -63,7 +66,9 @@ def names(declaration: Declaration, keyword: str, value: object) -> tuple[str, .
 
 def plain(text: str) -> str:
     """The text of an enum's member, or of any other kind of string."""
-    return text if type(text) is str else str.__str__(text)
+    if type(text) is str:
+        return text
+    return str.__str__(text)
 
 
 def wrong(declaration: Declaration, keyword: str, takes: str, value: object) -> None:

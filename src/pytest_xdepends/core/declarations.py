@@ -16,7 +16,9 @@ class Location(NamedTuple):
     line: int = 0
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}" if self.line else self.file
+        if self.line:
+            return f"{self.file}:{self.line}"
+        return self.file
 
 
 class ObjectReference(NamedTuple):
@@ -114,7 +116,10 @@ class Test:
         self.place = place
         address = f"{place.address}::{name}" if name else place.address
         self.address = nodeid if nodeid == address else address  # one string serves both
-        self.bare = f"{place.address}::{name.partition('[')[0]}" if "[" in name else self.address
+        if "[" in name:
+            self.bare = f"{place.address}::{name.partition('[')[0]}"
+        else:
+            self.bare = self.address
         self.id = self.address
         self.declarations = declarations
         self.item = item
@@ -158,4 +163,6 @@ def containers(address: str) -> list[str]:
     folders = file.split("/")
     found = ["::".join([file, *classes[:depth]]) for depth in range(len(classes), -1, -1)]
     found += ["/".join(folders[:depth]) for depth in range(len(folders) - 1, 0, -1)]
-    return found if folders[0] == ".." else [*found, "."]
+    if folders[0] == "..":
+        return found
+    return [*found, "."]

@@ -104,5 +104,7 @@ def _passed_on(blocked_by: BlockedBy, cause: Cause | None, teardown_error: Cause
     if blocked_by is BlockedBy.ALL_BUT_SKIPS and cause and not cause.is_skip:
         return cause
     if blocked_by is BlockedBy.FAILURES:
-        return cause if cause and cause.failure else teardown_error
+        if cause and cause.failure:
+            return cause
+        return teardown_error
     return None

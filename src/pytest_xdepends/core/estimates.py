@@ -31,7 +31,14 @@ def estimate(ids: Sequence[str], history: Mapping[str, float]) -> list[float]:
             siblings[bare(test)].append(seconds)
     typical = {name: median(times) for name, times in siblings.items()}
     usual = median(known or history.values())
-    return [max(LEAST, history[test] if test in history else typical.get(bare(test), usual)) for test in ids]
+    estimates = []
+    for test in ids:
+        if test in history:
+            seconds = history[test]
+        else:
+            seconds = typical.get(bare(test), usual)
+        estimates.append(max(LEAST, seconds))
+    return estimates
 
 
 def smooth(expected: float, previous: float, measured: float) -> float:

@@ -47,14 +47,22 @@ def reach(starts: Iterable[T], step: Callable[[T], Iterable[T]]) -> dict[T, None
 
 def tests_behind(edges: Edges, is_test: Callable[[int], bool], starts: Iterable[int]) -> list[int]:
     """The tests that the starts stand for, looking through joins."""
-    found = reach(starts, lambda node: () if is_test(node) else [other for other, _ in edges[node]])
+
+    def through_joins(node: int) -> list[int]:
+        if is_test(node):
+            return []
+        return [other for other, _ in edges[node]]
+
+    found = reach(starts, through_joins)
     return [node for node in found if is_test(node)]
 
 
 def setups_of(edges: Edges, is_test: Callable[[int], bool], cleanups: Iterable[int]) -> list[int]:
     """The tests that these clean up after."""
     named = [other for cleanup in cleanups for other, kind in edges[cleanup] if kind == CLEANS_UP]
-    return tests_behind(edges, is_test, named) if named else []
+    if not named:
+        return []
+    return tests_behind(edges, is_test, named)
 
 
 def topological(edges: Edges) -> list[int]:

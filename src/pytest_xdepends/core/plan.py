@@ -120,7 +120,9 @@ class Plan(NamedTuple):
 
     def label(self, node: int) -> str:
         size = len(self.tests)
-        return self.tests[node].id if node < size else self.joins[node - size].label
+        if node < size:
+            return self.tests[node].id
+        return self.joins[node - size].label
 
     def is_test(self, node: int) -> bool:
         """Whether a node is a test, in this run or not."""

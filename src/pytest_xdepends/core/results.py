@@ -37,7 +37,9 @@ class Cause(NamedTuple):
     detail: str = ""
 
     def __str__(self) -> str:
-        return f"{self.id} ({self.word})" + (f": {self.detail}" if self.detail else "")
+        if self.detail:
+            return f"{self.id} ({self.word}): {self.detail}"
+        return f"{self.id} ({self.word})"
 
     @property
     def is_skip(self) -> bool:
@@ -56,7 +58,9 @@ class Block(NamedTuple):
     @property
     def passed_on(self) -> Cause:
         """The cause as the test's own dependents get it. A test reported as failed is a failure."""
-        return self.cause._replace(failure=True) if self.action == "fail" else self.cause
+        if self.action == "fail":
+            return self.cause._replace(failure=True)
+        return self.cause
 
 
 class Result(NamedTuple):

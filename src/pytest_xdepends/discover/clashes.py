@@ -107,7 +107,9 @@ class Clashes:
 
     def _shown(self, resource: str) -> str:
         root = self._experiments.runner.root
-        return relative(resource, root) if Path(resource).is_relative_to(root) else os.path.basename(resource)
+        if Path(resource).is_relative_to(root):
+            return relative(resource, root)
+        return os.path.basename(resource)
 
     def _lock(self, tests: Sequence[str], name: str, one: str, other: str, over: str = "") -> None:
         evidence = f"{one} and {other} clash when they run at the same moment{over}."

@@ -63,7 +63,9 @@ def _interrupt(name: str) -> None:
 
 def _workers(config: pytest.Config) -> int:
     asked = config.option.numprocesses or DEFAULT_WORKERS
-    return max(2, asked if isinstance(asked, int) else os.cpu_count() or 2)
+    if not isinstance(asked, int):
+        asked = os.cpu_count() or 2
+    return max(2, asked)
 
 
 def _search(runner: SubprocessRunner, path: Path, written: str, workers: int) -> int:
@@ -83,7 +85,9 @@ def _search(runner: SubprocessRunner, path: Path, written: str, workers: int) ->
         say(f"The search cost {experiments.cost:.1f} serial runs' worth of tests.")
     for line in proof.conclusion():
         say(line)
-    return pytest.ExitCode.OK if proof.holds else pytest.ExitCode.TESTS_FAILED
+    if proof.holds:
+        return pytest.ExitCode.OK
+    return pytest.ExitCode.TESTS_FAILED
 
 
 def _save(findings: Sequence[Finding], path: Path, root: Path) -> None:
@@ -108,7 +112,9 @@ def _name_leftovers(names: Sequence[str], runner: SubprocessRunner) -> None:
 
 def _name_left_out(experiments: Experiments, *, has_leftovers: bool) -> None:
     suite = experiments.suite
-    flaky = "they are flaky" + (", or depend on leftover files" if has_leftovers else "")
+    flaky = "they are flaky"
+    if has_leftovers:
+        flaky += ", or depend on leftover files"
     for tests, why in ((suite.failing, "they fail in the serial run too"), (suite.flaky, flaky)):
         if tests:
             say(f"Left out, since {why}:")

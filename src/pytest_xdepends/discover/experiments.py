@@ -88,4 +88,6 @@ class Experiments:
         """What the user can type to repeat an experiment."""
         unshuffled = ["-p", "no:randomly"] if self.runner.shuffles else []
         words = ["pytest", "--depends-rules-file=none", *unshuffled, f"-n{workers}", *options, *tests]
-        return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+        if os.name == "nt":
+            return subprocess.list2cmdline(words)
+        return shlex.join(words)

@@ -74,7 +74,8 @@ class KnownSuite:
         left_out, serial = self.left_out, self.serial
         found = {test for test, outcome in run.outcomes.items() if outcome != serial.outcomes.get(test)}
         # A wide fixture's error lands on any test, so teardowns count only if the serial run's were clean.
-        found.update(() if serial.teardown_errors else run.teardown_errors)
+        if not serial.teardown_errors:
+            found.update(run.teardown_errors)
         found = {test for test in found - left_out if test in self.position}
         if self.declares:  # a test that a difference has blocked is no news
             moved = found | {test for test in left_out if run.outcomes.get(test) != serial.outcomes.get(test)}

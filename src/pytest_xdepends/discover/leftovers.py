@@ -28,7 +28,10 @@ Snapshot = Mapping[str, tuple[int, int]]
 def snapshot(root: Path) -> Snapshot:
     found: dict[str, tuple[int, int]] = {}
     for folder, subfolders, names in os.walk(root):
-        subfolders[:] = sorted(set(subfolders) - PASSED_OVER) if len(found) < MOST_FILES else []
+        if len(found) < MOST_FILES:
+            subfolders[:] = sorted(set(subfolders) - PASSED_OVER)
+        else:
+            subfolders[:] = []
         for name in names:
             with suppress(OSError):
                 status = os.stat(path := os.path.join(folder, name))

@@ -44,7 +44,9 @@ class LostState:
     def explain(self, victim: str, run: RunLog) -> Sequence[str]:
         """Returns the victim if it is explained."""
         workers = {run.spans[test].worker for test in (victim, *self._elsewhere(victim)) if test in run.spans}
-        return self._explain([victim]) if len(workers) > 1 else []
+        if len(workers) > 1:
+            return self._explain([victim])
+        return []
 
     def _elsewhere(self, test: str) -> list[str]:
         """Its prerequisites that may run on another worker."""

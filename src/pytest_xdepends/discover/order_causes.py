@@ -54,7 +54,10 @@ class OrderCauses:
         if near and shows(near):
             return near
         # A victim that is back with a second spoiler need not try again those that did it no harm.
-        harmless = self._experiments.harmless_to(victim) if known is self._spoilers else set()
+        if known is self._spoilers:
+            harmless = self._experiments.harmless_to(victim)
+        else:
+            harmless = set()
         far = [test for test in far if test not in harmless]
         if found := search.at_an_end(far, shows) or search.single(far, shows):
             return found
@@ -76,7 +79,10 @@ class OrderCauses:
             container = self._container(victim, providers)
         experiments.confirm(suite.with_needs(*providers, victim))
         if container:
-            cause = providers[0] if len(providers) == 1 else "the tests before it"
+            if len(providers) == 1:
+                cause = providers[0]
+            else:
+                cause = "the tests before it"
             experiments.note(
                 suite.keep_in_order(container), f"{victim} fails without {cause}.", experiments.command(base)
             )
@@ -86,8 +92,13 @@ class OrderCauses:
         victims = suite.sorted([victim, *self._also_helped(providers, later)])
         experiments.run(suite.with_needs(*providers))
         tied = self._failing(suite.with_needs(*victims), victims, reset=False)
-        rules = suite.provide(victims, providers) + (suite.tie(tied, providers) if tied else [])
-        where = "in the same process" if victim in tied else "in any process"
+        rules = suite.provide(victims, providers)
+        if tied:
+            rules += suite.tie(tied, providers)
+        if victim in tied:
+            where = "in the same process"
+        else:
+            where = "in any process"
         evidence = f"{victim} fails unless {some(providers)} has run before it, {where}.{_more(victims)}"
         experiments.note(rules, evidence, experiments.command(base))
         return victims
@@ -130,11 +141,16 @@ class OrderCauses:
             return experiments.is_fine(suite.sorted([*tests, *taken]))
 
         candidates = [test for test in around if test not in taken]
-        found = [] if tidies([]) else self._find(spoiler, candidates, [], tidies)
+        found: Sequence[str] = []
+        if not tidies([]):
+            found = self._find(spoiler, candidates, [], tidies)
         tidiers = suite.sorted(search.fewest(found, tidies))
         involved = suite.sorted([*spoilers, *tidiers])
         container = self._container(spoiler, involved)
-        rules = suite.keep_in_order(container) if container else suite.chain(involved)
+        if container:
+            rules = suite.keep_in_order(container)
+        else:
+            rules = suite.chain(involved)
         later = [test for test in others if suite.position[test] > suite.position[involved[-1]]]
         victims = [victim, *self._also_spoilt(spoilers, later)]
         # Else a victim could get between the two, on their worker or, if the state is a file, on any.
@@ -174,8 +190,12 @@ class OrderCauses:
                 return container
         if holding:
             self._narrowed[file].add(test)
-        return holding[-1] if holding and len(self._narrowed[file]) > MOST_NARROWED else ""
+        if holding and len(self._narrowed[file]) > MOST_NARROWED:
+            return holding[-1]
+        return ""
 
 
 def _more(victims: Sequence[str]) -> str:
-    return f" The same goes for {count(len(victims) - 1, 'more test')}." if len(victims) > 1 else ""
+    if len(victims) > 1:
+        return f" The same goes for {count(len(victims) - 1, 'more test')}."
+    return ""

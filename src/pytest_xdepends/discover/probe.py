@@ -63,12 +63,17 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 def _use(flags: int) -> int:
     if not flags & (os.O_WRONLY | os.O_RDWR):
         return READS
-    return APPENDS if flags & os.O_APPEND and flags & os.O_WRONLY else WRITES
+    if flags & os.O_APPEND and flags & os.O_WRONLY:
+        return APPENDS
+    return WRITES
 
 
 def _state_files(arguments: Iterable[object]) -> Iterator[str]:
     for argument in arguments:
-        path = str(argument) if isinstance(argument, (str, os.PathLike)) else ""
+        if isinstance(argument, (str, os.PathLike)):
+            path = str(argument)
+        else:
+            path = ""
         if path and not path.endswith(NOT_STATE) and "__pycache__" not in path:
             with suppress(OSError):  # a test may have removed the current folder
                 yield os.path.abspath(path)
@@ -96,7 +101,8 @@ class Probe:
             self._touched[f"port {arguments[1][1]}"] = WRITES
         elif event == "open" or event in WRITING_EVENTS:
             use = _use(arguments[2]) if event == "open" else WRITES
-            for path in _state_files(arguments[:2] if event == "os.rename" else arguments[:1]):
+            paths = arguments[:2] if event == "os.rename" else arguments[:1]
+            for path in _state_files(paths):
                 self._touched[path] = self._touched.get(path, 0) | use
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -47,7 +47,10 @@ class Proof:
                 self._unexplained.update(lost or [f"exit code {run.code}"])
                 return
             self._explain_all(run, victims)
-            matches = matches + 1 if not lost and set(victims) <= set(suite.flaky) else 0
+            if not lost and set(victims) <= set(suite.flaky):
+                matches = matches + 1
+            else:
+                matches = 0
             if matches == PROOFS:
                 self.holds = len(suite.left_out) < len(suite.tests)
                 return

@@ -33,7 +33,9 @@ def _one_line(text: str) -> str:
 
 
 def quoted(reference: str) -> str:
-    return f'"{reference}"' if re.search(r"[\s#]", reference) and '"' not in reference else reference
+    if re.search(r"[\s#]", reference) and '"' not in reference:
+        return f'"{reference}"'
+    return reference
 
 
 def can_name(test: str) -> bool:

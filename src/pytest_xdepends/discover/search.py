@@ -27,7 +27,9 @@ def single(candidates: Sequence[str], shows: Shows) -> Sequence[str] | None:
         first, *rest = (candidates[start : start + size] for start in range(0, len(candidates), size))
         showing = next(filter(shows, reversed(rest)), None)
         candidates, is_seen = showing or first, showing is not None
-    return candidates if candidates and (is_seen or shows(candidates)) else None
+    if candidates and (is_seen or shows(candidates)):
+        return candidates
+    return None
 
 
 def fewest(candidates: Sequence[str], shows: Shows) -> Sequence[str]:

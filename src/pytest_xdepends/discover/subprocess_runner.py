@@ -130,7 +130,9 @@ class SubprocessRunner:
 
     def _cache_in(self, folder: Path) -> list[str]:
         """The user's cache must not learn of failures that an experiment has caused."""
-        return [f"-ocache_dir={folder / 'cache'}"] if self._has_cache else []
+        if not self._has_cache:
+            return []
+        return [f"-ocache_dir={folder / 'cache'}"]
 
     @contextmanager
     def _started(
@@ -156,7 +158,10 @@ class SubprocessRunner:
             "-odepends_live=false",
             *(f"-odepends_{kind}=" for kind in OUTPUTS),
         ]
-        end = self._typed.index("--") if "--" in self._typed else len(self._typed)
+        if "--" in self._typed:
+            end = self._typed.index("--")
+        else:
+            end = len(self._typed)
         command = [sys.executable, "-m", "pytest", *self._typed[:end], *own, *options, *self._typed[end:]]
         with open(home / "output", "wb") as output:
             process = subprocess.Popen(
@@ -196,7 +201,10 @@ class SubprocessRunner:
         if self.known_seconds is None:
             return LONGEST_SILENCE
         slowest = max(self.known_seconds.values(), default=0.0)
-        waiting = 0.0 if run.running else probe.PATIENCE + SLOWER * self.startup_seconds
+        if run.running:
+            waiting = 0.0
+        else:
+            waiting = probe.PATIENCE + SLOWER * self.startup_seconds
         return LEAST_SILENCE + SLOWER * slowest + waiting
 
 

@@ -155,7 +155,10 @@ def reset_item(item: pytest.Item) -> None:
 def merge_junit_case(config: pytest.Config) -> None:
     """Move the latest element of the JUnit report into the earlier one for the same test."""
     xml: Any = config.stash.get(xml_key, None)
-    cases = [reporter for reporter in xml.node_reporters_ordered if "to_xml" in vars(reporter)] if xml else []
+    if xml:
+        cases = [reporter for reporter in xml.node_reporters_ordered if "to_xml" in vars(reporter)]
+    else:
+        cases = []
     if not cases:
         return
     latest = cases[-1].to_xml()

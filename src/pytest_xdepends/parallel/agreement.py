@@ -22,7 +22,9 @@ def disagreement(one: Collected, other: Collected) -> str | None:
     if one.plan == other.plan:
         return None
     difference = _of_tests(one, other) or _of_graphs(one, other)
-    return f"workers {one.worker} and {other.worker} disagree about {difference}" if difference else None
+    if not difference:
+        return None
+    return f"workers {one.worker} and {other.worker} disagree about {difference}"
 
 
 def _of_tests(one: Collected, other: Collected) -> str | None:
@@ -36,10 +38,12 @@ def _of_tests(one: Collected, other: Collected) -> str | None:
 
 def _of_graphs(one: Collected, other: Collected) -> str | None:
     if one.plan is None or other.plan is None:
-        return f"the graph: only {(one if one.plan else other).worker} found dependencies\n{ADVICE}"
+        finder = one if one.plan else other
+        return f"the graph: only {finder.worker} found dependencies\n{ADVICE}"
     plan, other_plan = decode_plan(one.plan), decode_plan(other.plan)
     if plan.is_watched != other_plan.is_watched:
-        return f"the graph: only {(other if plan.is_watched else one).worker} found dependencies\n{ADVICE}"
+        finder = other if plan.is_watched else one
+        return f"the graph: only {finder.worker} found dependencies\n{ADVICE}"
     sums, other_sums = plan.checksums, other_plan.checksums
     if sums.values == other_sums.values and sums.cases != other_sums.cases:
         return f"the cases of an isolated test: equal ids stand for different values\n{SORT_THEM}"

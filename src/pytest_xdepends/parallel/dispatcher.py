@@ -86,7 +86,10 @@ class Dispatcher:
         """Under `--dist each` a worker need only agree with the one that it replaces."""
         if handle.collected is None or planner.collected is None:
             return None  # it has died since
-        own = handle.collected if handle.collected.plan else planner.collected
+        if handle.collected.plan:
+            own = handle.collected
+        else:
+            own = planner.collected
         return disagreement(self._models.setdefault(self._key(handle.worker), own), handle.collected)
 
     @property
@@ -342,13 +345,19 @@ class Dispatcher:
                 self._told_to_start.add(handle)
                 self._starting.add(handle)
                 model = self._models[self._key(handle.worker)]
-                handle.send(messages.Start(None if model.plan == handle.collected.plan else model.plan))
+                other_plan = None if model.plan == handle.collected.plan else model.plan
+                handle.send(messages.Start(other_plan))
 
     def remove_node(self, node: XdistWorker) -> str | None:
         """The node id of the test that a crash has taken down."""
         pool = self._pools.get(self._key(node))
-        test = pool.head(self._crashed) if pool and self._crashed else None
-        return pool.plan.tests[test].pytest_id if pool and test is not None else None
+        if pool and self._crashed:
+            test = pool.head(self._crashed)
+        else:
+            test = None
+        if pool and test is not None:
+            return pool.plan.tests[test].pytest_id
+        return None
 
     def mark_test_pending(self, item: str) -> None:
         if self._crashed is None:

@@ -46,8 +46,11 @@ def send_to_controller(channel: execnet.Channel, message: ToController) -> None:
 
 def from_worker(text: str) -> ToController:
     name, fields, *serial = loads(text)
-    message = _builder(MESSAGES[name])(fields)
-    return Asked(message, serial[0]) if serial else message
+    build = _builder(MESSAGES[name])
+    if serial:
+        return Asked(build(fields), serial[0])
+    message: ToController = build(fields)
+    return message
 
 
 def encode_plan(plan: Plan) -> str:

@@ -31,11 +31,17 @@ def add_hint(report: pytest.TestReport, pool: WorkerPool, test: int, worker: str
     is_likely = MISSING.match(message) or (
         is_assertion and (hasattr(report, "has_wide_fixture") or FOUND_NOTHING.match(message))
     )
-    other = _prerequisite_elsewhere(pool, test, worker) if is_likely else None
+    if is_likely:
+        other = _prerequisite_elsewhere(pool, test, worker)
+    else:
+        other = None
     if other is None or any(unit.is_isolated and {test, other} & set(unit.tests) for unit in pool.plan.units):
         return  # a tie is no cure for an isolated test
     if entry := pool.ledger.entries[other]:
-        keyword = "on" if entry.verdict in PASSING and not pool.plan.tests[test].cleanup else "after"
+        if entry.verdict in PASSING and not pool.plan.tests[test].cleanup:
+            keyword = "on"
+        else:
+            keyword = "after"
         hint = (
             f"This test ran on {worker}, and {entry.id} on {entry.worker}."
             " If it needs what that left in its process, add:\n"
@@ -53,9 +59,9 @@ def _prerequisite_elsewhere(pool: WorkerPool, test: int, worker: str) -> int | N
         entry = entries[node] if node < len(entries) else None
         if entry and entry.worker != worker and entry.duration is not None and not written.get(node):
             found.append(node)
-        return (
-            [] if found else [other for other, kind in edges[node] if kind in BUILDS_ON or kind == CLEANS_UP]
-        )
+        if found:
+            return []
+        return [other for other, kind in edges[node] if kind in BUILDS_ON or kind == CLEANS_UP]
 
     reach([test], step)
     return found[0] if found else None

@@ -47,7 +47,8 @@ class Inbox:
 
     def _receive(self, data: bytes | None) -> None:
         with self.changed:
-            match None if data is None else encoding.from_controller(data):
+            message = None if data is None else encoding.from_controller(data)
+            match message:
                 case None:
                     self.is_disconnected = self.is_closed = True
                 case Send(jobs=jobs):

@@ -53,7 +53,9 @@ class WorkerPool:
     def head(self, handle: WorkerHandle) -> int | None:
         """The test that a worker is running."""
         worker = self.scheduler.workers.get(handle.name)
-        return worker.queue[0] if worker and worker.queue else None
+        if worker and worker.queue:
+            return worker.queue[0]
+        return None
 
     def ready(self, handle: WorkerHandle) -> None:
         self.handles[handle.name] = handle

@@ -43,11 +43,10 @@ COUNTS = each(
 def column(holders: list[Any], name: str, check: Check, default: object = REQUIRED) -> list[Any]:
     """One field of all the holders."""
     try:
-        values = (
-            list(map(itemgetter(name), holders))
-            if default is REQUIRED
-            else [one.get(name, default) for one in holders]
-        )
+        if default is REQUIRED:
+            values = list(map(itemgetter(name), holders))
+        else:
+            values = [one.get(name, default) for one in holders]
         if check(values):
             return values
     except (KeyError, TypeError, AttributeError):
@@ -56,7 +55,10 @@ def column(holders: list[Any], name: str, check: Check, default: object = REQUIR
         for holder in holders:
             column([holder], name, check, default)  # to name the one at fault
     holder = holders[0]
-    where = f" of {holder['id']!r}" if isinstance(holder, dict) and isinstance(holder.get("id"), str) else ""
+    if isinstance(holder, dict) and isinstance(holder.get("id"), str):
+        where = f" of {holder['id']!r}"
+    else:
+        where = ""
     raise RecordError(f"it is damaged: the field {name!r}{where} is missing or has a wrong value")
 
 

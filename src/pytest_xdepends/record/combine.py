@@ -25,7 +25,9 @@ def combine(jobs: Mapping[str, Record]) -> Record:
     graph = _Graph(results)
     zero = min(map(_moment, records.values()))
     for name, record in records.items():
-        graph.add(record, "" if record.jobs or len(records) == 1 else f"{name}/", _moment(record) - zero)
+        has_distinct_workers = record.jobs or len(records) == 1
+        prefix = "" if has_distinct_workers else f"{name}/"
+        graph.add(record, prefix, _moment(record) - zero)
     graph.finish()
     every = list(records.values())
     superseded = {run for record in every for run in record.resumed}
@@ -118,7 +120,10 @@ class _Graph:
         for test, entry in enumerate(self.tests):
             if not self._placed[test]:  # from a job whose own record is not here, so its times mean nothing
                 entry = entry._replace(worker="", start=0.0, end=0.0, waited_for="", waited_on=None)
-            self.tests[test] = entry if entry.batch == batch[test] else entry._replace(batch=batch[test])
+            if entry.batch == batch[test]:
+                self.tests[test] = entry
+            else:
+                self.tests[test] = entry._replace(batch=batch[test])
 
 
 def shard_faults(shards: Sequence[Shard]) -> Iterator[str]:

@@ -109,7 +109,9 @@ def load(path: Path) -> Record:
 
     def field(name: str, check: Check) -> Any:
         is_optional = version == 1 and name in Record._fields[Record._fields.index("files") :]
-        return Record._field_defaults[name] if is_optional else column([document], name, check)[0]
+        if is_optional:
+            return Record._field_defaults[name]
+        return column([document], name, check)[0]
 
     tests, joins = field("tests", LIST), field("joins", LIST)
     size = len(tests)

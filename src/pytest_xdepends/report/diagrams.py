@@ -70,7 +70,10 @@ def dot(record: Record, *, coloured: bool) -> str:
         shape = "" if label else ", shape=point"
         lines.append(f'  {name} [label="{text}", fillcolor="{fill}", color="{border}"{shape}];')
     for source, target, kind in _edges(record):
-        look = "" if kind == ON else f' [style=dashed, label="{EDGE_LABELS[kind]}"]'
+        if kind == ON:
+            look = ""
+        else:
+            look = f' [style=dashed, label="{EDGE_LABELS[kind]}"]'
         lines.append(f"  {source} -> {target}{look};")
     return "\n".join([*lines, "}", ""])
 
@@ -78,7 +81,10 @@ def dot(record: Record, *, coloured: bool) -> str:
 def mermaid(record: Record, *, coloured: bool) -> str:
     def escape(text: str) -> str:
         # Labels are read as HTML and Markdown, and Mermaid rewrites lines that look like a style.
-        kept = MERMAID_PLAIN if re.search("style|classDef", text) else f"{MERMAID_PLAIN}|::"
+        if re.search("style|classDef", text):
+            kept = MERMAID_PLAIN
+        else:
+            kept = f"{MERMAID_PLAIN}|::"
         encoded = re.sub(f"({kept})|.", lambda match: match[1] or f"#{ord(match[0])};", text)
         # It finds line breaks, formulas and icons even after decoding, unless something parts them.
         return re.sub(r"(#92;(?=n)|#36;|#58;(?=fa-))", r"\1<wbr>", encoded)
@@ -86,7 +92,10 @@ def mermaid(record: Record, *, coloured: bool) -> str:
     lines = ["flowchart LR"]
     classes = []
     for name, label, style in _nodes(record, coloured):
-        lines.append(f'  {name}["{"<br>".join(map(escape, label))}"]' if label else f'  {name}((" "))')
+        if label:
+            lines.append(f'  {name}["{"<br>".join(map(escape, label))}"]')
+        else:
+            lines.append(f'  {name}((" "))')
         classes.append(f"  class {name} {style}")
     for source, target, kind in _edges(record):
         arrow = "-->" if kind == ON else "-.->"

@@ -53,12 +53,14 @@ def explained(record: Record, *, may_replay: bool = True, worker_order: str = ""
 
         gain, text = best_remedy(record, limit, any_order=worker_order == "any")
         is_worthwhile = gain >= max(WORTHWHILE * times.span, LEAST_GAIN)
-        findings.append(
-            f"best remedy: {text} would save about {gain:.2f}s ({gain / times.span:.0%})"
-            if is_worthwhile
-            else "best remedy: none, since no one change would save much"
-        )
-        gain = gain_of_any_order(record) if worker_order == "serial" else 0.0
+        if is_worthwhile:
+            findings.append(f"best remedy: {text} would save about {gain:.2f}s ({gain / times.span:.0%})")
+        else:
+            findings.append("best remedy: none, since no one change would save much")
+        if worker_order == "serial":
+            gain = gain_of_any_order(record)
+        else:
+            gain = 0.0
         if gain >= max(WORTH_THE_RISK * times.span, LEAST_GAIN):
             findings.append(
                 f"--depends-worker-order=any would save about {gain:.2f}s ({gain / times.span:.0%}), but a"
@@ -101,7 +103,10 @@ def _cause(record: Record, times: timing.Timing, limit: Limit) -> str:
     if times.critical < times.span / 2:
         return "the time between tests, such as handing them out: it took most of the span"
     waited: dict[str, float] = defaultdict(float)
-    named = waits.LOCK + limit.name if limit.kind == timing.LOCK else WAIT_OF_LIMIT[limit.kind]
+    if limit.kind == timing.LOCK:
+        named = waits.LOCK + limit.name
+    else:
+        named = WAIT_OF_LIMIT[limit.kind]
     for entry in map(record.tests.__getitem__, times.critical_path):
         if entry.waited_on is not None and entry.waited_for != named:
             other = record.tests[entry.waited_on]

@@ -67,9 +67,14 @@ def _graph(record: Record, causes: Sequence[RootCause]) -> str:
     size, below = len(record.tests), dependents(record.edges, CARRIES | {STAGE})
 
     def step(node: int) -> list[int]:
-        needs = [other for other, _ in record.edges[node] if other < size][:2] if node in failures else []
+        if node in failures:
+            needs = [other for other, _ in record.edges[node] if other < size][:2]
+        else:
+            needs = []
         blocked = [other for other in below[node] if other >= size or record.tests[other].cause]
-        return needs + blocked[:4] if node in failures or node >= size or record.tests[node].cause else []
+        if node in failures or node >= size or record.tests[node].cause:
+            return needs + blocked[:4]
+        return []
 
     nodes = sorted(list(reach(failures, step))[:MOST_NODES])
     number = {node: place for place, node in enumerate(nodes)}
@@ -91,11 +96,15 @@ def _graph(record: Record, causes: Sequence[RootCause]) -> str:
 
 
 def _more(items: Sequence[object], shown: int) -> str:
-    return f"… and {len(items) - shown} more." if len(items) > shown else ""
+    if len(items) > shown:
+        return f"… and {len(items) - shown} more."
+    return ""
 
 
 def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 :]}"
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}…{text[-most // 2 :]}"
 
 
 def _fence(text: str, least: int) -> str:

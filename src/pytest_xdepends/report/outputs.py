@@ -36,7 +36,8 @@ def write(kind: str, path: Path, record: Record, title: str, *, ran: bool = True
     elif kind == "graph":
         from .diagrams import dot, mermaid
 
-        write_atomically(path, (dot if path.suffix.lower() == ".dot" else mermaid)(record, coloured=ran))
+        draw = dot if path.suffix.lower() == ".dot" else mermaid
+        write_atomically(path, draw(record, coloured=ran))
     elif kind == "trace":
         from .trace import trace
 

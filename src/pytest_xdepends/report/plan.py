@@ -68,7 +68,10 @@ def _names(plan: Plan) -> list[str]:
     """How each node reads in the list of what a test waits for."""
     names = [test.id for test in plan.tests]
     for join in plan.joins:
-        absent = str(join.cause) if join.cause else f"{join.label} (not in this run)"
+        if join.cause:
+            absent = str(join.cause)
+        else:
+            absent = f"{join.label} (not in this run)"
         names.append(absent if join.absent else join.label)
     for node, join in enumerate(plan.joins, len(plan.tests)):
         if not join.absent and all(kind in (ON, ORDER) for _, kind in plan.edges[node]):

@@ -34,10 +34,9 @@ def gain_of_any_order(record: Record) -> float:
 
 def _as_run(record: Record) -> Replay:
     costs = {"": 0.0}
-    for entry in record.tests:
-        costs[entry.series] = max(
-            costs.get(entry.series, 0.0), entry.fixture_seconds if entry.series else 0.0
-        )
+    paid = [entry.fixture_seconds if entry.series else 0.0 for entry in record.tests]
+    for entry, own in zip(record.tests, paid, strict=True):
+        costs[entry.series] = max(costs.get(entry.series, 0.0), own)
     number_of = {label: number for number, label in enumerate(costs)}
     tests = [
         Planned(
@@ -58,7 +57,6 @@ def _as_run(record: Record) -> Replay:
         fixture_groups=list(map(FixtureGroup, costs)),
         strict_batches=record.strict_batches,
     )
-    paid = (entry.fixture_seconds if entry.series else 0.0 for entry in record.tests)
     seconds = [max(0.0, whole - own) for whole, own in zip(seconds_of(record), paid, strict=True)]
     return Replay(plan, seconds, record.slots, max(record.capacity, 1), list(costs.values()))
 

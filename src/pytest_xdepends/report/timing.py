@@ -48,7 +48,10 @@ def measure(record: Record) -> Timing:
         backwards[other] = None
     path = [test for test in reversed(backwards) if tests[test].duration is not None]
     seconds = seconds_of(record)
-    busy = sum(seconds) / max(record.capacity, 1) / span if span else 0.0
+    if span:
+        busy = sum(seconds) / max(record.capacity, 1) / span
+    else:
+        busy = 0.0
     bound = max(limit.seconds for limit in _limits(record, seconds))
     return Timing(span, bound, busy, sum(seconds[test] for test in path), path)
 
@@ -71,7 +74,10 @@ def _limits(record: Record, seconds: Sequence[float]) -> Iterator[Limit]:
     edges = record.edges
     if len(stages) > 1:
         edges = [[edge for edge in own if edge[1] != STAGE] for own in edges]
-    locks = _locks(record, seconds, range(len(seconds))) if workers > 1 else []
+    if workers > 1:
+        locks = _locks(record, seconds, range(len(seconds)))
+    else:
+        locks = []
     work = Limit(sum(seconds) / workers, WORK)
     yield max(*locks, _longest_chain(edges, seconds), work, key=lambda limit: round(limit.seconds, 9))
     if workers == 1:

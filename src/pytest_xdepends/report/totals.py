@@ -62,7 +62,9 @@ def blocked_lines(entries: Iterable[Entry]) -> list[str]:
 
 def first_line(message: str) -> str:
     line = message.partition("\n")[0]
-    return line if len(line) <= LONGEST_LINE else line[:LONGEST_LINE] + " [...]"
+    if len(line) <= LONGEST_LINE:
+        return line
+    return line[:LONGEST_LINE] + " [...]"
 
 
 def retry_lines(entries: Iterable[Entry]) -> list[str]:
@@ -85,7 +87,10 @@ def root_causes(record: Record) -> list[RootCause]:
     }
     for node, entry in enumerate(tests):
         if entry.is_failure:
-            word = entry.verdict if entry.verdict in (FAILED, ERROR) else SHARED_ERROR
+            if entry.verdict in (FAILED, ERROR):
+                word = entry.verdict
+            else:
+                word = SHARED_ERROR
             causes[entry.id] = RootCause(f"{entry.id} ({word})", entry.reason, True, node, [])
     for node, entry in enumerate(tests):
         if cause := entry.cause:

@@ -93,7 +93,8 @@ class _Waits:
     def _candidates(self, test: int, entry: Entry) -> Iterator[Wait]:
         for other, kind in self._record.edges[test]:
             if other in self._last:
-                yield EARLIER_STAGE if kind == STAGE else PREREQUISITE, self._last[other]
+                reason = EARLIER_STAGE if kind == STAGE else PREREQUISITE
+                yield reason, self._last[other]
         if self._record.capacity > 1:
             yield from self._constraints(test, entry)
         is_pinned = test in self._tied_after and self._record.capacity > 1
@@ -108,7 +109,8 @@ class _Waits:
                     lock, 1
                 ):
                     yield wait
-        yield from self._latest(ALONE, self._all if entry.alone else self._ends.get((ALONE, True)), test)
+        rivals = self._all if entry.alone else self._ends.get((ALONE, True))
+        yield from self._latest(ALONE, rivals, test)
 
     def _latest(self, kind: str, among: _Ends | None, test: int) -> Iterator[Wait]:
         if among and (other := among.last_before(self._tests[test].start, test)) is not None:
@@ -117,9 +119,8 @@ class _Waits:
 
 def with_waits(record: Record) -> Record:
     waits = _Waits(record)
-    found = (waits.of(test) if entry.worker else None for test, entry in enumerate(record.tests))
-    tests = [
-        entry._replace(waited_for=wait[0], waited_on=wait[1]) if wait else entry
-        for entry, wait in zip(record.tests, found, strict=True)
-    ]
+    tests = list(record.tests)
+    for test, entry in enumerate(record.tests):
+        if entry.worker and (wait := waits.of(test)):
+            tests[test] = entry._replace(waited_for=wait[0], waited_on=wait[1])
     return record._replace(tests=tests)

@@ -102,7 +102,10 @@ class Ending:
         if run_state.has_begun and not is_looking:
             is_ours = run_state.is_parallel and not run_state.plan.is_watched
             record = findings.explained(record, worker_order=settings.worker_order if is_ours else "")
-            self._timing = findings.lines(record, whole=verbosity > 0) if is_timed else []
+            if is_timed:
+                self._timing = findings.lines(record, whole=verbosity > 0)
+            else:
+                self._timing = []
             self._keep(record)
         self._write(record, is_looking)
 
@@ -170,7 +173,10 @@ class Ending:
             for line in lines:
                 terminalreporter.write_line(line)
         for path, error in run_state.written.items():
-            line = f"xdepends: cannot write {path}: {error}" if error else f"xdepends: wrote {path}"
+            if error:
+                line = f"xdepends: cannot write {path}: {error}"
+            else:
+                line = f"xdepends: wrote {path}"
             terminalreporter.write_line(line, red=bool(error))
         if self._reason_to_fail:
             terminalreporter.write_line(f"xdepends: exit code 1, because {self._reason_to_fail}", red=True)

@@ -47,7 +47,10 @@ class History:
             self.earlier = {**self.kept.entries, **self.earlier}
 
     def owed_cleanups(self) -> list[object]:
-        owed = self._config.cache.get(OWED, []) if hasattr(self._config, "cache") else []
+        if hasattr(self._config, "cache"):
+            owed = self._config.cache.get(OWED, [])
+        else:
+            owed = []
         return owed if isinstance(owed, list) else []
 
     def _read_rules(self) -> list[Rule]:
@@ -60,7 +63,9 @@ class History:
         from .. import rule_text
 
         rules = rule_text.from_configuration(settings.rules, config.inipath, config.rootpath)
-        return rules + (rule_text.from_file(path, config.rootpath) if path else [])
+        if path:
+            rules += rule_text.from_file(path, config.rootpath)
+        return rules
 
     def _read_retried(self) -> Record | None:
         path, wanted = self._settings.retry, self._settings.shard
@@ -120,7 +125,10 @@ class History:
         if self._settings.shard:
             plan_inputs = plan_inputs._replace(durations=self._given_durations().tests)
         if config.getoption("stepwise", False):
-            failed = None if config.getoption("stepwise_reset", False) else cache.stepwise_failure(config)
+            if config.getoption("stepwise_reset", False):
+                failed = None
+            else:
+                failed = cache.stepwise_failure(config)
             plan_inputs = plan_inputs._replace(
                 stepwise_passed=cache.stepwise_passed(config), stepwise_failed=failed
             )

@@ -30,9 +30,10 @@ class Kept:
         self._path = config.cache.mkdir("xdepends") / "kept.json"
         self.owed = cache.owed_cleanups(config)
         try:
-            self.entries = (
-                {entry.id: entry for entry in load(self._path).earlier} if self._path.exists() else {}
-            )
+            if self._path.exists():
+                self.entries = {entry.id: entry for entry in load(self._path).earlier}
+            else:
+                self.entries = {}
         except RecordError as error:
             raise pytest.UsageError(
                 f"cannot use the kept results in {self._path}: {error}. --cache-clear forgets them."
@@ -72,7 +73,10 @@ class Kept:
     def forget(self, results: Sequence[Entry]) -> None:
         """Take in a run with `--depends-cleanup`. A cleanup that did not get to run is still owed."""
         owed = {entry.id for entry in results if entry.verdict == NOT_RUN}.intersection(self.owed)
-        self._save([entry._replace(verdict=NOT_RUN) for entry in self.entries.values()] if owed else [], owed)
+        entries = []
+        if owed:
+            entries = [entry._replace(verdict=NOT_RUN) for entry in self.entries.values()]
+        self._save(entries, owed)
 
     def _save(self, entries: list[Entry], owed: set[str]) -> None:
         self.owed = sorted(owed)

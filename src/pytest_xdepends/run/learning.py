@@ -14,9 +14,9 @@ from .state import RunState
 
 
 def as_earlier(entry: Entry) -> Earlier:
-    cause = (
-        Cause(entry.id, entry.verdict, True, "in an earlier run") if entry.verdict in FAILING else entry.cause
-    )
+    cause = entry.cause
+    if entry.verdict in FAILING:
+        cause = Cause(entry.id, entry.verdict, True, "in an earlier run")
     return Earlier(
         verdict=entry.verdict,
         cause=cause,
@@ -45,8 +45,9 @@ def learn(config: pytest.Config, run_state: RunState) -> None:
     cut_short = {entry.id for _, entry in ended if entry.verdict not in PASSING or entry.retried}
     cache.learn(config, measured(entry for _, entry in ended), cut_short)
     if config.getoption("stepwise", False):
-        passed = set(cache.stepwise_passed(config) if run_state.plan.stepwise_resumed else ())
-        passed.update(planned.pytest_id for planned, _ in ended)
+        passed = {planned.pytest_id for planned, _ in ended}
+        if run_state.plan.stepwise_resumed:
+            passed.update(cache.stepwise_passed(config))
         passed.difference_update(planned.pytest_id for planned, entry in ended if entry.verdict != PASSED)
         cache.set_stepwise_passed(config, passed)
 

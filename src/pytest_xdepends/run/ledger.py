@@ -124,9 +124,9 @@ class Ledger:
     def _unrun(self, test: int) -> Entry:
         """A test that planning has blocked is blocked, even if the run never got to it."""
         block = self.plan.tests[test].block
-        return self._entry(
-            test, Result(BLOCKED, reason=str(block), cause=block.passed_on) if block else Result(NOT_RUN)
-        )
+        if block:
+            return self._entry(test, Result(BLOCKED, reason=str(block), cause=block.passed_on))
+        return self._entry(test, Result(NOT_RUN))
 
     def unpaid_cleanups(self) -> list[str]:
         """The cleanups that did not run, or not to their end, though a setup of theirs has started."""

@@ -75,7 +75,10 @@ class Recording:
         news += [Entry(path, ERROR, reason=text) for path, text in self._run_state.collection_errors if path]
         for entry in news:
             before = files.get(entry.id)
-            replaces = sorted({*before.replaces, before.run} - {self._run}) if before else []
+            if before:
+                replaces = sorted({*before.replaces, before.run} - {self._run})
+            else:
+                replaces = []
             files[entry.id] = entry._replace(run=self._run, replaces=replaces)
         return list(files.values())
 

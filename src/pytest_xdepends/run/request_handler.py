@@ -38,7 +38,10 @@ class RequestHandler:
             case requests.Forget():
                 values.forget(request.test)
             case requests.Read():
-                reply(values.read_in_common(*request) if request.readers else values.read(*request[:3]))
+                if request.readers:
+                    reply(values.read_in_common(*request))
+                else:
+                    reply(values.read(*request[:3]))
             case requests.ListKeys():
                 reply(values.keys(request.test))
             case requests.Revised():

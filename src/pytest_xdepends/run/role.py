@@ -70,7 +70,10 @@ class Role:
         from .state import CollectionError
 
         raised = [line[1:].strip() for line in report.longreprtext.splitlines() if line.startswith("E ")]
-        text = f"{report.nodeid}: {raised[-1]}" if raised else report.longreprtext
+        if raised:
+            text = f"{report.nodeid}: {raised[-1]}"
+        else:
+            text = report.longreprtext
         path = report.nodeid.partition("::")[0] or "."
         if hasattr(report, "from_xdepends"):
             path = ""

@@ -133,7 +133,9 @@ class SerialLoop:
 
     def _count_bypassed(self) -> None:
         """A plugin that runs tests without pytest's protocol does no harm where they wait for nothing."""
-        for test, planned in enumerate(self._plan.tests if self._bypassed else ()):
+        if not self._bypassed:
+            return
+        for test, planned in enumerate(self._plan.tests):
             attempt = self._bypassed.get(planned.pytest_id)
             if attempt and not (self._ledger.entries[test] or self._plan.edges[test]):
                 self._ledger.note(

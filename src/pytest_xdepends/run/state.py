@@ -109,7 +109,9 @@ class RunState:
 
     @property
     def plan(self) -> Plan:
-        return self.ledgers[0].plan if self.ledgers else Plan()
+        if self.ledgers:
+            return self.ledgers[0].plan
+        return Plan()
 
     def ended(self) -> Iterator[tuple[Planned, Entry]]:
         for ledger in self.ledgers:

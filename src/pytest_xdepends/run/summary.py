@@ -50,7 +50,10 @@ def rebuilds(run_state: RunState) -> Iterator[str]:
     """A warning for each fixture that tied tests did not get the same instance of."""
     for ledger in run_state.ledgers:
         plan = ledger.plan
-        tie_of = {test: tie for tie in plan.ties for test in tie.tests} if ledger.rebuilt else {}
+        if ledger.rebuilt:
+            tie_of = {test: tie for tie in plan.ties for test in tie.tests}
+        else:
+            tie_of = {}
         for fixture, tests in ledger.rebuilt.items():
             ties = {tie_of[test].tests[0]: tie_of[test] for test in tests}
             tied = some([plan.tests[other].id for tie in ties.values() for other in tie.tests], 10)

@@ -34,9 +34,11 @@ class Attempt:
         elif self.verdict in (FAILED, ERROR):
             return
         elif report.failed:  # a subtest's too, though its parent's report may say "passed"
-            self.verdict, self._report = FAILED if report.when == "call" else ERROR, report
+            self.verdict = FAILED if report.when == "call" else ERROR
+            self._report = report
         elif report.skipped and not _is_of_subtest(report):
-            self.verdict, self._report = XFAILED if hasattr(report, "wasxfail") else SKIPPED, report
+            self.verdict = XFAILED if hasattr(report, "wasxfail") else SKIPPED
+            self._report = report
         elif report.passed and self.verdict == NOT_RUN:
             self.verdict = PASSED
 
@@ -47,7 +49,9 @@ class Attempt:
         whole = _message(self._report)
         message = whole[:LONGEST_REASON]
         if not reveals(message, secrets):
-            return message if message == whole else message + CUT
+            if message == whole:
+                return message
+            return message + CUT
         if name := re.match(r"[\w.]*(Error|Exception)(?=:|$)", message):
             raised = name[0]
         elif message.startswith("assert "):
@@ -55,7 +59,10 @@ class Attempt:
         else:
             raised = self.verdict
         crash = crash_of(self._report)
-        place = f" at {PurePath(crash.path).name}:{crash.lineno}" if crash else ""
+        if crash:
+            place = f" at {PurePath(crash.path).name}:{crash.lineno}"
+        else:
+            place = ""
         return f"{raised}{place} (the message may hold a handed-on value)"
 
 

@@ -31,7 +31,10 @@ class HandoffClient:
     def __init__(
         self, connection: Connection, test: int, readers: Sequence[int] = (), fixture: str = ""
     ) -> None:
-        self.upstream = f"upstream of all the users of the fixture {fixture}" if fixture else "upstream"
+        if fixture:
+            self.upstream = f"upstream of all the users of the fixture {fixture}"
+        else:
+            self.upstream = "upstream"
         self.seen: set[str] = set()  # the values that have passed through, which no report may show
         self.has_written = False
         self._connection = connection
@@ -76,7 +79,9 @@ class HandoffClient:
         if self._fetched is not None:
             return sorted({key for key, _ in self._fetched})
         keys: list[str] = self._connection.ask(ListKeys(self._test))
-        return [key for key in keys if self.read(key, False)] if self._fixture else keys
+        if self._fixture:
+            return [key for key in keys if self.read(key, False)]
+        return keys
 
 
 class HandoffClients:
@@ -92,12 +97,12 @@ class HandoffClients:
         self._users: dict[object, list[int]] = {}  # by instance of a wide fixture
         # By wide fixture: the names that it takes.
         self._readers = {one: one.argnames for one in all_fixture_definitions(session) if is_wide_reader(one)}
-        for test, item in enumerate(items if self._readers else ()):
-            for definition in self._readers.keys() & {
-                one for found in fixture_definitions(item).values() for one in found
-            }:
-                self._users.setdefault(instance_of(definition, item), []).append(test)
-        session.config.pluginmanager.register(self, "xdepends-exchanges")
+        if self._readers:
+            for test, item in enumerate(items):
+                definitions = {one for found in fixture_definitions(item).values() for one in found}
+                for definition in definitions & self._readers.keys():
+                    self._users.setdefault(instance_of(definition, item), []).append(test)
+        session.config.pluginmanager.register(self, "xdepends-handoff")
 
     def begin(self, test: int) -> None:
         self._test, self._own = test, HandoffClient(self._connection, test)

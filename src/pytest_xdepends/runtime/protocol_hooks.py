@@ -31,7 +31,7 @@ class ProtocolHooks:
         self._tie = {test: number for number, tie in enumerate(plan.ties) for test in tie.tests}
         self._instances: dict[object, object] = {}
         self._reset(None)
-        session.config.pluginmanager.register(self, "xdepends-gate")
+        session.config.pluginmanager.register(self, "xdepends-protocol")
 
     def _reset(self, block: Block | None) -> None:
         self.attempt = Attempt()
@@ -96,7 +96,8 @@ class ProtocolHooks:
             return (yield)
         finally:
             spent = clock.now() - began - (sum(self._seconds.values()) - nested)
-            self._seconds["fixture" if fixturedef.scope in ("class", "module") else "session"] += spent
+            is_local = fixturedef.scope in ("class", "module")
+            self._seconds["fixture" if is_local else "session"] += spent
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -171,7 +172,8 @@ class ProtocolHooks:
     ) -> Callable[[], object]:
         def watched() -> None:
             __tracebackhide__ = True
-            began, outcomes = clock.now(), self._finalizers["own" if node is item else "wide"]
+            began = clock.now()
+            outcomes = self._finalizers["own" if node is item else "wide"]
             outcomes.append(True)
             try:
                 finalizer()

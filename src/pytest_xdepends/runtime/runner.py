@@ -52,7 +52,9 @@ class Runner:
         self._reporting_for = reporting_for or (lambda test: None)
         self._allure = Allure(session.config)
         self._late = LateTeardowns(session, self._allure)
-        self._sharing = SharedFixtures(session.config, connection) if plan.shares_fixtures else None
+        self._sharing = None
+        if plan.shares_fixtures:
+            self._sharing = SharedFixtures(session.config, connection)
         self._handoff_clients = HandoffClients(session, suite.items, connection)
         self._protocol_hooks = ProtocolHooks(session, plan, self._handoff_clients.start_clean)
         Testmon(
@@ -184,7 +186,10 @@ class Runner:
     def _start_afresh(self, steps: list[int]) -> None:
         chain = self.items[steps[0]].listchain()
         file = next(node for node in chain if isinstance(node, pytest.File))
-        scope = chain[chain.index(file) + 1] if self._others_keep_state_in(file, steps) else file
+        if self._others_keep_state_in(file, steps):
+            scope = chain[chain.index(file) + 1]
+        else:
+            scope = file
         self.tear_down_for(steps[0], scope)
         self._protocol_hooks.forget_instances()
         for step in steps:

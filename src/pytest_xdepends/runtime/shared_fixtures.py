@@ -51,7 +51,10 @@ class SharedFixtures:
         provided: Provided | None = self._connection.ask(Claim(key))
         if provided and provided.text is None:
             pytest.skip(f"blocked by {provided.cause}")
-        text, teardown = (provided.text or "", None) if provided else self._set_up(key, recipe, request)
+        if provided:
+            text, teardown = (provided.text or "", None)
+        else:
+            text, teardown = self._set_up(key, recipe, request)
         self.values[key] = text
         self._names.add(recipe.name)
         self._copies[key] += 1
@@ -73,18 +76,16 @@ class SharedFixtures:
         try:
             made = recipe.function(**{name: _argument(recipe, name, request) for name in recipe.needs})
             teardown = made if inspect.isgenerator(made) else None
-            text = _encoded(recipe, next(teardown, _NO_VALUE) if teardown else made, teardown)
+            if teardown:
+                made = next(teardown, _NO_VALUE)
+            text = _encoded(recipe, made, teardown)
         except BaseException as error:
             is_skip = isinstance(error, (pytest.skip.Exception, pytest.xfail.Exception))
             detail = str(error) if is_skip else type(error).__name__  # a message may hold a secret
             self._errors[key] = error
-            self._connection.tell(
-                Provided(
-                    key,
-                    None,
-                    Cause(f"fixture {recipe.name}", SKIPPED if is_skip else ERROR, not is_skip, detail),
-                )
-            )
+            word = SKIPPED if is_skip else ERROR
+            cause = Cause(f"fixture {recipe.name}", word, failure=not is_skip, detail=detail)
+            self._connection.tell(Provided(key, None, cause))
             raise
         self._connection.tell(Provided(key, text))
         return text, teardown
@@ -107,13 +108,18 @@ def _argument(recipe: Recipe, name: str, request: pytest.FixtureRequest) -> Any:
     __tracebackhide__ = True
     for definition in visible_fixtures(requesting_item(request), name)[-1:]:
         if definition.scope != "session" or definition.params:
-            what = "has parameters" if definition.params else f"has {definition.scope} scope"
+            if definition.params:
+                what = "has parameters"
+            else:
+                what = f"has {definition.scope} scope"
             pytest.fail(
                 f"the shared fixture {recipe.name} asks for {name}, which {what}. It lives for the whole run,"
                 " so it can use only shared fixtures, and session fixtures without parameters.",
                 pytrace=False,
             )
-    return request if name == "request" else request.getfixturevalue(name)
+    if name == "request":
+        return request
+    return request.getfixturevalue(name)
 
 
 def _encoded(recipe: Recipe, value: object, teardown: Iterator[object] | None) -> str:

@@ -50,10 +50,14 @@ class Call(NamedTuple):
     keywords: dict[str, Values]
 
     def key(self, place: int) -> Hashable:
-        return self.frame.key(self.node.args[place]) if place < len(self.node.args) else WHOLE
+        if place < len(self.node.args):
+            return self.frame.key(self.node.args[place])
+        return WHOLE
 
     def argument(self, place: int) -> Values:
-        return self.arguments[place] if place < len(self.arguments) else NONE
+        if place < len(self.arguments):
+            return self.arguments[place]
+        return NONE
 
     @property
     def opens_to_write(self) -> bool:
@@ -82,7 +86,9 @@ class Calls:
         else:
             results = [self._function(function, call) for function in frame.value(callee)]
         frame.line = node.lineno
-        return NONE.union(*results) if results else self._unknown(call)
+        if results:
+            return NONE.union(*results)
+        return self._unknown(call)
 
     def _unknown(self, call: Call, cls: type | None = None) -> Values:
         for values in (*call.arguments, *call.keywords.values()):
@@ -153,11 +159,9 @@ class Calls:
                 if is_namespace or isinstance(one, Closure) or self._interpreter.can_follow(one)
             ]
             if followed or is_namespace:
-                return (
-                    NONE.union(*(self._function(one, call) for one in followed))
-                    if followed
-                    else self._unknown(call)
-                )
+                if followed:
+                    return NONE.union(*(self._function(one, call) for one in followed))
+                return self._unknown(call)
         return self._foreign_method(owner, cls, name, call)
 
     def _temporary_folder(self, name: str, call: Call) -> Values:
@@ -169,20 +173,26 @@ class Calls:
     def _foreign_method(self, owner: Value, cls: type | None, name: str, call: Call) -> Values:
         objects = self._objects
         is_mapping = cls is not None and issubclass(cls, Mapping)
-        key = call.key(0) if is_mapping and name in KEYED else WHOLE
+        if is_mapping and name in KEYED:
+            key = call.key(0)
+        else:
+            key = WHOLE
         if name in ("joinpath", "join") and call.arguments:
             return objects.inside(owner, call.key(0)) or self._unknown(call)
         if _mutates(cls, name) or (name == "open" and call.opens_to_write):
             with self._interpreter.overwriting(name == "clear" and call.frame.branch_depth == 0) as settle:
                 settle()
                 objects.touch(owner, key, writes=True)
-            objects.put(owner, ITEMS, NONE.union(*call.arguments) if not root_of(owner) else NONE)
+            added = NONE if root_of(owner) else NONE.union(*call.arguments)
+            objects.put(owner, ITEMS, added)
         if name not in BLIND and key is WHOLE:
             self._read_receiver(owner, cls)
         result = self._unknown(call)
         if (is_mapping or cls is None) and name in KEYED:
             return objects.item(owner, key)
-        return frozenset({owner}) if is_mapping and name in ("values", "items") else result
+        if is_mapping and name in ("values", "items"):
+            return frozenset({owner})
+        return result
 
     def _read_receiver(self, owner: Value, cls: type | None) -> None:
         if isinstance(owner, Existing) and cls is pytest.Config:  # its methods do not look at our attributes
@@ -212,11 +222,9 @@ class Calls:
         if builtin in ("setattr", "delattr"):
             self._objects.store(owner, name, call.argument(2))
             return NONE
-        return (
-            self._interpreter.attribute(owner, name)
-            if isinstance(name, str)
-            else self._objects.item(owner, WHOLE)
-        )
+        if isinstance(name, str):
+            return self._interpreter.attribute(owner, name)
+        return self._objects.item(owner, WHOLE)
 
 
 def _mutates(cls: type | None, name: str) -> bool:

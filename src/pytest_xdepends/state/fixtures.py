@@ -39,7 +39,10 @@ class Instance(NamedTuple):
 def setups(item: Any) -> list[object]:
     """The xunit functions that run around a test."""
     cls = getattr(item, "cls", None)
-    namespace = vars(item.getparent(pytest.Module).obj) if cls is None else {}
+    if cls is None:
+        namespace = vars(item.getparent(pytest.Module).obj)
+    else:
+        namespace = {}
     found = (class_member(cls, name) if cls else namespace.get(name) for name in SETUPS)
     return [function for function in found if type(function) is FunctionType]
 
@@ -55,7 +58,9 @@ def lazy_parameters(item: pytest.Item) -> list[tuple[str, str]]:
 
 def named_by_parameters(item: Any) -> tuple[str, ...]:
     """The fixtures that `getfixturevalue` is likely to be asked for, where its argument is not plain."""
-    values = _parameters(item).values() if "request" in getattr(item, "fixturenames", ()) else ()
+    if "request" not in getattr(item, "fixturenames", ()):
+        return ()
+    values = _parameters(item).values()
     return tuple(value for value in values if type(value) is str and visible_fixtures(item, value))
 
 

@@ -80,7 +80,10 @@ class Frame:
         """The text or number that an expression is, if that is plain to see, else WHOLE."""
         constant = node.value if isinstance(node, ast.Constant) else None
         if isinstance(node, ast.Name) and node.id not in self.variables:
-            constant = self.function.__globals__.get(node.id) if node.id.isupper() else None
+            if node.id.isupper():
+                constant = self.function.__globals__.get(node.id)
+            else:
+                constant = None
         self.use(node)
         return constant if type(constant) is str else WHOLE  # positions in a list shift
 
@@ -89,10 +92,11 @@ class Frame:
             self.use(node)
 
     def _other(self, node: ast.AST) -> None:
-        is_branch = isinstance(node, BRANCHES)
-        self.branch_depth += is_branch
+        outer_depth = self.branch_depth
+        if isinstance(node, BRANCHES):
+            self.branch_depth += 1
         self._read_all(ast.iter_child_nodes(node))
-        self.branch_depth -= is_branch
+        self.branch_depth = outer_depth
 
     def _nothing(self, node: ast.AST) -> None:
         """Whether a node can neither be nor touch shared state."""
@@ -111,7 +115,10 @@ class Frame:
         if thing is MISSING and hasattr(builtins, name):
             return NONE
         self._interpreter.note(root, name, False)
-        known = NONE if thing is MISSING else existing(thing, f"module variable {name}")
+        if thing is MISSING:
+            known = NONE
+        else:
+            known = existing(thing, f"module variable {name}")
         return known or self._objects.inside(Made(name, None, root), name)
 
     def _frame_of(self, name: str) -> Frame | None:
@@ -139,7 +146,10 @@ class Frame:
 
     def _bind(self, name: str, values: Values) -> None:
         if name not in self._declared:
-            self.variables[name] = values | self.variables.get(name, NONE) if self.branch_depth else values
+            if self.branch_depth:
+                self.variables[name] = values | self.variables.get(name, NONE)
+            else:
+                self.variables[name] = values
         elif (frame := self._frame_of(name)) is None:
             self._interpreter.note(self._outside(name)[0], name, True)
         elif frame._root:
@@ -177,10 +187,15 @@ class Frame:
         with self._interpreter.overwriting(self.branch_depth == 0) as settle:
             values = self.value(node.value)
             settle()
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            if isinstance(node, ast.Assign):
+                targets = node.targets
+            else:
+                targets = [node.target]
             for target in targets:
                 self.assign(target, values)
-        return values if isinstance(node, ast.NamedExpr) else NONE
+        if not isinstance(node, ast.NamedExpr):
+            return NONE
+        return values
 
     _AnnAssign = _NamedExpr = _Assign
 
@@ -260,7 +275,10 @@ class Frame:
             found |= self._objects.item(owner, key) | self._interpreter.call_special(
                 owner, "__getitem__", [NONE]
             )
-        return NONE if isinstance(node.slice, ast.Slice) else found  # a slice is a copy
+        # a slice is a copy
+        if isinstance(node.slice, ast.Slice):
+            return NONE
+        return found
 
     def _BinOp(self, node: ast.BinOp) -> Values:
         if not isinstance(node.op, ast.Div):

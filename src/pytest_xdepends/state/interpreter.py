@@ -131,7 +131,8 @@ class Interpreter:
         summary = self._fixtures.get((definition, request))
         if summary is None:
             summary = self._fixtures[definition, request] = Summary()
-            maker, self._maker = self._maker, None if definition.scope == "function" else definition
+            maker = self._maker
+            self._maker = None if definition.scope == "function" else definition
             with self._within(summary):
                 summary.result = self._read_fixture(definitions, request)
                 summary.overwrites = {pair for callee in summary.callees for pair in callee.overwrites}
@@ -147,12 +148,12 @@ class Interpreter:
             return existing(request.parent.config, "request.config")
         if name in BUILTIN_FIXTURES and not self._layers(definition.func):
             return frozenset({BUILTIN_FIXTURES[name]})
-        given = {
-            other: self._fixture(overridden, request)
-            if other == name
-            else self.fixture_by_name(other, request)
-            for other in definition.argnames
-        }
+        given = {}
+        for other in definition.argnames:
+            if other == name:
+                given[other] = self._fixture(overridden, request)
+            else:
+                given[other] = self.fixture_by_name(other, request)
         return self._call_by_names(definition.func, given, request) or frozenset({self.make(name, None)})
 
     def _call_by_names(self, function: object, given: Mapping[str, Values], request: Request) -> Values:
@@ -183,7 +184,9 @@ class Interpreter:
             thing = callee.thing
         if type(thing) is FunctionType:
             return self._layers(thing)
-        return self.code.layers(thing) if callable(thing) and not issubclass(type(thing), type) else []
+        if callable(thing) and not issubclass(type(thing), type):
+            return self.code.layers(thing)
+        return []
 
     def call(self, callee: Value, arguments: Sequence[Values], keywords: Mapping[str, Values]) -> Values:
         if isinstance(callee, Closure):
@@ -196,7 +199,9 @@ class Interpreter:
 
     def call_special(self, owner: Value, name: str, arguments: Sequence[Values]) -> Values:
         cls = class_of(owner)
-        return self.call(Method(class_member(cls, name), owner), arguments, {}) if cls else NONE
+        if not cls:
+            return NONE
+        return self.call(Method(class_member(cls, name), owner), arguments, {})
 
     def _enter(
         self,
@@ -234,7 +239,10 @@ class Interpreter:
         arguments: Sequence[Values],
         keywords: Mapping[str, Values],
     ) -> None:
-        node = closure.node if closure else self.code.definition(function.__code__)
+        if closure:
+            node = closure.node
+        else:
+            node = self.code.definition(function.__code__)
         if node is None:  # made by `exec`, so only its module variables can be seen
             root = globals_root(function)
             for name, assigns in named_globals(function):
@@ -266,7 +274,9 @@ class Interpreter:
 
     def made_root(self, site: Hashable) -> Root | None:
         maker = self._maker
-        return Root((maker, site), fixture_title(maker), maker) if maker else None
+        if not maker:
+            return None
+        return Root((maker, site), fixture_title(maker), maker)
 
     def make(self, site: Hashable, cls: type | None, given: Values = NONE) -> Made:
         """A new object. One that is given other shared state at the same place is another."""

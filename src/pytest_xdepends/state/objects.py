@@ -31,7 +31,9 @@ BASE_FOLDER = Made("basetemp", Path, BASE_TEMP)
 
 
 def existing(thing: object, title: str) -> Values:
-    return NONE if issubclass(type(thing), PLAIN) else frozenset({Existing(id(thing), thing, title)})
+    if issubclass(type(thing), PLAIN):
+        return NONE
+    return frozenset({Existing(id(thing), thing, title)})
 
 
 def as_cached(callee: Value, result: Values) -> Values:
@@ -109,7 +111,10 @@ class Objects:
     def item(self, value: Value, key: Hashable) -> Values:
         """`value[key]`, or with WHOLE any of its items."""
         self.touch(value, key, writes=False)
-        fields = self._fields.get(value, {}) if isinstance(value, Made) else {}
+        if isinstance(value, Made):
+            fields = self._fields.get(value, {})
+        else:
+            fields = {}
         if key is WHOLE:
             held = NONE.union(*fields.values())
         else:
@@ -120,7 +125,9 @@ class Objects:
         if isinstance(value, Part):
             return frozenset({value})
         root = root_of(value)
-        return frozenset({Part(root, field)}) if root else NONE
+        if not root:
+            return NONE
+        return frozenset({Part(root, field)})
 
     def attribute(self, value: Value, name: str) -> Values:
         if isinstance(value, Request):
@@ -129,7 +136,10 @@ class Objects:
             return frozenset({BASE_FOLDER})
         if value == BASE_FOLDER and name == "parent":
             return NONE  # all workers have that folder in common
-        cls = value.thing if isinstance(value, Existing) and is_class(value) else class_of(value)
+        if isinstance(value, Existing) and is_class(value):
+            cls = value.thing
+        else:
+            cls = class_of(value)
         if cls is pytest.Config and name in ON_DISK:
             return NONE
         if name == "__class__" and cls:
@@ -151,12 +161,17 @@ class Objects:
 
     def _found(self, value: Value, cls: type | None, name: str) -> Values:
         member = class_member(cls, name)
-        found = inspect.getattr_static(value.thing, name, member) if isinstance(value, Existing) else member
+        if isinstance(value, Existing):
+            found = inspect.getattr_static(value.thing, name, member)
+        else:
+            found = member
         if found is MISSING or (found is member and type(found).__name__.endswith("descriptor")):
             return NONE
         if found is member and cls and (bound := _bound(found, value, cls)):
             return bound
-        root = class_root(cls) if found is member and cls else root_of(value)
+        root = root_of(value)
+        if found is member and cls:
+            root = class_root(cls)
         return existing(found, root.title.replace("{}", name) if root else name)
 
     def reachable(self, value: Value) -> Iterator[Value]:
@@ -211,8 +226,6 @@ def _of_request(request: Request, name: str) -> Values:
         return test_instance(getattr(parent, "cls", None))
     if name == "parent":
         return existing(parent, "request.node.parent")
-    return (
-        existing(getattr(parent, name, None), f"request.{name}")
-        if name in ("config", "session", "cls", "module")
-        else NONE
-    )
+    if name in ("config", "session", "cls", "module"):
+        return existing(getattr(parent, name, None), f"request.{name}")
+    return NONE

@@ -58,8 +58,10 @@ def _assignments(body: Iterable[ast.AST]) -> Iterator[tuple[str, ast.expr]]:
 def _assignment(node: ast.AST) -> list[tuple[str, ast.expr]]:
     if isinstance(node, ast.withitem) and node.optional_vars:
         targets, value = [node.optional_vars], node.context_expr
-    elif isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value:
-        targets, value = node.targets if isinstance(node, ast.Assign) else [node.target], node.value
+    elif isinstance(node, ast.Assign):
+        targets, value = node.targets, node.value
+    elif isinstance(node, ast.AnnAssign) and node.value:
+        targets, value = [node.target], node.value
     else:
         return []
     names = (one for target in targets for one in ast.walk(target) if isinstance(one, ast.Name))
@@ -90,11 +92,16 @@ def _has_call(value: ast.AST, calls: re.Pattern[str]) -> bool:
 
 
 def _is_object(value: ast.expr) -> bool:
-    name = _dotted(value.func).rpartition(".")[2] if isinstance(value, ast.Call) else ""
+    if isinstance(value, ast.Call):
+        name = _dotted(value.func).rpartition(".")[2]
+    else:
+        name = ""
     return name[:1].isupper() and name != "Path"
 
 
 def _dotted(node: ast.expr) -> str:
     if isinstance(node, ast.Attribute):
         return f"{_dotted(node.value)}.{node.attr}"
-    return node.id if isinstance(node, ast.Name) else ""
+    if not isinstance(node, ast.Name):
+        return ""
+    return node.id

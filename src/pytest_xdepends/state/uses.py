@@ -123,11 +123,9 @@ class StateFinder:
 
     def _where(self, instance: Instance, item: pytest.Item) -> object:
         code = getattr(instance.definition.func, "__code__", None)
-        return (
-            self._code.location(code)
-            if code and self._code.is_own(code.co_filename)
-            else instance.node or item
-        )
+        if code and self._code.is_own(code.co_filename):
+            return self._code.location(code)
+        return instance.node or item
 
     def _named_containers(self, test: Test) -> Iterator[Use]:
         """Whatever a test does with its module's dict, list or set counts, unless that is a constant."""
@@ -187,7 +185,10 @@ class StateFinder:
             return
         for index in indices:
             item = tests[index].item
-            own = effects.pop(index) if index in effects else self._effects(item)
+            if index in effects:
+                own = effects.pop(index)
+            else:
+                own = self._effects(item)
             for effect, location in sorted(own.items(), key=lambda pair: (pair[1], str(pair[0].field))):
                 if effect.root.key in written:
                     yield from (

@@ -38,7 +38,9 @@ class Groups:
         return self._by_list[id(tests)]
 
     def has(self, reference: Reference, tests: list[Test], test: Test) -> bool:
-        return test in (tests if len(tests) < 2 else self.of(reference, tests).members)
+        if len(tests) < 2:
+            return test in tests
+        return test in self.of(reference, tests).members
 
     def rest(self, group: Group) -> Group | None:
         """What the group's own members wait for."""

@@ -73,7 +73,10 @@ class Linker:
     def links_by(self, test: Test, declaration: Declaration) -> list[Link]:
         """The links that one of a test's declarations gives it."""
         matches = self._matches(test, declaration, self.resolver)
-        meant = self._inherit(test, declaration, matches) if declaration.inherited else matches
+        if declaration.inherited:
+            meant = self._inherit(test, declaration, matches)
+        else:
+            meant = matches
         links = []
         for kind, reference, found in meant:
             if (target := self._target(test, declaration, reference, found)) is not None:
@@ -132,14 +135,14 @@ class Linker:
         return carriers
 
     def _matches(self, test: Test, declaration: Declaration, resolver: Resolver) -> list[Match]:
-        place, dialect = ROOT if declaration.rule else test.place, declaration.dialect
+        place = ROOT if declaration.rule else test.place
         kinds = (
             (_requiring(declaration), declaration.on),
             (AFTER, declaration.after),
             (CLEANS_UP, declaration.cleans_up),
         )
         return [
-            (kind, one, resolver.resolve(one, place, dialect))
+            (kind, one, resolver.resolve(one, place, declaration.dialect))
             for kind, references in kinds
             for one in references
         ]
@@ -175,7 +178,10 @@ class Linker:
             rest = self._groups.rest(self._groups.of(reference, found))
             if rest is None:
                 names_only_itself = found[0].bare == found[-1].bare and not isinstance(found, Wide)
-                return test if names_only_itself and not declaration.inherited else None  # a cycle
+                # a cycle
+                if names_only_itself and not declaration.inherited:
+                    return test
+                return None
             found = rest.tests
         if test.params or declaration.per:
             try:
@@ -183,7 +189,9 @@ class Linker:
             except PairingError as error:
                 self.errors[test].append(Remark(declaration, str(error)))
                 return None
-        return found[0] if len(found) == 1 else self._groups.of(reference, found)
+        if len(found) == 1:
+            return found[0]
+        return self._groups.of(reference, found)
 
     def _pair(
         self, test: Test, declaration: Declaration, reference: Reference, found: list[Test]
@@ -232,7 +240,9 @@ class Linker:
 
 
 def _requiring(declaration: Declaration) -> str:
-    return ON_OR_SKIPPED if declaration.allow_skipped else ON
+    if declaration.allow_skipped:
+        return ON_OR_SKIPPED
+    return ON
 
 
 def tests_of(target: Target) -> Sequence[Test]:

@@ -29,7 +29,9 @@ def comparable(value: object) -> Hashable:
         return type(value), comparable(
             [getattr(value, field.name) for field in fields(value) if field.compare]
         )
-    return frozenset(value if isinstance(value, set) else [value]), isinstance(value, set)
+    if isinstance(value, set):
+        return set, frozenset(value)
+    return object, frozenset([value])  # which hashes it now, and makes a NaN equal to itself
 
 
 class Keys:
@@ -65,7 +67,10 @@ class Keys:
         for other in (*alike, *self._first):
             if _are_equal(other, value):
                 return other
-        (self._first if len(self._first) < MOST_COMPARED else alike).append(value)
+        if len(self._first) < MOST_COMPARED:
+            self._first.append(value)
+        else:
+            alike.append(value)
         return value
 
 
@@ -92,7 +97,7 @@ class Partners:
         self._cases = [case for case in cases if not case.is_uncollected]
         self._error = next(filter(None, map(self._lack, self._cases)), "")
         self._by_values: dict[Hashable, list[Test]] = {}
-        if not (self._error):
+        if not self._error:
             for case in self._cases:
                 self._by_values.setdefault(keys.of(case, names), list(self._uncollected)).append(case)
 
@@ -112,7 +117,10 @@ class Partners:
         params = test.params or {}
         for name in self._names:
             if name not in params:
-                has = f"it has {', '.join(params)}" if params else "it is not parametrized"
+                if params:
+                    has = f"it has {', '.join(params)}"
+                else:
+                    has = "it is not parametrized"
                 return f"per={name!r}: {test.bare} has no such parameter; {has}"
         return ""
 
@@ -132,9 +140,8 @@ class WidePartners:
         self._functions: dict[tuple[str, tuple[str, ...]], dict[Hashable, list[Test]]] = defaultdict(dict)
         for case in cases:
             shared = tuple(name for name in names if name in case.wide_params)
-            self._functions[case.bare if shared else "", shared].setdefault(keys.of(case, shared), []).append(
-                case
-            )
+            function = case.bare if shared else ""  # those that share no name count as one
+            self._functions[function, shared].setdefault(keys.of(case, shared), []).append(case)
 
     def of(self, test: Test) -> list[Test] | None:
         """None if that leaves all the cases."""
@@ -144,4 +151,6 @@ class WidePartners:
             for (_, shared), by_values in self._functions.items():
                 partners = by_values.get(self._keys.of(test, shared))
                 found += partners or [case for cases in by_values.values() for case in cases]
-        return self._found[values] if len(self._found[values]) < len(self._cases) else None
+        if len(self._found[values]) < len(self._cases):
+            return self._found[values]
+        return None

@@ -45,7 +45,9 @@ class Texts:
             for candidates in self._with_words(others):
                 places = min(places, candidates, key=len)
         texts = [text for text in map(self._sorted.__getitem__, places) if text.startswith(start)]
-        return list(filter(compile_pattern(literal, pattern).fullmatch, texts)) if texts else []
+        if not texts:
+            return []
+        return list(filter(compile_pattern(literal, pattern).fullmatch, texts))
 
     def _with_words(self, pieces: Sequence[str]) -> Iterable[Sequence[int]]:
         """For each word after a star, the texts that have it. By a star it may be part of a longer one."""

@@ -22,7 +22,9 @@ def split_path(text: str) -> tuple[str, str]:
 def _as_pytest_writes(text: str) -> str | None:
     """pytest escapes the letters of a case's id that are not ASCII."""
     name, bracket, case = text.partition("[")
-    return None if case.isascii() else name + bracket + case.encode("unicode_escape").decode()
+    if case.isascii():
+        return None
+    return name + bracket + case.encode("unicode_escape").decode()
 
 
 class Resolver:
@@ -43,7 +45,10 @@ class Resolver:
         if not dialect and (found := self._plainly(reference, place)):
             return found
         if (place.address, reference, dialect) not in self._known:
-            found = dialect.find(self, reference, place) if dialect else self._by_text(reference, place)
+            if dialect:
+                found = dialect.find(self, reference, place)
+            else:
+                found = self._by_text(reference, place)
             if not found and (escaped := _as_pytest_writes(reference)):
                 found = self.resolve(escaped, place, dialect)
             self._known[place.address, reference, dialect] = found
@@ -71,9 +76,14 @@ class Resolver:
         return None
 
     def _surroundings(self, text: str, place: Place) -> list[str]:
-        around = containers(place.address)[: place.address.count("::") + 1] if place.file else []
+        if place.file:
+            around = containers(place.address)[: place.address.count("::") + 1]
+        else:
+            around = []
         # `Class::test` is read from the module first, as pytest-depends reads it.
-        return around[::-1] if "::" in text.partition("[")[0] else around
+        if "::" in text.partition("[")[0]:
+            return around[::-1]
+        return around
 
     def _by_text(self, text: str, place: Place) -> list[Test]:
         catalog = self.catalog
@@ -93,15 +103,19 @@ class Resolver:
             self.load_suite()
         if is_path and text in catalog.names and (also := catalog.at(text)):
             return list(dict.fromkeys([*catalog.names[text], *also]))  # as in pytest-depends
-        return (
+        found = (
             catalog.names.get(text)
             or by_path
             or self.named_within(text, place, place.file)
             or catalog.local_names.get(text)
-            or (catalog.named_like(text) if "*" in text else [])
-            or self._from_above(text, place)
-            or ([] if is_path else catalog.names.get(UNREADABLE_NAME, []))
         )
+        if not found and "*" in text:
+            found = catalog.named_like(text)
+        if not found:
+            found = self._from_above(text, place)
+        if not found and not is_path:
+            found = catalog.names.get(UNREADABLE_NAME)
+        return found or []
 
     def _paths(self, path: str, place: Place) -> list[str]:
         """Where a path may lead: from rootdir, then from the test's own folder."""
@@ -122,7 +136,10 @@ class Resolver:
 
     def _from_above(self, text: str, place: Place) -> list[Test] | None:
         paths = self.paths_from_above(split_path(text)[0], place)
-        return self._by_path(text, paths) or ("*" in text and self._by_path_pattern(text, paths)) or None
+        found = self._by_path(text, paths)
+        if not found and "*" in text:
+            found = self._by_path_pattern(text, paths)
+        return found
 
     def _by_path(self, text: str, candidates: list[str]) -> list[Test] | None:
         path, rest = split_path(text)

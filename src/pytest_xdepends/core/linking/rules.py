@@ -52,7 +52,10 @@ def _split(rule: Rule, tests: Sequence[Test]) -> Iterable[Iterable[Test]]:
     if rule.verb not in (IN_ORDER, AS_STEPS, ISOLATED):
         return [tests]
     names_classes = bool(split_path(rule.left)[1])
-    depth = rule.left.partition("[")[0].count("::") + 1 if names_classes else 1
+    if names_classes:
+        depth = rule.left.partition("[")[0].count("::") + 1
+    else:
+        depth = 1
     found: dict[object, list[Test]] = defaultdict(list)
     for test in tests:
         container = tuple(test.place.address.split("::")[:depth])

@@ -25,7 +25,9 @@ def previous_steps(steps: Sequence[Test], per: Sequence[str] | None, keys: Keys)
     latest: dict[Names, dict[Values, Test]] = defaultdict(dict)
     previous: dict[Test, list[Test]] = {}
     for step in steps:
-        wanted = () if per == () else {*step.wide_params, *step.place.params, *(per or ())}
+        wanted = set()
+        if per != ():
+            wanted = {*step.wide_params, *step.place.params, *(per or ())}
         names = tuple(sorted(name for name in step.params or () if name in wanted))
         previous[step] = []
         for other_names, by_values in latest.items():

@@ -23,7 +23,9 @@ def add_cleanups(draft: Draft) -> None:
     cleaned_by = _place_cleanups(draft, setups, below)
 
     def step(node: int) -> list[int]:
-        return [] if node in setups and node not in cleaned_by else below[node]
+        if node in setups and node not in cleaned_by:
+            return []
+        return below[node]
 
     region = reach([setup for own in setups.values() for setup in own], step)
     drained = {node: draft.add_join(Join(""), (), WAITS) for node in region if step(node)}
@@ -53,7 +55,10 @@ def _place_cleanups(
     for cleanup, own in setups.items():
         needs = [other for other, kind in draft.edges[cleanup] if kind in REQUIRES]
         may_nest = len(own) > 1 or needs
-        inner = reach([node for setup in own for node in below[setup]], below.__getitem__) if may_nest else {}
+        if may_nest:
+            inner = reach([node for setup in own for node in below[setup]], below.__getitem__)
+        else:
+            inner = {}
         for setup in own:
             if setup not in inner:
                 cleaned_by[setup].append(cleanup)

@@ -32,7 +32,10 @@ class Selection:
         self._options = options
         self._again: set[Target] = set()  # recorded as passed, but what they left behind is gone
         self._doomed: set[Target] = set()  # sure to be blocked
-        self.selected = self._with_dependents(selected) if options.with_dependents else list(selected)
+        if options.with_dependents:
+            self.selected = self._with_dependents(selected)
+        else:
+            self.selected = list(selected)
         self.run = self._closure(self.selected, self._is_pulled)
 
     def repeat_lost_work(self, find_ties: FindTies) -> None:
@@ -95,7 +98,9 @@ class Selection:
         if self._options.only_selected or self.is_reused(absent) or not absent.out:
             return None
         # A test that is ruled out counts as missing, for that setting.
-        return absent.out if absent.out.failure or self._options.missing_action != "run" else None
+        if absent.out.failure or self._options.missing_action != "run":
+            return absent.out
+        return None
 
     def is_reused(self, test: Test) -> bool:
         """Whether an earlier run's pass stands for a test that is not in the run."""

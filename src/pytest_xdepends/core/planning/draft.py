@@ -12,7 +12,7 @@ from ..linking.groups import Group
 from ..linking.linker import Link, Target
 from ..plan import Join
 from .closure import Selection
-from .isolation import find_isolation
+from .units import find_isolation
 
 
 class Draft:
@@ -30,7 +30,10 @@ class Draft:
         self.isolation = find_isolation(tests)
         made: dict[Link, Edge] = {}  # one tuple serves all that wait for the same
         for node, target in enumerate(self.targets):
-            links = selection.links(target) if node < self.size or selection.keeps_edges(target) else ()
+            if node < self.size or selection.keeps_edges(target):
+                links = selection.links(target)
+            else:
+                links = ()
             for link in links:
                 if link not in made:
                     made[link] = (self._admit(link[0]), link[1])

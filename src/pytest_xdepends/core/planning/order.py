@@ -39,6 +39,16 @@ def paths_of(tests: Sequence[Test], may_move: Callable[[Test], bool]) -> list[Pa
 def serial_order(edges: Edges, paths: Sequence[Path]) -> list[int]:
     """The tests of an acyclic graph. `paths` is by test."""
     size = len(paths)
+
+    def key(node: int, level: int) -> Hashable:
+        """A join, or a test with nothing to stay with at this level, is a block by itself."""
+        if node < size and level < len(paths[node]):
+            return paths[node][level]
+        return node
+
+    def parent(node: int, level: int) -> Path | None:
+        return paths[node][:level] if node < size else None
+
     order = []
     todo = [(list(range(len(edges))), 0)]
     while todo:
@@ -46,9 +56,8 @@ def serial_order(edges: Edges, paths: Sequence[Path]) -> list[int]:
         if len(nodes) == 1:
             order += nodes
             continue
-        keys = [paths[node][level] if node < size and level < len(paths[node]) else node for node in nodes]
-        blocks = _blocks(edges, nodes, keys)
-        parents = [paths[block[0]][:level] if block[0] < size else None for block in blocks]
+        blocks = _blocks(edges, nodes, [key(node, level) for node in nodes])
+        parents = [parent(block[0], level) for block in blocks]
         if len(set(parents) - {None}) > 1:
             blocks = _fewer_moves(edges, blocks, parents)
         todo += [(block, level + 1) for block in reversed(blocks)]

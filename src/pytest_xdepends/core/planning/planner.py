@@ -1,4 +1,13 @@
-"""From a selection to a layout: the graph, its problems, the shard, the serial order and the ties."""
+"""From a selection to a layout: the graph, its problems, the shard, the serial order and the ties.
+
+A draft of the graph is drawn from the links, and each feature is then *lowered* to edges and joins:
+
+    links -> retries -> stages -> cleanups -> cycles are cut -> wishes for an order -> bridges
+
+The wishes come after the cycles, because a wish gives way where a dependency would be an error.
+
+What stays true: a layout has no cycle, and every edge in it makes a test wait for an earlier one.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +54,7 @@ class Layout(NamedTuple):
     joins: list[Join]
     edges: Edges
     ties: list[Tie]
-    isolation: dict[int, int]  # see isolation.py
+    isolation: dict[int, int]  # see units.py
     retries: list[Retry]
     cycles: list[tuple[int, int]]  # the edges that were cut
     blocking: list[Test]  # absent tests that block something
@@ -99,7 +108,9 @@ class Planner:
         draft = graph.draft
         serial = self._serial_order(graph, may_move)
         is_as_given = serial == range(draft.size)
-        number = range(len(draft.edges)) if is_as_given else _renumbered(serial, len(draft.edges))
+        number: Sequence[int] = range(len(draft.edges))
+        if not is_as_given:
+            number = _renumbered(serial, len(draft.edges))
         ties = self._ties(graph, number)
         for (isolated, other), reason in ties.cut:
             problems.add_cut_bond(tests[isolated], tests[other], reason)
@@ -134,9 +145,8 @@ class Planner:
         parts = self._split(tests, weight, total, problems)
         digest = repr([sorted((test.id, weight[test]) for test in part) for part in parts])
         shard = Shard(which, total, f"{crc32(digest.encode('utf-8', 'surrogatepass')):08x}")
-        return Cut(
-            parts[which - 1] if which <= len(parts) else [], shard, self._closing(tests, weight, parts)
-        )
+        own = parts[which - 1] if which <= len(parts) else []
+        return Cut(own, shard, self._closing(tests, weight, parts))
 
     def _split(
         self, tests: list[Test], weight: Mapping[Test, int], total: int, problems: Problems | None = None

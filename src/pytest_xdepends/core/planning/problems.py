@@ -104,7 +104,10 @@ class Problems:
         if self._suggestions > MOST_SUGGESTIONS:
             return []
         declaration = remark.declaration
-        place = test.place if test and not declaration.rule else ROOT
+        if test and not declaration.rule:
+            place = test.place
+        else:
+            place = ROOT
         names = closest(remark.text, place, self._linker.catalog)
         if not declaration.dialect:
             return names
@@ -121,7 +124,10 @@ class Problems:
         if remark in self._said:
             return
         self._said.add(remark)
-        asker = f" (named by {test.bare})" if test and not remark.declaration.rule else ""
+        if test and not remark.declaration.rule:
+            asker = f" (named by {test.bare})"
+        else:
+            asker = ""
         lines = [f"{remark.text!r} matches no test{asker}"]
         if names := self._closest(test, remark):
             lines.append(f"Closest names: {', '.join(names)}")
@@ -137,7 +143,10 @@ class Problems:
             self._add(problems, *remark)
 
     def _add(self, problems: list[Problem], declaration: Declaration, text: str) -> None:
-        rule = f"the rule {declaration.rule!r}: " if declaration.rule else ""
+        if declaration.rule:
+            rule = f"the rule {declaration.rule!r}: "
+        else:
+            rule = ""
         problems.append(Problem(self._locate(declaration.owner), rule + text))
 
     def add_cut_bond(self, isolated: Test, other: Test, reason: Reason) -> None:
@@ -174,7 +183,10 @@ class Problems:
     def _cycle_lines(self, path: list[Edge], draft: Draft) -> list[str]:
         steps = [(draft.tests[node], kind) for node, kind in path[:MOST_STEPS]]
         first, _ = steps[0]
-        more = [f"({len(path) - len(steps)} more)"] if len(path) > len(steps) else []
+        if len(path) > len(steps):
+            more = [f"({len(path) - len(steps)} more)"]
+        else:
+            more = []
         names = [test.address.partition("::")[2] for test, _ in steps]
         return [
             f"{CYCLE}: {' -> '.join([*names, *more, names[0]])}",

@@ -19,11 +19,16 @@ def add_retries(draft: Draft) -> list[Retry]:
     for retry in scenarios:
         steps = set(retry.tests)
         last = [step for step in retry.tests if steps.isdisjoint(below[step])]
-        covered = set.intersection(*(set(below[step]) for step in last)) if last else set()
+        if last:
+            covered = set.intersection(*(set(below[step]) for step in last))
+        else:
+            covered = set()
 
         def step(node: int, steps: set[int] = steps, covered: set[int] = covered) -> list[int]:
             is_inside = node in steps or node >= draft.size
-            return [other for other in below[node] if other not in covered] if is_inside else []
+            if not is_inside:
+                return []
+            return [other for other in below[node] if other not in covered]
 
         for node in reach(retry.tests, step):
             if node < draft.size and node not in steps:

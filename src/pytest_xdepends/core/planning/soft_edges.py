@@ -34,7 +34,10 @@ def add_orderings(draft: Draft, order: list[int], others: Iterable[Ordering]) ->
     if not orderings:
         return order
     for before, after, label in orderings:
-        node = before[0] if len(before) == 1 else draft.add_join(Join(label), before, ORDER)
+        if len(before) == 1:
+            node = before[0]
+        else:
+            node = draft.add_join(Join(label), before, ORDER)
         for test in after:
             draft.edges[test].append((node, ORDER))
     return without_cycles(draft, order)

@@ -145,11 +145,15 @@ def _edge_rule(choice: Declaration | None, mode: str) -> tuple[str, bool]:
     """The reason for tying an edge, if there is one, and whether it holds between files too."""
     if choice and choice.same_worker is False:
         return "", False
-    if choice and (choice.steps or choice.same_worker):
-        return choice.ties_all if choice.steps else "same_worker=True", True
+    if choice and choice.steps:
+        return choice.ties_all, True
+    if choice and choice.same_worker:
+        return "same_worker=True", True
     if mode in ("always", "file"):
         return f"--depends-same-worker={mode}", mode == "always"
-    return choice.dialect.ties_in_file if choice and choice.dialect and mode == "auto" else "", False
+    if choice and choice.dialect and mode == "auto":
+        return choice.dialect.ties_in_file, False
+    return "", False
 
 
 def _by_file(draft: Draft, target: Target) -> dict[str, list[int]]:
@@ -203,7 +207,10 @@ def _by_state(
     refusing = {test for test, _ in untied}
     for users in states:
         first = next(iter(users.values()))
-        sets = [list(users)] if first.always_ties else _linked(users, needs, rank)
+        if first.always_ties:
+            sets = [list(users)]
+        else:
+            sets = _linked(users, needs, rank)
         if first.follows_order:
             sets += _in_written_order(users, position, refusing.union(*sets))
         for tests in sets:
@@ -258,4 +265,5 @@ def _between(
             opened.append(test)
         elif opened and has_write:
             bound.add(test)
-            yield Bond([opened[-1], test], users[test if users[test].writes else opened[-1]].reason)
+            writer = test if users[test].writes else opened[-1]
+            yield Bond([opened[-1], test], users[writer].reason)

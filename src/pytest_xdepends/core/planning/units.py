@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
+from ..declarations import Declaration, Test
 from ..edges import BUILDS_ON, Edges
 from ..graph import Partition
 from ..plan import Plan, Unit
@@ -78,7 +79,10 @@ def _fixture_lifetimes(plan: Plan) -> list[int]:
             )
             if is_replaced or not plan.is_inside(test, scope):
                 del up[fixture_group]
-        lifetimes.append(up.setdefault(planned.fixture_group, test) if planned.fixture_group else test)
+        if planned.fixture_group:
+            lifetimes.append(up.setdefault(planned.fixture_group, test))
+        else:
+            lifetimes.append(test)
     return lifetimes
 
 
@@ -102,3 +106,28 @@ def _held_for(plan: Plan, tests: Sequence[int], lifetimes: Sequence[int]) -> set
         if planned.fixture_group:
             last_user[planned.fixture_group] = place
     return held
+
+
+def find_isolation(tests: Sequence[Test]) -> dict[int, int]:
+    """For each isolated test, its process, as the number of the first test there.
+
+    The narrowest declaration counts, so a test can leave the process of its class, or have none.
+    """
+    sizes = Counter(one for test in tests for one in test.declarations if one.isolated is not None)
+    first_of: dict[Hashable, int] = {}
+    isolation = {}
+
+    def breadth(declaration: Declaration) -> int:
+        if not declaration.inherited:
+            return 0
+        return sizes[declaration]
+
+    if not sizes:
+        return {}
+    for number, test in enumerate(tests):
+        declaration = min((one for one in test.declarations if one in sizes), key=breadth, default=None)
+        if declaration and declaration.isolated:
+            isolation[number] = number
+            if declaration.inherited:
+                isolation[number] = first_of.setdefault(declaration, number)
+    return isolation

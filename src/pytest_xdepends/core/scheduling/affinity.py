@@ -11,7 +11,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..plan import Plan
-from .workers import Worker
+from .backlog import Backlog
+from .workers import Worker, WorkerTable
 
 
 class Chunk:
@@ -56,7 +57,9 @@ class Affinity:
         ]
 
     def entry_cost(self, test: int) -> float:
-        return self.chunk_of[test].entry_cost if test in self.chunk_of else 0.0
+        if test in self.chunk_of:
+            return self.chunk_of[test].entry_cost
+        return 0.0
 
     def sent(self, worker: Worker, test: int) -> list[range]:
         """Returns the chunks that the worker has left and entered."""
@@ -83,3 +86,26 @@ class Affinity:
     def put_back(self, test: int) -> None:
         if test in self.chunk_of:
             self.chunk_of[test].unsent_seconds += self._seconds[test]
+
+
+def guess_after(test: int, worker: Worker, plan: Plan, backlog: Backlog, table: WorkerTable) -> int | None:
+    """A guess at the test that a worker will run next, which nobody knows yet.
+
+    pytest tears down what the next test does not need. So the guess is the nearest test that the worker
+    might get, and a scope stays up for as long as it has such a test.
+    """
+    own = worker.next_pinned()
+    if worker.is_single_use:
+        return own
+    ahead = backlog.unpinned.find(1, max(test, worker.position) + 1, own)
+    if ahead < 0 and own is not None:
+        return own
+    behind = backlog.unpinned.rfind(1, worker.position + 1, test)  # only a worker in any order has one
+    if ahead >= 0 and (behind < 0 or plan.is_inside(ahead, plan.tests[test].scope)):
+        return ahead
+    if behind >= 0:
+        return behind
+    # With no next test pytest ends the session's fixtures, on which other workers' tests may still rely.
+    if (first := backlog.first()) is not None:
+        return first
+    return next((other.queue[-1] for other in table.with_queue if other is not worker), None)

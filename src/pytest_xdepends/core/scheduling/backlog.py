@@ -22,8 +22,7 @@ from operator import le
 
 from .bounds import Bounds
 from .states import require
-from .worker_table import WorkerTable
-from .workers import BEFORE_ALL, Worker
+from .workers import BEFORE_ALL, Worker, WorkerTable
 
 SPARE = 1 / 3  # the share of the available time that skipped work may take, as estimates are rough
 

@@ -86,6 +86,9 @@ class Bounds:
                     max(node, other) < size
                     and plan.tests[node].fixture_group == plan.tests[other].fixture_group
                 )
-                since = free_since[other] if other >= size or is_same_fixture_group else reached[other + 1]
+                if other >= size or is_same_fixture_group:
+                    since = free_since[other]
+                else:
+                    since = reached[other + 1]
                 free_since[node] = max(free_since[node], since)
         return [reached[test + 1] - free_since[test] for test in range(size)]

@@ -23,7 +23,8 @@ from .backlog import Backlog
 from .bounds import Bounds
 from .ready import ReadyTests
 from .rehearsal import Rehearsal
-from .workers import BEFORE_ALL, Worker
+from .units import Units
+from .workers import BEFORE_ALL, Worker, WorkerTable
 
 PRESSING = 0.5  # a test is, if its chain takes this share of the time that the run has left
 ABOUT_AS_SOON = 0.97  # of the longest lead
@@ -160,3 +161,24 @@ class Placement:
         if not chunks:
             return []
         return [max(chunks, key=lambda test: chunks[test].time_left()), min(chunks)]
+
+
+def worker_for_alone(test: int, table: WorkerTable, units: Units, placement: Placement) -> Worker | None:
+    """An `alone` test starts whenever nothing runs and a worker may skip ahead to it, which costs nothing."""
+    if test in units.isolated:
+        return units.worker_of.get(test) or next(iter(units.spares), None)
+    for worker in table.idle():
+        if units.worker_of.get(test, worker) is worker and placement.may_take(worker, test):
+            return worker
+    return None
+
+
+def is_worth_a_drain(test: int, table: WorkerTable, backlog: Backlog, bounds: Bounds) -> bool:
+    """Whether to let the workers run dry for an `alone` test, which idles them all for a moment.
+
+    Putting that off idles one worker instead, which has to stay behind the test. The cheaper of the two wins.
+    """
+    if backlog.first() != test:
+        return False
+    longest = max(bounds.seconds[worker.queue[0]] for worker in table.busy)
+    return longest * len(table.busy) / 2 < backlog.even_share()

@@ -44,7 +44,9 @@ class Prefetch:
             return 0
         seconds = min(MOST_SECONDS, MOST_SHARE * even_share)
         depth = min(worker.streak, int(seconds / max(self._bounds.seconds[last], LEAST)))
-        return depth if len(worker.queue) <= depth // 2 else 0
+        if len(worker.queue) <= depth // 2:
+            return depth
+        return 0
 
     def may_queue(self, test: int) -> bool:
         if self._bounds.seconds[test] > SHORT or test in self._in_units:

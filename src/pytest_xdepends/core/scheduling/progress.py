@@ -107,13 +107,19 @@ class Progress:
         if action != "run" and (cause := self._inherited(test) or self._lost.get(test)):
             return Block(cause, action)
         broken = next((self._broken[name] for name in planned.shared if name in self._broken), None)
-        return broken and Block(broken, "fail" if action == "fail" and broken.failure else "skip")
+        if broken is None:
+            return None
+        if action == "fail" and broken.failure:
+            return Block(broken, "fail")
+        return Block(broken, "skip")
 
     def unstarted_setup(self, cleanup: int) -> int | None:
         """A cleanup's setup, if there is nothing to clean up after."""
         setups = [other for other, kind in self.edges[cleanup] if kind == CLEANS_UP]
         furthest = max(setups, key=self._started.__getitem__, default=None)
-        return furthest if furthest is not None and self._started[furthest] == _NEVER_STARTED else None
+        if furthest is not None and self._started[furthest] == _NEVER_STARTED:
+            return furthest
+        return None
 
     def has_started(self, test: int) -> bool:
         """Whether a test that has ended got as far as its fixtures."""

@@ -26,14 +26,16 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from heapq import heapreplace
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from ..plan import Plan
 from .bounds import Bounds
-from .packing import pack
+
+FEW = 12  # items in a bin; with more, the first step is even enough
+MOST_TRIES = 100  # each compares all items of two bins
 
 CLOSE_ENOUGH = 1.005  # times the least possible span; a second rehearsal could gain nothing
 WORTH_PACKING = 0.1  # of one worker's share
@@ -134,7 +136,7 @@ class _Routes:
         if max((max(own.values()) for own in weights.values()), default=0.0) < WORTH_PACKING * self.share:
             return False
         for stage, own in weights.items():
-            for route, chosen in enumerate(pack(own, self._bounds.workers)):
+            for route, chosen in enumerate(_pack(own, self._bounds.workers)):
                 for test in chosen:
                     self._reservations[test] = _Reservation(route, own[test])
                     self._by_stage[stage].append(self._reservations[test])
@@ -218,3 +220,42 @@ class _Routes:
         insort(self._by_load, (filled + reserved, route))
         self._total += filled - self._filled[route]
         self._filled[route], self._reserved[route] = filled, reserved
+
+
+def _pack(weights: Mapping[int, float], bins: int) -> list[list[int]]:
+    """The keys in each bin, spread evenly: the heaviest first into the lightest bin, then some exchanges."""
+    contents: list[list[int]] = [[] for _ in range(bins)]
+    loads = [(0.0, number) for number in range(bins)]
+    for key in sorted(weights, key=weights.__getitem__, reverse=True):
+        load, lightest = loads[0]
+        heapreplace(loads, (load + weights[key], lightest))
+        contents[lightest].append(key)
+    if len(weights) <= FEW * bins:
+        _even_out(contents, weights)
+    return contents
+
+
+def _even_out(contents: list[list[int]], weights: Mapping[int, float]) -> None:
+    """Lighten the heaviest bin for as long as an exchange with some other does that."""
+
+    def load(keys: list[int]) -> float:
+        return sum(weights[key] for key in keys)
+
+    contents.sort(key=load)
+    lighter = 0
+    for _ in range(MOST_TRIES):
+        heaviest, other = contents[-1], contents[lighter]
+        if other is heaviest:
+            return
+        gap = load(heaviest) - load(other)
+        pairs = [
+            pair for pair in product(heaviest, other[:FEW]) if 0 < weights[pair[0]] - weights[pair[1]] < gap
+        ]
+        if not pairs:
+            lighter += 1
+            continue
+        heavy, light = min(pairs, key=lambda pair: abs(weights[pair[0]] - weights[pair[1]] - gap / 2))
+        heaviest[heaviest.index(heavy)] = light
+        other[other.index(light)] = heavy
+        contents.sort(key=load)
+        lighter = 0

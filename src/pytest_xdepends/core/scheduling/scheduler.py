@@ -26,22 +26,19 @@ from itertools import pairwise
 from ..gc import gc_paused
 from ..plan import Plan
 from ..results import NOT_RUN, Cause, Result
-from . import alone
-from .affinity import Affinity
+from .affinity import Affinity, guess_after
 from .backlog import Backlog
 from .bounds import Bounds
 from .checkpoints import Checkpoints
-from .guesses import guess_after
 from .locks import Locks, fixture_lock
-from .placement import Placement
+from .placement import Placement, is_worth_a_drain, worker_for_alone
 from .prefetch import Prefetch
 from .progress import Progress, parallel_edges
 from .ready import ReadyTests
 from .rehearsal import rehearse
 from .states import ENDED, READY, SENT, WAITING, States, require
 from .units import Units
-from .worker_table import WorkerTable
-from .workers import Instruction, Job, Recall, Retire, Send, Settle, Worker
+from .workers import Instruction, Job, Recall, Retire, Send, Settle, Worker, WorkerTable
 
 RETRIES = 2048  # over the square of the workers: how many idle ones may decline in one dispatch
 
@@ -166,7 +163,9 @@ class Scheduler:
         self._forget(worker)
         pinned = self._units.release(worker)
         writers = [test for test in pinned if self.progress.has_started(test)]
-        self.progress.lose_state(writers + queue[:1] if crash else writers, f"worker {name} crashed")
+        if crash:
+            writers += queue[:1]
+        self.progress.lose_state(writers, f"worker {name} crashed")
         for test in pinned:
             self._backlog.set_pinned(test, False)
             if self._states.of[test] == READY and not self.plan.tests[test].alone:
@@ -266,7 +265,10 @@ class Scheduler:
             self._send(worker, test)
 
     def _suits_an_idle_worker(self, test: int) -> bool:
-        worker = self._table.idle_behind(test) if self._table.has_idle() else None
+        if self._table.has_idle():
+            worker = self._table.idle_behind(test)
+        else:
+            worker = None
         return worker is not None and self._placement.may_take(worker, test)
 
     def _take_back(self) -> None:
@@ -289,18 +291,17 @@ class Scheduler:
         if not self._ready_alone:
             return False
         test = self._ready_alone[0]
-        worker = alone.worker_for(test, self._table, self._units, self._placement)
+        worker = worker_for_alone(test, self._table, self._units, self._placement)
         if not busy:
             if worker:
                 self._send(worker, test)
             return worker is not None
-        is_awaited = worker and self._bounds.aftermath[test] and self._placement.is_pressing(test)
-        if is_awaited or (
-            not self._any_order and alone.is_worth_a_drain(test, self._table, self._backlog, self._bounds)
-        ):
+        is_due = bool(worker and self._bounds.aftermath[test] and self._placement.is_pressing(test))
+        if not (is_due or self._any_order):
+            is_due = is_worth_a_drain(test, self._table, self._backlog, self._bounds)
+        if is_due:
             self._recall_all()
-            return True
-        return False
+        return is_due
 
     def _break_standstill(self) -> None:
         """Nothing runs, and no worker has chosen a test. One must take the test that a serial run would."""
@@ -439,8 +440,10 @@ class Scheduler:
             if not worker.is_settled:
                 worker.is_settled = True
                 own = worker.next_pinned()
-                is_next = own is not None and (worker.is_single_use or own == worker.position + 1)
-                self._instructions.append(Settle(worker.name, own if own and is_next else following))
+                keep_for = following
+                if own and (worker.is_single_use or own == worker.position + 1):
+                    keep_for = own
+                self._instructions.append(Settle(worker.name, keep_for))
                 self._checkpoints.asked(worker.name)
         return self._checkpoints.reached(join)
 
