@@ -1,0 +1,137 @@
+"""Made-up suites, marked as users mark theirs, and what planning makes of them. No pytest run is needed."""
+
+from fnmatch import fnmatch
+
+import pytest
+
+from pytest_xdepends.collect.marks import read_mark
+from pytest_xdepends.core.declarations import Declaration, Location, Options, Place, Test, containers
+from pytest_xdepends.core.edges import KINDS
+from pytest_xdepends.core.graph import reach
+from pytest_xdepends.core.linking.catalog import Catalog
+from pytest_xdepends.core.linking.linker import Linker
+from pytest_xdepends.core.planning.closure import Selection
+from pytest_xdepends.core.planning.planner import Planner, Sources
+from pytest_xdepends.core.planning.problems import Problems
+from pytest_xdepends.core.results import FAILING, Cause, Earlier
+from pytest_xdepends.rule_text import parse
+
+HERE = Location("f.py", 1)
+
+
+def depends(*args, inherited=False, **kwargs):
+    """A mark. Give one that is `inherited` to every test of its class or module."""
+    declaration = Declaration(inherited=inherited)
+    mark = pytest.mark.depends.with_args(*args, **kwargs).mark
+    read_mark(mark, declaration, lambda target: f"f.py::{target.__name__}")
+    return declaration
+
+
+def case(address, *marks, wide=(), **params):
+    """`case("f.py::a", depends("b"), n=1)` is `f.py::a[1]`. A bare name is in f.py."""
+    if ".py::" not in address:
+        address = f"f.py::{address}"
+    scope, _, name = address.rpartition("::")
+    if params:
+        name += f"[{'-'.join(map(str, params.values()))}]"
+    test = Test(Place(scope, scope.partition("::")[0]), name, marks)
+    test.params, test.wide_params = params or None, tuple(wide)
+    test.is_cleanup = any(mark.cleans_up for mark in marks)
+    return test
+
+
+def name(test):
+    return test.id.removeprefix("f.py::")
+
+
+def earlier(test, verdict="passed", *, cause=None, stage="", cleaned_up=False, run="r", outlives=()):
+    """One entry of `Planning(resumed=...)`."""
+    if verdict in FAILING:
+        cause = Cause(test, verdict, True)
+    return {test: Earlier(verdict, cause, stage, cleaned_up, run, outlives)}
+
+
+class Disk:
+    """Tests that pytest has not collected."""
+
+    root = "/project"
+
+    def __init__(self, tests=()):
+        self.unread = list(tests)
+        self.files = [test.place.file for test in tests]
+        self.imported = set()
+
+    def load(self, path):
+        found = [test for test in self.unread if path in containers(test.place.file)]
+        self.unread = [test for test in self.unread if test not in found]
+        self.imported.update(test.place.file for test in found)
+        return found
+
+    def suite(self):
+        return ["."]
+
+    def glob(self, pattern):
+        return sorted({path for file in self.files for path in containers(file) if fnmatch(path, pattern)})
+
+
+class Planning:
+    """`select` names some of the tests, and `sources` has what only pytest would know."""
+
+    def __init__(self, *tests, select=None, disk=(), rules=(), resumed=None, sources=None, **options):
+        self.disk = Disk(disk)
+        options = Options(rules=[parse(rule, HERE) for rule in rules], **options)
+        linker = Linker(Catalog(tests, self.disk), options)
+        chosen = [test for test in tests if select is None or name(test) in select.split()]
+        self.selection = selection = Selection(chosen, linker, options, resumed or {})
+        planner = Planner(selection, options, Sources(lambda owner: HERE, **(sources or {})))
+        selection.repeat_lost_work(planner.tied_sets)
+        selection.spare_doomed_work()
+        selection.link_absent()
+        running, full = selection.run, None
+        if select:
+            known = [test for test in linker.catalog.tests if not test.is_uncollected]
+            everything = Selection(known, linker, Options(only_selected=True), {})
+            with linker.loading_nothing():
+                full = Planner(everything, options, Sources(lambda owner: HERE)).full_run(
+                    known, lambda _: True
+                )
+            running = [test for test in full.order if test in running]
+        problems = Problems(selection, options, lambda owner: HERE)
+        problems.check_rules(lambda reference: select is None)
+        for test in running:
+            problems.check(test)
+        self.layout = planner.lay_out(running, problems, lambda test: True, full)
+        self.names = list(map(name, self.layout.tests))
+        self.order = " ".join(self.names)
+        self.errors = [problem.message for problem in problems.errors]
+        self.warnings = [problem.message for problem in problems.warnings]
+        self.advice = problems.advice
+        self.blocks = {name(test): block for test, block in problems.blocks.items()}
+        self.ties = [self._named(tie.tests) for tie in self.layout.ties]
+
+    def _named(self, tests):
+        return " ".join(self.names[test] for test in sorted(tests))
+
+    def _upstream(self, test, kinds):
+        """The nearest nodes that are no groups, and the tests behind those that are."""
+        start, edges = self.names.index(test), self.layout.edges
+
+        def step(node):
+            if node != start and node < len(self.names):
+                return []
+            return [other for other, kind in edges[node] if kind in kinds]
+
+        return [node for node in reach([start], step) if node != start]
+
+    def waits(self, test, *kinds):
+        """The tests that one waits for itself, by edges of these kinds or else of any."""
+        return self._named(node for node in self._upstream(test, kinds or KINDS) if node < len(self.names))
+
+    def absent_causes(self, test):
+        """What a test is told by the tests that it waits for and that are not in the run."""
+        joins = [
+            self.layout.joins[node - len(self.names)]
+            for node in self._upstream(test, KINDS)
+            if node >= len(self.names)
+        ]
+        return [str(join.cause) for join in joins if join.cause]
