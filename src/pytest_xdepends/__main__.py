@@ -63,10 +63,9 @@ def _merged(records: Mapping[Path, Record]) -> Record:
     once = {record.run: path for path, record in reversed(list(records.items()))}
     paths = [path.resolve() for path in once.values()]
     are_stems_enough = len({path.stem for path in paths}) == len(paths)
+    top = ""
     if not are_stems_enough:
         top = os.path.commonpath([path.parent for path in paths])
-    else:
-        top = ""
     names = [
         path.stem if are_stems_enough else path.relative_to(top).with_suffix("").as_posix() for path in paths
     ]

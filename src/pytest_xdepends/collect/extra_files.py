@@ -260,10 +260,9 @@ class FileCollector:
             source = file.read_text("utf-8", "replace")
         declarations = declared_names(source)
         # The item of a stand-in is the error that pytest has yet to report, should a test need this file.
+        unreported = None
         if cause.failure and node not in self._reported:
             unreported = self._reports[node]
-        else:
-            unreported = None
         stand_in = self.uncollected[place.address] = Test(place, "", declarations, unreported)
         stand_in.out = cause._replace(id=place.address)
 

@@ -50,10 +50,9 @@ class Locator:
 
     def of_setting(self, name: str) -> Location:
         path = self._config.inipath
+        line = 0
         if path:
             line = next((at for at, text in enumerate(_lines(path), 1) if name in text), 0)
-        else:
-            line = 0
         return Location(self._name_of(path) if path and line else name, line)
 
 

@@ -45,10 +45,9 @@ def _explain_emptiness(declaration: Declaration) -> None:
     """`@depends(test_a)` leaves an empty mark on `test_a`, and that must not pass, since it loses a test."""
     node: Any = declaration.owner
     name = re.escape(getattr(node, "originalname", node.name))
+    source = ""
     if node.path.is_file():
         source = node.path.read_text("utf-8", "replace")
-    else:
-        source = ""
     if re.search(rf"^\s*@[\w.]*depends\(\s*(\w+\.)*{name}\s*,?\s*\)", source, re.MULTILINE):
         declaration.errors += (LONE_FUNCTION,)
     else:

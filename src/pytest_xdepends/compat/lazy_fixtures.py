@@ -7,10 +7,9 @@ KINDS = ("LazyFixture", "LazyFixtureWrapper")
 
 def lazy_name(parameter: object) -> str | None:
     """The fixture that a parameter stands for. `lf("user.name")` is a part of `user`."""
+    name = None
     if type(parameter).__name__ in KINDS:
         name = vars(parameter).get("name")
-    else:
-        name = None
     if not isinstance(name, str):
         return None
     return name.partition(".")[0]

@@ -26,10 +26,9 @@ def step_functions(items: Sequence[pytest.Item]) -> Steps:
     matches: dict[tuple[str, str], list[Any]] = {}
     found: Steps = defaultdict(list)
     for item in items:
+        template = None
         if isinstance(item, pytest.Function):
             template = scenarios.get(item.obj)
-        else:
-            template = None
         example = getattr(getattr(item, "callspec", None), "params", {}).get("_pytest_bdd_example", {})
         if template:
             for step in template.render(example).steps:

@@ -147,8 +147,6 @@ def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
 def _unwrapped(function: Any) -> Any:
     if hasattr(function, "__wrapped__"):
         function = inspect.unwrap(function)
-    else:
-        function = function
     function = getattr(function, "__func__", function)
     if not inspect.isfunction(function):
         return None

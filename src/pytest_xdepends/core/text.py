@@ -10,10 +10,9 @@ def count(number: int, noun: str) -> str:
 
 
 def some(names: Sequence[str], most: int = 5) -> str:
+    more = ""
     if len(names) > most:
         more = f" and {len(names) - most} more"
-    else:
-        more = ""
     return ", ".join(names[:most]) + more
 
 

@@ -70,10 +70,9 @@ def _use(flags: int) -> int:
 
 def _state_files(arguments: Iterable[object]) -> Iterator[str]:
     for argument in arguments:
+        path = ""
         if isinstance(argument, (str, os.PathLike)):
             path = str(argument)
-        else:
-            path = ""
         if path and not path.endswith(NOT_STATE) and "__pycache__" not in path:
             with suppress(OSError):  # a test may have removed the current folder
                 yield os.path.abspath(path)

@@ -351,10 +351,9 @@ class Dispatcher:
     def remove_node(self, node: XdistWorker) -> str | None:
         """The node id of the test that a crash has taken down."""
         pool = self._pools.get(self._key(node))
+        test = None
         if pool and self._crashed:
             test = pool.head(self._crashed)
-        else:
-            test = None
         if pool and test is not None:
             return pool.plan.tests[test].pytest_id
         return None

@@ -31,10 +31,9 @@ def add_hint(report: pytest.TestReport, pool: WorkerPool, test: int, worker: str
     is_likely = MISSING.match(message) or (
         is_assertion and (hasattr(report, "has_wide_fixture") or FOUND_NOTHING.match(message))
     )
+    other = None
     if is_likely:
         other = _prerequisite_elsewhere(pool, test, worker)
-    else:
-        other = None
     if other is None or any(unit.is_isolated and {test, other} & set(unit.tests) for unit in pool.plan.units):
         return  # a tie is no cure for an isolated test
     if entry := pool.ledger.entries[other]:

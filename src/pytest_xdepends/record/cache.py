@@ -17,10 +17,9 @@ LAST_FAILED = "cache/lastfailed"  # pytest's own
 
 
 def _get(config: pytest.Config, key: str, kind: type) -> Any:
+    value = None
     if hasattr(config, "cache"):
         value = config.cache.get(key, None)
-    else:
-        value = None
     return value if isinstance(value, kind) else kind()
 
 

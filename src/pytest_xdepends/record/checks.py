@@ -55,10 +55,9 @@ def column(holders: list[Any], name: str, check: Check, default: object = REQUIR
         for holder in holders:
             column([holder], name, check, default)  # to name the one at fault
     holder = holders[0]
+    where = ""
     if isinstance(holder, dict) and isinstance(holder.get("id"), str):
         where = f" of {holder['id']!r}"
-    else:
-        where = ""
     raise RecordError(f"it is damaged: the field {name!r}{where} is missing or has a wrong value")
 
 

@@ -57,10 +57,9 @@ def explained(record: Record, *, may_replay: bool = True, worker_order: str = ""
             findings.append(f"best remedy: {text} would save about {gain:.2f}s ({gain / times.span:.0%})")
         else:
             findings.append("best remedy: none, since no one change would save much")
+        gain = 0.0
         if worker_order == "serial":
             gain = gain_of_any_order(record)
-        else:
-            gain = 0.0
         if gain >= max(WORTH_THE_RISK * times.span, LEAST_GAIN):
             findings.append(
                 f"--depends-worker-order=any would save about {gain:.2f}s ({gain / times.span:.0%}), but a"

@@ -48,10 +48,9 @@ def measure(record: Record) -> Timing:
         backwards[other] = None
     path = [test for test in reversed(backwards) if tests[test].duration is not None]
     seconds = seconds_of(record)
+    busy = 0.0
     if span:
         busy = sum(seconds) / max(record.capacity, 1) / span
-    else:
-        busy = 0.0
     bound = max(limit.seconds for limit in _limits(record, seconds))
     return Timing(span, bound, busy, sum(seconds[test] for test in path), path)
 

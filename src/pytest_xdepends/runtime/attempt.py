@@ -59,10 +59,9 @@ class Attempt:
         else:
             raised = self.verdict
         crash = crash_of(self._report)
+        place = ""
         if crash:
             place = f" at {PurePath(crash.path).name}:{crash.lineno}"
-        else:
-            place = ""
         return f"{raised}{place} (the message may hold a handed-on value)"
 
 

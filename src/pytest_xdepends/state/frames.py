@@ -80,10 +80,9 @@ class Frame:
         """The text or number that an expression is, if that is plain to see, else WHOLE."""
         constant = node.value if isinstance(node, ast.Constant) else None
         if isinstance(node, ast.Name) and node.id not in self.variables:
+            constant = None
             if node.id.isupper():
                 constant = self.function.__globals__.get(node.id)
-            else:
-                constant = None
         self.use(node)
         return constant if type(constant) is str else WHOLE  # positions in a list shift
 

@@ -92,10 +92,9 @@ def _has_call(value: ast.AST, calls: re.Pattern[str]) -> bool:
 
 
 def _is_object(value: ast.expr) -> bool:
+    name = ""
     if isinstance(value, ast.Call):
         name = _dotted(value.func).rpartition(".")[2]
-    else:
-        name = ""
     return name[:1].isupper() and name != "Path"
 
 

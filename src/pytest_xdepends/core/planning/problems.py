@@ -124,10 +124,9 @@ class Problems:
         if remark in self._said:
             return
         self._said.add(remark)
+        asker = ""
         if test and not remark.declaration.rule:
             asker = f" (named by {test.bare})"
-        else:
-            asker = ""
         lines = [f"{remark.text!r} matches no test{asker}"]
         if names := self._closest(test, remark):
             lines.append(f"Closest names: {', '.join(names)}")
@@ -143,10 +142,9 @@ class Problems:
             self._add(problems, *remark)
 
     def _add(self, problems: list[Problem], declaration: Declaration, text: str) -> None:
+        rule = ""
         if declaration.rule:
             rule = f"the rule {declaration.rule!r}: "
-        else:
-            rule = ""
         problems.append(Problem(self._locate(declaration.owner), rule + text))
 
     def add_cut_bond(self, isolated: Test, other: Test, reason: Reason) -> None:

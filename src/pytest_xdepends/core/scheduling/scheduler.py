@@ -265,10 +265,9 @@ class Scheduler:
             self._send(worker, test)
 
     def _suits_an_idle_worker(self, test: int) -> bool:
+        worker = None
         if self._table.has_idle():
             worker = self._table.idle_behind(test)
-        else:
-            worker = None
         return worker is not None and self._placement.may_take(worker, test)
 
     def _take_back(self) -> None:
