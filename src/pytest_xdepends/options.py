@@ -63,9 +63,9 @@ OPTIONS = (
     Option(
         "depends_same_worker",
         "choice",
-        "Which dependent tests share a worker: those that share state (auto, default),"
-        " those in one file, all, or none.",
-        ("auto", "file", "always", "never"),
+        "Which dependent tests share a worker: those that may share state (auto, default), only those that"
+        " are seen to (seen), also those in one file (file), all (always), or none (never).",
+        ("auto", "seen", "file", "always", "never"),
     ),
     Option(
         "depends_stateful_fixtures",

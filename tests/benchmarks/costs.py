@@ -124,6 +124,35 @@ def collection(environments, folder, options):
         yield f"| collecting {title}: CPU and peak memory / plain pytest | {ours} ({rival}: {other}) |"
 
 
+CLIENT = """
+import pytest
+class Client:
+    def __init__(self): self.headers = {}
+    def request(self, method, path, **options):
+        call = {"method": method, "path": path, "headers": {**self.headers, **options.pop("headers", {})}}
+        call["json"] = options.get("json")
+        return call
+    def post(self, path, json=None): return self.request("POST", path, json=json)
+@pytest.fixture(scope="session")
+def api(): return Client()
+"""
+
+
+def reading(environments, folder, options):
+    def tests(number):
+        mark = "@pytest.mark.depends(on='Test0::test_0')\n" if number else ""
+        body = 'assert api.post("/u", json={{"n": {0}}})["json"]["n"] == {0}'
+        methods = (f"    def test_{n}(self, api): {body.format(n)}\n" for n in range(10))
+        return f"{mark}class Test{number}:\n{''.join(methods)}"
+
+    for size in (2_000, 20_000):
+        files = {file: list(map(tests, range(10))) for file in range(size // 100)}
+        suite = write_suite(folder / f"client-{size}", files, CLIENT)
+        runs = [(name, "--collect-only") for name in ("stock", "ours")]
+        ratio = compare(environments, suite, runs, options.rounds, on_one_core)(1, "cpu")
+        yield f"| collecting {size:,} tests that call their own client: CPU / plain pytest | {ratio:.2f} |"
+
+
 def page(environments, folder, options):
     files = {file: [function(n, ["test_0"] * bool(n)) for n in range(100)] for file in range(100)}
     runs = [
@@ -135,4 +164,7 @@ def page(environments, folder, options):
     yield f"| {title} | {ratio(1, 'wall'):.3f}, and {ratio(2, 'wall'):.3f} live |"
 
 
-PARTS = {part.__name__: part for part in (hand_off, no_ops, always, undeclared, fixtures, collection, page)}
+PARTS = {
+    part.__name__: part
+    for part in (hand_off, no_ops, always, undeclared, fixtures, collection, reading, page)
+}

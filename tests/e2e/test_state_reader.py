@@ -223,7 +223,7 @@ def tied(tmp_path_factory):
         tests = CLASS + textwrap.indent(tests, "    ") if "self" in fixtures else tests
         project.write(f"tests/test_{name}.py", "\n".join(["import helpers, app.client", *head, tests]))
     ties = re.findall(
-        r"^tie \d+: .* by (.*)\n  tests/test_(\w+)",
+        r"^tie \d+: .*? by (.*) \(.*\)\n  tests/test_(\w+)",
         project.run("--depends-plan").expect().output,
         re.MULTILINE,
     )
@@ -303,11 +303,11 @@ def test_state_that_cannot_be_seen(project):
             def test_b(self): pass
     """)
     project.run("--depends-plan").lacks("warning", "tie 3").has(
-        "tie 1: 3 tests tied to one worker by stateful fixture driver (session scope) at test_x.py:3",
+        "tie 1: 4 tests tied to one worker by stateful fixture driver (session scope) at test_x.py:3",
         "tie 2: 2 tests tied to one worker by same_worker=True at test_x.py:1",
     )
     run = project.run("-n3").has("6 passed")
-    for tie in ("open click[x] click[y]", "TestTogether::a TestTogether::b"):
+    for tie in ("open click[x] click[y] loose", "TestTogether::a TestTogether::b"):
         assert len({run.worker[name] for name in tie.split()}) == 1
 
 

@@ -52,13 +52,13 @@ STATEFUL = """
 
 
 def ties(run):
-    found = re.findall(r"^tie \d+: .* by (.*)\n((?:  .*\n)+)", run.output, re.MULTILINE)
+    found = re.findall(r"^tie \d+: .*? by (.*) \(.*\)\n((?:  .*\n)+)", run.output, re.MULTILINE)
     return {" ".join(re.findall(r"::test_(\w+)", tests)): why for why, tests in found}
 
 
 def test_the_plan_says_what_is_tied_and_why(project):
     assert ties(project.tests(STATEFUL).run("--depends-plan")) == {
-        "put sibling get": "fixture box (module scope) at test_x.py:8",
+        "put sibling get": "fixture box (module scope) at test_x.py:11",
         "assign read": "module variable token at test_x.py:14",
         "append pop": "module variable seen at test_x.py:15",
         "attribute attribute_too": "pytest.state at test_x.py:18, same_worker=True at test_x.py:30",
@@ -83,6 +83,7 @@ def test_ties_never_pull_a_test_over_another(project):
     ("mode", "expected"),
     [
         ("never", ["c d"]),
+        ("seen", ["a b", "c d"]),
         ("auto", ["a b", "c d"]),
         ("file", ["a b e", "c d"]),
         ("always", ["a b e f", "c d"]),
@@ -92,7 +93,7 @@ def test_same_worker_modes(project, mode, expected):
     project.write("test_y.py", "@depends('test_x.py::test_a')\ndef test_f(): pass")
     project.tests("""
         rows = []
-        def test_a(): rows
+        def test_a(): rows.append(1)
         @depends("test_a")
         def test_b(): rows
         @depends("test_b")
@@ -207,3 +208,96 @@ def test_equal_parameters_and_nested_classes_share_an_instance(project):
                 def test_d(self, cart): pass
     """)
     assert sorted(ties(project.run("--depends-plan"))) == ["a b", "c d"]
+
+
+@pytest.mark.parametrize("mark", ["", "@pytest.mark.dependency('test_fill')"])
+def test_a_test_after_the_last_tied_one_joins_them(project, mark):
+    project.tests(f"""
+        import logging, sqlite3
+        db, log = sqlite3.connect(":memory:"), logging.getLogger()
+        @pytest.mark.dependency()
+        def test_create(): db.execute("create table t (x)"); log.info("")
+        @pytest.mark.dependency(depends=["test_create"])
+        def test_fill(): db.execute("insert into t values (1)")
+        {mark}
+        def test_drop(): db.execute("drop table t")
+        def test_free(): log.info("")
+    """)
+    assert list(ties(project.run("--depends-plan"))) == ["create fill drop"]
+    project.run("-n3").expect(passed="create fill drop free")
+
+
+def test_a_positional_name_in_a_dependency_mark_orders_and_ties_but_never_skips(project):
+    project.tests("""
+        @pytest.mark.dependency("test_b")
+        def test_a(): pass
+        def test_b(): assert 0
+        @pytest.mark.dependency("test_own", "nothing")
+        def test_own(): pass
+        @pytest.mark.dependency("test_d")
+        def test_c(): pass
+        @pytest.mark.dependency(depends=["test_c"])
+        def test_d(): pass
+    """)
+    assert list(ties(project.run("--depends-plan"))) == ["b a", "c d"]
+    project.run().expect(1, passed="a own c d", failed="b").in_order("b", "a").in_order("c", "d")
+    project.run("-ktest_a").expect(passed="a")
+
+
+def test_only_the_ties_made_out_of_caution_are_cut(project):
+    project.write(
+        "test_y.py",
+        """
+        @pytest.mark.dependency()
+        def test_smoke(): pass
+        @pytest.mark.dependency(depends=["test_smoke"])
+        @pytest.mark.parametrize("n", range(4))
+        def test_pure(n): pass
+    """,
+    ).tests("rows = []\ndef test_a(): rows.append(1)\n@depends('test_a')\ndef test_b(): assert rows")
+    project.run("--depends-plan").has(
+        "module variable rows at test_x.py:4 (seen or declared)",
+        "(out of caution; --depends-same-worker=seen cuts it)",
+    )
+    assert list(ties(project.run("--depends-plan", "--depends-same-worker=seen"))) == ["a b"]
+    project.run("-n2", "--depends-same-worker=seen", "--depends-save=r.json").has("7 passed")
+    assert [sorted(tie) for tie in project.json("r.json")["ties"]] == [["reasons", "tests"]]
+
+
+BROKEN_READER = """
+    from pytest_xdepends.state.frames import Frame
+    def refuse(self, node): probe.note("read"); raise AttributeError
+    Frame._DictComp = refuse
+"""
+
+
+def test_a_test_that_cannot_be_read_is_tied_by_its_names(project):
+    project.write("conftest.py", BROKEN_READER).ini("filterwarnings = error").tests("""
+        SEEN, OTHER = {}, {}
+        def keep(value): SEEN["all"] = {part: 1 for part in value}
+        @pytest.mark.parametrize("n", [1, 2])
+        def test_a(n): keep("ab")
+        @depends("test_a")
+        def test_b(): assert SEEN["all"]
+        @depends("test_a")
+        def test_c(): assert not OTHER
+    """)
+    assert list(ties(project.run("--depends-plan"))) == ["a a b"]
+    project.run("-n2").has("4 passed").once("cannot read the code of test_x.py::test_a[1] and 1 other test")
+    assert project.run("--depends-same-worker=never").has("4 passed").lacks("warning").notes("read") == []
+
+
+def test_the_hint_names_the_prerequisite_that_used_the_same_fixture(project):
+    project.ini("pythonpath = src").write("src/app.py", "class Db(list):\n    def save(self): self.append(1)")
+    project.tests("""
+        import app
+        @pytest.fixture(scope="session")
+        def db(): return app.Db()
+        def test_boot(): pass
+        @depends("test_boot")
+        def test_register(db, handoff): db.save(); handoff["id"] = 1
+        @depends("test_register")
+        @pytest.mark.parametrize("n", "xy")
+        def test_use(db, n): probe.meet(n, "x", "y"); assert len(db) == 1
+    """)
+    project.run("-n2").once('depends(on="test_x.py::test_register", same_worker=True)')

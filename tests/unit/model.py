@@ -50,7 +50,7 @@ def lay_out(tests, *, stages=None, uses=lambda tests: (), durations=None, **opti
     staged = (
         Stages(sorted(set(stages.values())), lambda test: stages.get(test.id, "")) if stages else Stages()
     )
-    sources = Sources(lambda _: Location("f.py", 1), staged, uses)
+    sources = Sources(lambda _: Location("f.py", 1), staged, lambda tests, related: uses(tests))
     problems = Problems(selection, options, sources.locate)
     for test in selection.run:
         problems.check(test)

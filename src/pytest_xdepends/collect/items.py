@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from ..compat import incremental, pytest_dependency
+from ..compat import incremental, pytest_cases, pytest_dependency
 from ..core.declarations import ROOT, Declaration, Place, Test
 from ..internals.pytest import wide_parameters
 from ..paths import relative
@@ -48,7 +48,8 @@ class ItemReader:
                 test.id = test.address.removeprefix(place.base + "/")
             test.function = getattr(item, "function", None)
             if callspec:
-                test.params, test.wide_params = callspec.params, wide_parameters(callspec)
+                test.params = pytest_cases.as_written(callspec.params)
+                test.wide_params = wide_parameters(callspec)
             for declaration in declarations:
                 if declaration.cleans_up:
                     test.is_cleanup = True

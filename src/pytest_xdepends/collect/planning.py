@@ -17,8 +17,10 @@ from ..core.plan import Plan
 from ..core.planning.closure import Selection
 from ..core.planning.planner import Cut, Layout
 from ..core.planning.problems import Problem, Problems, abridged
+from ..core.text import count
 from ..handoff import DependsWarning
 from ..internals.pytest import recount
+from ..notices import warn
 from ..settings import Settings
 from . import notes, why
 from .checksums import checksums
@@ -208,6 +210,13 @@ class Planning:
     def _report(self) -> int:
         """Report the problems, and return how many of them are errors."""
         errors = list(self._draft.errors)
+        if unreadable := self._pull_in.unreadable:
+            test, error = min(unreadable.items())
+            others = f" and {count(len(unreadable) - 1, 'other test')}" if len(unreadable) > 1 else ""
+            warn(
+                self._config,
+                f"cannot read the code of {test}{others} ({error}), so ties go by the names used",
+            )
         for location, message in abridged(self._draft.warnings, "warning"):
             try:
                 warnings.warn_explicit(

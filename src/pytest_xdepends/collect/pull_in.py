@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from ..compat import pytest_order
+from ..compat import combined, pytest_order
 from ..compat.detection import order_marks_in_force
 from ..compat.selector_plugins import find_selectors, is_shuffled
 from ..core.declarations import Options, Test, containers
@@ -71,6 +71,7 @@ class PullIn:
         self.sees_declarations = bool(plan_inputs.rules) or collection.sees_declarations(settings.order_marks)
         # A run that is only watched must get no tie, which would take it away from xdist.
         self._reads_code = self.sees_declarations or settings.changes_run or settings.runs_nothing
+        self.unreadable: dict[str, str] = {}  # the tests whose code could not be read, each with the error
         self.collected = collection.collected or []
         self.is_reordered = self._is_reordered()
         selectors = find_selectors(config, settings.selectors)
@@ -102,8 +103,11 @@ class PullIn:
     def planner(self, selection: Selection) -> Planner:
         find_orderings = partial(pytest_order.find_orderings, self._config, in_force=self._order_marks)
         sources = Sources(self.locate, self._stages, find_orderings=find_orderings)
-        if self._reads_code:
-            find_uses = StateFinder(self._config, self.file_collector.items, self._settings.stateful_fixtures)
+        if self._reads_code and self._settings.same_worker == "never":
+            sources = sources._replace(find_uses=lambda tests, related: combined.find_uses(tests))
+        elif self._reads_code:
+            items, stateful = self.file_collector.items, self._settings.stateful_fixtures
+            find_uses = StateFinder(self._config, items, stateful, self.unreadable)
             sources = sources._replace(find_uses=find_uses)
         return Planner(selection, self.options, sources)
 

@@ -111,6 +111,7 @@ class Explanation:
             f"{_name(target)}, which {KINDS[kind].demand}  ({self._source(declaration, target)})"
             for declaration in test.declarations
             for target, kind in self._selection.linker.links_by(test, declaration)
+            if kind != ORDER  # those that have held are in the plan
         ]
         if (node := self._number.get(test)) is not None:
             plan = self._plan
@@ -161,7 +162,7 @@ class Explanation:
             yield f"is in the stage {planned.stage}  ({self._locate.of_setting('depends_stages')})"
         for tie in (tie for tie in self._plan.ties if node in tie.tests):
             others = [self._plan.label(other) for other in tie.tests if other != node]
-            yield f"is tied to {some(others)}"
+            yield f"is tied to {some(others)}  ({tie.kind})"
             yield from (f"  by {reason}" for reason in tie.reasons)
         yield from ("uses the shared fixture {}  ({})".format(*key.split("@", 1)) for key in planned.shared)
         if planned.block:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import posixpath
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from functools import cache, partial
@@ -15,6 +16,7 @@ import pytest
 from ..core import arguments
 from ..core.declarations import Declaration, Dialect, Place, Test
 from ..core.linking.references import Resolver, inside, split_path
+from ..core.linking.steps import sets_by_value
 from ..core.planning.ties import Reason, Use
 from ..internals.pytest import fixture_definitions
 from .detection import depends_names
@@ -40,7 +42,11 @@ def read_mark(
     scope = kwargs.get("scope", "module")
     declaration.dialect = dialect_for(scope if scope in SCOPES else "module", ignore_unknown)
     if mark.args:
-        declaration.warnings += ("dependency() ignores positional arguments; use name= or depends=",)
+        parts = (part for value in mark.args for part in arguments.several(value))
+        declaration.follows = tuple(arguments.plain(part) for part in parts if isinstance(part, str))
+        declaration.warnings += (
+            "a positional argument of dependency() skips nothing, and at most orders; use name= or depends=",
+        )
     if kwargs.get("name"):
         declaration.names = arguments.names(declaration, "name", _as_text(kwargs["name"]))
     if kwargs.get("depends"):
@@ -113,7 +119,10 @@ def _across_files(resolver: Resolver, text: str, place: Place, within: str) -> l
 
 
 def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
-    """What its `depends()` names is known only at run time, so a file that may call it keeps its order."""
+    """What its `depends()` names is known only at run time, so a file that may call it keeps its order.
+
+    Each value of a wide parameter does so by itself.
+    """
     if "pytest_dependency" not in sys.modules:
         return
     names: dict[int, set[str]] = {}  # by module
@@ -135,13 +144,30 @@ def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
             imported(fixture).intersection(fixture.__code__.co_names) for fixture in filter(None, fixtures)
         )
 
-    callers = {test.place.file: test for test in reversed(tests) if may_call(test)}
-    for index, test in enumerate(tests):
-        if caller := callers.get(test.place.file):
-            yield (
-                index,
-                Use(test.place.file, Reason("pytest_dependency.depends()", caller.item), always_ties=True),
-            )
+    files: dict[str, list[Test]] = defaultdict(list)
+    for test in tests:
+        files[test.place.file].append(test)
+    number = {test: index for index, test in enumerate(tests)}
+    for file, own in files.items():
+        if caller := next(filter(may_call, own), None):
+            reason = Reason("pytest_dependency.depends()", caller.item)
+            sets = [own] if _names_fixed_cases(own) else sets_by_value(own)
+            for which, members in enumerate(sets):
+                for test in members:
+                    yield number[test], Use((file, which), reason, always_ties=True)
+
+
+def _names_fixed_cases(tests: Sequence[Test]) -> bool:
+    """Whether a file spells out a test with a wide parameter, and so may reach across its values."""
+    names = {
+        address.rpartition("::")[2] for test in tests if test.wide_params for address in (test.id, test.bare)
+    }
+    for function in filter(None, {_unwrapped(test.function) for test in tests}):
+        for constant in function.__code__.co_consts:
+            texts = constant if isinstance(constant, tuple) else [constant]
+            if any(isinstance(text, str) and text.rpartition("::")[2] in names for text in texts):
+                return True
+    return False
 
 
 def _unwrapped(function: Any) -> Any:

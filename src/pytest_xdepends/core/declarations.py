@@ -69,6 +69,7 @@ class Declaration:
     inherited = False  # from a class, a module or a rule
     after: tuple[Reference, ...] = ()
     cleans_up: tuple[Reference, ...] = ()
+    follows: tuple[Reference, ...] = ()  # like `after`, but it may name nothing, and gives way in a cycle
     allow_skipped = False
     names: Sequence[str] = ()
     per: tuple[str, ...] | None = None  # empty: not even by wide parameters
@@ -81,6 +82,7 @@ class Declaration:
     retries = 0
     in_order = False
     ties_all = ""  # the reason
+    ties_across_values = False  # even those that share no instance of a wide fixture
     dialect: Dialect | None = None
     rule = ""  # the rule's text; its references are read from rootdir
     errors: tuple[str, ...] = ()

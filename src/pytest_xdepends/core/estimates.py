@@ -6,8 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from .plan import FixtureGroup
 from .text import bare
 
+TESTS_IN_A_VALUE = 3
 SHORT = 0.02  # seconds; a test this quick loses much of its time to a round trip
 LEAST = 0.002  # below this, differences are noise
 NOISE = 1.5  # a measurement within this factor of the estimate is averaged in
@@ -51,3 +53,11 @@ def median(values: Iterable[float]) -> float:
     """Importing `statistics` for this would cost every worker more than planning a small suite."""
     ordered = sorted(values)
     return (ordered[len(ordered) // 2] + ordered[~(len(ordered) // 2)]) / 2
+
+
+def estimate_fixtures(
+    groups: Sequence[FixtureGroup], seconds: Sequence[float], history: Mapping[str, float]
+) -> list[float]:
+    """With no history, a wide parameter's value is taken to cost a few tests, and other fixtures nothing."""
+    guess = TESTS_IN_A_VALUE * sum(seconds) / max(len(seconds), 1)
+    return [history.get(group.label, guess if group.is_parametrized else 0.0) for group in groups]

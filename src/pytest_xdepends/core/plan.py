@@ -14,6 +14,10 @@ from .results import Block, Cause
 
 SESSION = 0  # the outermost scope
 
+# The kinds of tie, as the plan and the summary put them.
+SEEN = "seen or declared"
+CAUTIOUS = "out of caution; --depends-same-worker=seen cuts it"
+
 
 def shared_name(key: str) -> str:
     """A shared fixture's key is its name, an `@`, and where it is defined."""
@@ -55,6 +59,8 @@ class Tie(NamedTuple):
 
     tests: Sequence[int]
     reasons: Sequence[str]
+    kind: str = ""  # SEEN or CAUTIOUS; a record does not keep it
+    seen_parts: Sequence[Sequence[int]] = ()  # the ties that are left of a cautious one without the caution
 
 
 class Unit(NamedTuple):
@@ -65,6 +71,7 @@ class Unit(NamedTuple):
     is_isolated: bool = False  # its process runs nothing else
     # The tests that the worker goes straight on to, since one on the way would end the unit's fixtures.
     held_for: Collection[int] = ()
+    ties: Sequence[int] = ()  # indices into Plan.ties, if nothing else but plain chains holds it together
 
 
 class FixtureGroup(NamedTuple):
@@ -72,6 +79,7 @@ class FixtureGroup(NamedTuple):
 
     label: str = ""  # names it in the history of fixture costs
     scope: int = SESSION  # the outermost scope of those fixtures
+    is_parametrized: bool = False  # such fixtures tend to be costly
 
 
 class Retry(NamedTuple):

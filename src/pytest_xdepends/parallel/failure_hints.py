@@ -29,11 +29,12 @@ def add_hint(report: pytest.TestReport, pool: WorkerPool, test: int, worker: str
     is_assertion = message.startswith(("assert ", "AssertionError")) and message not in ALWAYS_FAILS
     # A wide fixture may hide any kind of state. Without one, it takes a check that has found nothing.
     is_likely = MISSING.match(message) or (
-        is_assertion and (hasattr(report, "has_wide_fixture") or FOUND_NOTHING.match(message))
+        is_assertion and (hasattr(report, "xdepends_sharers") or FOUND_NOTHING.match(message))
     )
-    other = None
-    if is_likely:
-        other = _prerequisite_elsewhere(pool, test, worker)
+    if not is_likely:
+        return
+    sharers = [one for one in getattr(report, "xdepends_sharers", ()) if _ran_elsewhere(pool, one, worker)]
+    other = sharers[0] if sharers else _prerequisite_elsewhere(pool, test, worker)
     if other is None or any(unit.is_isolated and {test, other} & set(unit.tests) for unit in pool.plan.units):
         return  # a tie is no cure for an isolated test
     if entry := pool.ledger.entries[other]:
@@ -49,18 +50,21 @@ def add_hint(report: pytest.TestReport, pool: WorkerPool, test: int, worker: str
         report.longrepr.addsection("xdepends", hint)  # type: ignore[union-attr]
 
 
+def _ran_elsewhere(pool: WorkerPool, node: int, worker: str) -> bool:
+    entry = pool.ledger.entries[node] if node < len(pool.plan.tests) else None
+    return entry is not None and entry.worker != worker and entry.duration is not None
+
+
 def _prerequisite_elsewhere(pool: WorkerPool, test: int, worker: str) -> int | None:
     """The nearest test upstream that another worker ran, and that has handed nothing on by `handoff`."""
-    entries, edges, written = pool.ledger.entries, pool.plan.edges, pool.ledger.values.written
     found: list[int] = []
 
     def step(node: int) -> list[int]:
-        entry = entries[node] if node < len(entries) else None
-        if entry and entry.worker != worker and entry.duration is not None and not written.get(node):
+        if _ran_elsewhere(pool, node, worker) and not pool.ledger.values.written.get(node):
             found.append(node)
         if found:
             return []
-        return [other for other, kind in edges[node] if kind in BUILDS_ON or kind == CLEANS_UP]
+        return [other for other, kind in pool.plan.edges[node] if kind in BUILDS_ON or kind == CLEANS_UP]
 
     reach([test], step)
     return found[0] if found else None

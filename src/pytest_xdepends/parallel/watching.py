@@ -35,7 +35,9 @@ class Observer:
         self._inbox = inbox
         self._xdist = xdist
         self._handoff_clients = HandoffClients(session, suite.items, inbox)
-        self._protocol_hooks = ProtocolHooks(session, suite.plan, self._handoff_clients.start_clean)
+        self._protocol_hooks = ProtocolHooks(
+            session, suite.plan, suite.items, self._handoff_clients.start_clean
+        )
         session.config.pluginmanager.register(self)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from .. import clock
-from ..core.estimates import Durations, estimate
+from ..core.estimates import Durations, estimate, estimate_fixtures
 from ..core.results import FAILED, Cause, Result
 from ..core.scheduling.scheduler import Scheduler
 from ..core.scheduling.workers import Retire
@@ -25,9 +25,7 @@ class WorkerPool:
         self.ledger = ledger
         self.plan = plan = ledger.plan
         seconds = estimate([test.id for test in plan.tests], durations.tests)
-        entry_costs = [
-            durations.fixtures.get(fixture_group.label, 0.0) for fixture_group in plan.fixture_groups
-        ]
+        entry_costs = estimate_fixtures(plan.fixture_groups, seconds, durations.fixtures)
         self.scheduler = Scheduler(
             plan, seconds, slots, workers, entry_costs=entry_costs, any_order=any_order
         )

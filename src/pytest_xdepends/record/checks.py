@@ -62,6 +62,7 @@ def column(holders: list[Any], name: str, check: Check, default: object = REQUIR
 
 
 def tuples(kind: Any, holders: Iterable[Any], *checks: Check) -> list[Any]:
+    """A named tuple from each holder. Its fields past the last check keep their defaults."""
     rows = list(holders)
-    columns = [column(rows, name, check) for name, check in zip(kind._fields, checks, strict=True)]
+    columns = [column(rows, name, check) for name, check in zip(kind._fields, checks, strict=False)]
     return list(map(kind, *columns))

@@ -75,7 +75,7 @@ def save(record: Record, path: Path) -> None:
         joins=nodes[len(record.tests) :],
         earlier=list(map(_entry_fields, record.earlier)),
         files=list(map(_entry_fields, record.files)),
-        ties=[tie._asdict() for tie in record.ties],
+        ties=[{"tests": tie.tests, "reasons": tie.reasons} for tie in record.ties],
         shards=[shard._asdict() for shard in record.shards],
         shard=record.shard and record.shard._asdict(),
     )

@@ -77,9 +77,10 @@ def _in_words(record: Record, limit: Limit) -> str:
     if limit.kind == timing.TIE:
         on_chain = set(tests)
         tie = max(record.ties, key=lambda tie: sum(seconds[test] for test in tie.tests if test in on_chain))
+        kind = f" ({tie.kind})" if tie.kind else ""
         return (
             f"a tie: {len(tie.tests)} tests share a worker, which makes a chain of {least};"
-            f" they are tied by {some(tie.reasons, 2)}"
+            f" they are tied by {some(tie.reasons, 2)}{kind}"
         )
     if limit.kind == timing.ALONE:
         lonely = sum(seconds[test] for test in tests)

@@ -85,7 +85,7 @@ def page(record: Record, title: str, mode: Literal["plan", "live", "done"], scri
         "requiredKinds": sorted(REQUIRES),
         "edges": record.edges,
         "cycles": record.cycles,
-        "ties": record.ties,
+        "ties": [(tie.tests, tie.reasons) for tie in record.ties],
         "slots": record.slots,
         "isPartial": record.is_partial,
         "timing": times._asdict(),

@@ -32,7 +32,8 @@ def plan_lines(plan: Plan) -> Iterator[str]:
                 ]
             )
     for number, tie in enumerate(plan.ties, 1):
-        yield f"tie {number}: {count(len(tie.tests), 'test')} tied to one worker by {', '.join(tie.reasons)}"
+        size, reasons = count(len(tie.tests), "test"), ", ".join(tie.reasons)
+        yield f"tie {number}: {size} tied to one worker by {reasons} ({tie.kind})"
         yield from (f"  {plan.tests[test].id}" for test in tie.tests)
 
 

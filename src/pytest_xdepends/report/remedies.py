@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..core.edges import STAGE, Edges
-from ..core.plan import FixtureGroup, Plan, Planned, Unit
+from ..core.plan import CAUTIOUS, FixtureGroup, Plan, Planned, Unit
 from ..core.scheduling.replay import Replay
 from ..core.text import count
 from ..record.model import Record
@@ -85,13 +85,11 @@ def _changes(record: Record, limit: Limit, run: Replay) -> Iterator[tuple[str, R
                 f"{more} for the lock {lock} (depends_locks = {lock}={size})",
                 run._replace(slots={**run.slots, lock: size}),
             )
-    if plan.units:
-        unit = max(plan.units, key=lambda unit: work(unit.tests))
-        others = [other for other in plan.units if other is not unit]
-        yield (
-            f"cutting the tie of {plan.label(unit.tests[0])}",
-            run._replace(plan=plan._replace(units=others)),
-        )
+    if any(tie.kind == CAUTIOUS for tie in record.ties):
+        units = [Unit(tie.tests) for tie in record.ties if tie.kind != CAUTIOUS]
+        units += [Unit(part) for tie in record.ties for part in tie.seen_parts]
+        text = "cutting the ties that were made out of caution (--depends-same-worker=seen)"
+        yield text, run._replace(plan=plan._replace(units=units))
     if any(planned.alone for planned in plan.tests):
         tests = [planned._replace(alone=False) for planned in plan.tests]
         yield "letting the alone tests run beside others", run._replace(plan=plan._replace(tests=tests))

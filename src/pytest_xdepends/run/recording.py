@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from datetime import datetime, timezone
 
-from ..core.plan import Plan, Tie
+from ..core.plan import CAUTIOUS, SEEN, Plan, Tie, Unit
 from ..core.results import ERROR, NOT_RUN, PASSED
 from ..record.model import Entry, Record
 from ..settings import Settings
@@ -53,7 +53,7 @@ class Recording:
             earlier=[entry for entry in earlier if "::" in entry.id],
             problems=[*problems, *run_state.faults],
             files=self._files([entry for entry in earlier if "::" not in entry.id], first),
-            ties=[Tie(unit.tests, unit.reasons) for unit in plan.units if unit.reasons],
+            ties=[_as_tie(unit, plan) for unit in plan.units if unit.reasons],
             cycles=plan.cycles,
             slots=self._settings.slots,
             capacity=run_state.capacity,
@@ -94,3 +94,12 @@ def _with_worse(entry: Entry, other: Entry) -> Entry:
     return entry._replace(
         verdict=worse.verdict, cause=worse.cause, reason=worse.reason, teardown_error=worse.teardown_error
     )
+
+
+def _as_tie(unit: Unit, plan: Plan) -> Tie:
+    ties = [plan.ties[number] for number in unit.ties]
+    if all(tie.kind == SEEN for tie in ties):
+        return Tie(unit.tests, unit.reasons, SEEN if ties else "")
+    parts = [tie.tests for tie in ties if tie.kind == SEEN]
+    parts += [part for tie in ties for part in tie.seen_parts]
+    return Tie(unit.tests, unit.reasons, CAUTIOUS, parts)

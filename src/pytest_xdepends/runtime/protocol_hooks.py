@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 
 import pytest
 
 from .. import clock
+from ..core.edges import CARRIES
+from ..core.graph import reach
 from ..core.plan import Plan
 from ..core.results import BLOCKED, Block, Result
 from ..internals.pytest import ending_finalizers, fixture_instance, has_skip_mark, item_state, session_kept
-from ..state.fixtures import fixture_name, has_own_wide_fixture, local_instances
+from ..state.fixtures import fixture_name, local_instances, own_wide_fixtures
 from .attempt import Attempt
+
+MOST_SHARERS = 20
 
 
 class ProtocolHooks:
     """The plugin that blocks, times and judges a test. Call `begin` and `end` around each one's protocol."""
 
-    def __init__(self, session: pytest.Session, plan: Plan, on_new_attempt: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        session: pytest.Session,
+        plan: Plan,
+        items: Sequence[pytest.Item],
+        on_new_attempt: Callable[[], None],
+    ) -> None:
         self.test: int | None = None
         self.slots: Mapping[str, int] = {}
         self.may_end_session = True
@@ -27,6 +37,7 @@ class ProtocolHooks:
         self.restore_item: Callable[[], None] = lambda: None  # for a late teardown
         self._session = session
         self._plan = plan
+        self._items = items
         self._on_new_attempt = on_new_attempt
         self._tie = {test: number for number, tie in enumerate(plan.ties) for test in tie.tests}
         self._instances: dict[object, object] = {}
@@ -110,9 +121,27 @@ class ProtocolHooks:
             self._word_block(self._block, item, call, report)
         elif call.when == "setup" and self.test in self._tie and report.passed:
             self._note_instances(item)
-        if report.failed and has_own_wide_fixture(item):
-            vars(report)["has_wide_fixture"] = True  # for the controller's hint about lost state
+        if report.failed and own_wide_fixtures(item):
+            vars(report)["xdepends_sharers"] = self._sharers(
+                item
+            )  # for the controller's hint about lost state
         return report
+
+    def _sharers(self, item: pytest.Item) -> list[int]:
+        """The nearest tests upstream that use one of the same wide fixtures."""
+        own, items, edges = own_wide_fixtures(item), self._items, self._plan.edges
+        found: list[int] = []
+
+        def step(node: int) -> list[int]:
+            if len(found) == MOST_SHARERS:
+                return []
+            if node != self.test and node < len(items) and own & own_wide_fixtures(items[node]):
+                found.append(node)
+            return [other for other, kind in edges[node] if kind in CARRIES]
+
+        if self.test is not None:
+            reach([self.test], step)
+        return found
 
     def _judge_teardown(self, report: pytest.TestReport, error: pytest.ExceptionInfo[BaseException]) -> None:
         own, wide = self._finalizers.values()

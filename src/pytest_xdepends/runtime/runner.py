@@ -56,7 +56,7 @@ class Runner:
         if plan.shares_fixtures:
             self._sharing = SharedFixtures(session.config, connection)
         self._handoff_clients = HandoffClients(session, suite.items, connection)
-        self._protocol_hooks = ProtocolHooks(session, plan, self._handoff_clients.start_clean)
+        self._protocol_hooks = ProtocolHooks(session, plan, suite.items, self._handoff_clients.start_clean)
         Testmon(
             session.config, self._protocol_hooks.is_blocked, in_batches=not (reporting_for or plan.retries)
         )

@@ -1,234 +1,353 @@
-"""What a call does. The suite's own functions are followed, and a few others are known by name.
+"""What a call does. There are three kinds of callee:
 
-Any other function is taken to read all that it is given, to change none of it, and to return something
-new. A method with a mutating name, such as `append`, also writes its object.
+- The suite's own functions and classes are followed.
+- The standard library's do what stdlib.py says, which standard_calls.py carries out.
+- Any other reads all that it is given, and gives something new. It is not taken to change anything, but a
+  module variable that it gets is noted as *handed over*. A method with a mutating name, such as `append`,
+  writes its object.
+
+A callee that is not followed gives a varying value if it is given one, or if its name speaks of chance.
 """
 
 from __future__ import annotations
 
 import ast
-import os
+import dataclasses
+import re
 import sys
 from collections.abc import Hashable, Mapping
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import pytest
 
+from . import stdlib
+from .call import Call
 from .code import file_of
 from .effects import (
     BASE_TEMP,
-    BLIND,
-    MUTATORS,
     NONE,
-    ONLY_IN_STDLIB,
+    PROCESS,
     WHOLE,
+    Access,
     Closure,
     Existing,
     Made,
     Method,
+    Mutator,
     Part,
     Request,
     Value,
     Values,
+    Varying,
+    only,
 )
-from .objects import BASE_FOLDER, ITEMS, TEMP_FACTORY, class_member, class_of, existing, is_class, root_of
+from .objects import (
+    BASE_FOLDER,
+    ITEMS,
+    MISSING,
+    TEMP_FACTORY,
+    class_member,
+    class_of,
+    existing,
+    is_a,
+    module_root,
+    root_of,
+)
+from .standard_calls import ENVIRONMENT, StandardCalls, is_end_of_patch, is_patcher
+from .stdlib import Behaviour, Gives
 
 if TYPE_CHECKING:
     from .frames import Frame
     from .interpreter import Interpreter
 
-(ENVIRONMENT,) = existing(os.environ, "os.environ")
 KEYED = ("get", "setdefault", "pop")  # a mapping's methods that take a key and give its item
-PASSED_THROUGH = ("vars", "iter", "enumerate", "reversed", "Path")  # what these return is their argument
+
+# These are searched for in `module.name`, and in the callee as it is written.
+TEMPORARY = re.compile(r"mk[ds]?temp|Temporary(Directory|File)")
+CHANCE = re.compile(
+    r"uuid[147]|random|rand(int|range)|fake|unique|secrets\.|token_(hex|urlsafe)|getpid"
+    r"|\btime\.(strftime|monotonic)|\btime(_ns)?$|now$"
+)
 
 
-class Call(NamedTuple):
-    frame: Frame
-    node: ast.Call
-    arguments: list[Values]
-    keywords: dict[str, Values]
-
-    def key(self, place: int) -> Hashable:
-        if place < len(self.node.args):
-            return self.frame.key(self.node.args[place])
-        return WHOLE
-
-    def argument(self, place: int) -> Values:
-        if place < len(self.arguments):
-            return self.arguments[place]
-        return NONE
-
-    @property
-    def opens_to_write(self) -> bool:
-        modes = [*self.node.args, *(keyword.value for keyword in self.node.keywords if keyword.arg == "mode")]
-        texts = [
-            mode.value for mode in modes if isinstance(mode, ast.Constant) and isinstance(mode.value, str)
-        ]
-        return any(set(text) <= set("rwaxbt+") and set(text) & set("wax+") for text in texts)
-
-
-class Calls:
+class CallReader:
     def __init__(self, interpreter: Interpreter) -> None:
         self._interpreter = interpreter
         self._objects = interpreter.objects
+        self._standard = StandardCalls(interpreter, self)
 
     def read(self, frame: Frame, node: ast.Call) -> Values:
-        arguments = [frame.value(argument) for argument in node.args]
-        call = Call(
-            frame, node, arguments, {word.arg or "**": frame.value(word.value) for word in node.keywords}
-        )
+        call = Call(frame, node, [], {})
+        for place, argument in enumerate(node.args):
+            call.arguments.append(self._argument(call, argument, place))
+        for keyword in node.keywords:
+            self._add_keyword(call, keyword)
         callee = node.func
         if isinstance(callee, ast.Attribute):
-            results = [self._method(owner, callee.attr, call) for owner in frame.value(callee.value)]
-        elif isinstance(callee, ast.Name) and frame.is_builtin(callee.id):
-            return self._builtin(callee.id, call)
-        else:
-            results = [self._function(function, call) for function in frame.value(callee)]
+            owners = frame.value(callee.value)
+            frame.line = node.lineno
+            if not owners:
+                return self.opaque(call, may_change=callee.attr not in stdlib.PLAIN_METHODS)
+            return NONE.union(*(self._method(owner, callee.attr, call) for owner in owners))
+        functions = frame.value(callee)
         frame.line = node.lineno
-        if results:
-            return NONE.union(*results)
-        return self._unknown(call)
+        if not functions:
+            return self.opaque(call, may_change=True)
+        return NONE.union(*(self.function(function, call) for function in functions))
 
-    def _unknown(self, call: Call, cls: type | None = None) -> Values:
-        for values in (*call.arguments, *call.keywords.values()):
-            self._interpreter.use(values)
-            for value in values:
-                if root_of(value) == BASE_TEMP:  # as a rule, such a path is handed on to be written to
-                    self._objects.touch(value, WHOLE, writes=True)
-        return frozenset({self._interpreter.make(call.frame.site(call.node), cls)})
+    def _argument(self, call: Call, node: ast.expr, place: int | str) -> Values:
+        """Displays that hold nothing shared are all alike, so that a helper is read once for all tests."""
+        if not isinstance(node, (ast.Dict, ast.List)):
+            return call.frame.value(node)
+        if not all(isinstance(part, (ast.Constant, ast.Load)) for part in ast.iter_child_nodes(node)):
+            (display,) = values = call.frame.value(node)
+            if not all(map(_is_own_data, self._objects.reachable(display))):
+                return values
+        return only(Made((_dotted(call.node.func), place), dict if isinstance(node, ast.Dict) else list))
 
-    def _function(self, callee: Value, call: Call) -> Values:
+    def _add_keyword(self, call: Call, keyword: ast.keyword) -> None:
+        if keyword.arg:
+            call.keywords[keyword.arg] = self._argument(call, keyword.value, keyword.arg)
+            return
+        for value in call.frame.value(keyword.value):
+            call.keywords.update(self._named_fields(value))
+            call.keywords[ITEMS] = call.argument(ITEMS) | self._objects.item(value, WHOLE)
+
+    def _named_fields(self, value: Value) -> dict[str, Values]:
+        return {name: held for name, held in self._objects.fields(value).items() if isinstance(name, str)}
+
+    def opaque(self, call: Call, *, may_change: bool, name: str = "", cls: type | None = None) -> Values:
+        """A call that is not followed."""
         interpreter = self._interpreter
-        if isinstance(callee, Existing) and is_class(callee):
-            return self._construct(callee.thing, call)
+        varying = interpreter.use(call.given, may_change=may_change)
+        if any(root_of(value) == BASE_TEMP for value in call.given):  # as a rule, to be written to
+            self._objects.touch(BASE_FOLDER, WHOLE, Access.WRITES)
+        for text in (name, _dotted(call.node.func)):
+            if TEMPORARY.search(text):
+                varying |= {interpreter.varying(is_folder=True)}
+            elif CHANCE.search(text) and not cls:  # a generator of random numbers gives each test new ones
+                varying |= {interpreter.varying(is_folder=False)}
+        return varying | {interpreter.make(call.frame.site(call.node), cls)}
+
+    # Functions and classes
+
+    def function(self, callee: Value, call: Call) -> Values:
+        interpreter = self._interpreter
+        if isinstance(callee, Mutator):
+            return self._foreign_method(callee.receiver, callee.name, call)
         if interpreter.can_follow(callee):
             return interpreter.call(callee, call.arguments, call.keywords)
-        if isinstance(callee, Existing) and callee.thing is os.getenv:
-            return self._objects.item(ENVIRONMENT, call.key(0))
+        if standard := _standard_name(callee):
+            return self._standard.read(callee, *standard, call)
+        if isinstance(callee, Existing) and is_a(callee, type):
+            return self.construct(callee.thing, call)
+        name = ""
         if isinstance(callee, Existing) and type(callee.thing) is FunctionType:
-            self._read_behind_the_scenes(callee.thing.__globals__.get("__name__", ""))
-        interpreter.use(frozenset({callee}))
-        return interpreter.call_special(callee, "__call__", call.arguments) or self._unknown(call)
+            name = callee.thing.__name__
+            self.read_behind_the_scenes(callee.thing.__globals__.get("__name__", ""))
+        varying = interpreter.use(only(callee))
+        result = interpreter.call_special(callee, "__call__", call.arguments)
+        return result or varying | self.opaque(call, may_change=True, name=name)
 
-    def _read_behind_the_scenes(self, name: str) -> None:
-        """The application may read its own module and the environment, and a new process the latter."""
+    def read_behind_the_scenes(self, name: str) -> None:
+        """What the code of a module may read. The application may read its own variables too."""
+        if stdlib.has_module(name):
+            package = name.partition(".")[0].lstrip("_")
+            if package in stdlib.DEPENDS_ON:
+                self._interpreter.note(PROCESS, stdlib.DEPENDS_ON[package], Access.READS)
+            if package == "importlib":
+                self.read_import_path()
+            if package == "subprocess":
+                self._objects.touch(ENVIRONMENT, WHOLE)
+            return
+        for setting in stdlib.SETTINGS:
+            self._interpreter.note(PROCESS, setting, Access.READS)
         module = sys.modules.get(name)
-        is_application = type(module) is ModuleType and self._interpreter.code.is_in_project(file_of(module))
-        if is_application or name == "subprocess":
+        if type(module) is ModuleType and self._interpreter.code.is_in_project(file_of(module)):
             for value in (ENVIRONMENT, *existing(module, name)):
-                self._objects.touch(value, WHOLE, writes=False)
+                self._objects.touch(value, WHOLE)
 
-    def _construct(self, cls: type, call: Call) -> Values:
-        if cls.__name__ in PASSED_THROUGH and len(call.arguments) == 1:
-            return call.argument(0)
-        given = NONE.union(*call.arguments, *call.keywords.values())
-        made = self._interpreter.make(call.frame.site(call.node), cls, given)
+    def read_import_path(self) -> None:
+        self._interpreter.note(PROCESS, stdlib.ENVIRONMENT, Access.READS)
+        for value in existing(sys.path, "sys.path") | existing(sys.modules, "sys.modules"):
+            self._objects.touch(value, WHOLE)
+
+    def construct(self, cls: type, call: Call) -> Values:
+        interpreter = self._interpreter
+        made = interpreter.make(call.frame.site(call.node), cls, call.given)
         initializer = Method(class_member(cls, "__init__"), made)
-        if self._interpreter.can_follow(initializer):
-            self._interpreter.call(initializer, call.arguments, call.keywords)
-            return frozenset({made})
-        # As a dataclass or a namespace does, it may keep what it is given under those names.
-        fields = class_member(cls, "__dataclass_fields__")
-        named = zip(fields if isinstance(fields, dict) else (), call.arguments, strict=False)
-        for name, values in (*named, *call.keywords.items()):
+        if interpreter.can_follow(initializer):
+            interpreter.call(initializer, call.arguments, call.keywords)
+            return only(made)
+        is_standard = stdlib.has_module(cls.__module__)
+        is_record = is_standard or interpreter.code.owns_class(cls) or bool(_field_names(cls))
+        for name, values in self._fields_given(cls, call):
+            if not is_record:  # a client is not what it was built with, but it may keep its state in a folder
+                values = frozenset(one for one in values if not isinstance(one, Varying) or one.is_folder)
             self._objects.put(made, name, values)
-        self._read_behind_the_scenes(cls.__module__)
-        self._unknown(call)
-        self._interpreter.call_special(made, "__post_init__", [])
-        return frozenset({made})
+        self.read_behind_the_scenes(cls.__module__)
+        result = self.opaque(call, may_change=not is_record, name=cls.__name__, cls=cls)
+        interpreter.call_special(made, "__post_init__", [])
+        varying = [one for one in result if isinstance(one, Varying)]
+        if is_standard and not call.keywords:
+            return only(made).union(varying)
+        return only(made).union(one for one in varying if one.is_folder and not is_record)
+
+    def _fields_given(self, cls: type, call: Call) -> list[tuple[Hashable, Values]]:
+        """As a dataclass or a namespace does, an object may keep what it is given under those names."""
+        names = _field_names(cls)
+        given = {**dict(zip(names, call.arguments, strict=False)), **call.keywords}
+        if dataclasses.is_dataclass(cls):
+            bare = call._replace(arguments=[], keywords={})
+            for field in dataclasses.fields(cls):
+                if field.name not in given and field.default_factory is not dataclasses.MISSING:
+                    (factory,) = existing(field.default_factory, field.name)
+                    given[field.name] = self.function(factory, bare)
+        fields: list[tuple[Hashable, Values]] = list(given.items())
+        if issubclass(cls, tuple):
+            fields += [(place, given.get(name, NONE)) for place, name in enumerate(names)]
+        return fields
+
+    # Methods
 
     def _method(self, owner: Value, name: str, call: Call) -> Values:
+        interpreter = self._interpreter
         if isinstance(owner, Request) and name == "getfixturevalue":
             key = call.key(0)
             names = [key] if isinstance(key, str) else owner.named
-            return NONE.union(*(self._interpreter.fixture_by_name(one, owner) for one in names))
+            return NONE.union(*(interpreter.fixture_by_name(one, owner) for one in names))
         if owner == TEMP_FACTORY:
-            return self._temporary_folder(name, call)
+            if name == "getbasetemp":
+                return only(BASE_FOLDER)
+            self._objects.touch(BASE_FOLDER, WHOLE, Access.WRITES)
+            return self.opaque(call, may_change=False, name=name)
         cls = class_of(owner)
-        is_namespace = is_class(owner) or issubclass(cls or object, ModuleType)
-        if (
-            is_namespace
-            or name not in MUTATORS
-            or self._interpreter.can_follow(Method(class_member(cls, name), owner))
-        ):
-            members = [one for one in self._interpreter.attribute(owner, name) if not isinstance(one, Part)]
-            followed = [
-                one
-                for one in members
-                if is_namespace or isinstance(one, Closure) or self._interpreter.can_follow(one)
-            ]
-            if followed or is_namespace:
-                if followed:
-                    return NONE.union(*(self._function(one, call) for one in followed))
-                return self._unknown(call)
-        return self._foreign_method(owner, cls, name, call)
+        if is_a(owner, (type, ModuleType, FunctionType)) or _unimported_module(owner):
+            return self._member_of_namespace(owner, name, call)
+        if name in self._objects.fields(owner) or not stdlib.changes_its_object(cls, name):
+            members = interpreter.attribute(owner, name)
+        else:  # taking the method would read the object, which a blind write does not
+            members = only(Method(class_member(cls, name), owner))
+        own = [one for one in members if isinstance(one, Closure) or interpreter.can_follow(one)]
+        if name in self._objects.fields(owner):
+            own += [one for one in members if isinstance(one, Mutator)]
+        if own:
+            return NONE.union(*(self.function(one, call) for one in own))
+        return self._foreign_method(owner, name, call)
 
-    def _temporary_folder(self, name: str, call: Call) -> Values:
-        if name == "getbasetemp":
-            return frozenset({BASE_FOLDER})
-        self._objects.touch(BASE_FOLDER, WHOLE, writes=True)
-        return self._unknown(call)
+    def _member_of_namespace(self, owner: Value, name: str, call: Call) -> Values:
+        members = [
+            one for one in self._interpreter.attribute(owner, name) if isinstance(one, (Existing, Method))
+        ]
+        if members:
+            return NONE.union(*(self.function(one, call) for one in members))
+        module = _unimported_module(owner)
+        if isinstance(owner, Existing):
+            module = str(getattr(owner.thing, "__module__", None) or owner.thing.__name__)
+        if stdlib.has_module(module):
+            return self._standard.read(Part(module_root(module), name), module, name, call)
+        self.read_behind_the_scenes(module)
+        return self.opaque(call, may_change=True)
 
-    def _foreign_method(self, owner: Value, cls: type | None, name: str, call: Call) -> Values:
-        objects = self._objects
-        is_mapping = cls is not None and issubclass(cls, Mapping)
-        if is_mapping and name in KEYED:
-            key = call.key(0)
+    def call_unseen(self, method: Mutator) -> None:
+        """Code that is not followed has been given a method, and will call it."""
+        if is_end_of_patch(method.receiver, method.name):
+            self._interpreter.restore(stdlib.PATCHES)
         else:
-            key = WHOLE
-        if name in ("joinpath", "join") and call.arguments:
-            return objects.inside(owner, call.key(0)) or self._unknown(call)
-        if _mutates(cls, name) or (name == "open" and call.opens_to_write):
-            with self._interpreter.overwriting(name == "clear" and call.frame.branch_depth == 0) as settle:
-                settle()
-                objects.touch(owner, key, writes=True)
-            added = NONE if root_of(owner) else NONE.union(*call.arguments)
-            objects.put(owner, ITEMS, added)
-        if name not in BLIND and key is WHOLE:
-            self._read_receiver(owner, cls)
-        result = self._unknown(call)
-        if (is_mapping or cls is None) and name in KEYED:
-            return objects.item(owner, key)
-        if is_mapping and name in ("values", "items"):
-            return frozenset({owner})
-        return result
+            self._objects.touch(method.receiver, WHOLE, Access.WRITES)
 
-    def _read_receiver(self, owner: Value, cls: type | None) -> None:
+    def _foreign_method(self, owner: Value, name: str, call: Call) -> Values:
+        objects, cls = self._objects, class_of(owner)
+        if is_patcher(owner) and name == "start":
+            self._standard.start_patch(owner)
+        elif is_end_of_patch(owner, name):
+            self._interpreter.restore(stdlib.PATCHES)
+        if name in ("joinpath", "join") and call.arguments and (inside := objects.inside(owner, call.key(0))):
+            return inside | self._interpreter.use(call.given)
+        is_mapping = is_a(owner, Mapping)
+        key = call.key(0) if is_mapping and name in KEYED else WHOLE
+        if stdlib.changes_its_object(cls, name) or (name == "open" and call.opens_to_write):
+            self._change(owner, name, key, call)
+        is_known = _is_standard_method(cls, name)
+        varying = NONE
+        if name not in stdlib.BLIND and key is WHOLE:
+            varying = self._read_receiver(owner, name)
+        if name in KEYED and (is_mapping or (cls is None and not call.is_a_request)):
+            self._interpreter.use(call.argument(0))
+            return objects.item(owner, key) | call.argument(1)
+        behaviour = stdlib.METHODS.get(name)
+        if name == "get" and stdlib.changes_its_object(cls, name):  # of a queue
+            behaviour = Behaviour(Gives.ITEM)
+        if behaviour and (is_known or cls is None):
+            return self._standard.behave(
+                behaviour, call._replace(arguments=[only(owner), *call.arguments]), name
+            )
+        return varying | self.opaque(call, may_change=not is_known)
+
+    def _change(self, owner: Value, name: str, key: Hashable, call: Call) -> None:
+        with self._interpreter.overwriting(name == "clear" and call.frame.is_certain) as settle:
+            settle()
+            self._objects.touch(owner, key, Access.WRITES)
+        added = NONE.union(*call.arguments)
+        if name in ("extend", "extendleft", "update"):
+            added = call.frame.items(added)
+        self._objects.put(owner, ITEMS, added.union(*call.keywords.values()))
+
+    def _read_receiver(self, owner: Value, name: str) -> Values:
+        """Returns what is varying in it."""
+        cls = class_of(owner)
         if isinstance(owner, Existing) and cls is pytest.Config:  # its methods do not look at our attributes
-            self._interpreter.use(self._objects.attribute(owner, "option"))
-        elif not (isinstance(owner, Made) and isinstance(owner.site, type)):  # nor do a TestCase's
-            self._interpreter.use(frozenset({owner}))
-            self._read_behind_the_scenes(cls.__module__ if cls else "")
-
-    def _builtin(self, name: str, call: Call) -> Values:
-        first = call.argument(0)
-        if name in ("getattr", "hasattr", "setattr", "delattr"):
-            return NONE.union(*(self._by_attribute_name(name, owner, call) for owner in first))
-        if name == "type":
-            return NONE.union(*(existing(class_of(value), "") for value in first))
-        if name in ("super", "globals"):
-            return self._interpreter.context(name, call.frame)
-        if name in PASSED_THROUGH:
-            return first
-        if name == "next" or (name == "open" and call.opens_to_write):
-            for value in first:
-                if name == "open" or not issubclass(class_of(value) or object, (list, dict, set)):
-                    self._objects.touch(value, WHOLE, writes=True)
-        return self._unknown(call, {"dict": dict, "list": list, "set": set}.get(name))
-
-    def _by_attribute_name(self, builtin: str, owner: Value, call: Call) -> Values:
-        name = call.key(1)
-        if builtin in ("setattr", "delattr"):
-            self._objects.store(owner, name, call.argument(2))
+            return self._interpreter.use(self._objects.attribute(owner, "option"))
+        if isinstance(owner, Made) and isinstance(owner.site, type):  # nor do a TestCase's
             return NONE
-        if isinstance(name, str):
-            return self._interpreter.attribute(owner, name)
-        return self._objects.item(owner, WHOLE)
+        is_container = is_a(owner, (dict, list, set, tuple))
+        if not is_container and (cls or name not in stdlib.PLAIN_METHODS or name in KEYED):
+            self._objects.hand_over(owner)
+        if cls or name not in stdlib.PLAIN_METHODS or name in KEYED:
+            self.read_behind_the_scenes(cls.__module__ if cls else "")
+        return self._interpreter.use(only(owner))
 
 
-def _mutates(cls: type | None, name: str) -> bool:
-    is_stdlib = cls is not None and cls.__module__.partition(".")[0] in sys.stdlib_module_names
-    if name == "get":
-        return is_stdlib and cls is not None and cls.__name__.endswith("Queue")
-    return name in MUTATORS and (is_stdlib or name not in ONLY_IN_STDLIB)
+def _is_own_data(value: Value) -> bool:
+    if isinstance(value, Made):
+        return value.is_temporary and value.cls in (dict, list, tuple, None)
+    return isinstance(value, Varying) and not value.root
+
+
+def _standard_name(callee: Value) -> tuple[str, str] | None:
+    if isinstance(callee, Existing):
+        return stdlib.name_of(callee.thing)
+    if isinstance(callee, Method):
+        return stdlib.name_of(callee.function)
+    if isinstance(callee, Part) and isinstance(callee.root.key, tuple) and callee.root.key[0] == "module":
+        module = callee.root.key[1]  # which only the test will import
+        if stdlib.has_module(module):
+            return module, str(callee.field)
+    return None
+
+
+def _is_standard_method(cls: type | None, name: str) -> bool:
+    if cls is None:
+        return name in stdlib.PLAIN_METHODS
+    base = next((base for base in cls.__mro__ if name in vars(base)), cls)
+    return stdlib.has_module(base.__module__)
+
+
+def _unimported_module(value: Value) -> str:
+    if isinstance(value, Made) and isinstance(value.site, str) and value.root == module_root(value.site):
+        return value.site
+    return ""
+
+
+def _field_names(cls: type) -> list[str]:
+    for member in (class_member(cls, "__dataclass_fields__"), class_member(cls, "_fields")):
+        if member is not MISSING and isinstance(member, (dict, tuple)):
+            return list(member)
+    return []
+
+
+def _dotted(node: ast.expr) -> str:
+    if isinstance(node, ast.Attribute):
+        return f"{_dotted(node.value)}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else ""

@@ -19,7 +19,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..compat.hypothesis import inner_test
 from ..core.declarations import Location
@@ -31,6 +31,11 @@ HELPERS = re.compile(r"(^|_)(test(s|ing|lib|utils?)?|helpers?|support|fixtures?|
 INSTALLED = re.compile(r"(site|dist)-packages")
 
 
+class Source(NamedTuple):
+    statements: list[ast.stmt]
+    functions: dict[tuple[int, bool], Definition]  # by the first line, and by being lambdas
+
+
 class SuiteCode:
     def __init__(self, root: Path, test_files: Iterable[Path], fixture_files: Iterable[str]) -> None:
         self._root = root
@@ -39,7 +44,7 @@ class SuiteCode:
         self._files.update(Path(file) for file in fixture_files if self.is_in_project(file))
         self.is_own = lru_cache(None)(self._is_own)
         self.name_of = lru_cache(None)(partial(relative, root=root))
-        self._definitions = lru_cache(16)(_definitions)  # a tree takes far more memory than its tests
+        self.source = lru_cache(16)(_read_source)  # a tree takes far more memory than its tests
 
     def is_in_project(self, file: str) -> bool:
         """Whether a file is the suite's or the application's."""
@@ -48,6 +53,8 @@ class SuiteCode:
 
     def _is_own(self, file: str) -> bool:
         path = Path(file)
+        if not file:
+            return False
         if path in self._files or path.parent in self._folders or path.name == "conftest.py":
             return True
         if not self.is_in_project(file):
@@ -58,12 +65,13 @@ class SuiteCode:
     def owns(self, function: object) -> bool:
         return type(function) is FunctionType and self.is_own(function.__code__.co_filename)
 
-    def modules(self) -> list[ModuleType]:
-        modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
-        return [module for module in modules if (file := file_of(module)) and self.is_own(file)]
+    def owns_class(self, cls: object) -> bool:
+        module = sys.modules.get(cls.__module__) if isinstance(cls, type) else None
+        return type(module) is ModuleType and self.is_own(file_of(module))
 
     def definition(self, code: CodeType) -> Definition | None:
-        return self._definitions(code.co_filename).get((code.co_firstlineno, code.co_name == "<lambda>"))
+        functions = self.source(code.co_filename).functions
+        return functions.get((code.co_firstlineno, code.co_name == "<lambda>"))
 
     def location(self, code: CodeType) -> Location:
         return Location(self.name_of(code.co_filename), code.co_firstlineno)
@@ -119,24 +127,28 @@ def nested(code: CodeType) -> list[CodeType]:
     return codes
 
 
-def parse(source: str) -> ast.Module:
+def _parse(source: str) -> ast.Module:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the import has given them already
             return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
+    except (SyntaxError, ValueError):
         return ast.Module([], [])
 
 
-def _definitions(file: str) -> dict[tuple[int, bool], Definition]:
-    """A file's functions by their first line, which is that of any decorator, and by being lambdas."""
-    found: dict[tuple[int, bool], Definition] = {}
-    todo: list[ast.AST] = [parse("".join(linecache.updatecache(file)))]
+def _read_source(file: str) -> Source:
+    """A function's first line is that of any decorator."""
+    statements = _parse("".join(linecache.updatecache(file))).body
+    functions: dict[tuple[int, bool], Definition] = {}
+    todo: list[ast.AST] = list(statements)
     for node in todo:
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
-            found[min(one.lineno for one in (node, *node.decorator_list)), False] = node
-        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Lambda):
-            found[node.value.lineno, True] = node.value
+            functions[min(one.lineno for one in (node, *node.decorator_list)), False] = node
+        elif isinstance(node, (ast.Assign, ast.AnnAssign)):
+            keywords = getattr(node.value, "keywords", ())  # as in `field(default_factory=lambda: ...)`
+            for value in (node.value, *(keyword.value for keyword in keywords)):
+                if isinstance(value, ast.Lambda):
+                    functions[value.lineno, True] = value
         for block in ("body", "orelse", "finalbody", "handlers", "cases"):
             todo += getattr(node, block, ())
-    return found
+    return Source(statements, functions)

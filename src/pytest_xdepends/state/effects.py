@@ -8,32 +8,37 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from ..core.declarations import Location
 
 WHOLE = None
 
-# Methods that change their object. The first do not look at what was there, so they read nothing.
-BLIND = frozenset(
-    "append appendleft extend extendleft insert add update discard clear"
-    " write writelines write_text write_bytes touch mkdir".split()
-)
-MUTATORS = BLIND | frozenset(
-    "pop popleft popitem remove setdefault sort reverse rotate subtract move_to_end __setitem__ __setattr__"
-    " difference_update intersection_update unlink rmdir rename put put_nowait get_nowait set".split()
-)
-# On a client these are requests, so they count only on the standard library's own types.
-ONLY_IN_STDLIB = frozenset({"put", "set", "rename"})
+
+class Access(Enum):
+    READS = auto()
+    WRITES = auto()
+    HANDS_OVER = auto()  # to code that is not followed, which may write
+    DEPENDS = auto()  # on a value that differs in each process
+
+
+class Variable(Enum):
+    """What a module variable holds, if code that is not followed might change that."""
+
+    CONTAINER = auto()
+    OBJECT = auto()
 
 
 class Root(NamedTuple):
     key: Hashable
     title: str  # how a reason names it; `{}` stands for the field
     fixture: Any = None  # whose value it is part of, so that each instance of that has its own
+    variable: Variable | None = None
 
 
 BASE_TEMP = Root("basetemp", "the base temporary folder")
+PROCESS = Root("process", "the {} of the process")
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class Existing:
     identity: int
     thing: Any = field(compare=False)
     title: str = field(compare=False)
+    variable: Variable | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class Made:
     site: Hashable
     cls: type | None = None
     root: Root | None = None
+    is_temporary: bool = False  # it is forgotten with the test that is being read
 
 
 @dataclass(frozen=True)
@@ -60,12 +67,32 @@ class Part:
 
     root: Root
     field: Hashable
+    is_plain: bool = False  # it began as a string, a number or the like
+
+
+@dataclass(frozen=True)
+class Varying:
+    """Something that chance, the clock or a temporary folder has gone into.
+
+    It has a root once a wide fixture or an import has made it. Each process then has its own.
+    """
+
+    root: Root | None = None
+    is_folder: bool = False
 
 
 @dataclass(frozen=True)
 class Method:
     function: Any
     receiver: Any  # a value
+
+
+@dataclass(frozen=True)
+class Mutator:
+    """A method such as `append`, taken from its object but not called yet."""
+
+    receiver: Any  # a value
+    name: str
 
 
 @dataclass(frozen=True)
@@ -82,9 +109,10 @@ class Request:
 
     parent: Any
     named: tuple[str, ...] = ()  # the fixtures that the test's parameters name
+    aliases: tuple[tuple[str, str], ...] = ()  # arguments and fixtures that stand for another fixture
 
 
-Value = Existing | Made | Part | Method | Closure | Request
+Value = Existing | Made | Part | Varying | Method | Mutator | Closure | Request
 Values = frozenset[Value]  # all that an expression may be; none for what cannot be shared
 NONE: Values = frozenset()
 
@@ -92,22 +120,32 @@ NONE: Values = frozenset()
 class Effect(NamedTuple):
     root: Root
     field: Hashable
-    writes: bool
+    access: Access
+    setting: str = ""  # of the process; the write does not count if the test puts that back
 
 
 class Summary:
     """What one call does. Its effects are its own and those of its callees, which may include itself."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_temporary: bool = False) -> None:
+        self.is_temporary = is_temporary
         self.effects: dict[Effect, Location] = {}
         self.overwrites: set[tuple[Hashable, Hashable]] = set()  # roots' keys and fields that it always sets
+        self.restores: set[str] = set()  # settings of the process
         self.callees: dict[Summary, None] = {}
         self.result: Values = NONE
 
 
+def only(value: Value) -> Values:
+    return frozenset({value})
+
+
 def origins(values: Values) -> frozenset[object]:
     """What tells shared values apart, without naming any made object, so that names cannot nest."""
-    found = (
-        value if isinstance(value, (Existing, Request)) else getattr(value, "root", None) for value in values
-    )
-    return frozenset(filter(None, found))
+    found: set[object] = set()
+    for value in values:
+        if isinstance(value, (Existing, Request)):
+            found.add(value)
+        elif isinstance(value, (Made, Part, Varying)) and value.root:
+            found.add(value.root)
+    return frozenset(found)

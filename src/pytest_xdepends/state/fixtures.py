@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from ..compat import pytest_cases
 from ..compat.lazy_fixtures import lazy_name
 from ..core.linking.pairing import comparable
 from ..internals.pytest import fixture_definitions, is_built_in, visible_fixtures, xunit_name
@@ -51,9 +52,11 @@ def _parameters(item: Any) -> dict[str, object]:
     return getattr(getattr(item, "callspec", None), "params", {})
 
 
-def lazy_parameters(item: pytest.Item) -> list[tuple[str, str]]:
-    """The parameters that stand for a fixture, each with that fixture's name."""
-    return [(name, lazy) for name, value in _parameters(item).items() if (lazy := lazy_name(value))]
+def aliases(item: pytest.Item) -> tuple[tuple[str, str], ...]:
+    """The arguments and fixtures that a plugin's parameter makes stand for a fixture, each with its name."""
+    params = _parameters(item)
+    lazy = [(name, fixture) for name, value in params.items() if (fixture := lazy_name(value))]
+    return (*lazy, *pytest_cases.chosen_fixtures(params))
 
 
 def named_by_parameters(item: Any) -> tuple[str, ...]:
@@ -66,7 +69,7 @@ def named_by_parameters(item: Any) -> tuple[str, ...]:
 
 def late_definitions(item: pytest.Item, steps: Iterable[FunctionType]) -> list[Definition]:
     """The fixtures that a test asks for only as it runs, and those that they take."""
-    names = [*named_by_parameters(item), *(lazy for _, lazy in lazy_parameters(item))]
+    names = [*named_by_parameters(item), *(fixture for _, fixture in aliases(item))]
     names += [name for step in steps for name in parameter_names(step)]
     if "request" in getattr(item, "fixturenames", ()):
         askers = [
@@ -97,13 +100,14 @@ def local_instances(item: pytest.Item, late: Iterable[Definition] = ()) -> list[
     ]
 
 
-def has_own_wide_fixture(item: pytest.Item) -> bool:
-    """Whether an item uses a wide fixture that is neither pytest's nor shared."""
-    return any(
-        definition.scope != "function" and not is_built_in(definition) and not recipe_of(definition)
+def own_wide_fixtures(item: pytest.Item) -> set[Definition]:
+    """Those of an item's wide fixtures that are neither pytest's nor shared."""
+    return {
+        definition
         for definitions in fixture_definitions(item).values()
         for definition in definitions
-    )
+        if definition.scope != "function" and not is_built_in(definition) and not recipe_of(definition)
+    }
 
 
 def instance_of(definition: Definition, item: pytest.Item) -> Instance:

@@ -1,7 +1,8 @@
 """Reading one function's syntax tree: its statements in order, and what each expression may be.
 
-Every branch is taken and every loop runs once. An assignment replaces what a variable may be, but inside
-a branch it adds to that. A value that is *used*, in any way that is not followed here, is read as a whole.
+Every branch is taken and every loop runs once. An assignment replaces what a variable may be, but one that
+may not run adds to that. So does all that follows a `return` in a branch. A value that is *used*, in any
+way that is not followed here, is read as a whole.
 """
 
 from __future__ import annotations
@@ -9,98 +10,215 @@ from __future__ import annotations
 import ast
 import builtins
 import sys
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.util import resolve_name
-from types import FunctionType
+from types import FunctionType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
-from .code import Definition
-from .effects import NONE, WHOLE, Closure, Made, Root, Values, origins
-from .objects import ITEMS, MISSING, class_of, existing, globals_root, module_root
+from .effects import NONE, WHOLE, Access, Closure, Made, Part, Root, Values, only
+from .objects import (
+    CONTAINERS,
+    ITEMS,
+    MISSING,
+    class_member,
+    class_of,
+    existing,
+    globals_root,
+    is_a,
+    module_root,
+    variable_kind,
+)
 
 if TYPE_CHECKING:
     from .interpreter import Interpreter
 
-BRANCHES = (ast.If, ast.While, ast.Match, ast.ExceptHandler)
+IN_PLACE = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.BitOr: "or", ast.BitAnd: "and"}
 
 
 class Frame:
     """One call. Methods named after a kind of node deal with that kind."""
 
     def __init__(
-        self, interpreter: Interpreter, function: FunctionType, node: Definition, outer: Frame | None
+        self, interpreter: Interpreter, function: FunctionType, node: Any, outer: Frame | None
     ) -> None:
         self.function = function  # the outermost, which has the module and any real closure
         self.node = node
         self.variables: dict[str, Values] = {}
         self.result: Values = NONE
-        self.line = node.lineno
-        self.branch_depth = 0
+        self.line: int = node.lineno
+        self.is_temporary = interpreter.is_in_temporary_call()
+        self._branch_depth = 0
+        self._may_have_returned = False
         self._interpreter = interpreter
         self._objects = interpreter.objects
         self._outer = outer
         self._root = interpreter.made_root(self.site(node))  # if a wide fixture's variables outlive it
         self._declared: dict[str, type] = {}  # by `global` or `nonlocal`
 
+    @property
+    def is_certain(self) -> bool:
+        """Whether the node that is being read runs in every call."""
+        return not (self._branch_depth or self._may_have_returned)
+
+    @contextmanager
+    def _branch(self) -> Iterator[None]:
+        self._branch_depth += 1
+        yield
+        self._branch_depth -= 1
+
     def site(self, node: Any) -> Hashable:
-        return self.function.__code__.co_filename, node.lineno, node.col_offset
+        return self.function.__code__.co_filename, node.lineno, node.col_offset, node.end_col_offset
 
     def take(self, arguments: Sequence[Values], keywords: Mapping[str, Values]) -> None:
         declared: ast.arguments = self.node.args
         names = [one.arg for one in (*declared.posonlyargs, *declared.args)]
         variables = self.variables = dict.fromkeys([*names, *(one.arg for one in declared.kwonlyargs)], NONE)
-        defaults = () if self._outer else self.function.__defaults__ or ()
-        for name, default in zip(reversed(names), reversed(defaults), strict=False):
-            variables[name] = existing(default, f"the default of {name}")
+        if not self._outer:
+            for name, default in zip(
+                reversed(names), reversed(self.function.__defaults__ or ()), strict=False
+            ):
+                variables[name] = existing(default, f"the default of {name}")
         variables.update(zip(names, arguments, strict=False))
-        spare = NONE.union(
-            *arguments[len(names) :], *(own for name, own in keywords.items() if name not in variables)
-        )
-        variables.update((name, own) for name, own in keywords.items() if name in variables)
-        for rest in filter(None, (declared.vararg, declared.kwarg)):
-            made = Made((self.site(rest), origins(spare)), list)
-            self._objects.put(made, WHOLE, spare)
-            variables[rest.arg] = frozenset({made})
+        spare = {name: values for name, values in keywords.items() if name not in variables}
+        variables.update((name, values) for name, values in keywords.items() if name not in spare)
+        if rest := declared.vararg:
+            variables[rest.arg] = self.container(
+                rest, list, [(ITEMS, one) for one in arguments[len(names) :]]
+            )
+        if rest := declared.kwarg:
+            variables[rest.arg] = self.container(rest, dict, list(spare.items()))
 
     def run(self) -> None:
         if isinstance(self.node, ast.Lambda):
             self.result = self.value(self.node.body)
         else:
-            self._read_all(self.node.body)
+            self._use_all(self.node.body)
 
     def value(self, node: ast.AST) -> Values:
         self.line = getattr(node, "lineno", self.line)
         found: Values | None = getattr(self, f"_{type(node).__name__}", self._other)(node)
         return found or NONE
 
-    def use(self, node: ast.AST) -> None:
-        self._interpreter.use(self.value(node))
+    def constant(self, node: ast.AST) -> Hashable:
+        """The text that an expression is, if that is plain to see, else WHOLE. Positions in a list shift."""
+        constant = None
+        if isinstance(node, ast.Constant):
+            constant = node.value
+        elif isinstance(node, ast.Name) and node.id.isupper() and node.id not in self.variables:
+            constant = self.function.__globals__.get(node.id)
+        return constant if type(constant) is str else WHOLE
 
-    def key(self, node: ast.AST) -> Hashable:
-        """The text or number that an expression is, if that is plain to see, else WHOLE."""
-        constant = node.value if isinstance(node, ast.Constant) else None
-        if isinstance(node, ast.Name) and node.id not in self.variables:
-            constant = None
-            if node.id.isupper():
-                constant = self.function.__globals__.get(node.id)
-        self.use(node)
-        return constant if type(constant) is str else WHOLE  # positions in a list shift
+    def _key(self, node: ast.AST) -> Hashable:
+        self._use_all([node])
+        return self.constant(node)
 
-    def _read_all(self, nodes: Iterable[ast.AST]) -> None:
+    def _use_all(self, nodes: Iterable[ast.AST | None]) -> Values:
+        """Returns what is varying in them."""
+        varying = NONE
         for node in nodes:
-            self.use(node)
+            if node and (values := self.value(node)):
+                varying |= self._interpreter.use(values)
+        return varying
 
     def _other(self, node: ast.AST) -> None:
-        outer_depth = self.branch_depth
-        if isinstance(node, BRANCHES):
-            self.branch_depth += 1
-        self._read_all(ast.iter_child_nodes(node))
-        self.branch_depth = outer_depth
+        self._use_all(ast.iter_child_nodes(node))
 
     def _nothing(self, node: ast.AST) -> None:
-        """Whether a node can neither be nor touch shared state."""
+        """For a node that can neither be nor touch shared state."""
 
-    _Constant = _Pass = _ClassDef = _nothing
+    _Constant = _Pass = _ClassDef = _Eq = _NotEq = _In = _nothing
+
+    def _Expr(self, node: ast.Expr) -> None:
+        self._use_all([node.value])
+
+    # Branches
+
+    def _If(self, node: ast.If | ast.While) -> None:
+        self._use_all([node.test])
+        with self._branch():
+            self._use_all([*node.body, *node.orelse])
+
+    _While = _If
+
+    def _Try(self, node: ast.Try) -> None:
+        if node.handlers:
+            with self._branch():
+                self._use_all([*node.body, *node.handlers, *node.orelse])
+        else:
+            self._use_all(node.body)
+        self._use_all(node.finalbody)
+
+    _TryStar = _Try
+
+    def _For(self, node: ast.For | ast.AsyncFor | ast.comprehension) -> None:
+        items = self.items(self.value(node.iter))
+        with self._branch():
+            self.assign(node.target, items)
+            if isinstance(node, ast.comprehension):
+                self._use_all(node.ifs)
+            else:
+                self._use_all([*node.body, *node.orelse])
+
+    _AsyncFor = _comprehension = _For
+
+    def _Match(self, node: ast.Match) -> None:
+        subject = self.value(node.subject)
+        self._interpreter.use(subject)
+        with self._branch():
+            for case in node.cases:
+                self._match(case.pattern, subject)
+                self._use_all([case.guard, *case.body])
+
+    def _match(self, pattern: ast.pattern, values: Values) -> None:
+        name = getattr(pattern, "name", None) or getattr(pattern, "rest", None)
+        if isinstance(pattern, ast.MatchAs):
+            if name:
+                self._bind(name, values)
+            if pattern.pattern:
+                self._match(pattern.pattern, values)
+            return
+        if isinstance(pattern, ast.MatchValue):
+            self._use_all([pattern.value])
+        elif isinstance(pattern, ast.MatchStar) and name:
+            self._bind(name, self.container(pattern, list, [(ITEMS, values)]))
+        elif isinstance(pattern, ast.MatchOr):
+            for alternative in pattern.patterns:
+                self._match(alternative, values)
+        elif isinstance(pattern, ast.MatchMapping):
+            for key, inner in zip(pattern.keys, pattern.patterns, strict=True):
+                self._match(inner, self._subscript(values, self.constant(key)))
+            if name:
+                self._bind(name, self.container(pattern, dict, [(ITEMS, self.items(values))]))
+        elif isinstance(pattern, (ast.MatchSequence, ast.MatchClass)):
+            for inner in pattern.patterns:
+                self._match(inner, self.items(values))
+        if isinstance(pattern, ast.MatchClass):
+            for attribute, inner in zip(pattern.kwd_attrs, pattern.kwd_patterns, strict=True):
+                self._match(inner, self._attribute(values, attribute))
+
+    def _BoolOp(self, node: ast.BoolOp) -> Values:
+        first, *others = node.values
+        values = self.value(first)
+        self._interpreter.use(values)
+        with self._branch():
+            return values.union(*map(self.value, others))
+
+    def _IfExp(self, node: ast.IfExp) -> Values:
+        self._use_all([node.test])
+        with self._branch():
+            return self.value(node.body) | self.value(node.orelse)
+
+    def _Return(self, node: ast.Return | ast.Yield) -> None:
+        if node.value:
+            self.result |= self.value(node.value)
+        # A fixture that yields in a branch has handed out its value there.
+        self._may_have_returned |= self._branch_depth > 0
+
+    _Yield = _Return
+
+    def _YieldFrom(self, node: ast.YieldFrom) -> None:
+        self.result |= self.value(node.value)
 
     # Variables
 
@@ -108,20 +226,22 @@ class Frame:
         name = node.id
         if (frame := self._frame_of(name)) is not None:
             if frame is not self and frame._root:
-                self._interpreter.note(frame._root, name, False)
+                self._interpreter.note(frame._root, name, Access.READS)
             return frame.variables[name]
         root, thing = self._outside(name)
         if thing is MISSING and hasattr(builtins, name):
-            return NONE
-        self._interpreter.note(root, name, False)
+            return existing(getattr(builtins, name), name)
+        self._interpreter.note(root, name, Access.READS)
         if thing is MISSING:
-            known = NONE
-        else:
-            known = existing(thing, f"module variable {name}")
-        return known or self._objects.inside(Made(name, None, root), name)
+            return only(Part(root, name))
+        values = existing(thing, f"module variable {name}", variable_kind(name, thing))
+        values = values or only(Part(root, name, is_plain=thing is not None))
+        return values | self._interpreter.varying_variable(self.function.__globals__, name, thing)
 
     def _frame_of(self, name: str) -> Frame | None:
-        frame: Frame | None = None if self._declared.get(name) is ast.Global else self
+        if self._declared.get(name) is ast.Global:
+            return None
+        frame: Frame | None = self
         while frame and name not in frame.variables:
             frame = frame._outer
         return frame
@@ -132,11 +252,7 @@ class Frame:
         if name in function.__code__.co_freevars and function.__closure__:
             cell = function.__closure__[function.__code__.co_freevars.index(name)]
             return Root(id(cell), "variable {}"), self._interpreter.closure(function)[name]
-        root = globals_root(function)
-        return root, function.__globals__.get(name, MISSING)
-
-    def is_builtin(self, name: str) -> bool:
-        return self._frame_of(name) is None and self._outside(name)[1] is MISSING
+        return globals_root(function), function.__globals__.get(name, MISSING)
 
     def _Global(self, node: ast.Global | ast.Nonlocal) -> None:
         self._declared.update(dict.fromkeys(node.names, type(node)))
@@ -145,14 +261,13 @@ class Frame:
 
     def _bind(self, name: str, values: Values) -> None:
         if name not in self._declared:
-            if self.branch_depth:
-                self.variables[name] = values | self.variables.get(name, NONE)
-            else:
-                self.variables[name] = values
+            if self._branch_depth:
+                values |= self.variables.get(name, NONE)
+            self.variables[name] = values
         elif (frame := self._frame_of(name)) is None:
-            self._interpreter.note(self._outside(name)[0], name, True)
+            self._interpreter.note(self._outside(name)[0], name, Access.WRITES)
         elif frame._root:
-            self._interpreter.note(frame._root, name, True)
+            self._interpreter.note(frame._root, name, Access.WRITES)
 
     def assign(self, target: ast.AST, values: Values) -> None:
         if isinstance(target, ast.Name):
@@ -161,7 +276,7 @@ class Frame:
             for owner in self.value(target.value):
                 self._interpreter.set_attribute(owner, target.attr, values)
         elif isinstance(target, ast.Subscript):
-            key = self.key(target.slice)
+            key = self._key(target.slice)
             for owner in self.value(target.value):
                 self._objects.store(owner, key, values)
                 self._interpreter.call_special(owner, "__setitem__", [NONE, values])
@@ -171,40 +286,50 @@ class Frame:
     def _unpack(self, targets: list[ast.expr], values: Values) -> None:
         has_rest = any(isinstance(target, ast.Starred) for target in targets)
         for place, target in enumerate(targets):
-            items = (
-                self._objects.item(one, place if class_of(one) is tuple and not has_rest else WHOLE)
-                for one in values
-            )
-            self.assign(target.value if isinstance(target, ast.Starred) else target, NONE.union(*items))
+            items = NONE
+            for value in values:
+                has_places = is_a(value, tuple) and not has_rest
+                items |= self._objects.item(value, place if has_places else WHOLE)
+            if isinstance(target, ast.Starred):
+                self.assign(target.value, self.container(target, list, [(ITEMS, items)]))
+            else:
+                self.assign(target, items)
 
-    def _items(self, values: Values) -> Values:
-        return NONE.union(*(self._objects.item(value, WHOLE) for value in values))
+    def items(self, values: Values) -> Values:
+        found = self._objects.items(values)
+        for value in values:
+            found |= self._objects.items(self._interpreter.call_special(value, "__iter__", []))
+        return found
 
     def _Assign(self, node: ast.Assign | ast.AnnAssign | ast.NamedExpr) -> Values:
         if node.value is None:
             return NONE
-        with self._interpreter.overwriting(self.branch_depth == 0) as settle:
+        with self._interpreter.overwriting(self.is_certain) as settle:
             values = self.value(node.value)
             settle()
-            if isinstance(node, ast.Assign):
-                targets = node.targets
-            else:
-                targets = [node.target]
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             for target in targets:
                 self.assign(target, values)
-        if not isinstance(node, ast.NamedExpr):
-            return NONE
-        return values
+        return values if isinstance(node, ast.NamedExpr) else NONE
 
     _AnnAssign = _NamedExpr = _Assign
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
-        self.use(node.value)
+        added = self.value(node.value)
+        varying = self._interpreter.use(added)
         values = self.value(node.target)
+        method = f"__i{IN_PLACE.get(type(node.op), 'add')}__"
         for value in values:
-            if issubclass(class_of(value) or object, (list, set, dict)):  # which change in place
-                self._objects.touch(value, WHOLE, writes=True)
-        self.assign(node.target, values)
+            if cls := class_of(value):
+                is_in_place = class_member(cls, method) is not MISSING
+            elif isinstance(value, Part):
+                is_in_place = not (value.is_plain or _is_text_or_number(node.value))
+            else:
+                is_in_place = True
+            if is_in_place:
+                self._objects.touch(value, WHOLE, Access.WRITES)
+                self._objects.put(value, ITEMS, self.items(added))
+        self.assign(node.target, values | varying)
 
     def _Delete(self, node: ast.Delete) -> None:
         for target in node.targets:
@@ -212,21 +337,12 @@ class Frame:
                 self.value(target)
             self.assign(target, NONE)
 
-    def _For(self, node: ast.For | ast.AsyncFor | ast.comprehension) -> None:
-        items = self._items(self.value(node.iter))
-        self.branch_depth += 1
-        self.assign(node.target, items)
-        self._read_all(node.ifs if isinstance(node, ast.comprehension) else [*node.body, *node.orelse])
-        self.branch_depth -= 1
-
-    _AsyncFor = _comprehension = _For
-
     def _withitem(self, node: ast.withitem) -> None:
         values = NONE
         for manager in self.value(node.context_expr):
-            entered = NONE.union(
-                *(self._interpreter.call_special(manager, name, []) for name in ("__enter__", "__aenter__"))
-            )
+            entered = NONE
+            for name in ("__enter__", "__aenter__"):
+                entered |= self._interpreter.call_special(manager, name, [])
             for name in ("__exit__", "__aexit__"):
                 self._interpreter.call_special(manager, name, [])
             values |= entered or {manager}
@@ -236,14 +352,18 @@ class Frame:
     def _Import(self, node: ast.Import) -> None:
         for alias in node.names:
             name = alias.name if alias.asname else alias.name.partition(".")[0]
+            self._note_import(alias.name)
             self._bind(alias.asname or name, _module(name))
 
     def _ImportFrom(self, node: ast.ImportFrom) -> None:
-        package = self.function.__globals__.get("__package__")
-        if package or not node.level:
-            (module,) = _module(resolve_name("." * node.level + (node.module or ""), package))
-            for alias in node.names:
-                self._bind(alias.asname or alias.name, self._objects.attribute(module, alias.name))
+        self._note_import(node.module or "")
+        module = imported_module(self.function, node)
+        for alias in node.names:
+            self._bind(alias.asname or alias.name, self._attribute(module, alias.name))
+
+    def _note_import(self, name: str) -> None:
+        if name not in sys.modules and name.partition(".")[0] not in sys.stdlib_module_names:
+            self._interpreter.calls.read_import_path()
 
     def _FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
         self._bind(node.name, self._Lambda(node))
@@ -252,79 +372,100 @@ class Frame:
 
     _AsyncFunctionDef = _FunctionDef
 
-    def _Lambda(self, node: Definition) -> Values:
-        return frozenset({Closure(node, self)})
-
-    def _Return(self, node: ast.Return | ast.Yield | ast.YieldFrom) -> None:
-        if node.value:
-            self.result |= self.value(node.value)
-
-    _Yield = _YieldFrom = _Return
+    def _Lambda(self, node: ast.AST) -> Values:
+        return only(Closure(node, self))
 
     # Expressions
 
     def _Attribute(self, node: ast.Attribute) -> Values:
-        return NONE.union(
-            *(self._interpreter.attribute(owner, node.attr) for owner in self.value(node.value))
-        )
+        return self._attribute(self.value(node.value), node.attr)
+
+    def _attribute(self, owners: Values, name: str) -> Values:
+        return NONE.union(*(self._interpreter.attribute(owner, name) for owner in owners))
 
     def _Subscript(self, node: ast.Subscript) -> Values:
-        key, found = self.key(node.slice), NONE
-        for owner in self.value(node.value):
-            found |= self._objects.item(owner, key) | self._interpreter.call_special(
-                owner, "__getitem__", [NONE]
-            )
-        # a slice is a copy
+        key, owners = self._key(node.slice), self.value(node.value)
         if isinstance(node.slice, ast.Slice):
-            return NONE
+            return self._copy(node, owners) | self._interpreter.use(owners)
+        place = getattr(node.slice, "value", None)
+        if type(place) is int and all(place in self._objects.fields(one) for one in owners):
+            key = place  # of a tuple
+        return self._subscript(owners, key)
+
+    def _subscript(self, owners: Values, key: Hashable) -> Values:
+        found = NONE
+        for owner in owners:
+            found |= self._objects.item(owner, key)
+            found |= self._interpreter.call_special(owner, "__getitem__", [NONE])
         return found
 
     def _BinOp(self, node: ast.BinOp) -> Values:
-        if not isinstance(node.op, ast.Div):
-            self._read_all([node.left, node.right])
+        left, right = self.value(node.left), self.value(node.right)
+        if isinstance(node.op, ast.Div):  # a file in a folder
+            key = self.constant(node.right)
+            return self._interpreter.use(right).union(*(self._objects.inside(one, key) for one in left))
+        varying = self._interpreter.use(left | right)
+        if isinstance(node.op, (ast.Add, ast.BitOr)):
+            return self._copy(node, left | right) | varying
+        return varying
+
+    def _copy(self, node: ast.AST, values: Values) -> Values:
+        """A new container with the items of those values that may be containers."""
+        sources = frozenset(
+            value
+            for value in values
+            if is_a(value, (*CONTAINERS, tuple)) or (isinstance(value, Part) and not value.is_plain)
+        )
+        if not sources:
             return NONE
-        key = self.key(node.right)  # a file in a folder
-        return NONE.union(*(self._objects.inside(folder, key) for folder in self.value(node.left)))
+        return self.container(node, list, [(ITEMS, self.items(sources))])
 
-    def _BoolOp(self, node: ast.BoolOp | ast.IfExp) -> Values:
-        values = NONE.union(*map(self.value, ast.iter_child_nodes(node)))
-        self._interpreter.use(values)
-        return values
+    def _JoinedStr(self, node: ast.AST) -> Values:
+        return self._use_all(ast.iter_child_nodes(node))
 
-    _IfExp = _BoolOp
+    _FormattedValue = _UnaryOp = _JoinedStr
 
     def _Await(self, node: ast.Await) -> Values:
         return self.value(node.value)
 
     def _Starred(self, node: ast.Starred) -> Values:
-        return self._items(self.value(node.value))
+        return self.items(self.value(node.value))
 
-    def _container(self, node: ast.AST, cls: type, fields: Iterable[tuple[Hashable, Values]]) -> Values:
-        made = self._interpreter.make(self.site(node), cls)
+    def container(self, node: ast.AST, cls: type, fields: Sequence[tuple[Hashable, Values]]) -> Values:
+        given = NONE.union(*(values for _, values in fields))
+        made = self._interpreter.make((self.site(node), cls), cls, given)
         for key, values in fields:
             self._objects.put(made, ITEMS if key is WHOLE else key, values)
-        return frozenset({made})
+        return only(made)
 
     def _Tuple(self, node: ast.Tuple) -> Values:
-        return self._container(node, tuple, enumerate(map(self.value, node.elts)))
+        if any(isinstance(element, ast.Starred) for element in node.elts):
+            return self._List(node)
+        return self.container(node, tuple, list(enumerate(map(self.value, node.elts))))
 
-    def _List(self, node: ast.List | ast.Set) -> Values:
-        return self._container(node, list, [(ITEMS, self.value(element)) for element in node.elts])
+    def _List(self, node: ast.List | ast.Set | ast.Tuple) -> Values:
+        return self.container(node, list, [(ITEMS, self.value(element)) for element in node.elts])
 
     _Set = _List
 
     def _Dict(self, node: ast.Dict) -> Values:
-        fields = [
-            (self.key(key), self.value(value)) if key else (ITEMS, self._items(self.value(value)))
-            for key, value in zip(node.keys, node.values, strict=True)
-        ]
-        return self._container(node, dict, fields)
+        return self.container(node, dict, list(map(self._entry, node.keys, node.values)))
+
+    def _entry(self, key: ast.expr | None, value: ast.expr | None) -> tuple[Hashable, Values]:
+        """One that unpacks another dict lacks its key in a display, and its value in a comprehension."""
+        if key and value:
+            return self._key(key), self.value(value)
+        other = key or value
+        assert other
+        return ITEMS, self.items(self.value(other))
 
     def _ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Values:
-        self._read_all(node.generators)
-        if isinstance(node, ast.DictComp):
-            return self._container(node, dict, [(self.key(node.key), self.value(node.value))])
-        return self._container(node, list, [(ITEMS, self.value(node.elt))])
+        self._use_all(node.generators)
+        with self._branch():
+            if isinstance(node, ast.DictComp):
+                return self.container(node, dict, [self._entry(node.key, node.value)])
+            cls = GeneratorType if isinstance(node, ast.GeneratorExp) else list
+            return self.container(node, cls, [(ITEMS, self.value(node.elt))])
 
     _SetComp = _GeneratorExp = _DictComp = _ListComp
 
@@ -332,6 +473,20 @@ class Frame:
         return self._interpreter.calls.read(self, node)
 
 
+def imported_module(function: FunctionType, node: ast.ImportFrom) -> Values:
+    try:
+        name = resolve_name("." * node.level + (node.module or ""), function.__globals__.get("__package__"))
+    except ImportError:  # as the statement itself would raise
+        return NONE
+    return _module(name)
+
+
 def _module(name: str) -> Values:
     """One that only the test will import is known by its name alone."""
-    return existing(sys.modules.get(name), name) or frozenset({Made(name, None, module_root(name))})
+    return existing(sys.modules.get(name), name) or only(Made(name, None, module_root(name)))
+
+
+def _is_text_or_number(node: ast.expr) -> bool:
+    if isinstance(node, ast.Constant):
+        return not isinstance(node.value, bytes)
+    return isinstance(node, ast.JoinedStr)

@@ -9,118 +9,157 @@ fixture is read too, but only to learn what it hands out: all that it makes is s
     def remember(where): where["token"] = 1       # called with that dict: writes ("bag", "token")
     def test_login(bag): remember(bag)
 
-What stays true: a function is read once for each set of arguments, and those sets are finite, since a
-made object is known by the place that makes it. So reading ends, even on recursive code.
+What stays true:
+- A function is read once for each set of arguments, and those sets are finite, since a made object is
+  known by the place that makes it. So reading ends, even on recursive code.
+- A call is *temporary* if it is the test itself or is given something that the test has made. It is
+  forgotten with the test, so no test costs more because others were read before it.
 """
 
 from __future__ import annotations
 
+import ast
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from ..core.declarations import Location
 from ..core.graph import reach
 from ..internals.pytest import fixture_definitions, visible_fixtures
-from .calls import Calls
+from ..shared import recipe_of
+from . import stdlib
+from .calls import CallReader
 from .code import SuiteCode, closure_of, parameter_names
 from .effects import (
     NONE,
     WHOLE,
+    Access,
     Closure,
     Effect,
     Existing,
     Made,
     Method,
+    Mutator,
     Request,
     Root,
     Summary,
     Value,
     Values,
+    Varying,
+    only,
     origins,
 )
-from .fixtures import Definition, fixture_title, lazy_parameters, named_by_parameters, setups
+from .fixtures import Definition, aliases, fixture_title, named_by_parameters, setups
 from .frames import Frame
+from .import_time import DIFFERS, ImportFrame, Variables
+from .names import named_globals
 from .objects import (
     CODE,
     TEMP_FACTORY,
     TEMP_PATH,
     Objects,
-    as_cached,
     class_member,
     class_of,
     existing,
     globals_root,
+    is_a,
+    is_data,
     test_instance,
+    variable_kind,
 )
-from .prefilter import named_globals
+from .standard_calls import is_end_of_patch
+
+Effects = dict[Effect, Location]
 
 DEEPEST = 25  # calls; deeper ones are put off, and what they return stays unknown
 BUILTIN_FIXTURES = {"tmp_path_factory": TEMP_FACTORY, "tmpdir_factory": TEMP_FACTORY, "tmp_path": TEMP_PATH}
 
 
 class Interpreter:
+    """After an error it may hold half-read calls, and must not be used again."""
+
     def __init__(self, code: SuiteCode) -> None:
         self.code = code
-        self.objects = Objects(self.note)
-        self.calls = Calls(self)
+        self.objects = Objects(self.note, self.is_in_temporary_call)
+        self.calls = CallReader(self)
         self.closure = cache(closure_of)
         self._layers = cache(code.layers)
-        self._summaries: dict[Hashable, Summary] = {}
+        self._lasting: dict[Hashable, Summary] = {}
+        self._temporary: dict[Hashable, Summary] = {}
         self._fixtures: dict[tuple[Definition, Request], Summary] = {}
+        self._imports: dict[int, Variables] = {}  # by module
         self._stack: list[tuple[Summary, Frame | None]] = []
         self._put_off: list[Callable[[], None]] = []
         self._maker: Definition | None = None  # the wide fixture that is being read
         self._read_lately: set[tuple[Hashable, Hashable]] = set()
         self._is_overwriting = False
+        self._latest: tuple[object, Effects] = (None, {})
 
-    def effects(self, item: Any, steps: Sequence[FunctionType]) -> dict[Effect, Location]:
+    def effects(self, item: Any, steps: Sequence[FunctionType]) -> Effects:
         """What a test does to shared state, with the first place that does each thing.
 
         `steps` are the functions that a plugin calls for it, with fixtures for arguments.
         """
-        request, test = Request(item.parent, named_by_parameters(item)), Summary()
+        request = Request(item.parent, named_by_parameters(item), aliases(item))
+        fixtures = fixture_definitions(item)
+        key = (id(item.function), request, tuple(steps), [*fixtures.items()])
+        if key != self._latest[0]:  # the cases of a test are alike
+            self._latest = (key, self._sum_up(self._read_test(item, request, steps)))
+            self._temporary.clear()
+            self.objects.forget_test()
+        return self._latest[1]
+
+    def _read_test(self, item: Any, request: Request, steps: Sequence[FunctionType]) -> Summary:
+        test = Summary()
         with self._within(test):
             given = {name: self._fixture(found, request) for name, found in fixture_definitions(item).items()}
-            given.update((name, self.fixture_by_name(lazy, request)) for name, lazy in lazy_parameters(item))
+            given.update((name, self.fixture_by_name(other, request)) for name, other in request.aliases)
             for setup in setups(item):
                 self._call_by_names(setup, given, request)
-            # What is reset before every test is never left over from another.
-            reset = {pair for summary in test.callees for pair in summary.overwrites}
+            test.overwrites = {pair for summary in test.callees for pair in summary.overwrites}
             for step in steps:
                 own = {name: self.fixture_by_name(name, request) for name in parameter_names(step)}
                 self._call_by_names(step, own, request)
-            self._call_by_names(item.function, given, request)
+            self._call_by_names(item.function, given, request, is_test=True)
             while self._put_off:
                 self._put_off.pop()()
-        effects: dict[Effect, Location] = {}
-        for summary in reach([test], lambda summary: summary.callees):
+        return test
+
+    @staticmethod
+    def _sum_up(test: Summary) -> Effects:
+        summaries = reach([test], lambda summary: summary.callees)
+        restored = {setting for summary in summaries for setting in summary.restores}
+        effects: Effects = {}
+        for summary in summaries:
             for effect, location in summary.effects.items():
-                if effect.writes or reset.isdisjoint(
-                    {(effect.root.key, effect.field), (effect.root.key, WHOLE)}
-                ):
-                    effects.setdefault(effect, location)
+                if effect.setting in restored:
+                    continue
+                # What is reset before every test is never left over from another.
+                if test.overwrites and effect.access is Access.READS:
+                    if test.overwrites & {(effect.root.key, effect.field), (effect.root.key, WHOLE)}:
+                        continue
+                effects.setdefault(effect, location)
         return effects
 
     @contextmanager
-    def _within(self, summary: Summary, frame: Frame | None = None) -> Iterator[None]:
-        self._stack.append((summary, frame))
+    def _within(self, summary: Summary) -> Iterator[None]:
+        self._stack.append((summary, None))
         was_overwriting, self._is_overwriting = self._is_overwriting, False
-        try:
-            with suppress(RecursionError, ImportError):  # an endless expression, or an import that would fail
-                yield
-        finally:
-            self._is_overwriting = was_overwriting
-            self._stack.pop()
+        yield
+        self._is_overwriting = was_overwriting
+        self._stack.pop()
+
+    def is_in_temporary_call(self) -> bool:
+        return self._stack[-1][0].is_temporary
 
     # Fixtures
 
     def fixture_by_name(self, name: str, request: Request) -> Values:
         if name == "request":
-            return frozenset({request})
+            return only(request)
         return self._fixture(visible_fixtures(request.parent, name), request)
 
     def _fixture(self, definitions: Sequence[Definition], request: Request) -> Values:
@@ -143,32 +182,36 @@ class Interpreter:
 
     def _read_fixture(self, definitions: Sequence[Definition], request: Request) -> Values:
         *overridden, definition = definitions
-        name = definition.argname
+        name, layers = definition.argname, self._layers(definition.func)
         if name == "pytestconfig":
             return existing(request.parent.config, "request.config")
-        if name in BUILTIN_FIXTURES and not self._layers(definition.func):
-            return frozenset({BUILTIN_FIXTURES[name]})
+        if name in BUILTIN_FIXTURES and not layers:
+            return only(BUILTIN_FIXTURES[name])
+        if recipe_of(definition):  # each process has a copy of one value
+            return only(self.make(name, None))
+        if not layers and (meant := dict(request.aliases).get(name, name)) != name:
+            return self.fixture_by_name(meant, request)
         given = {}
         for other in definition.argnames:
             if other == name:
                 given[other] = self._fixture(overridden, request)
             else:
                 given[other] = self.fixture_by_name(other, request)
-        return self._call_by_names(definition.func, given, request) or frozenset({self.make(name, None)})
+        result = self._call_by_names(definition.func, given, request)
+        if result or (layers and _gives_constant(self.code.definition(layers[-1].__code__))):
+            return result
+        return only(self.make(name, None))
 
-    def _call_by_names(self, function: object, given: Mapping[str, Values], request: Request) -> Values:
+    def _call_by_names(
+        self, function: object, given: Mapping[str, Values], request: Request, *, is_test: bool = False
+    ) -> Values:
         """Call a test or fixture as pytest does. Each layer of a decorated one is called so too."""
         cls = getattr(request.parent, "cls", None)
-        known = {
-            "self": test_instance(cls),
-            "cls": existing(cls, ""),
-            "request": frozenset({request}),
-            **given,
-        }
+        known = {"self": test_instance(cls), "cls": existing(cls, ""), "request": only(request), **given}
         result = NONE
-        for layer in self._layers(function):
-            names = parameter_names(layer)
-            result |= self._enter(layer, None, [], {name: known[name] for name in names if name in known})
+        for layer in self.code.layers(function) if is_test else self._layers(function):
+            keywords = {name: known[name] for name in parameter_names(layer) if name in known}
+            result |= self._enter(layer, None, [], keywords, is_test=is_test)
         return result
 
     # Calls
@@ -184,7 +227,7 @@ class Interpreter:
             thing = callee.thing
         if type(thing) is FunctionType:
             return self._layers(thing)
-        if callable(thing) and not issubclass(type(thing), type):
+        if callable(thing) and not issubclass(type(thing), (type, BuiltinFunctionType)):
             return self.code.layers(thing)
         return []
 
@@ -192,16 +235,32 @@ class Interpreter:
         if isinstance(callee, Closure):
             return self._enter(callee.frame.function, callee, arguments, keywords)
         if isinstance(callee, Method):
-            arguments = [frozenset({callee.receiver}), *arguments]
+            arguments = [only(callee.receiver), *arguments]
         layers = self._functions(callee)
         result = NONE.union(*(self._enter(layer, None, arguments, keywords) for layer in layers))
-        return as_cached(callee, result)
+        if isinstance(callee, Existing) and hasattr(type(callee.thing), "cache_info"):
+            return frozenset(self._cached(callee, value) for value in result)
+        return result
+
+    def _cached(self, function: Existing, value: Value) -> Value:
+        """What a function under `functools.cache` makes is shared by all its callers."""
+        title = f"the cached result of {function.title}"
+        if isinstance(value, Varying) and not value.root:
+            return Varying(Root(function.identity, f"{title}, {DIFFERS}"), value.is_folder)
+        if not isinstance(value, Made) or value.root:
+            return value
+        shared = Made(value.site, value.cls, Root(function.identity, title))
+        for field, held in self.objects.fields(value).items():
+            varying = [self._cached(function, one) for one in held if isinstance(one, Varying)]
+            if varying:
+                self.objects.put(shared, field, frozenset(varying))
+        return shared
 
     def call_special(self, owner: Value, name: str, arguments: Sequence[Values]) -> Values:
-        cls = class_of(owner)
-        if not cls:
+        member = class_member(class_of(owner), name)
+        if type(member) is not FunctionType:
             return NONE
-        return self.call(Method(class_member(cls, name), owner), arguments, {})
+        return self.call(Method(member, owner), arguments, {})
 
     def _enter(
         self,
@@ -209,24 +268,27 @@ class Interpreter:
         closure: Closure | None,
         arguments: Sequence[Values],
         keywords: Mapping[str, Values],
+        *,
+        is_test: bool = False,
     ) -> Values:
+        given = NONE.union(*arguments, *keywords.values(), [closure] if closure else [])
+        is_temporary = is_test or any(map(self.objects.is_temporary, given))
+        summaries = self._temporary if is_temporary else self._lasting
         key = (closure or function, tuple(arguments), tuple(keywords.items()), self._maker)
-        summary = self._summaries.get(key)
+        summary = summaries.get(key)
         if summary is None:
-            summary = self._summaries[key] = Summary()
+            summary = summaries[key] = Summary(is_temporary=is_temporary)
             maker = self._maker
 
             def read() -> None:
                 outer_maker, self._maker = self._maker, maker
-                self._read(summary, function, closure, arguments, keywords)
+                with self._within(summary):
+                    self._read(summary, function, closure, arguments, keywords)
                 self._maker = outer_maker
 
             if len(self._stack) < DEEPEST:
                 read()
-            elif not any(
-                isinstance(one, Closure) for one in NONE.union({closure}, *arguments, *keywords.values())
-            ):
-                # Each call makes new closures, so those must end here.
+            elif not any(isinstance(one, Closure) for one in given):  # each call makes new ones, for ever
                 self._put_off.append(read)
         self._stack[-1][0].callees[summary] = None
         return summary.result
@@ -239,54 +301,100 @@ class Interpreter:
         arguments: Sequence[Values],
         keywords: Mapping[str, Values],
     ) -> None:
-        if closure:
-            node = closure.node
-        else:
-            node = self.code.definition(function.__code__)
+        node = closure.node if closure else self.code.definition(function.__code__)
         if node is None:  # made by `exec`, so only its module variables can be seen
-            root = globals_root(function)
             for name, assigns in named_globals(function):
-                summary.effects[Effect(root, name, assigns)] = self.code.location(function.__code__)
+                effect = Effect(globals_root(function), name, Access.WRITES if assigns else Access.READS)
+                summary.effects[effect] = self.code.location(function.__code__)
             return
         frame = Frame(self, function, node, closure.frame if closure else None)
+        self._stack[-1] = (summary, frame)
         frame.take(arguments, keywords)
-        with self._within(summary, frame):
-            frame.run()
+        frame.run()
         summary.result = frame.result
 
-    def context(self, builtin: str, frame: Frame) -> Values:
-        """What `globals()` or `super()` gives."""
-        if builtin == "globals":
-            return existing(sys.modules.get(frame.function.__globals__.get("__name__", "")), "")
+    def parent_view(self, frame: Frame) -> Values:
+        """What `super()` gives."""
         cls = self.closure(frame.function).get("__class__")
         receivers = next(iter(frame.variables.values()), NONE)
-        view = Made((frame.site(frame.node), frozenset(receivers)))
+        view = Made((frame.site(frame.node), receivers), is_temporary=frame.is_temporary)
         if isinstance(cls, type):
             for base in reversed(cls.__mro__[1:]):
                 for name, member in vars(base).items():
                     if self.code.owns(member):
-                        self.objects.put(
-                            view, name, frozenset(Method(member, receiver) for receiver in receivers)
-                        )
-        return frozenset({view})
+                        self.objects.put(view, name, frozenset(Method(member, one) for one in receivers))
+        return only(view)
 
-    # Values
+    # Values that differ in each process
+
+    def varying(self, *, is_folder: bool) -> Varying:
+        if self._maker is None:
+            return Varying(None, is_folder)
+        title = f"{fixture_title(self._maker)}, {DIFFERS}"
+        return Varying(Root((self._maker, DIFFERS), title, self._maker), is_folder)
+
+    def varying_variable(self, namespace: dict[str, Any], name: str, thing: object) -> Values:
+        if not is_data(thing):
+            return NONE
+        return self._read_import(namespace).get(name, NONE)
+
+    def varying_in(self, module: Value) -> Variables:
+        if isinstance(module, Existing) and is_a(module, ModuleType):
+            return self._read_import(vars(module.thing))
+        return {}
+
+    def _read_import(self, namespace: dict[str, Any]) -> Variables:
+        if id(namespace) not in self._imports:
+            found = self._imports[id(namespace)] = {}
+            file = namespace.get("__file__")
+            if isinstance(file, str) and self.code.is_own(file):
+                maker, self._maker = self._maker, None
+                with self._within(Summary()):
+                    ImportFrame(self, namespace, found).read(self.code.source(file).statements)
+                self._maker = maker
+        return self._imports[id(namespace)]
+
+    def _varying_attribute(self, cls: type, name: str) -> Values:
+        base = next((base for base in cls.__mro__ if name in vars(base)), None)
+        if base is None or not is_data(vars(base)[name]) or not self.code.owns_class(base):
+            return NONE
+        return self._read_import(vars(sys.modules[base.__module__])).get(f"{base.__qualname__}.{name}", NONE)
+
+    # Objects
 
     def made_root(self, site: Hashable) -> Root | None:
-        maker = self._maker
-        if not maker:
+        if self._maker is None:
             return None
-        return Root((maker, site), fixture_title(maker), maker)
+        return Root((self._maker, site), fixture_title(self._maker), self._maker)
 
     def make(self, site: Hashable, cls: type | None, given: Values = NONE) -> Made:
         """A new object. One that is given other shared state at the same place is another."""
-        return Made((site, origins(given)), cls, self.made_root(site))
+        root = self.made_root(site)
+        return Made((site, origins(given)), cls, root, root is None and self.is_in_temporary_call())
 
     def attribute(self, owner: Value, name: str) -> Values:
-        member = class_member(class_of(owner), name)
+        cls = class_of(owner)
+        member = class_member(cls, name)
         if type(member) is property and self.can_follow(getter := Method(member.fget, owner)):
             return self.call(getter, [], {})
-        return self.objects.attribute(owner, name) | self.call_special(owner, "__getattr__", [NONE])
+        found = self.objects.attribute(owner, name) | self.call_special(owner, "__getattr__", [NONE])
+        if isinstance(owner, Existing) and is_a(owner, ModuleType):
+            return self._of_module(vars(owner.thing), name, found)
+        if isinstance(owner, Existing) and is_a(owner, type):
+            return found | self._varying_attribute(owner.thing, name)
+        if name in self.objects.fields(owner) or self.can_follow(Method(member, owner)):
+            return found
+        if stdlib.changes_its_object(cls, name) or is_end_of_patch(owner, name):
+            return only(Mutator(owner, name)) | found
+        return found | self._varying_attribute(cls, name) if cls else found
+
+    def _of_module(self, namespace: dict[str, Any], name: str, found: Values) -> Values:
+        file, thing = namespace.get("__file__"), namespace.get(name)
+        if not (isinstance(file, str) and self.code.is_own(file)):
+            return found
+        title = f"{namespace['__name__']}.{name}"
+        found = existing(thing, title, variable_kind(name, thing)) or found
+        return found | self.varying_variable(namespace, name, thing)
 
     def set_attribute(self, owner: Value, name: str, values: Values) -> None:
         member = class_member(class_of(owner), name)
@@ -294,37 +402,57 @@ class Interpreter:
             self.call(Method(member.fset, owner), [values], {})
         self.objects.store(owner, name, values)
 
-    def use(self, values: Values) -> None:
-        """Code that we do not follow has these: it may read all of them, and call what can be called."""
+    def use(self, values: Values, *, may_change: bool = False) -> Values:
+        """Code that is not followed has these: it may read all of them, and call what can be called.
+
+        Returns what is varying in them, since that goes into whatever the code makes of them.
+        """
+        varying = NONE
         for value in values:
             for held in self.objects.reachable(value):
-                if self.can_follow(held):
+                if isinstance(held, Mutator):
+                    self.calls.call_unseen(held)
+                elif self.can_follow(held):
                     self.call(held, [], {})
-                elif not (isinstance(held, Existing) and issubclass(type(held.thing), CODE)):
-                    self.objects.touch(held, WHOLE, writes=False)
+                elif not is_a(held, CODE):
+                    self.objects.touch(held, WHOLE)
+                    if may_change:
+                        self.objects.hand_over(held)
+                    if isinstance(held, Varying):
+                        varying |= {held}
+        return varying
 
-    def note(self, root: Root, field: Hashable, writes: bool) -> None:
+    # Effects
+
+    def note(self, root: Root, field: Hashable, access: Access, setting: str = "") -> None:
         summary, frame = self._stack[-1]
-        effect = Effect(root, field, writes)
+        effect = Effect(root, field, access, setting)
         if frame and effect not in summary.effects:
-            summary.effects[effect] = Location(
-                self.code.name_of(frame.function.__code__.co_filename), frame.line
-            )
-        if not writes:
+            file = self.code.name_of(frame.function.__code__.co_filename)
+            summary.effects[effect] = Location(file, frame.line)
+        if access is Access.READS:
             self._read_lately.add((root.key, field))
-        elif self._is_overwriting and (root.key, field) not in self._read_lately:
+        elif access is Access.WRITES and self._is_overwriting and (root.key, field) not in self._read_lately:
             summary.overwrites.add((root.key, field))
+
+    def restore(self, setting: str) -> None:
+        self._stack[-1][0].restores.add(setting)
 
     @contextmanager
     def overwriting(self, is_certain: bool) -> Iterator[Callable[[], None]]:
-        """Around a statement that sets something anew, unless it has read that first. Call what this gives
-        between the reading and the setting."""
+        """Around a statement that sets something anew, unless it has read that first.
+
+        Call what this gives between the reading and the setting.
+        """
         self._read_lately = set()
 
         def settle() -> None:
             self._is_overwriting = is_certain
 
-        try:
-            yield settle
-        finally:
-            self._is_overwriting = False
+        yield settle
+        self._is_overwriting = False
+
+
+def _gives_constant(function: ast.AST | None) -> bool:
+    results = [node for node in ast.walk(function or ast.Pass()) if isinstance(node, (ast.Return, ast.Yield))]
+    return bool(results) and all(isinstance(node.value, (ast.Constant, ast.JoinedStr)) for node in results)

@@ -1,49 +1,92 @@
 """What loading, storing and passing on do to each kind of value, and which effects that has.
 
 No code of the suite runs here: objects are inspected only through their dictionaries and types.
+
+What stays true: all that one test has put into objects that are not shared is forgotten with that test.
+So no object gathers the values of all tests, and reading them is linear.
 """
 
 from __future__ import annotations
 
 import inspect
 import os
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from enum import Enum
-from pathlib import Path
+from itertools import islice
+from pathlib import Path, PurePath
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import pytest
 
-from .effects import BASE_TEMP, NONE, WHOLE, Existing, Made, Method, Part, Request, Root, Value, Values
+from .effects import (
+    BASE_TEMP,
+    NONE,
+    WHOLE,
+    Access,
+    Closure,
+    Existing,
+    Made,
+    Method,
+    Mutator,
+    Part,
+    Request,
+    Root,
+    Value,
+    Values,
+    Variable,
+    Varying,
+    only,
+)
 
-Note = Callable[[Root, Hashable, bool], None]  # takes a root, a field and whether it is written
+Note = Callable[[Root, Hashable, Access], None]
+Fields = dict[Hashable, Values]
 
 PLAIN = (str, bytes, int, float, complex, type(None), frozenset, range, Enum)
 CODE = (ModuleType, FunctionType, BuiltinFunctionType, MethodType)
+CONTAINERS = (dict, list, set)
+# Objects of these modules keep nothing that a test could pass on.
+STATELESS = (
+    "re",
+    "logging",
+    "datetime",
+    "decimal",
+    "uuid",
+    "typing",
+    "string",
+    "_pytest",
+    "hypothesis",
+    "faker",
+)
 ITEMS = "[]"  # the field that stands for all that a made container holds
 ON_DISK = ("rootpath", "rootdir", "inipath", "invocation_params", "cache")  # the same for every worker
+DEEPEST = 3  # levels inside a value that code which is not followed is taken to look at
+MOST_INSPECTED = 100  # items of a container that exists already
 MISSING = object()
 TEMP_FACTORY = Made("tmp_path_factory")
 TEMP_PATH = Made("tmp_path")
 BASE_FOLDER = Made("basetemp", Path, BASE_TEMP)
 
 
-def existing(thing: object, title: str) -> Values:
+def existing(thing: object, title: str, variable: Variable | None = None) -> Values:
     if issubclass(type(thing), PLAIN):
         return NONE
-    return frozenset({Existing(id(thing), thing, title)})
+    return only(Existing(id(thing), thing, title, variable))
 
 
-def as_cached(callee: Value, result: Values) -> Values:
-    """What a function under `functools.cache` makes is shared by all its callers."""
-    if not (isinstance(callee, Existing) and hasattr(type(callee.thing), "cache_info")):
-        return result
-    root = Root(id(callee.thing), f"the cached result of {callee.title}")
-    return frozenset(
-        Made(one.site, one.cls, root) if isinstance(one, Made) and not one.root else one for one in result
-    )
+def is_data(thing: object) -> bool:
+    return not issubclass(type(thing), (*CODE, type))
+
+
+def variable_kind(name: str, thing: Any) -> Variable | None:
+    kind = type(thing)
+    if issubclass(kind, CONTAINERS):
+        is_constant = name.isupper() and len(thing) > 0  # unless it is seen to be written
+        return None if is_constant else Variable.CONTAINER
+    is_stateless = issubclass(kind, (tuple, PurePath)) or kind.__module__.partition(".")[0] in STATELESS
+    if is_stateless or not is_data(thing):
+        return None
+    return Variable.OBJECT
 
 
 def module_root(name: str) -> Root:
@@ -51,7 +94,7 @@ def module_root(name: str) -> Root:
 
 
 def globals_root(function: FunctionType) -> Root:
-    return module_root(function.__globals__.get("__name__", ""))._replace(title="module variable {}")
+    return Root(("module", function.__globals__.get("__name__", "")), "module variable {}")
 
 
 def class_root(cls: type) -> Root:
@@ -68,7 +111,9 @@ def root_of(value: Value) -> Root | None:
         return module_root(vars(value.thing).get("__name__", ""))
     if issubclass(kind, type):
         return class_root(value.thing)
-    return Root(value.identity, "os.environ" if value.thing is os.environ else value.title)
+    if value.thing is os.environ:
+        return Root(value.identity, "os.environ")
+    return Root(value.identity, value.title, variable=value.variable)
 
 
 def class_of(value: Value) -> type | None:
@@ -79,128 +124,184 @@ def class_of(value: Value) -> type | None:
     return None
 
 
-def is_class(value: Value) -> bool:
-    return isinstance(value, Existing) and issubclass(type(value.thing), type)
+def is_a(value: Value, kinds: type | tuple[type, ...]) -> bool:
+    return issubclass(class_of(value) or object, kinds)
 
 
 def class_member(cls: type | None, name: str) -> Any:
-    if cls is None:
-        return MISSING
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
+    for base in cls.__mro__ if cls else ():
+        if name in vars(base):
+            return vars(base)[name]
+    return MISSING
 
 
 class Objects:
-    def __init__(self, note: Note) -> None:
+    def __init__(self, note: Note, is_in_temporary_call: Callable[[], bool]) -> None:
         self._note = note
-        self._fields: dict[Made, dict[Hashable, Values]] = defaultdict(dict)  # all that was ever stored
+        self._is_in_temporary_call = is_in_temporary_call
+        self._lasting: dict[Made, Fields] = {}  # all that was ever stored
+        self._temporary: dict[Made, Fields] = {}  # the same, with what this test has stored
 
-    def touch(self, value: Value, field: Hashable, *, writes: bool) -> None:
-        if root := root_of(value):
-            self._note(root, value.field if isinstance(value, Part) else field, writes)
+    def forget_test(self) -> None:
+        self._temporary.clear()
+
+    def is_temporary(self, value: Value) -> bool:
+        if isinstance(value, Made):
+            return value.is_temporary or value in self._temporary
+        if isinstance(value, (Method, Mutator)):
+            return self.is_temporary(value.receiver)
+        return isinstance(value, Closure) and value.frame.is_temporary
+
+    def fields(self, value: Value) -> Fields:
+        if not isinstance(value, Made):
+            return {}
+        return self._temporary.get(value) or self._lasting.get(value, {})
+
+    def touch(self, value: Value, field: Hashable, access: Access = Access.READS) -> None:
+        if isinstance(value, Varying):
+            if value.root:
+                self._note(value.root, WHOLE, Access.DEPENDS)
+        elif isinstance(value, Part):
+            self._note(value.root, value.field, access)
+        elif root := root_of(value):
+            self._note(root, field, access)
+
+    def hand_over(self, value: Value) -> None:
+        """Code that is not followed has this value, and may change it."""
+        root = root_of(value)
+        if root and root.variable and not (isinstance(value, Part) and value.is_plain):
+            self._note(root, WHOLE, Access.HANDS_OVER)
 
     def store(self, value: Value, field: Hashable, stored: Values) -> None:
-        self.touch(value, field, writes=True)
+        self.touch(value, field, Access.WRITES)
         self.put(value, field, stored)
 
     def put(self, value: Value, field: Hashable, stored: Values) -> None:
         """Remember what a made object holds. What tests put into a shared one is known by its field alone."""
-        if isinstance(value, Made) and (value.root is None or all(map(_is_lasting, stored))):
-            fields = self._fields[value]
-            fields[field] = fields.get(field, NONE) | stored
+        if not isinstance(value, Made):
+            return
+        if value.root:
+            if any(self.is_temporary(one) or (isinstance(one, Made) and not one.root) for one in stored):
+                stored = only(Part(value.root, field))
+            fields = self._lasting.setdefault(value, {})
+        elif self._is_in_temporary_call() or self.is_temporary(value):
+            if value not in self._temporary:
+                self._temporary[value] = dict(self._lasting.get(value, {}))
+            fields = self._temporary[value]
+        else:
+            fields = self._lasting.setdefault(value, {})
+        fields[field] = fields.get(field, NONE) | stored
 
     def item(self, value: Value, key: Hashable) -> Values:
         """`value[key]`, or with WHOLE any of its items."""
-        self.touch(value, key, writes=False)
-        if isinstance(value, Made):
-            fields = self._fields.get(value, {})
-        else:
-            fields = {}
+        self.touch(value, key)
+        fields = self.fields(value)
         if key is WHOLE:
             held = NONE.union(*fields.values())
+            is_plain = bool(fields) and not held
+        elif key in fields:
+            held = fields[key]
+            is_plain = not held
         else:
-            held = fields.get(key) or fields.get(ITEMS, NONE) | fields.get(WHOLE, NONE)
-        return held | self.inside(value, key)
+            held = fields.get(ITEMS, NONE) | fields.get(WHOLE, NONE)
+            is_plain = ITEMS in fields and not held
+        if isinstance(value, Existing):
+            is_plain = _has_plain_items(value.thing, key)
+        return held | self.inside(value, key, is_plain=is_plain)
 
-    def inside(self, value: Value, field: Hashable) -> Values:
-        if isinstance(value, Part):
-            return frozenset({value})
-        root = root_of(value)
-        if not root:
-            return NONE
-        return frozenset({Part(root, field)})
+    def items(self, values: Values) -> Values:
+        """What going through these gives. That uses up an iterator."""
+        for value in values:
+            if class_member(class_of(value), "__next__") is not MISSING:
+                self.touch(value, WHOLE, Access.WRITES)
+        return NONE.union(*(self.item(value, WHOLE) for value in values))
+
+    def inside(self, value: Value, field: Hashable, *, is_plain: bool = False) -> Values:
+        if isinstance(value, (Part, Varying)):
+            return only(value)
+        if root := root_of(value):
+            return only(Part(root, field, is_plain))
+        return NONE
 
     def attribute(self, value: Value, name: str) -> Values:
         if isinstance(value, Request):
             return _of_request(value, name)
         if value == TEMP_PATH and name == "parent":
-            return frozenset({BASE_FOLDER})
+            return only(BASE_FOLDER)
         if value == BASE_FOLDER and name == "parent":
             return NONE  # all workers have that folder in common
-        if isinstance(value, Existing) and is_class(value):
+        cls = class_of(value)
+        if isinstance(value, Existing) and is_a(value, type):
             cls = value.thing
-        else:
-            cls = class_of(value)
         if cls is pytest.Config and name in ON_DISK:
             return NONE
         if name == "__class__" and cls:
             return existing(cls, "")
         if name == "__dict__":
-            return frozenset({value})
-        self.touch(value, name, writes=False)
+            return only(value)
+        self.touch(value, name)
         if cls:
             for base in cls.__mro__[:-1]:
-                self._note(class_root(base), name, False)
-        if isinstance(value, Made) and name in self._fields[value]:
-            return self._fields[value][name] or self.inside(value, name)
-        return self._found(value, cls, name) or self._unknown_attribute(value, name)
-
-    def _unknown_attribute(self, value: Value, name: str) -> Values:
-        if isinstance(value, Made) and isinstance(value.site, type):  # a test's `self`, so it is the class's
-            return frozenset({Part(class_root(value.site), name)})
-        return self.inside(value, name)
+                self._note(class_root(base), name, Access.READS)
+        fields = self.fields(value)
+        if name in fields:
+            return fields[name] or self.inside(value, name, is_plain=True)
+        return self._found(value, cls, name)
 
     def _found(self, value: Value, cls: type | None, name: str) -> Values:
-        member = class_member(cls, name)
+        """An attribute that no code which was followed has set."""
+        member = found = class_member(cls, name)
         if isinstance(value, Existing):
             found = inspect.getattr_static(value.thing, name, member)
-        else:
-            found = member
-        if found is MISSING or (found is member and type(found).__name__.endswith("descriptor")):
-            return NONE
-        if found is member and cls and (bound := _bound(found, value, cls)):
+        is_inherited = cls is not None and found is member
+        if is_inherited and type(found).__name__.endswith("descriptor"):
+            found = MISSING
+        if cls and is_inherited and (bound := _bound(found, value, cls)):
             return bound
-        root = root_of(value)
-        if found is member and cls:
-            root = class_root(cls)
-        return existing(found, root.title.replace("{}", name) if root else name)
+        if found is not MISSING and not issubclass(type(found), PLAIN):
+            root = class_root(cls) if cls and is_inherited else root_of(value)
+            if root is None:
+                return existing(found, name)
+            return existing(
+                found, root.title.replace("{}", name), root.variable and variable_kind(name, found)
+            )
+        is_plain = found is not MISSING
+        if isinstance(value, Made) and isinstance(value.site, type):  # a test's `self`, so it is the class's
+            return only(Part(class_root(value.site), name, is_plain))
+        return self.inside(value, name, is_plain=is_plain)
 
     def reachable(self, value: Value) -> Iterator[Value]:
-        """A value and what it holds, all of which code that we cannot read may look at."""
-        found = {value: 0}
+        """A value and what it holds, all of which code that is not followed may look at."""
+        depths = {value: 0}
         todo = [value]
         for one in todo:
             yield one
-            if found[one] < 3:
+            if depths[one] < DEEPEST:
                 for inner in self._held(one):
-                    if inner not in found:
-                        found[inner] = found[one] + 1
+                    if inner not in depths:
+                        depths[inner] = depths[one] + 1
                         todo.append(inner)
 
     def _held(self, value: Value) -> Values:
         if isinstance(value, Made):
-            return NONE.union(*self._fields.get(value, {}).values())
-        if not isinstance(value, Existing) or issubclass(type(value.thing), (*CODE, type)):
+            return NONE.union(*self.fields(value).values())
+        if not isinstance(value, Existing) or not is_data(value.thing):
             return NONE
         try:
             attributes = object.__getattribute__(value.thing, "__dict__")
         except AttributeError:
             return NONE
-        held = (one for one in attributes.values() if issubclass(type(one), (dict, list, set)))
+        held = (one for one in attributes.values() if issubclass(type(one), CONTAINERS))
         return NONE.union(*(existing(one, value.title) for one in held))
 
 
-def _is_lasting(value: Value) -> bool:
-    return not isinstance(value, Made) or value.root is not None
+def _has_plain_items(container: Any, key: Hashable) -> bool:
+    if type(container) not in (*CONTAINERS, tuple) or not container:
+        return False
+    items = container
+    if type(container) is dict:
+        items = [container[key]] if key in container else container.values()
+    return all(issubclass(type(item), PLAIN) for item in islice(items, MOST_INSPECTED))
 
 
 def _bound(member: Any, receiver: Value, cls: type) -> Values:
@@ -208,20 +309,20 @@ def _bound(member: Any, receiver: Value, cls: type) -> Values:
         return frozenset(Method(member.__func__, one) for one in existing(cls, ""))
     if type(member) is staticmethod:
         return existing(member.__func__, "")
-    if type(member) is FunctionType and not is_class(receiver):
-        return frozenset({Method(member, receiver)})
+    if type(member) is FunctionType and not is_a(receiver, type):
+        return only(Method(member, receiver))
     return NONE
 
 
 def test_instance(cls: type | None) -> Values:
     """The `self` of a test. It is new for each test, so only what it finds in its class is shared."""
-    return frozenset({Made(cls, cls)}) if cls else NONE
+    return only(Made(cls, cls)) if cls else NONE
 
 
 def _of_request(request: Request, name: str) -> Values:
     parent = request.parent
     if name == "node":
-        return frozenset({request})
+        return only(request)
     if name == "instance":
         return test_instance(getattr(parent, "cls", None))
     if name == "parent":

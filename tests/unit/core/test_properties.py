@@ -1,7 +1,7 @@
 """Random suites against oracles that share no code with the core."""
 
 import random
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import networkx as nx
 from hypothesis import given, settings
@@ -89,11 +89,20 @@ def test_shared_state_ties_exactly_the_related_users(rng):
     order = [test.id for test in layout.tests]
     found = [{order[test] for test in tie.tests} for tie in layout.ties]
     expected = list(nx.connected_components(related))
-    assert sorted(sorted(tie.intersection(related)) for tie in found) == sorted(map(sorted, expected))
-    # Any other user is tied if and only if it lies between two tests of a tie.
+    # Any other user is tied if it lies between two tests of a tie, or after a tied test of its file.
     spans = [sorted(map(order.index, tie)) for tie in expected]
-    between = {user for user in users for span in spans if span[0] <= order.index(user) <= span[-1]}
-    assert set().union(*found) == between
+    tied = {user for user in users for span in spans if span[0] <= order.index(user) <= span[-1]}
+    for one, other in combinations(sorted(users, key=order.index), 2):
+        if one in tied and one.split("::")[0] == other.split("::")[0]:
+            tied.add(other)
+            assert any({one, other} <= tie for tie in found)
+    assert set().union(*found) == tied
+    assert all(any(part <= tie for tie in found) for part in expected)
+    # Only a common file brings two of those together.
+    for tie in found:
+        parts = [{test.split("::")[0] for test in part} for part in expected if part <= tie]
+        files = [test.split("::")[0] for test in tie]
+        assert len(parts) == 1 or len(set(files)) < len(files)
 
 
 @given(seeds)

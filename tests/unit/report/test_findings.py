@@ -1,6 +1,6 @@
 """What limited a run and what each test waited for, on records with made-up times."""
 
-from pytest_xdepends.core.plan import Join, Tie
+from pytest_xdepends.core.plan import CAUTIOUS, SEEN, Join, Tie
 from pytest_xdepends.core.results import Cause
 from pytest_xdepends.record.model import Entry, Record
 from pytest_xdepends.report import findings, timing, totals
@@ -87,13 +87,17 @@ def test_a_lock_inside_a_chain():
 
 def test_a_tie():
     tests = [ran(name, 0, at, at + 1) for at, name in enumerate("abcde")]
-    record = run(*tests, on=["ab", "ac", "ad", "ae"], ties=[Tie(range(5), ["fixture cart"])])
+    on = ["ab", "ac", "ad", "ae"]
+    record = run(*tests, on=on, ties=[Tie(range(5), ["fixture cart"], CAUTIOUS, [[0, 1, 2, 3]])])
     assert waits(record) == {"b": "prerequisite: a", "c": "tie: b", "d": "tie: c", "e": "tie: d"}
     assert record.findings == [
         "limited by a tie: 5 tests share a worker, which makes a chain of 5.00s;"
-        " they are tied by fixture cart",
-        "best remedy: cutting the tie of a would save about 2.00s (40%)",
+        " they are tied by fixture cart (out of caution; --depends-same-worker=seen cuts it)",
+        "best remedy: cutting the ties that were made out of caution (--depends-same-worker=seen)"
+        " would save about 1.00s (20%)",
     ]
+    limit, remedy = run(*tests, on=on, ties=[Tie(range(5), ["fixture cart"], SEEN)]).findings
+    assert limit.endswith("fixture cart (seen or declared)") and "tie" not in remedy
 
 
 def test_a_tie_that_adds_little_counts_in_the_bound_but_is_not_blamed():

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..declarations import ROOT, Declaration, Options, Reference, Test
-from ..edges import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED
+from ..edges import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED, ORDER
 from .catalog import Catalog, Wide
 from .groups import Group, Groups
 from .pairing import Keys, PairingError, Partners, WidePartners
@@ -83,13 +83,22 @@ class Linker:
                 links.append(self._shared_links[kind].setdefault(target, (target, kind)))
         if matches and not links and self._names_all_its_tests(declaration, matches):
             self.warnings[test].append(Remark(declaration, NO_EDGE))
-        if declaration.steps:
-            kind = AFTER if test.is_cleanup else _requiring(declaration)
-            links += [(step, kind) for step in self.steps(declaration).get(test, ())]
-        if declaration.same_worker is not None or declaration.dialect or declaration.steps:
+        links += [(other, ORDER) for other in self._followed(test, declaration)]
+        if declaration.same_worker is not None or declaration.dialect:
             for target, _ in links:
                 self._note_tie_choice(test, target, declaration)
+        if declaration.steps:
+            kind = AFTER if test.is_cleanup else _requiring(declaration)
+            for step in self.steps(declaration).get(test, ()):
+                links.append((step, kind))
+                self._note_tie_choice(test, step, declaration)
         return links
+
+    def _followed(self, test: Test, declaration: Declaration) -> Iterator[Test]:
+        for reference in declaration.follows:
+            found = self._peek.resolve(reference, test.place, declaration.dialect)
+            if test not in found:
+                yield from self._pair(test, declaration, reference, found)
 
     def steps(self, declaration: Declaration) -> dict[Test, list[Test]]:
         """For each step of a scenario, those just before it."""

@@ -82,5 +82,6 @@ def _declare(rule: Rule) -> Declaration:
         declaration.isolated = True
     else:
         declaration.steps, declaration.in_order = rule.verb == AS_STEPS, rule.verb == IN_ORDER
+        declaration.ties_across_values = rule.verb == SHARES
         declaration.ties_all = f"the rule {rule.text!r}"
     return declaration

@@ -11,9 +11,10 @@ without the parameter belongs to them all:
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 from ..declarations import Declaration, Test
+from ..graph import Partition
 from .pairing import Keys
 
 Names = tuple[str, ...]
@@ -22,23 +23,52 @@ Values = tuple[Hashable, ...]
 
 def previous_steps(steps: Sequence[Test], per: Sequence[str] | None, keys: Keys) -> dict[Test, list[Test]]:
     """`steps` are in order. `per=[]` makes them one scenario, whatever their parameters."""
+
+    def splitting(step: Test) -> Collection[str]:
+        if per == ():
+            return ()
+        return {*step.wide_params, *step.place.params, *(per or ())}
+
+    # A cleanup runs after all that is built on its setup, wherever it is written.
+    return _previous(steps, splitting, lambda step: not step.is_cleanup, keys)
+
+
+def previous_by_value(tests: Sequence[Test]) -> dict[Test, list[Test]]:
+    """The same for tests that only keep an order or a worker. Only wide parameters part those."""
+    return _previous(tests, lambda test: test.wide_params, lambda test: True, Keys())
+
+
+def _previous(
+    steps: Sequence[Test],
+    splitting: Callable[[Test], Collection[str]],
+    may_be_followed: Callable[[Test], bool],
+    keys: Keys,
+) -> dict[Test, list[Test]]:
     latest: dict[Names, dict[Values, Test]] = defaultdict(dict)
     previous: dict[Test, list[Test]] = {}
     for step in steps:
-        wanted = set()
-        if per != ():
-            wanted = {*step.wide_params, *step.place.params, *(per or ())}
+        wanted = splitting(step)
         names = tuple(sorted(name for name in step.params or () if name in wanted))
         previous[step] = []
         for other_names, by_values in latest.items():
             for values in _agreeing(step, names, other_names, by_values, keys):
                 previous[step].append(by_values[values])
                 # A step that has no parameter of its own stands in for the other from now on.
-                if set(names) <= set(other_names) and not step.is_cleanup:
+                if set(names) <= set(other_names) and may_be_followed(step):
                     del by_values[values]
-        if not step.is_cleanup:  # which runs after all that is built on its setup, wherever it is written
+        if may_be_followed(step):
             latest[names][keys.of(step, names)] = step
     return previous
+
+
+def sets_by_value(tests: Sequence[Test]) -> list[list[Test]]:
+    """The tests that may share an instance of a wide fixture. One without the parameter joins all values."""
+    if not any(test.wide_params for test in tests):
+        return [list(tests)]
+    sets: Partition[Test] = Partition()
+    for test, before in previous_by_value(tests).items():
+        sets.merge_all([test, *before])
+    return sets.sets()
 
 
 def scenarios_by_value(tests: Sequence[Test]) -> list[list[int]]:

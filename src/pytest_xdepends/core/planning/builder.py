@@ -71,7 +71,8 @@ def build_plan(
         outermost = min(scope for test in users for scope in instances[test].values())
         for user in users:
             planned[user] = planned[user]._replace(fixture_group=len(fixture_groups))
-        fixture_groups.append(FixtureGroup(scopes.labels[outermost], outermost))
+        is_parametrized = bool(tests[users[0]].wide_params)
+        fixture_groups.append(FixtureGroup(scopes.labels[outermost], outermost, is_parametrized))
     plan = Plan(
         tests=planned,
         joins=layout.joins,

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from ..declarations import Declaration, Test
-from ..edges import Edge, Edges
+from ..edges import ORDER, Edge, Edges
 from ..graph import add_join
 from ..linking.groups import Group
 from ..linking.linker import Link, Target
@@ -28,16 +28,23 @@ class Draft:
         self.number: dict[Target, int] = {test: index for index, test in enumerate(tests)}
         self.stage = [""] * self.size
         self.isolation = find_isolation(tests)
+        self.wishes: list[tuple[Target, int]] = []  # for an order; they become edges once there is no cycle
         made: dict[Link, Edge] = {}  # one tuple serves all that wait for the same
         for node, target in enumerate(self.targets):
             if node < self.size or selection.keeps_edges(target):
                 links = selection.links(target)
             else:
                 links = ()
+            edges = []
             for link in links:
+                other, kind = link
+                if kind == ORDER:
+                    self.wishes.append((other, node))
+                    continue
                 if link not in made:
-                    made[link] = (self._admit(link[0]), link[1])
-            self.edges.append(list(map(made.__getitem__, links))[:])  # the copy has no room to spare
+                    made[link] = (self._admit(other), kind)
+                edges.append(made[link])
+            self.edges.append(edges[:])  # the copy has no room to spare
 
     def _admit(self, target: Target) -> int:
         if target not in self.number:

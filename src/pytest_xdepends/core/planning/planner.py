@@ -41,7 +41,7 @@ class Sources(NamedTuple):
 
     locate: Locate
     stages: Stages = Stages()
-    find_uses: FindUses = lambda tests: ()
+    find_uses: FindUses = lambda tests, related: ()
     find_orderings: FindOrderings = lambda tests: ()
 
 
@@ -122,13 +122,16 @@ class Planner:
         def renumbered(members: Sequence[int]) -> list[int]:
             return sorted(number[test] for test in members)
 
+        def renumbered_tie(tie: Tie) -> Tie:
+            return tie._replace(tests=renumbered(tie.tests), seen_parts=list(map(renumbered, tie.seen_parts)))
+
         return Layout(
             tests=[tests[old] for old in serial],
             batch=[graph.batch[old] for old in serial],
             stage=[draft.stage[old] for old in serial],
             joins=draft.joins,
             edges=edges,
-            ties=sorted(Tie(renumbered(tie.tests), tie.reasons) for tie in ties.sets),
+            ties=sorted(map(renumbered_tie, ties.sets)),
             isolation={number[test]: number[first] for test, first in draft.isolation.items()},
             retries=[Retry(renumbered(retry.tests), retry.times) for retry in graph.retries],
             cycles=[(number[test], number[other]) for test, other in graph.cycles],

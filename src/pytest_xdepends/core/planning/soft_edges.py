@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ..declarations import Test
 from ..edges import ORDER, Edges
 from ..graph import CyclicError, components, prerequisites, topological
+from ..linking.steps import previous_by_value
 from ..plan import Join
 from .draft import Draft
 
@@ -30,7 +31,7 @@ FindOrderings = Callable[[Sequence[Test]], Iterable[Ordering]]
 
 def add_orderings(draft: Draft, order: list[int], others: Iterable[Ordering]) -> list[int]:
     """`order` is topological for the graph so far. Returns such an order for the new graph."""
-    orderings = [*_in_order(draft), *others]
+    orderings = [*_in_order(draft), *_by_links(draft), *others]
     if not orderings:
         return order
     for before, after, label in orderings:
@@ -71,6 +72,15 @@ def _in_order(draft: Draft) -> Iterator[Ordering]:
     for declaration, nodes in draft.carriers().items():
         if declaration.in_order:
             tests = draft.selection.linker.in_order([draft.tests[node] for node in nodes])
-            yield from (
-                Ordering([draft.number[one]], [draft.number[other]]) for one, other in pairwise(tests)
-            )
+            previous = {other: [one] for one, other in pairwise(tests)}
+            if declaration.per != ():
+                previous = previous_by_value(tests)
+            for test, before in previous.items():
+                for other in before:
+                    yield Ordering([draft.number[other]], [draft.number[test]])
+
+
+def _by_links(draft: Draft) -> Iterator[Ordering]:
+    for other, node in draft.wishes:
+        if draft.runs(other) and node < draft.size:
+            yield Ordering([draft.number[other]], [node])

@@ -6,7 +6,11 @@ declarations, from edges, and from state. For each piece of state:
 1. a test that reads it is bound to the tests upstream of it that write it;
 2. if it lives in a class or module fixture, a test that only reads it and has no such prerequisite is
    bound to the writers that come before it, since the written order is all that it relies on;
-3. a test that uses it between two tests of one tie joins that tie, unless it has a tie of its own.
+3. a test that uses it between two tests of one tie joins that tie, unless it has a tie of its own;
+4. a test that uses it after a tied test of the same file, and after a write, joins that tie too. Scenarios
+   and paired cases have said that they are independent, so they do that only if the write was seen.
+
+A bond is *cautious* if no write was seen or declared. A tie is cautious if it needs such a bond.
 
 An isolated test shares its process with no test outside it, so a bond is cut at that border, and reported.
 """
@@ -14,14 +18,15 @@ An isolated test shares its process with no test outside it, so a bond is cut at
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..declarations import Declaration, Locate, Test
 from ..edges import CARRIES
 from ..graph import Partition, reach
 from ..linking.linker import Target, tests_of
-from ..plan import Tie
+from ..linking.steps import sets_by_value
+from ..plan import CAUTIOUS, SEEN, Tie
 from .draft import Draft
 
 MOST_REASONS = 5  # kept for one tie
@@ -31,6 +36,7 @@ class Reason(NamedTuple):
     text: str
     where: object  # for `Locate`, which is too slow to call for every use
     is_declared: bool = False  # by the user in so many words, as opposed to seen
+    is_cautious: bool = False  # there may be a write, in code that we do not read
 
 
 class Use(NamedTuple):
@@ -42,9 +48,12 @@ class Use(NamedTuple):
     writes: bool = True
     follows_order: bool = False  # rule 2 applies
     always_ties: bool = False  # all its users, with or without edges
+    only_joins: bool = False  # rules 1 and 2 do not apply
 
 
-FindUses = Callable[[Sequence[Test]], Iterable[tuple[int, Use]]]
+# It is given the tests, and the numbers of those that have an edge or a declared tie.
+FindUses = Callable[[Sequence[Test], Collection[int]], Iterable[tuple[int, Use]]]
+Users = dict[int, Use]  # of one piece of state, by test
 
 
 class Bond(NamedTuple):
@@ -66,16 +75,49 @@ def find_ties(
     locate: Locate,
 ) -> Ties:
     """`order` is topological, and `position` gives each test's place in a serial run."""
-    states = _shared_state(find_uses(draft.tests), mode)
-    untied = _untied(draft) if states else set()
-    bonds = _Bonds(draft.isolation)
-    bonds.add([*_by_declaration(draft), *_by_edge(draft, mode)])
+    declared = list(_by_declaration(draft))
+    states = _shared_state(find_uses(draft.tests, _related(draft, declared)), mode)
+
+    def bonds_for(mode: str) -> _Bonds:
+        bonds = _Bonds(draft.isolation)
+        bonds.add([*declared, *_by_edge(draft, mode)])
+        own = [users for users in states if mode != "seen" or not _first(users).reason.is_cautious]
+        if own:
+            _add_state(bonds, own, draft, order, position)
+        return bonds
+
+    bonds = bonds_for(mode)
+    seen = bonds
+    if any(bond.reason.is_cautious for bond in bonds.kept):
+        seen = bonds_for("seen")
+    return Ties(bonds.ties(locate, seen.sets), bonds.cut)
+
+
+def _related(draft: Draft, declared: Iterable[Bond]) -> set[int]:
+    related = {test for bond in declared for test in bond.tests}
+    for node, edges in enumerate(draft.edges):
+        for other, kind in edges:
+            if kind in CARRIES:
+                related.update((node, other))
+    return {node for node in related if node < draft.size}
+
+
+def _add_state(
+    bonds: _Bonds, states: list[Users], draft: Draft, order: Sequence[int], position: Sequence[int]
+) -> None:
+    untied = _untied(draft)
     bonds.add(_by_state(draft, order, position, states, untied))
-    bound = {test for bond in bonds.kept for test in bond.tests} | {test for test, _ in untied}
-    bound.update(draft.isolation)
+    refusing = {test for test, _ in untied}.union(draft.isolation)
+    bound = bonds.tied | refusing
     for users in states:
         bonds.add(list(_between(users, position, bonds.sets, bound)))
-    return Ties(bonds.ties(locate), bonds.cut)
+    independent = _independent(draft, bonds.sets) | refusing
+    count = None
+    while count != len(bonds.kept):  # a test that has joined may write something else
+        count = len(bonds.kept)
+        for users in states:
+            exempt = independent if _first(users).reason.is_cautious else refusing
+            bonds.add(_later(users, position, draft.tests, bonds, exempt))
 
 
 class _Bonds:
@@ -83,6 +125,7 @@ class _Bonds:
         self.kept: list[Bond] = []
         self.cut: list[Bond] = []
         self.sets: Partition[int] = Partition()
+        self.tied: set[int] = set()
         self._isolation = isolation
 
     def add(self, bonds: Iterable[Bond]) -> None:
@@ -91,20 +134,32 @@ class _Bonds:
             for tests in sides:
                 if len(tests) > 1:
                     self.sets.merge_all(tests)
+                    self.tied.update(tests)
                     self.kept.append(Bond(tests, bond.reason))
             for place, tests in enumerate(sides):
                 if len(sides) > 1 and tests[0] in self._isolation:
                     self.cut.append(Bond([tests[0], sides[place - 1][0]], bond.reason))
 
-    def ties(self, locate: Locate) -> list[Tie]:
+    def is_isolated(self, test: int) -> bool:
+        return test in self._isolation
+
+    def ties(self, locate: Locate, seen: Partition[int]) -> list[Tie]:
+        """`seen` has the sets that are left without the cautious bonds."""
         first_reasons: dict[int, dict[str, Reason]] = defaultdict(dict)
-        for bond in self.kept:
+        for bond in sorted(self.kept, key=lambda bond: bond.reason.is_cautious):
             first_reasons[self.sets.find(bond.tests[0])].setdefault(bond.reason.text, bond.reason)
+        parts: dict[int, list[list[int]]] = defaultdict(list)
+        for tests in seen.sets():
+            parts[self.sets.find(tests[0])].append(sorted(tests))
         ties = []
-        for tests in self.sets.sets():
-            own = first_reasons[self.sets.find(tests[0])]
+        for tests in map(sorted, self.sets.sets()):
+            root = self.sets.find(tests[0])
+            own = first_reasons[root]
             reasons = [f"{text} at {locate(own[text].where)}" for text in sorted(own)[:MOST_REASONS]]
-            ties.append(Tie(sorted(tests), reasons))
+            if tests in parts[root]:
+                ties.append(Tie(tests, reasons, SEEN))
+            else:
+                ties.append(Tie(tests, reasons, CAUTIOUS, parts[root]))
         return sorted(ties)
 
 
@@ -118,8 +173,14 @@ def _by_process(tests: Sequence[int], isolation: Mapping[int, int]) -> list[list
 def _by_declaration(draft: Draft) -> Iterator[Bond]:
     for declaration, tests in draft.carriers().items():
         # Steps are tied by their edges instead, so that each of their scenarios is a tie of its own.
-        if declaration.ties_all and not declaration.steps and len(tests) > 1:
-            yield Bond(tests, Reason(declaration.ties_all, declaration.owner, is_declared=True))
+        if declaration.steps or not declaration.ties_all:
+            continue
+        sets = [[draft.tests[test] for test in tests]]
+        if not declaration.ties_across_values and declaration.per != ():
+            sets = sets_by_value(sets[0])
+        reason = Reason(declaration.ties_all, declaration.owner, is_declared=True)
+        for members in sets:
+            yield Bond([draft.number[test] for test in members], reason)
 
 
 def _by_edge(draft: Draft, mode: str) -> Iterator[Bond]:
@@ -136,7 +197,8 @@ def _by_edge(draft: Draft, mode: str) -> Iterator[Bond]:
                 members[target] = _by_file(draft, target)
             if others := members[target]["" if across_files else test.place.file]:
                 is_declared = bool(choice and (choice.steps or choice.same_worker))
-                reason = Reason(text, choice.owner if choice else test.item, is_declared)
+                where = choice.owner if choice else test.item
+                reason = Reason(text, where, is_declared=is_declared, is_cautious=not is_declared)
                 yield Bond([draft.number[test], *others], reason)
                 others[:] = [side[0] for side in _by_process(others, draft.isolation)]  # each is one set now
 
@@ -166,9 +228,9 @@ def _by_file(draft: Draft, target: Target) -> dict[str, list[int]]:
     return found
 
 
-def _shared_state(uses: Iterable[tuple[int, Use]], mode: str) -> list[dict[int, Use]]:
+def _shared_state(uses: Iterable[tuple[int, Use]], mode: str) -> list[Users]:
     """For each piece of state that could pass from one test to another, its use by each test."""
-    users: dict[Hashable, dict[int, Use]] = defaultdict(dict)
+    users: dict[Hashable, Users] = defaultdict(dict)
     for test, use in uses:
         if use.always_ties or mode != "never":
             if known := users[use.key].get(test):
@@ -180,6 +242,11 @@ def _shared_state(uses: Iterable[tuple[int, Use]], mode: str) -> list[dict[int, 
         for own in users.values()
         if len(own) > 1 and any(use.writes for use in own.values()) and any(use.reads for use in own.values())
     ]
+
+
+def _first(users: Users) -> Use:
+    """All uses of one piece of state agree in all but their reading, their writing and their place."""
+    return next(iter(users.values()))
 
 
 def _untied(draft: Draft) -> set[tuple[int, int]]:
@@ -194,11 +261,9 @@ def _by_state(
     draft: Draft,
     order: Sequence[int],
     position: Sequence[int],
-    states: list[dict[int, Use]],
+    states: list[Users],
     untied: set[tuple[int, int]],
 ) -> Iterator[Bond]:
-    if not states:
-        return
     needs = [
         [other for other, kind in own if kind in CARRIES and (node, other) not in untied]
         for node, own in enumerate(draft.edges)
@@ -206,7 +271,9 @@ def _by_state(
     rank = {node: index for index, node in enumerate(order)}
     refusing = {test for test, _ in untied}
     for users in states:
-        first = next(iter(users.values()))
+        first = _first(users)
+        if first.only_joins:
+            continue
         if first.always_ties:
             sets = [list(users)]
         else:
@@ -218,7 +285,7 @@ def _by_state(
             yield Bond(tests, users[writer].reason)
 
 
-def _linked(users: dict[int, Use], needs: list[list[int]], rank: dict[int, int]) -> list[list[int]]:
+def _linked(users: Users, needs: list[list[int]], rank: dict[int, int]) -> list[list[int]]:
     """Rule 1: merge the nodes along every path from a writer down to a reader."""
     writers = {test for test, use in users.items() if use.writes}
     earliest = min(rank[test] for test in writers)  # nothing before it can be on such a path
@@ -234,7 +301,7 @@ def _linked(users: dict[int, Use], needs: list[list[int]], rank: dict[int, int])
     return [[node for node in nodes if node in users] for nodes in sets.sets()]
 
 
-def _in_written_order(users: dict[int, Use], position: Sequence[int], exempt: set[int]) -> list[list[int]]:
+def _in_written_order(users: Users, position: Sequence[int], exempt: set[int]) -> list[list[int]]:
     """Rule 2."""
     tied: list[int] = []
     writers: list[int] = []  # since the last reader
@@ -247,9 +314,7 @@ def _in_written_order(users: dict[int, Use], position: Sequence[int], exempt: se
     return [tied] if tied else []
 
 
-def _between(
-    users: dict[int, Use], position: Sequence[int], sets: Partition[int], bound: set[int]
-) -> Iterator[Bond]:
+def _between(users: Users, position: Sequence[int], sets: Partition[int], bound: set[int]) -> Iterator[Bond]:
     """Rule 3."""
     in_order = sorted(users, key=position.__getitem__)
     last_reader = {
@@ -267,3 +332,32 @@ def _between(
             bound.add(test)
             writer = test if users[test].writes else opened[-1]
             yield Bond([opened[-1], test], users[writer].reason)
+
+
+def _independent(draft: Draft, sets: Partition[int]) -> set[int]:
+    """The tests of the ties that hold a scenario or paired cases."""
+    return {
+        test
+        for tests in sets.sets()
+        if any(one.steps or one.per for member in tests for one in draft.tests[member].declarations)
+        for test in tests
+    }
+
+
+def _later(
+    users: Users, position: Sequence[int], tests: Sequence[Test], bonds: _Bonds, exempt: set[int]
+) -> Iterator[Bond]:
+    """Rule 4. Each bond is added before the next is looked for."""
+    latest: dict[str, int] = {}  # by file: its last tied user since the first write
+    writer = None
+    for test in sorted(users, key=position.__getitem__):
+        file = tests[test].place.file
+        before = latest.get(file)
+        if before is not None and writer is not None and test not in exempt:
+            if bonds.sets.find(before) != bonds.sets.find(test):
+                yield Bond([before, test], users[writer].reason)
+        if test in bonds.tied and not bonds.is_isolated(test):
+            if users[test].writes:
+                writer = test
+            if writer is not None:
+                latest[file] = test

@@ -28,12 +28,11 @@ def find_units(
         if test not in isolation:
             members[group].append(test)
     sets: Partition[int] = Partition()
-    reasons: dict[int, Sequence[str]] = {}  # by first test
     for tests in members.values():
         sets.merge_all(tests)
     for tie in plan.ties:
         sets.merge_all(tie.tests)
-        reasons[tie.tests[0]] = tie.reasons
+    tie_at = {tie.tests[0]: number for number, tie in enumerate(plan.ties)}  # by its first test
     grouped = {test for tests in members.values() if len(tests) > 1 for test in tests}
 
     not_first = {test for tests in sets.sets() for test in sorted(tests)[1:]}
@@ -46,11 +45,13 @@ def find_units(
     units = []
     for tests in sorted(map(sorted, sets.sets())):
         is_isolated = tests[0] in isolation
-        own = [reason for test in tests for reason in reasons.get(test, ())]
-        if not own and not grouped.isdisjoint(tests):
-            own = ["isolated=True" if is_isolated else "an xdist group"]
+        ties = [tie_at[test] for test in tests if test in tie_at]
+        reasons = [reason for tie in ties for reason in plan.ties[tie].reasons]
+        if not grouped.isdisjoint(tests):
+            ties = []
+            reasons = reasons or ["isolated=True" if is_isolated else "an xdist group"]
         if len(tests) > 1 or is_isolated:
-            units.append(Unit(tests, own, is_isolated, _held_for(plan, tests, lifetimes)))
+            units.append(Unit(tests, reasons, is_isolated, _held_for(plan, tests, lifetimes), ties))
     return units
 
 
