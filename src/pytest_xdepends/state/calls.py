@@ -111,11 +111,8 @@ class CallReader:
             call.keywords[keyword.arg] = self._argument(call, keyword.value, keyword.arg)
             return
         for value in call.frame.value(keyword.value):
-            call.keywords.update(self._named_fields(value))
+            call.keywords.update(self._objects.named_fields(value))
             call.keywords[ITEMS] = call.argument(ITEMS) | self._objects.item(value, WHOLE)
-
-    def _named_fields(self, value: Value) -> dict[str, Values]:
-        return {name: held for name, held in self._objects.fields(value).items() if isinstance(name, str)}
 
     def opaque(self, call: Call, *, may_change: bool, name: str = "", cls: type | None = None) -> Values:
         """A call that is not followed."""

@@ -157,6 +157,10 @@ class Objects:
             return {}
         return self._temporary.get(value) or self._lasting.get(value, {})
 
+    def named_fields(self, value: Value) -> dict[str, Values]:
+        """What `**value` passes on."""
+        return {name: held for name, held in self.fields(value).items() if isinstance(name, str)}
+
     def touch(self, value: Value, field: Hashable, access: Access = Access.READS) -> None:
         if isinstance(value, Varying):
             if value.root:

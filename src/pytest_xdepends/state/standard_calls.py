@@ -149,7 +149,7 @@ class StandardCalls:
                 arguments = list(fields.values())
         keywords: dict[str, Values] = {}
         for value in call.argument("kwargs"):
-            keywords.update(self._named_fields(value))
+            keywords.update(self._objects.named_fields(value))
         return arguments, keywords
 
     def _patcher(self, name: str, call: Call) -> Values:
