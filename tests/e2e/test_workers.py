@@ -204,6 +204,15 @@ def test_workers_that_disagree(project, mark, expected):
     project.run("-n2").expect(2).has("disagree about", expected).lacks("Traceback")
 
 
+def test_workers_that_see_other_ties_follow_the_first(project):
+    project.tests("""
+        def test_a(): pass
+        @depends("test_a", same_worker=probe.worker() == "gw0")
+        def test_b(): pass
+    """)
+    project.run("-n2").expect(passed="a b")
+
+
 def test_only_one_worker_finds_declarations(project):
     project.tests(
         "def test_a(): pass\ndef test_b(): pass\nif probe.worker() == 'gw1': depends('test_a')(test_b)"

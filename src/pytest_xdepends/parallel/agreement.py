@@ -47,14 +47,15 @@ def _of_graphs(one: Collected, other: Collected) -> str | None:
     sums, other_sums = plan.checksums, other_plan.checksums
     if sums.values == other_sums.values and sums.cases != other_sums.cases:
         return f"the cases of an isolated test: equal ids stand for different values\n{SORT_THEM}"
-    if plan._replace(checksums=other_sums) == other_plan:
+    # Ties come from reading live objects, which may differ a little. The first worker's will count.
+    if plan._replace(checksums=other_sums, ties=other_plan.ties, units=other_plan.units) == other_plan:
         return None
     if sums.order != other_sums.order and plan.errors == other_plan.errors:
         return None  # steps and ties follow from the order, and the first worker's will count
     needs, other_needs = _needs(plan), _needs(other_plan)
     if differing := [test for test in needs if needs[test] != other_needs.get(test)]:
         return f"the graph: what these tests wait for differs: {some(differing)}\n{ADVICE}"
-    return f"the graph: its groups, ties, locks or errors differ\n{ADVICE}"
+    return f"the graph: its stages, locks, fixtures or errors differ\n{ADVICE}"
 
 
 def _needs(plan: Plan) -> dict[str, set[tuple[str, str]]]:

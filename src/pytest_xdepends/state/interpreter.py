@@ -99,7 +99,7 @@ class Interpreter:
         self._latest: tuple[object, Effects] = (None, {})
 
     def effects(self, item: Any, steps: Sequence[FunctionType]) -> Effects:
-        """What a test does to shared state, with the first place that does each thing.
+        """What a test does to shared state, with one place that does each thing.
 
         `steps` are the functions that a plugin calls for it, with fixtures for arguments.
         """
@@ -141,7 +141,8 @@ class Interpreter:
                 if test.overwrites and effect.access is Access.READS:
                     if test.overwrites & {(effect.root.key, effect.field), (effect.root.key, WHOLE)}:
                         continue
-                effects.setdefault(effect, location)
+                # Not the first that was met, since sets of values have no order that all processes share.
+                effects[effect] = min(location, effects.get(effect, location))
         return effects
 
     @contextmanager

@@ -172,7 +172,7 @@ def _seen_uses(tests: Sequence[Test], effects: Mapping[int, Effects]) -> Uses:
             for effect, location in own.items()
             if effect.root.key in written or effect.root.key in handed_over or effect.access is Access.DEPENDS
         ]
-        for location, effect in sorted(relevant, key=lambda pair: (pair[0], str(pair[1].field))):
+        for location, effect in sorted(relevant, key=lambda pair: (pair[0], _sorting_key(pair[1]))):
             root = effect.root
             instance = instance_of(root.fixture, item) if root.fixture else None
             if effect.access is Access.DEPENDS:
@@ -183,6 +183,10 @@ def _seen_uses(tests: Sequence[Test], effects: Mapping[int, Effects]) -> Uses:
             if root.key in written and effect.access is not Access.HANDS_OVER:
                 for use in _meetings(effect, location, instance, written[root.key]):
                     yield index, use
+
+
+def _sorting_key(effect: Effect) -> tuple[str, str, int]:
+    return effect.root.title, str(effect.field), effect.access.value
 
 
 def _cautious_use(root: Root, effect: Effect, location: Location) -> Use:
