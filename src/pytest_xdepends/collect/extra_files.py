@@ -111,7 +111,7 @@ class FileCollector:
         return id(item) in self._known
 
     def replace(self, old: Iterable[pytest.Item], new: Iterable[pytest.Item]) -> None:
-        """A plugin has put items of its own in the place of some."""
+        """Note that a plugin has put items of its own in the place of some."""
         gone = set(map(id, old))
         added = [item for item in new if id(item) not in self._known]
         self._known.update((id(item), item) for item in added)

@@ -1,5 +1,6 @@
-"""Watching pytest's own collection, without changing it. This runs for every suite, so it stays small,
-and uses public names only.
+"""Watching pytest's own collection, and starting to plan where a suite declares something.
+
+This runs for every suite, so it stays small, and it loads private names only once there is a sign of that.
 """
 
 from __future__ import annotations

@@ -20,7 +20,7 @@ Declarations = tuple[Declaration, ...]
 
 
 def is_file(node: object) -> bool:
-    """A plugin's block inside a module may be of the same type as the module."""
+    """Whether a node is a file. A plugin's block inside a module may have the module's type."""
     return isinstance(node, pytest.File) and isinstance(node.parent, (pytest.Directory, pytest.Session))
 
 

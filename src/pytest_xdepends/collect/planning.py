@@ -1,4 +1,8 @@
-"""The collection hook's work: plan the run, hand the items back to pytest, and report the problems."""
+"""The collection hook's work: plan the run, hand the items back to pytest, and report the problems.
+
+Other plugins may still change the items after we have planned them. So there are two steps: making a
+`Planning` plans, and `confirm` plans again if need be. Problems are reported only then, and so only once.
+"""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ from ..core.results import RULED_OUT, Cause
 from ..internals.pytest import reorder_items
 from ..paths import relative
 from ..settings import Settings
-from ..state.uses import StateFinder
+from ..state_reader.uses import StateFinder
 from .deselection import Deselection
 from .extra_files import FileCollector
 from .hooks import CollectionHooks
@@ -53,7 +53,7 @@ def _regrouped(tests: Sequence[Test]) -> list[Test]:
 
 
 def _scenarios_together(tests: list[Test]) -> list[Test]:
-    """A plugin that sorts by number mixes the scenarios of a class, which ends their fixtures too soon."""
+    """Part the scenarios of a class that a sorting plugin has mixed, which would end their fixtures early."""
     places = {test: (index, 0) for index, test in enumerate(tests)}
     for indices in scenarios_by_value(tests):
         steps = [tests[index] for index in indices]

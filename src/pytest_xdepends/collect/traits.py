@@ -17,7 +17,7 @@ from ..core.planning.planner import Layout
 from ..core.results import Block
 from ..internals.pytest import fixture_definitions, visible_fixtures
 from ..shared import key_of, recipe_of
-from ..state.fixtures import local_instances, session_variant
+from ..state_reader.fixtures import local_instances, session_variant
 from .own_fixtures import has_shared_fixture
 
 

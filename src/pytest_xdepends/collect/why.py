@@ -61,16 +61,16 @@ class Explanation:
     def lines(self, tests: Sequence[Test]) -> Iterator[str]:
         for test in tests[:MOST_TESTS]:
             if not test.is_uncollected:
-                yield (f"{test.id}  ({self._locate(test.item)})")
+                yield f"{test.id}  ({self._locate(test.item)})"
             else:
-                yield (test.id)
+                yield test.id
             yield f"  {self._presence(test)}"
             sections = {"waits for": self._needs(test), "is waited for by": self._dependents(test)}
             for title, lines in sections.items():
                 if lines:
-                    yield (f"  {title}:")
+                    yield f"  {title}:"
                 else:
-                    yield (f"  {title} no test")
+                    yield f"  {title} no test"
                 yield from (f"    {line}" for line in lines[:MOST_TESTS])
                 if len(lines) > MOST_TESTS:
                     yield f"    and {len(lines) - MOST_TESTS} more"

@@ -1,1 +1,1 @@
-"""All that is known of other plugins, a file for each."""
+"""Support for other plugins, with a file for each that needs more than a line or two."""

@@ -58,7 +58,7 @@ def read_mark(
 
 
 def _as_text(value: object) -> list[object]:
-    """It only compares names, so numbers and enum members work there."""
+    """Names as text. pytest-dependency only compares them, so numbers and enum members work there."""
     parts = arguments.several(value)
     return [
         str(part) if isinstance(part, (int, Enum)) and not isinstance(part, str) else part for part in parts

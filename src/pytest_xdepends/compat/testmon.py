@@ -11,7 +11,9 @@ RECORDER = "TestmonCollect"
 
 
 class Testmon:
-    """A plugin. testmon sends its notes in batches, with a teardown report, and the last batch when there
+    """The plugin that keeps testmon's notes true.
+
+    testmon sends its notes in batches, with a teardown report, and the last batch when there
     is no next test. A worker cannot know its last test, and a retry drops reports: `in_batches` is false
     for those."""
 

@@ -1,4 +1,7 @@
-"""Building a graph makes many objects and no garbage. Looking for some would be a third of the time."""
+"""Pausing the garbage collector while a graph is built.
+
+That makes many objects and no garbage, and looking for some would be a third of the time.
+"""
 
 from __future__ import annotations
 

@@ -86,7 +86,7 @@ class Proof:
             victims = [test for test in victims if test not in explained]
 
     def _explain(self, run: RunLog, victim: str, others: list[str]) -> Sequence[str]:
-        """Returns the victims that are now explained. The cheap explanations are tried first."""
+        """Explain failures, trying the cheap explanations first. Returns the victims that are explained."""
         suite, experiments = self._suite, self._experiments
         if victim not in run.spans:
             return []

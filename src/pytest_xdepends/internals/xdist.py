@@ -32,7 +32,7 @@ def name_of(worker: XdistWorker) -> str:
 
 
 def seat_of(worker: XdistWorker) -> int:
-    """The same for a worker, the one that replaces it, and the single-use ones that are modelled on it."""
+    """A number that a worker shares with its replacement, and with the single-use ones modelled on it."""
     spec = worker.gateway.spec
     return int(vars(spec).get(MODEL, id(spec)))
 

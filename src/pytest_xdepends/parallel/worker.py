@@ -59,7 +59,7 @@ class WorkerRole:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
-        """None leaves the tests to xdist's own loop."""
+        """Run our loop if there is a plan. None leaves the tests to xdist's own loop."""
         if self._planning and self._planning.run(session):
             return True
         return None

@@ -81,7 +81,7 @@ class WorkerPool:
             self.ledger.began(handle.name, head, at)
 
     def lost(self, handle: WorkerHandle, *, fails_its_test: bool) -> list[str]:
-        """Returns the shared fixtures that are lost with it."""
+        """A worker has died. Returns the shared fixtures that are lost with it."""
         head, crash = self.head(handle), None
         if head is not None and fails_its_test:
             text, seconds = (

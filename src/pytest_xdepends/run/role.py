@@ -13,7 +13,7 @@ from .history import History
 if TYPE_CHECKING:
     from ..core.plan import Plan
     from ..signals import Signals
-    from .ending import Ending
+    from .session_finish import SessionFinish
     from .state import RunState
 
 
@@ -25,7 +25,7 @@ class Role:
         self.history = History(session.config, self.settings)
         self._failed_collections: list[pytest.CollectReport] = []
         self._state: RunState | None = None
-        self._ending: Ending | None = None
+        self._finish: SessionFinish | None = None
         self._signals: Signals | None = None
         if self.settings.saves_something:
             self.need_state()  # even an interrupted collection leaves a record
@@ -36,13 +36,13 @@ class Role:
         return self.settings.wants_plan or bool(self.history.rules)
 
     def need_state(self) -> RunState:
-        """From now on the run has a state, and an ending. A suite that declares nothing never gets here."""
+        """From now on the run has a state, and we end its session. A suite that declares nothing never gets here."""
         if self._state is None:
-            from .ending import Ending
+            from .session_finish import SessionFinish
             from .state import RunState
 
             self._state = RunState(self.history.earlier)
-            self._ending = Ending(self.session, self.settings, self.history, self._state)
+            self._finish = SessionFinish(self.session, self.settings, self.history, self._state)
             for report in self._failed_collections:
                 self.pytest_collectreport(report)
         return self._state
@@ -50,8 +50,8 @@ class Role:
     def begin(self, workers: int | None = None) -> None:
         """The first test is about to start, on this many workers that share the tests."""
         self.need_state().begin(workers)
-        assert self._ending
-        self._ending.begin()
+        assert self._finish
+        self._finish.begin()
 
     def notes(self, plan: Plan) -> list[str]:
         notes = [*self.history.notes, *plan.notes]

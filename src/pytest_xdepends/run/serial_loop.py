@@ -132,7 +132,7 @@ class SerialLoop:
             self._bypassed[report.nodeid].add(report)
 
     def _count_bypassed(self) -> None:
-        """A plugin that runs tests without pytest's protocol does no harm where they wait for nothing."""
+        """Note the tests that a plugin has run without pytest's protocol, if they waited for nothing."""
         if not self._bypassed:
             return
         for test, planned in enumerate(self._plan.tests):

@@ -21,7 +21,7 @@ from ..internals.pytest import (
     given_argument,
     set_argument_names,
 )
-from ..state.fixtures import instance_of
+from ..state_reader.fixtures import instance_of
 from .requests import Connection, Forget, ListKeys, Read, Write
 
 FORKED = "in a forked process, which has no line to the rest of the run. Run this test without forking."
@@ -124,7 +124,7 @@ class HandoffClients:
             set_argument_names(definition, names)
 
     def end(self) -> list[str]:
-        """Returns the values that the test may have seen."""
+        """End the test. Returns the values that it may have seen."""
         own, self._test, self._own = self._own, None, None
         return [text for client in (own, *self._wide) if client for text in client.seen]
 

@@ -1,4 +1,10 @@
-"""What a test meets inside pytest's protocol: it is blocked or let through, and its reports are read."""
+"""What a test meets inside pytest's protocol: it is blocked or let through, and its reports are read.
+
+The hooks also time the wide fixtures, so that their cost is not put down to the test that paid it. And they
+watch the finalizers, since a report does not say whether a test's own fixture has failed or a shared one.
+
+What stays true: a blocked test sets up no fixture, and only the test between `begin` and `end` is judged.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +20,7 @@ from ..core.graph import reach
 from ..core.plan import Plan
 from ..core.results import BLOCKED, Block, Result
 from ..internals.pytest import ending_finalizers, fixture_instance, has_skip_mark, item_state, session_kept
-from ..state.fixtures import fixture_name, local_instances, own_wide_fixtures
+from ..state_reader.fixtures import fixture_name, local_instances, own_wide_fixtures
 from .attempt import Attempt
 
 MOST_SHARERS = 20
@@ -122,9 +128,8 @@ class ProtocolHooks:
         elif call.when == "setup" and self.test in self._tie and report.passed:
             self._note_instances(item)
         if report.failed and own_wide_fixtures(item):
-            vars(report)["xdepends_sharers"] = self._sharers(
-                item
-            )  # for the controller's hint about lost state
+            # For the controller's hint about lost state.
+            vars(report)["xdepends_sharers"] = self._sharers(item)
         return report
 
     def _sharers(self, item: pytest.Item) -> list[int]:
@@ -192,7 +197,7 @@ class ProtocolHooks:
         with session_kept(session) if is_too_early else nullcontext():
             if nextitem is None or nextitem.parent is not item.parent:
                 for node, finalizers in ending_finalizers(item, nextitem):
-                    first = node is not item  # a collector's own `teardown` is no fixture's
+                    first = 0 if node is item else 1  # a collector's own `teardown` is no fixture's
                     finalizers[first:] = [self._watched(one, node, item) for one in finalizers[first:]]
             return (yield)
 

@@ -78,6 +78,6 @@ class Scenario:
 
 
 def _as_it_was(report: pytest.TestReport, fields: Mapping[str, object], call: Callable[[], object]) -> None:
-    """A plugin that reruns a test may log one report twice, and change it in between."""
+    """Log a report as it was when withheld. A plugin that reruns a test may have changed it since."""
     vars(report).update(fields)
     call()

@@ -13,7 +13,7 @@ and calls `finish` after the last.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import pytest
@@ -130,13 +130,13 @@ class Runner:
         self._allure.write()
         self._reporting_for(test)
         self._handoff_clients.begin(test)
-        self._last, was_cut_short = test, False
+        self._last = test
+        was_cut_short = False
         try:
-            with (
-                scenario.withholding(item.config, test, protocol_hooks.pytest_runtest_logreport)
-                if scenario
-                else nullcontext()
-            ):
+            with ExitStack() as stack:
+                if scenario:
+                    listener = protocol_hooks.pytest_runtest_logreport
+                    stack.enter_context(scenario.withholding(item.config, test, listener))
                 protocol_hooks.begin(test, block, slots)
                 yield
         except STOPS as stop:
@@ -167,9 +167,8 @@ class Runner:
                 scenario.start_over()
                 steps = list(scenario.blocks)
                 self._start_afresh(steps)
-                for step, nextitem in zip(
-                    steps, [*(self.items[step] for step in steps[1:]), following], strict=True
-                ):
+                next_items = [*(self.items[step] for step in steps[1:]), following]
+                for step, nextitem in zip(steps, next_items, strict=True):
                     seconds += self._repeat(scenario, step, slots, nextitem)
                     if step != test:
                         self._connection.tell(Revised(step, self.result))

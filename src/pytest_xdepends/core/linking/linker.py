@@ -130,7 +130,7 @@ class Linker:
             self.resolver = loading
 
     def forget_links(self) -> None:
-        """They take as much memory as the graph that has been made from them."""
+        """Free the links, which take as much memory as the graph that has been made from them."""
         self._links.clear()
         self._shared_links.clear()
 

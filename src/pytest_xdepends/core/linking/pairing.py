@@ -144,7 +144,7 @@ class WidePartners:
             self._functions[function, shared].setdefault(keys.of(case, shared), []).append(case)
 
     def of(self, test: Test) -> list[Test] | None:
-        """None if that leaves all the cases."""
+        """The partners of a test, or None if that is all the cases."""
         values = self._keys.of(test, self._names)
         if values not in self._found:
             found = self._found[values] = []

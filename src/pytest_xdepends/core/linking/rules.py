@@ -14,7 +14,7 @@ ISOLATED = "runs isolated"
 
 
 def apply_rules(rules: Iterable[Rule], loading: Resolver, peeking: Resolver) -> list[tuple[Declaration, str]]:
-    """Returns each rule that names no test to apply to, with that reference."""
+    """Give the tests their declarations. Returns each rule that names no test, with that reference."""
     stray = []
     for rule in rules:
         tests: dict[Test, None] = {}
@@ -34,7 +34,7 @@ def apply_rules(rules: Iterable[Rule], loading: Resolver, peeking: Resolver) -> 
 
 
 def _subjects(reference: str, loading: Resolver, peeking: Resolver) -> list[Test] | None:
-    """None for a typo. A rule pulls in none of these tests, so files are loaded only to spot one."""
+    """The tests that a rule applies to, or None for a typo. Files are loaded only to spot one."""
     if tests := peeking.resolve(reference, ROOT):
         return tests
     path, rest = split_path(reference)

@@ -26,7 +26,7 @@ class FullRun(NamedTuple):
 
 
 def add_bridges(draft: Draft, full: FullRun) -> bool:
-    """Returns whether there are any."""
+    """Copy the bridges into the draft. Returns whether there are any."""
     present = {node: draft.number[test] for node, test in enumerate(full.tests) if draft.runs(test)}
     edges = [[edge for edge in own if edge[1] != STAGE] for own in full.edges]
     below = dependents(edges)

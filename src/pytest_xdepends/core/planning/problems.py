@@ -1,4 +1,7 @@
-"""The errors and warnings of a plan, in words, and the tests that they keep from running."""
+"""The errors and warnings of a plan, in words, and the tests that they keep from running.
+
+`missing_dependency_action` takes effect here.
+"""
 
 from __future__ import annotations
 

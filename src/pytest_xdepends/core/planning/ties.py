@@ -1,4 +1,4 @@
-"""Which tests must share a process.
+"""Which tests share state, or are declared to. units.py then adds the other reasons to share a worker.
 
 A *bond* is a set of tests with one reason to be tied, and bonds that meet make one tie. Bonds come from
 declarations, from edges, and from state. For each piece of state:

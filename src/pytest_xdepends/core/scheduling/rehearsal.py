@@ -110,9 +110,8 @@ class _Routes:
         self._fixture_group = [0 for _ in routes]  # whose fixtures are up on each
         self._total = 0.0  # of `_filled`
         self._unpaid = sum(entry_costs)  # for the fixture groups that are yet to come
-        self._latest_chunk: dict[
-            int, tuple[int, float]
-        ] = {}  # by fixture group: its route, and where it began
+        # By fixture group: its route, and where it began.
+        self._latest_chunk: dict[int, tuple[int, float]] = {}
         self._slots: dict[str, list[float]] = {}  # by lock: a heap of the times from which each is free
         self._reservations: dict[int, _Reservation] = {}  # by the last test of a unit or fixture group
         self._by_stage: dict[str, list[_Reservation]] = defaultdict(list)  # that do not count yet

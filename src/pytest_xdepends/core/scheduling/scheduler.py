@@ -242,7 +242,7 @@ class Scheduler:
                     return
 
     def _offer(self, worker: Worker) -> bool:
-        """Returns whether an idle worker has found a test."""
+        """Let an idle worker choose a test. Returns whether it has one now."""
         while not (worker.queue or worker.is_single_use) and self._table.has_room():
             test = self._placement.next_test(worker)
             if test is None:

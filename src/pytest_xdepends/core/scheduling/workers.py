@@ -146,7 +146,7 @@ class WorkerTable:
         return (self.workers[name] for _, name in reversed(self._idle))
 
     def idle_in_turn(self) -> Iterator[Worker]:
-        """The same, but going on from where the last round was broken off."""
+        """The idle workers, going on from where the last round was broken off."""
         for _ in range(len(self._idle)):
             if not self.has_idle():
                 return

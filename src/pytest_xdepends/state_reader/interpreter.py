@@ -31,7 +31,7 @@ from ..core.graph import reach
 from ..internals.pytest import fixture_definitions, visible_fixtures
 from ..shared import recipe_of
 from . import stdlib
-from .calls import CallReader
+from .call_reader import CallReader
 from .code import SuiteCode, closure_of, parameter_names
 from .effects import (
     NONE,

@@ -36,7 +36,7 @@ from .objects import (
 from .stdlib import Behaviour, Calls, Gives
 
 if TYPE_CHECKING:
-    from .calls import CallReader
+    from .call_reader import CallReader
     from .interpreter import Interpreter
 
 (ENVIRONMENT,) = existing(os.environ, "os.environ")
@@ -173,7 +173,7 @@ class StandardCalls:
                 self._interpreter.note(root, field, Access.WRITES, stdlib.PATCHES)
 
     def _builtin(self, name: str, call: Call) -> Values | None:
-        """None if the name needs no more than the table."""
+        """What a built-in function gives that looks inside objects or frames. None for any other."""
         first = call.argument(0)
         if name in ("getattr", "hasattr", "setattr", "delattr"):
             return NONE.union(*(self._by_attribute_name(name, owner, call) for owner in first))

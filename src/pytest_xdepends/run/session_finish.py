@@ -1,4 +1,10 @@
-"""The end of a run: it hands the run's state to the outputs, the history, the exit code and the summary."""
+"""The end of a run: it hands the run's state to the outputs, the history, the exit code and the summary.
+
+Stopping a run early is not done here, but in serial_loop.py and parallel/dispatcher.py.
+
+What stays true: the exit code is only ever made worse here, except that a shard or retry with no test to run
+is a success. A command that runs no test leaves a saved record as it is.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +36,7 @@ ONLY_LOOKING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_t
 OUTCOMES = ("failed", "passed", "skipped", "xfailed", "xpassed", "error")
 
 
-class Ending:
+class SessionFinish:
     """The plugin that ends a run. It is registered only where there is a plan or something to write."""
 
     def __init__(
@@ -49,7 +55,7 @@ class Ending:
             outputs.check(settings.outputs, "--depends-")
         except outputs.OutputError as error:
             raise pytest.UsageError(str(error)) from None
-        config.pluginmanager.register(self, "xdepends-ending")
+        config.pluginmanager.register(self, "xdepends-finish")
 
     def begin(self) -> None:
         self._recording.begin()
@@ -104,8 +110,6 @@ class Ending:
             record = findings.explained(record, worker_order=settings.worker_order if is_ours else "")
             if is_timed:
                 self._timing = findings.lines(record, whole=verbosity > 0)
-            else:
-                self._timing = []
             self._keep(record)
         self._write(record, is_looking)
 
@@ -145,9 +149,8 @@ class Ending:
             or run_state.collection_errors
             or self._session.exitstatus == pytest.ExitCode.INTERRUPTED
         )
-        is_empty_shard = run_state.plan.may_be_empty and self._settings.retry != self._settings.outputs.get(
-            "save"
-        )
+        saves_over_retried = self._settings.retry == self._settings.outputs.get("save")
+        is_empty_shard = run_state.plan.may_be_empty and not saves_over_retried
         for kind, path in self._settings.outputs.items():
             is_drawing = kind in ("graph", "html") and (bool(run_state.ledgers) or not is_looking)
             is_stale = kind == "save" and not (has_news or is_empty_shard) and path.exists()

@@ -292,7 +292,7 @@ class CallReader:
         self._objects.put(owner, ITEMS, added.union(*call.keywords.values()))
 
     def _read_receiver(self, owner: Value, name: str) -> Values:
-        """Returns what is varying in it."""
+        """Read the object of a method that is not followed. Returns what is varying in it."""
         cls = class_of(owner)
         if isinstance(owner, Existing) and cls is pytest.Config:  # its methods do not look at our attributes
             return self._interpreter.use(self._objects.attribute(owner, "option"))

@@ -114,7 +114,7 @@ class Frame:
         return self.constant(node)
 
     def _use_all(self, nodes: Iterable[ast.AST | None]) -> Values:
-        """Returns what is varying in them."""
+        """Read these nodes, and their values as a whole. Returns what is varying in them."""
         varying = NONE
         for node in nodes:
             if node and (values := self.value(node)):
