@@ -36,7 +36,7 @@ class Role:
         return self.settings.wants_plan or bool(self.history.rules)
 
     def need_state(self) -> RunState:
-        """From now on the run has a state, and we end its session. A suite that declares nothing never gets here."""
+        """The run's state, made on first need. A suite that declares nothing never gets here."""
         if self._state is None:
             from .session_finish import SessionFinish
             from .state import RunState

@@ -46,6 +46,7 @@ from .objects import (
     BASE_FOLDER,
     ITEMS,
     MISSING,
+    RECEIVERS,
     TEMP_FACTORY,
     class_member,
     class_of,
@@ -219,15 +220,18 @@ class CallReader:
                 return only(BASE_FOLDER)
             self._objects.touch(BASE_FOLDER, WHOLE, Access.WRITES)
             return self.opaque(call, may_change=False, name=name)
+        fields = self._objects.fields(owner)
+        if RECEIVERS in fields and name not in fields:  # a method of a base class that is not the suite's
+            return NONE.union(*(self._foreign_method(one, name, call) for one in fields[RECEIVERS]))
         cls = class_of(owner)
         if is_a(owner, (type, ModuleType, FunctionType)) or _unimported_module(owner):
             return self._member_of_namespace(owner, name, call)
-        if name in self._objects.fields(owner) or not stdlib.changes_its_object(cls, name):
+        if name in fields or not stdlib.changes_its_object(cls, name):
             members = interpreter.attribute(owner, name)
         else:  # taking the method would read the object, which a blind write does not
             members = only(Method(class_member(cls, name), owner))
         own = [one for one in members if isinstance(one, Closure) or interpreter.can_follow(one)]
-        if name in self._objects.fields(owner):
+        if name in fields:
             own += [one for one in members if isinstance(one, Mutator)]
         if own:
             return NONE.union(*(self.function(one, call) for one in own))
@@ -289,7 +293,7 @@ class CallReader:
         added = NONE.union(*call.arguments)
         if name in ("extend", "extendleft", "update"):
             added = call.frame.items(added)
-        self._objects.put(owner, ITEMS, added.union(*call.keywords.values()))
+        self._objects.put(owner, ITEMS if key is WHOLE else key, added.union(*call.keywords.values()))
 
     def _read_receiver(self, owner: Value, name: str) -> Values:
         """Read the object of a method that is not followed. Returns what is varying in it."""

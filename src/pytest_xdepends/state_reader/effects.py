@@ -35,6 +35,7 @@ class Root(NamedTuple):
     title: str  # how a reason names it; `{}` stands for the field
     fixture: Any = None  # whose value it is part of, so that each instance of that has its own
     variable: Variable | None = None
+    place: Location | None = None  # where a varying value is made
 
 
 BASE_TEMP = Root("basetemp", "the base temporary folder")

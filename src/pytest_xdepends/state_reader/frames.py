@@ -1,8 +1,8 @@
 """Reading one function's syntax tree: its statements in order, and what each expression may be.
 
-Every branch is taken and every loop runs once. An assignment replaces what a variable may be, but one that
-may not run adds to that. So does all that follows a `return` in a branch. A value that is *used*, in any
-way that is not followed here, is read as a whole.
+Every branch is taken and every loop runs once. An assignment replaces what a variable may be, until the end
+of its branch. What is in a branch, or follows a `return` in one, is not certain to run. A value that is
+*used*, in any way that is not followed here, is read as a whole.
 """
 
 from __future__ import annotations
@@ -63,9 +63,18 @@ class Frame:
 
     @contextmanager
     def _branch(self) -> Iterator[None]:
+        """Around code that may not run. Afterwards a variable may still be what it was before."""
+        before = dict(self.variables)
         self._branch_depth += 1
         yield
         self._branch_depth -= 1
+        for name, values in before.items():
+            self.variables[name] |= values
+
+    def _use_branches(self, *branches: Sequence[ast.AST]) -> None:
+        for nodes in filter(None, branches):
+            with self._branch():
+                self._use_all(nodes)
 
     def site(self, node: Any) -> Hashable:
         return self.function.__code__.co_filename, node.lineno, node.col_offset, node.end_col_offset
@@ -78,7 +87,11 @@ class Frame:
             for name, default in zip(
                 reversed(names), reversed(self.function.__defaults__ or ()), strict=False
             ):
+                qualified = f"{self.function.__qualname__}.{name}"
                 variables[name] = existing(default, f"the default of {name}")
+                variables[name] |= self._interpreter.varying_variable(
+                    self.function.__globals__, qualified, default
+                )
         variables.update(zip(names, arguments, strict=False))
         spare = {name: values for name, values in keywords.items() if name not in variables}
         variables.update((name, values) for name, values in keywords.items() if name not in spare)
@@ -136,15 +149,13 @@ class Frame:
 
     def _If(self, node: ast.If | ast.While) -> None:
         self._use_all([node.test])
-        with self._branch():
-            self._use_all([*node.body, *node.orelse])
+        self._use_branches(node.body, node.orelse)
 
     _While = _If
 
     def _Try(self, node: ast.Try) -> None:
         if node.handlers:
-            with self._branch():
-                self._use_all([*node.body, *node.handlers, *node.orelse])
+            self._use_branches(node.body, *([handler] for handler in node.handlers), node.orelse)
         else:
             self._use_all(node.body)
         self._use_all(node.finalbody)
@@ -165,8 +176,8 @@ class Frame:
     def _Match(self, node: ast.Match) -> None:
         subject = self.value(node.subject)
         self._interpreter.use(subject)
-        with self._branch():
-            for case in node.cases:
+        for case in node.cases:
+            with self._branch():
                 self._match(case.pattern, subject)
                 self._use_all([case.guard, *case.body])
 
@@ -261,8 +272,6 @@ class Frame:
 
     def _bind(self, name: str, values: Values) -> None:
         if name not in self._declared:
-            if self._branch_depth:
-                values |= self.variables.get(name, NONE)
             self.variables[name] = values
         elif (frame := self._frame_of(name)) is None:
             self._interpreter.note(self._outside(name)[0], name, Access.WRITES)

@@ -15,7 +15,8 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from .effects import NONE, Root, Values, Varying
+from ..core.declarations import Location
+from .effects import NONE, Values
 from .frames import Frame, imported_module
 
 if TYPE_CHECKING:
@@ -41,21 +42,22 @@ class ImportFrame(Frame):
         for statement in statements:
             self.value(statement)
 
+    @property
+    def place(self) -> Location:
+        return Location(self._interpreter.code.name_of(self.function.__code__.co_filename), self.line)
+
     def _bind(self, name: str, values: Values) -> None:
         qualified = self._prefix + name
-        root = Root((self.function.__code__.co_filename, qualified), f"variable {name}, {DIFFERS}")
-        reached = (one for value in values for one in self._objects.reachable(value))
-        varying = {Varying(one.root or root, one.is_folder) for one in reached if isinstance(one, Varying)}
-        if varying:
+        if varying := self._interpreter.lasting_varying(values, f"variable {qualified}"):
             self._found[qualified] = self._found.get(qualified, NONE) | varying
             if self._prefix:
                 self.variables[name] = self._found[qualified]
 
-    def assign(self, target: ast.AST, values: Values) -> None:
-        """What goes into a part of a variable counts for all of it."""
-        while isinstance(target, (ast.Attribute, ast.Subscript)):
-            target = target.value
-        super().assign(target, values)
+    def _FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        """Only the defaults are made on import."""
+        parameters = [*node.args.posonlyargs, *node.args.args]
+        for parameter, default in zip(reversed(parameters), reversed(node.args.defaults), strict=False):
+            self._bind(f"{node.name}.{parameter.arg}", self.value(default))
 
     def _ClassDef(self, node: ast.AST) -> None:
         assert isinstance(node, ast.ClassDef)
@@ -69,4 +71,5 @@ class ImportFrame(Frame):
                     if alias.name in (name, "*"):
                         self._bind(alias.asname or name, values)
 
-    _FunctionDef = _AsyncFunctionDef = _Expr = _Import = Frame._nothing
+    _AsyncFunctionDef = _FunctionDef
+    _Import = Frame._nothing

@@ -58,6 +58,8 @@ from .import_time import DIFFERS, ImportFrame, Variables
 from .names import named_globals
 from .objects import (
     CODE,
+    MONKEYPATCH,
+    RECEIVERS,
     TEMP_FACTORY,
     TEMP_PATH,
     Objects,
@@ -75,7 +77,12 @@ from .standard_calls import is_end_of_patch
 Effects = dict[Effect, Location]
 
 DEEPEST = 25  # calls; deeper ones are put off, and what they return stays unknown
-BUILTIN_FIXTURES = {"tmp_path_factory": TEMP_FACTORY, "tmpdir_factory": TEMP_FACTORY, "tmp_path": TEMP_PATH}
+BUILTIN_FIXTURES = {
+    "tmp_path_factory": TEMP_FACTORY,
+    "tmpdir_factory": TEMP_FACTORY,
+    "tmp_path": TEMP_PATH,
+    "monkeypatch": MONKEYPATCH,
+}
 
 
 class Interpreter:
@@ -83,7 +90,7 @@ class Interpreter:
 
     def __init__(self, code: SuiteCode) -> None:
         self.code = code
-        self.objects = Objects(self.note, self.is_in_temporary_call)
+        self.objects = Objects(self)
         self.calls = CallReader(self)
         self.closure = cache(closure_of)
         self._layers = cache(code.layers)
@@ -94,6 +101,7 @@ class Interpreter:
         self._stack: list[tuple[Summary, Frame | None]] = []
         self._put_off: list[Callable[[], None]] = []
         self._maker: Definition | None = None  # the wide fixture that is being read
+        self._importing: ImportFrame | None = None  # the module that is being read
         self._read_lately: set[tuple[Hashable, Hashable]] = set()
         self._is_overwriting = False
         self._latest: tuple[object, Effects] = (None, {})
@@ -115,6 +123,7 @@ class Interpreter:
     def _read_test(self, item: Any, request: Request, steps: Sequence[FunctionType]) -> Summary:
         test = Summary()
         with self._within(test):
+            self._read_imports_for(item)
             given = {name: self._fixture(found, request) for name, found in fixture_definitions(item).items()}
             given.update((name, self.fixture_by_name(other, request)) for name, other in request.aliases)
             for setup in setups(item):
@@ -127,6 +136,15 @@ class Interpreter:
             while self._put_off:
                 self._put_off.pop()()
         return test
+
+    def _read_imports_for(self, item: Any) -> None:
+        """A test's module and the conftests may have put something that varies into the environment."""
+        if not self._imports:
+            plugins = item.config.pluginmanager.list_name_plugin()
+            for name, plugin in sorted(plugins, key=lambda pair: pair[0]):
+                if name.endswith("conftest.py") and plugin:
+                    self._read_import(vars(plugin))
+        self._read_import(vars(item.module))
 
     @staticmethod
     def _sum_up(test: Summary) -> Effects:
@@ -319,6 +337,7 @@ class Interpreter:
         cls = self.closure(frame.function).get("__class__")
         receivers = next(iter(frame.variables.values()), NONE)
         view = Made((frame.site(frame.node), receivers), is_temporary=frame.is_temporary)
+        self.objects.put(view, RECEIVERS, receivers)
         if isinstance(cls, type):
             for base in reversed(cls.__mro__[1:]):
                 for name, member in vars(base).items():
@@ -332,7 +351,20 @@ class Interpreter:
         if self._maker is None:
             return Varying(None, is_folder)
         title = f"{fixture_title(self._maker)}, {DIFFERS}"
-        return Varying(Root((self._maker, DIFFERS), title, self._maker), is_folder)
+        layers = self._layers(self._maker.func)
+        place = self.code.location(layers[-1].__code__) if layers else None
+        return Varying(Root((self._maker, DIFFERS), title, self._maker, place=place), is_folder)
+
+    def lasting_varying(self, values: Values, title: str) -> Values:
+        """What varies in these, if an import or a wide fixture is being read. `title` names their home."""
+        if self._maker is None and self._importing is None:
+            return NONE
+        place = self._importing.place if self._importing else None
+        root = Root((place, title), f"{title}, {DIFFERS}", place=place)
+        reached = (one for value in values for one in self.objects.reachable(value))
+        return frozenset(
+            Varying(one.root or root, one.is_folder) for one in reached if isinstance(one, Varying)
+        )
 
     def varying_variable(self, namespace: dict[str, Any], name: str, thing: object) -> Values:
         if not is_data(thing):
@@ -349,10 +381,11 @@ class Interpreter:
             found = self._imports[id(namespace)] = {}
             file = namespace.get("__file__")
             if isinstance(file, str) and self.code.is_own(file):
-                maker, self._maker = self._maker, None
+                outer = self._maker, self._importing
                 with self._within(Summary()):
-                    ImportFrame(self, namespace, found).read(self.code.source(file).statements)
-                self._maker = maker
+                    self._maker, self._importing = None, ImportFrame(self, namespace, found)
+                    self._importing.read(self.code.source(file).statements)
+                self._maker, self._importing = outer
         return self._imports[id(namespace)]
 
     def _varying_attribute(self, cls: type, name: str) -> Values:

@@ -10,12 +10,12 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from enum import Enum
 from itertools import islice
 from pathlib import Path, PurePath
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -39,7 +39,9 @@ from .effects import (
     only,
 )
 
-Note = Callable[[Root, Hashable, Access], None]
+if TYPE_CHECKING:
+    from .interpreter import Interpreter
+
 Fields = dict[Hashable, Values]
 
 PLAIN = (str, bytes, int, float, complex, type(None), frozenset, range, Enum)
@@ -65,6 +67,8 @@ MOST_INSPECTED = 100  # items of a container that exists already
 MISSING = object()
 TEMP_FACTORY = Made("tmp_path_factory")
 TEMP_PATH = Made("tmp_path")
+MONKEYPATCH = Made("monkeypatch", pytest.MonkeyPatch)
+RECEIVERS = "self of super()"  # a field of what `super()` gives
 BASE_FOLDER = Made("basetemp", Path, BASE_TEMP)
 
 
@@ -136,10 +140,10 @@ def class_member(cls: type | None, name: str) -> Any:
 
 
 class Objects:
-    def __init__(self, note: Note, is_in_temporary_call: Callable[[], bool]) -> None:
-        self._note = note
-        self._is_in_temporary_call = is_in_temporary_call
-        self._lasting: dict[Made, Fields] = {}  # all that was ever stored
+    def __init__(self, interpreter: Interpreter) -> None:
+        self._interpreter = interpreter
+        self._note = interpreter.note
+        self._lasting: dict[Value, Fields] = {}  # all that was ever stored
         self._temporary: dict[Made, Fields] = {}  # the same, with what this test has stored
 
     def forget_test(self) -> None:
@@ -154,7 +158,7 @@ class Objects:
 
     def fields(self, value: Value) -> Fields:
         if not isinstance(value, Made):
-            return {}
+            return self._lasting.get(value, {})
         return self._temporary.get(value) or self._lasting.get(value, {})
 
     def named_fields(self, value: Value) -> dict[str, Values]:
@@ -182,19 +186,27 @@ class Objects:
 
     def put(self, value: Value, field: Hashable, stored: Values) -> None:
         """Remember what a made object holds. What tests put into a shared one is known by its field alone."""
+        if isinstance(value, Existing):
+            self._keep_varying(value, field, stored)
         if not isinstance(value, Made):
             return
         if value.root:
             if any(self.is_temporary(one) or (isinstance(one, Made) and not one.root) for one in stored):
                 stored = only(Part(value.root, field))
             fields = self._lasting.setdefault(value, {})
-        elif self._is_in_temporary_call() or self.is_temporary(value):
+        elif self._interpreter.is_in_temporary_call() or self.is_temporary(value):
             if value not in self._temporary:
                 self._temporary[value] = dict(self._lasting.get(value, {}))
             fields = self._temporary[value]
         else:
             fields = self._lasting.setdefault(value, {})
         fields[field] = fields.get(field, NONE) | stored
+
+    def _keep_varying(self, value: Existing, field: Hashable, stored: Values) -> None:
+        """What an import or a wide fixture puts into an existing object counts only if it varies."""
+        if varying := self._interpreter.lasting_varying(stored, value.title.removeprefix("module ")):
+            fields = self._lasting.setdefault(value, {})
+            fields[field] = fields.get(field, NONE) | varying
 
     def item(self, value: Value, key: Hashable) -> Values:
         """`value[key]`, or with WHOLE any of its items."""
@@ -210,7 +222,9 @@ class Objects:
             held = fields.get(ITEMS, NONE) | fields.get(WHOLE, NONE)
             is_plain = ITEMS in fields and not held
         if isinstance(value, Existing):
-            is_plain = _has_plain_items(value.thing, key)
+            real = _real_items(value.thing, key)
+            held = held.union(*(existing(item, value.title) for item in real))
+            is_plain = bool(real) and all(issubclass(type(item), PLAIN) for item in real)
         return held | self.inside(value, key, is_plain=is_plain)
 
     def items(self, values: Values) -> Values:
@@ -291,21 +305,22 @@ class Objects:
             return NONE.union(*self.fields(value).values())
         if not isinstance(value, Existing) or not is_data(value.thing):
             return NONE
+        varying = NONE.union(*self.fields(value).values())
         try:
             attributes = object.__getattribute__(value.thing, "__dict__")
         except AttributeError:
-            return NONE
+            return varying
         held = (one for one in attributes.values() if issubclass(type(one), CONTAINERS))
-        return NONE.union(*(existing(one, value.title) for one in held))
+        return varying.union(*(existing(one, value.title) for one in held))
 
 
-def _has_plain_items(container: Any, key: Hashable) -> bool:
-    if type(container) not in (*CONTAINERS, tuple) or not container:
-        return False
+def _real_items(container: Any, key: Hashable) -> list[object]:
+    if type(container) not in (*CONTAINERS, tuple):
+        return []
     items = container
     if type(container) is dict:
         items = [container[key]] if key in container else container.values()
-    return all(issubclass(type(item), PLAIN) for item in islice(items, MOST_INSPECTED))
+    return list(islice(items, MOST_INSPECTED))
 
 
 def _bound(member: Any, receiver: Value, cls: type) -> Values:

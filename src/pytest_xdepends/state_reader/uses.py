@@ -176,7 +176,7 @@ def _seen_uses(tests: Sequence[Test], effects: Mapping[int, Effects]) -> Uses:
             root = effect.root
             instance = instance_of(root.fixture, item) if root.fixture else None
             if effect.access is Access.DEPENDS:
-                yield index, Use((root.key, instance), Reason(root.title, location))
+                yield index, Use((root.key, instance), Reason(root.title, root.place or location))
                 continue
             if root.key in handed_over:
                 yield index, _cautious_use(handed_over[root.key], effect, location)
