@@ -187,3 +187,8 @@ def test_a_signal_to_the_controller_cleans_up_on_other_machines(project, machine
     process.send_signal(signal.SIGTERM)
     project.finish(process).expect(2, passed="start stop")
     assert project.json("run.json")["tests"][1]["reason"] == "interrupted"
+
+
+def test_an_isolated_test_needs_a_worker_that_can_be_copied(project, machines):
+    project.tests("@depends(isolated=True)\ndef test_a(): pass")
+    project.run(*machines(OURS), env=CONTROLLER).usage_error("add a popen or ssh worker")

@@ -17,6 +17,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from types import FunctionType
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -35,8 +36,10 @@ from .fixtures import (
     own_wide_fixtures,
     setups,
 )
-from .interpreter import Effects, Interpreter
 from .names import shared_names
+
+if TYPE_CHECKING:
+    from .interpreter import Effects, Interpreter
 
 Uses = Iterator[tuple[int, Use]]  # each with the number of its test
 
@@ -117,6 +120,10 @@ class StateFinder:
         return instance.node or item
 
     def _read(self, tests: Mapping[int, Test]) -> dict[int, Effects]:
+        if not tests:
+            return {}
+        from .interpreter import Interpreter  # which is slow to import
+
         effects: dict[int, Effects] = {}
         for index, test in tests.items():
             if not isinstance(test.item, pytest.Function):

@@ -195,3 +195,14 @@ def test_each_failure_lists_what_it_would_have_blocked():
         ("a (failed)", [2, 3]),
         ("b (error)", [2, 3]),
     ]
+
+
+def test_any_order_is_named_with_its_risk_only_where_it_would_save_much():
+    def names_it(order, on):
+        record = run(ran("a", 0, 0, 1), ran("b", 0, 1, 2), ran("c", 0, 2, 4), ran("d", 0, 4, 6), on=on)
+        last = findings.explained(record, worker_order=order).findings[-1]
+        return last.startswith("--depends-worker-order=any would save about 1.00s") and "later one" in last
+
+    assert names_it("serial", ["ab"])
+    assert not names_it("any", ["ab"])
+    assert not names_it("serial", ["ab", "bc", "cd"])
