@@ -155,7 +155,7 @@ def test_why(both):
         "because it is selected",
         "test_x.py::test_fill, which must pass  (test_x.py:10)",
         "is in the stage slow  (pytest.ini:3)",
-        "is tied to test_x.py::test_fill\n    by module variable rows at test_x.py:7",
+        "is tied to test_x.py::test_fill  (seen or declared)\n    by module variable rows at test_x.py:7",
         "is pulled in as the cleanup of test_start  (test_x.py:12)",
     )
     both.run("--depends-why=test_sede").usage_error("matches no test", "test_x.py::test_seed")
