@@ -94,7 +94,7 @@ def test_dependents_get_what_their_prerequisite_had(shop):
             f"test_{name}.py", "\n".join([top, f"def test_{name}({arguments}): {action}", *dependents])
         )
     shop.run("--depends-plan").has(
-        "variable email, which differs in each process at test_clock.py:6",
+        "variable stamp, which differs in each process at test_clock.py:4",
         "fixture user (session scope), which differs in each process at conftest.py:",
     )
     run = shop.run("-n3").has(f"{4 * len(HABITS)} passed")
