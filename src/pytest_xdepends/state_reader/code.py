@@ -31,7 +31,7 @@ HELPERS = re.compile(r"(^|_)(test(s|ing|lib|utils?)?|helpers?|support|fixtures?|
 INSTALLED = re.compile(r"(site|dist)-packages")
 
 
-class Source(NamedTuple):
+class ParsedFile(NamedTuple):
     statements: list[ast.stmt]
     functions: dict[tuple[int, bool], Definition]  # by the first line, and by being lambdas
 
@@ -136,7 +136,7 @@ def _parse(source: str) -> ast.Module:
         return ast.Module([], [])
 
 
-def _read_source(file: str) -> Source:
+def _read_source(file: str) -> ParsedFile:
     """A function's first line is that of any decorator."""
     statements = _parse("".join(linecache.updatecache(file))).body
     functions: dict[tuple[int, bool], Definition] = {}
@@ -151,4 +151,4 @@ def _read_source(file: str) -> Source:
                     functions[value.lineno, True] = value
         for block in ("body", "orelse", "finalbody", "handlers", "cases"):
             todo += getattr(node, block, ())
-    return Source(statements, functions)
+    return ParsedFile(statements, functions)

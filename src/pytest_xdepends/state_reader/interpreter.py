@@ -227,8 +227,12 @@ class Interpreter:
         """Call a test or fixture as pytest does. Each layer of a decorated one is called so too."""
         cls = getattr(request.parent, "cls", None)
         known = {"self": test_instance(cls), "cls": existing(cls, ""), "request": only(request), **given}
+        if is_test:
+            layers = self.code.layers(function)  # not cached, since each test is read once
+        else:
+            layers = self._layers(function)
         result = NONE
-        for layer in self.code.layers(function) if is_test else self._layers(function):
+        for layer in layers:
             keywords = {name: known[name] for name in parameter_names(layer) if name in known}
             result |= self._enter(layer, None, [], keywords, is_test=is_test)
         return result

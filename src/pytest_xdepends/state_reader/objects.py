@@ -133,7 +133,9 @@ def is_a(value: Value, kinds: type | tuple[type, ...]) -> bool:
 
 
 def class_member(cls: type | None, name: str) -> Any:
-    for base in cls.__mro__ if cls else ():
+    if cls is None:
+        return MISSING
+    for base in cls.__mro__:
         if name in vars(base):
             return vars(base)[name]
     return MISSING
