@@ -57,3 +57,18 @@ def test_depends_at_run_time_on_a_test_elsewhere_is_no_silent_skip(project):
     project.run("test_a.py", "--depends-save=s.json")
     project.run("test_x.py", "--depends-resume=s.json").expect(passed="b")
     project.ini("depends_rules = test_x.py depends on test_a.py").run("-n2").expect(passed="a b")
+
+
+@pytest.mark.parametrize(("name", "ties"), [("f'test_load[{model}]'", 2), ("'test_load[s]'", 1)])
+def test_run_time_depends_ties_each_wide_value_unless_it_spells_out_a_case(both, name, ties):
+    both.plugins = None
+    both.tests(f"""
+        from pytest_dependency import depends as depends_now
+        @pytest.fixture(scope="module", params="sm")
+        def model(request): return request.param
+        @pytest.mark.dependency()
+        def test_load(model): pass
+        def test_ask(model, request): depends_now(request, [{name}])
+    """)
+    both.run("--depends-plan").has(f"tie {ties}:").lacks(f"tie {ties + 1}:")
+    both.run().expect(passed="load[s] ask[s] load[m] ask[m]")
