@@ -1,8 +1,8 @@
 """Run pytest tests in dependency order, in parallel."""
 
 from .handoff import DependsWarning, Handoff, HandoffError
-from .shared import shared_fixture
+from .shared import attach_log, shared_fixture
 
 __version__ = "0.3.0.dev0"
 
-__all__ = ["DependsWarning", "Handoff", "HandoffError", "__version__", "shared_fixture"]
+__all__ = ["DependsWarning", "Handoff", "HandoffError", "__version__", "attach_log", "shared_fixture"]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 from types import ModuleType
+from typing import Any
 
 import pytest
 
@@ -14,6 +15,7 @@ from .compat.replaced import replace_rivals, replaced_names
 from .handoff import Handoff
 from .internals.start_up import spare_from_rewriting
 from .options import add_options
+from .shared import has_been_used
 
 ROLE = "xdepends-role"
 MARKERS = (
@@ -89,6 +91,17 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         manager.register(Serial(session), ROLE)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if has_been_used():
+        from .internals.check import import_internals
+
+        import_internals()
+        from .collect.services import reveal_shared_arguments
+
+        reveal_shared_arguments(metafunc)
+
+
 @pytest.fixture
 def handoff(request: pytest.FixtureRequest) -> Handoff:
     """Values that this test passes to the tests downstream of it, and gets from those upstream."""
@@ -97,7 +110,7 @@ def handoff(request: pytest.FixtureRequest) -> Handoff:
 
 
 @pytest.fixture
-def lock_slots(request: pytest.FixtureRequest) -> dict[str, int]:
-    """For each lock that this test holds, which of its slots, counted from 0."""
+def lock_slots(request: pytest.FixtureRequest) -> dict[str, Any]:
+    """For each lock that this test holds, its slot, counted from 0, or a tuple if it has taken several."""
     hooks = request.config.pluginmanager.getplugin("xdepends-protocol")
     return dict(hooks.slots) if hooks else {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import re
 from collections.abc import Iterable
@@ -10,7 +11,19 @@ from pathlib import Path
 import pytest
 
 from .core.declarations import Location, Rule
-from .core.linking.rules import ALONE, AS_STEPS, DEPENDS_ON, IN_ORDER, ISOLATED, LOCKS, RUNS_AFTER, SHARES
+from .core.linking.rules import (
+    ALONE,
+    AS_STEPS,
+    CLEANS_UP,
+    DEPENDS_ON,
+    IN_ORDER,
+    ISOLATED,
+    LOCKS,
+    NAMED,
+    RUNS_AFTER,
+    SHARES,
+)
+from .core.marks import KEYWORDS
 from .paths import relative
 
 FORMS = {
@@ -22,6 +35,8 @@ FORMS = {
     ISOLATED: "",
     LOCKS: " NAME",
     SHARES: " B",
+    CLEANS_UP: " B",
+    NAMED: " NAME",
 }
 QUOTES = (
     "\"'`\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}"
@@ -30,6 +45,7 @@ QUOTES = (
 MOST_MIB = 16
 
 _VERB = re.compile(rf"\s({'|'.join(FORMS)})(?=\s|\.?$)".replace(" ", r"\s+"), re.IGNORECASE)
+_WITH = re.compile(r",?\s+with\s+(?=\w+\s*=)", re.IGNORECASE)
 _LITERAL = re.compile(r'\[[^\]]*\]|"[^"]*"')  # a case's id or a quoted path may hold anything
 
 
@@ -63,8 +79,13 @@ def from_configuration(lines: Iterable[str], path: Path | None, root: Path) -> l
     return [parse(line, Location(file, number(line))) for line in lines]
 
 
-def parse(line: str, location: Location) -> Rule:
+def parse(text: str, location: Location) -> Rule:
+    line, arguments = text, {}
+    if more := _WITH.search(_masked(text)):
+        line, arguments = text[: more.start()], _arguments(text[more.end() :], location)
     matches = list(_VERB.finditer(_masked(line)))
+    if len(matches) > 1:  # a name may have these words in it
+        matches = [match for match in matches if match[1] not in (CLEANS_UP, NAMED)]
     if len(matches) == 1:
         verb = " ".join(matches[0][1].lower().split())
         left, right = (
@@ -74,9 +95,31 @@ def parse(line: str, location: Location) -> Rule:
         if not takes_object and right == ".":  # a full stop
             right = ""
         if left and bool(right) == takes_object:
-            return Rule(left, verb, right, line, location)
+            return Rule(left, verb, right, text, location, arguments)
     forms = ", ".join(f"'A {verb}{rest}'" for verb, rest in FORMS.items())
-    raise pytest.UsageError(f"{location}: {line[:200]!r} is not a rule. The forms are {forms}.")
+    raise pytest.UsageError(f"{location}: {text[:200]!r} is not a rule. The forms are {forms}.")
+
+
+def _arguments(text: str, location: Location) -> dict[str, object]:
+    """What follows `with`. It is written as in a mark, but a single word needs no quotes."""
+
+    def value_of(node: ast.expr) -> object:
+        if isinstance(node, ast.Name):
+            return {"true": True, "false": False}.get(node.id, node.id)
+        return ast.literal_eval(node)
+
+    try:
+        call = ast.parse(f"depends({text[:2000].rstrip('.')})", mode="eval").body
+        if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
+            raise ValueError
+        arguments = {str(one.arg): value_of(one.value) for one in call.keywords}
+    except (SyntaxError, TypeError, ValueError):
+        raise pytest.UsageError(
+            f"{location}: after 'with' come arguments as in a mark, such as retries=2, not {text[:200]!r}"
+        ) from None
+    for keyword in arguments.keys() - set(KEYWORDS):
+        raise pytest.UsageError(f"{location}: {keyword}= is none of {', '.join(KEYWORDS)}")
+    return arguments
 
 
 def _masked(line: str) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from .options import OPTIONS, OUTPUTS, Option
 
 QUOTES = "\"'"
 QUOTED = r""""[^"\n]*"|'[^'\n]*'"""
+PAYING = "PYTEST_XDEPENDS_PAYING"  # in the environment: the only debts that --depends-cleanup is to pay
 RULES_FILE = "xdepends.rules"
 
 
@@ -44,7 +47,7 @@ class Settings:
         self.rules_file = self._path("depends_rules_file")
         self.slots = _slots(self._entries("depends_locks"))
         self.shard = _shard(self._read("depends_shard"))
-        self.keep = bool(self._read("depends_keep"))
+        self.keep = bool(self._read("depends_keep")) and not config.getoption("collectonly", False)
         self.cleanup = bool(self._read("depends_cleanup"))
         self.resume = self._paths("depends_resume")
         self.retry = self._path("depends_retry")
@@ -54,6 +57,11 @@ class Settings:
         self.live = bool(self._read("depends_live"))
         if self.live and "html" not in self.outputs:
             raise pytest.UsageError("--depends-live needs --depends-html=FILE")
+        self.paying: list[str] = json.loads(os.environ.get(PAYING, "[]")) if self.cleanup else []
+        if self.paying:  # for another run, whose other settings are not meant for this one
+            self.keep = self.live = self.with_dependents = False
+            self.shard = self.retry = None
+            self.resume, self.outputs = [], {}
         if self.keep and self.cleanup:
             raise pytest.UsageError("--depends-keep and --depends-cleanup exclude each other")
 

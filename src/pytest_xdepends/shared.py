@@ -1,18 +1,17 @@
-"""The `shared_fixture` decorator. runtime/shared_fixtures.py sets such a fixture up."""
+"""The `shared_fixture` decorator and `attach_log`. runtime/shared_fixtures.py sets such a fixture up."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar, cast, overload
+import os
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast, overload
 
 import pytest
 
-from .paths import relative
-
 Function = TypeVar("Function", bound=Callable[..., object])
-
 
 # The modules that have defined a shared fixture in this process. A decorator has no other place to say so.
 # It is only a sign: after an earlier run in the same process, it makes us look more closely for nothing.
@@ -23,61 +22,102 @@ def has_been_used() -> bool:
     return bool(_defining_modules)
 
 
+class Setup(Protocol):
+    logs: list[str]
+
+
+current_setup: ContextVar[Setup | None] = ContextVar("xdepends_setup", default=None)
+
+
 class Recipe(NamedTuple):
     name: str
     function: Callable[..., Any]
+    arguments: Mapping[str, object]  # `on=` and `lock=`, as for a mark
+    is_eager: bool
+    is_kept: bool
 
     @property
     def needs(self) -> list[str]:
-        """The fixtures that it takes. Only the worker that sets it up asks for them."""
-        parameters = inspect.signature(self.function).parameters.values()
-        named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-        return [one.name for one in parameters if one.kind in named and one.default is one.empty]
+        """The fixtures that it takes. `inspect.signature` would evaluate the annotations."""
+        function = inspect.unwrap(self.function)
+        code = function.__code__
+        required = code.co_argcount - len(function.__defaults__ or ())
+        keyword_only = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+        names = [*code.co_varnames[code.co_posonlyargcount : required], *keyword_only]
+        return [name for name in names if name not in (function.__kwdefaults__ or ())]
 
 
 @overload
 def shared_fixture(function: Function, /) -> Function: ...
 @overload
-def shared_fixture(*, name: str | None = None, autouse: bool = False) -> Callable[[Function], Function]: ...
+def shared_fixture(
+    *,
+    name: str | None = None,
+    autouse: bool = False,
+    params: Any = None,
+    ids: Any = None,
+    on: Any = None,
+    lock: Any = None,
+    eager: bool = False,
+    keep: bool = False,
+) -> Callable[[Function], Function]: ...
 
 
-def shared_fixture(function: Any = None, /, *, name: str | None = None, autouse: bool = False) -> Any:
+def shared_fixture(
+    function: Any = None,
+    /,
+    *,
+    on: Any = None,
+    lock: Any = None,
+    eager: bool = False,
+    keep: bool = False,
+    **options: Any,
+) -> Any:
     """Like a session fixture, but set up once in the whole run, on one worker.
 
-    Its value goes to every worker, so it must be JSON data. It may return the value, or yield it and
-    tear down afterwards.
+    Its value goes to every worker, so it must be JSON data. It may return the value, or yield it and tear
+    down afterwards, and it may be async. `name`, `autouse`, `params` and `ids` are pytest's.
+
+    :param on: Tests that must pass before it is set up, as in the `depends` mark.
+    :param lock: Locks that it holds while it is up. It then ends after its last user.
+    :param eager: Set it up in the background, as soon as its prerequisites allow.
+    :param keep: Leave it up under `--depends-keep`, until `--depends-cleanup`.
     """
+    for keyword in options.keys() - {"name", "autouse", "params", "ids"}:
+        raise TypeError(
+            f"shared_fixture() takes no {keyword}=, only name, autouse, params, ids, on, lock, eager and keep"
+        )
     if function is None:
-        return functools.partial(shared_fixture, name=name, autouse=autouse)
-    recipe = Recipe(name or function.__name__, function)
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError(f"the shared fixture {recipe.name} cannot be async: call asyncio.run() inside it")
+        return functools.partial(shared_fixture, on=on, lock=lock, eager=eager, keep=keep, **options)
+    arguments = {keyword: value for keyword, value in {"on": on, "lock": lock}.items() if value is not None}
+    recipe = Recipe(options.get("name") or function.__name__, function, arguments, eager, keep)
     if recipe.needs[:1] in (["self"], ["cls"]):
         raise TypeError(
             f"the shared fixture {recipe.name} cannot be a method: define it in a module or conftest"
         )
-
     _defining_modules.add(function.__module__)
 
+    # pytest sees only `request`, since just the process that sets it up needs the other arguments.
     @functools.wraps(function)
-    def fixture(request: pytest.FixtureRequest) -> Iterator[object]:
+    def fixture(request: pytest.FixtureRequest, **shared_arguments: object) -> object:
         __tracebackhide__ = True
         sharing = request.config.pluginmanager.getplugin("xdepends-sharing")
         if sharing is None:
             pytest.fail(f"the shared fixture {recipe.name} needs the pytest-xdepends plugin in charge", False)
-        yield from sharing.provide(recipe, request)
+        return sharing.provide(recipe, request)
 
     request = inspect.Parameter("request", inspect.Parameter.POSITIONAL_OR_KEYWORD)
     vars(fixture).update(__signature__=inspect.Signature([request]), xdepends_recipe=recipe)
-    return pytest.fixture(scope="session", name=name, autouse=autouse)(fixture)
+    return pytest.fixture(scope="session", **options)(fixture)
+
+
+def attach_log(path: str | os.PathLike[str]) -> None:
+    """In a shared fixture's setup: show what is added to this file while a test runs, if that test fails."""
+    setup = current_setup.get()
+    if setup is None:
+        raise RuntimeError("attach_log() can only be called while a shared fixture is being set up")
+    setup.logs.append(os.path.abspath(path))
 
 
 def recipe_of(definition: pytest.FixtureDef[object]) -> Recipe | None:
     return cast("Recipe | None", getattr(definition.func, "xdepends_recipe", None))
-
-
-def key_of(recipe: Recipe, config: pytest.Config) -> str:
-    """Tells fixtures of one name apart, and is the same on every machine."""
-    file = relative(inspect.unwrap(recipe.function).__code__.co_filename, config.rootpath)
-    is_outside = file.startswith("..") or "site-packages" in file
-    return f"{recipe.name}@{recipe.function.__module__ if is_outside else file}"

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from pytest_xdepends.core.declarations import Declaration, Location, Options, Place, Test
+from pytest_xdepends.core.declarations import Declaration, Location, Options, Place, SharedInstance, Test
 from pytest_xdepends.core.linking.catalog import Catalog
 from pytest_xdepends.core.linking.linker import Linker
 from pytest_xdepends.core.planning.builder import Scopes, Traits, build_plan
@@ -13,7 +13,7 @@ from pytest_xdepends.core.planning.stages import Stages
 from pytest_xdepends.core.planning.ties import Reason, Use
 from pytest_xdepends.core.results import BLOCKED, FAILED, PASSED, Result
 from pytest_xdepends.core.scheduling.scheduler import Scheduler
-from pytest_xdepends.core.scheduling.workers import Recall, Retire, Settle
+from pytest_xdepends.core.scheduling.workers import EndService, Recall, Retire, Settle, StartService
 
 
 class NoFiles:
@@ -26,6 +26,9 @@ class NoFiles:
         return ()
 
     def glob(self, pattern):
+        return ()
+
+    def traits(self, test, kind):
         return ()
 
 
@@ -43,6 +46,17 @@ def make_test(address, *, name=(), same_worker=None, inherited=False, isolated=N
     return test
 
 
+def service(name, *, locks=(), on=(), needs=(), eager=False):
+    declaration = Declaration()
+    declaration.locks, declaration.lock_holder, declaration.on = Counter(locks), name, tuple(on)
+    return SharedInstance(f"{name}@", f"{name}@", name, [f"{one}@" for one in needs], declaration, eager)
+
+
+def instance_of(test, fixture):
+    """A fixture is named after its scope."""
+    return {"module": test.place.file, "session": "session"}.get(fixture)
+
+
 def lay_out(tests, *, stages=None, uses=lambda tests: (), durations=None, **options):
     """`stages` has a stage for some of the tests, by id. The stages are in alphabetical order."""
     options = Options(**options)
@@ -50,7 +64,9 @@ def lay_out(tests, *, stages=None, uses=lambda tests: (), durations=None, **opti
     staged = (
         Stages(sorted(set(stages.values())), lambda test: stages.get(test.id, "")) if stages else Stages()
     )
-    sources = Sources(lambda _: Location("f.py", 1), staged, lambda tests, related: uses(tests))
+    sources = Sources(
+        lambda _: Location("f.py", 1), staged, lambda tests, related: uses(tests), instance_of=instance_of
+    )
     problems = Problems(selection, options, sources.locate)
     for test in selection.run:
         problems.check(test)
@@ -59,26 +75,28 @@ def lay_out(tests, *, stages=None, uses=lambda tests: (), durations=None, **opti
     return planner.lay_out(run, problems, lambda test: True), problems
 
 
-def make_plan(tests, extras=None, *, dividers=(), chains=False, **options):
+def make_plan(tests, extras=None, *, dividers=(), chains=False, may_refuse=False, **options):
     """`extras` has by id: `locks`, `alone`, `shared`, `group`, `isolated` with the name of a process, and
     `fixture` for a test that uses its file's module fixture."""
     extras, processes = extras or {}, defaultdict(lambda: Declaration(inherited=True))
     for test in tests:
         own = extras.get(test.id, {})
         declaration = Declaration()
-        declaration.locks, declaration.alone = own.get("locks", ()), own.get("alone", False)
-        test.declarations = [*test.declarations, declaration]
+        declaration.locks, declaration.alone = Counter(own.get("locks", ())), own.get("alone", False)
+        test.declarations = [*test.declarations, declaration, *own.get("declarations", ())]
+        test.shared = [service(one) if isinstance(one, str) else one for one in own.get("shared", ())]
+        test.declarations += [one.declaration for one in test.shared]
         if "isolated" in own:
             processes[own["isolated"]].isolated = True
             test.declarations.append(processes[own["isolated"]])
     layout, problems = lay_out(tests, **options)
-    assert not problems.errors
+    assert may_refuse or not problems.errors
     files = ["", *sorted({test.place.file for test in tests})]
 
     def traits(test):
         own, scope = extras.get(test.id, {}), files.index(test.place.file)
         instances = {scope: scope} if own.get("fixture") else {}
-        return Traits(scope, instances, own.get("shared", ()), own.get("group", ""))
+        return Traits(scope, instances, own.get("group", ""))
 
     scopes = Scopes([0] * len(files), files)
     plan = build_plan(layout, traits, scopes, blocks=problems.blocks, may_follow=lambda *pair: chains)
@@ -101,6 +119,7 @@ class World:
         self.queues, self.running, self.recalls, self.settles = {}, {}, [], []
         self.log, self.verdicts, self.causes, self.worker_of, self.jobs = [], {}, {}, {}, {}
         self.paths, self.spares, self.retired = defaultdict(list), [], []
+        self.starting, self.ending, self.up = {}, [], set()  # services
         for number in range(workers):
             self.join(f"w{number}", dispatch=False)
         self.dispatch()
@@ -122,6 +141,11 @@ class World:
                 self.recalls.append((instruction.worker, list(self.queues[instruction.worker])))
             elif isinstance(instruction, Settle):
                 self.settles.append(instruction)
+            elif isinstance(instruction, StartService):
+                self.starting[instruction.service] = instruction.worker
+                self.up.add(instruction.service)
+            elif isinstance(instruction, EndService):
+                self.ending.append(instruction.service)
             elif isinstance(instruction, Retire):
                 self.retired.append(instruction.worker)
                 assert not self.queues.pop(instruction.worker)
@@ -143,7 +167,8 @@ class World:
         running = [self.plan.tests[job.test] for job in self.running.values()]
         held = Counter(lock for test in running for lock in test.locks)
         assert all(users <= self.slots.get(lock, 1) for lock, users in held.items())
-        slots = [pair for job in self.running.values() for pair in (job.slots or {}).items()]
+        jobs = self.running.values()
+        slots = [(lock, slot) for job in jobs for lock, own in (job.slots or {}).items() for slot in own]
         assert len(slots) == len(set(slots)) >= held.total()
         assert len(running) < 2 or not any(test.alone for test in running)
 
@@ -164,6 +189,16 @@ class World:
         jobs = [job for job in jobs if job in self.queues[worker]]
         self.queues[worker] = [job for job in self.queues[worker] if job not in jobs]
         self.scheduler.returned(worker, [job.test for job in jobs])
+        self.dispatch()
+
+    def service_up(self, key, cause=None):
+        self.starting.pop(key, None)
+        self.scheduler.service_settled(key, cause)
+        self.dispatch()
+
+    def service_down(self):
+        self.up.discard(key := self.ending.pop(0))
+        self.scheduler.service_down(key)
         self.dispatch()
 
     def answer_settle(self):
@@ -198,6 +233,7 @@ class World:
         del self.queues[worker]
         self.recalls = [recall for recall in self.recalls if recall[0] != worker]
         self.settles = [settle for settle in self.settles if settle.worker != worker]
+        self.starting = {key: host for key, host in self.starting.items() if host != worker}
         self._note(job, FAILED)
         self.scheduler.lost(worker, Result(FAILED, True))
         self.dispatch()

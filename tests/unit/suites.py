@@ -73,6 +73,10 @@ class Disk:
     def glob(self, pattern):
         return sorted({path for file in self.files for path in containers(file) if fnmatch(path, pattern)})
 
+    def traits(self, test, kind):
+        """A test has those that its name has after an underscore, as `a_gpu` has the marker `gpu`."""
+        return name(test).split("_")[1:]
+
 
 class Planning:
     """`select` names some of the tests, and `sources` has what only pytest would know."""

@@ -9,19 +9,21 @@ import glob
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import pytest
 
 from ..core.declarations import Place, Test
+from ..core.linking.catalog import FIXTURE, MARKER
 from ..core.results import ERROR, SKIPPED, Cause
 from ..internals.pytest import collect_one_node, pyarg_path, show_all_to_collection
 from ..paths import relative
 from .hooks import Recorder
 from .ignoring import Ignoring
 from .items import ItemReader, is_file
+from .services import used_fixtures
 from .uncollected import declared_names
 
 
@@ -38,7 +40,8 @@ class FileCollector:
         self._known = {id(item): item for item in items}
         self.items = list(self._known.values())
         self.uncollected: dict[str, Test] = {}
-        self.reader = ItemReader(session.config)
+        self.reader = ItemReader(session)
+        self.stage_of: Callable[[Test], str] = lambda test: ""
         self._session = session
         self._config = session.config
         self._root = session.config.rootpath
@@ -98,6 +101,13 @@ class FileCollector:
             )
 
         return sorted(path.as_posix() for path in found if in_suite(path))
+
+    def traits(self, test: Test, kind: str) -> Iterable[str]:
+        if kind == MARKER:
+            return [mark.name for mark in test.item.iter_markers()]
+        if kind == FIXTURE:
+            return used_fixtures(test.item)
+        return [self.stage_of(test)]
 
     def broken(self) -> list[Cause]:
         """The files and folders that pytest itself has failed to collect."""

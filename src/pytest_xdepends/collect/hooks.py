@@ -123,8 +123,8 @@ class CollectionHooks:
 
     def _has_our_fixtures(self) -> bool:
         """Only private names can tell, so they are asked only if there is a sign of such a fixture."""
-        takes_handoff = any("handoff" in getattr(item, "fixturenames", ()) for item in self.session.items)
-        if not (takes_handoff or has_been_used()):
+        names = (getattr(item, "fixturenames", ()) for item in self.session.items)
+        if not (any("handoff" in own or "lock_slots" in own for own in names) or has_been_used()):
             return False
         from ..internals.check import check_pytest
 

@@ -13,8 +13,10 @@ from ..compat import incremental, pytest_cases, pytest_dependency
 from ..core.declarations import ROOT, Declaration, Place, Test
 from ..internals.pytest import wide_parameters
 from ..paths import relative
+from ..shared import has_been_used
 from . import marks
 from .hooks import MARK_NAMES
+from .services import ServiceReader
 
 Declarations = tuple[Declaration, ...]
 
@@ -27,7 +29,10 @@ def is_file(node: object) -> bool:
 class ItemReader:
     """Reads each mark once. Marks that are added later take a new reader."""
 
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, session: pytest.Session) -> None:
+        config = session.config
+        self._session = session
+        self._services: ServiceReader | None = None
         self._root = config.rootpath
         self._ignore_unknown = bool(config.getoption("ignore_unknown_dependency"))
         self._parents: dict[object, tuple[Place, Declarations]] = {}
@@ -53,8 +58,19 @@ class ItemReader:
             for declaration in declarations:
                 if declaration.cleans_up:
                     test.is_cleanup = True
+            if has_been_used():
+                self._add_services(test)
             tests.append(test)
         return tests
+
+    def _add_services(self, test: Test) -> None:
+        if self._services is None:
+            self._services = ServiceReader(self._session, self._address_of)
+        if shared := self._services.read(test.item):
+            test.shared = shared
+            own = dict.fromkeys(one.declaration for one in shared)
+            said = [one for one in own if one.on or one.locks or one.errors or one.warnings]
+            test.declarations = (*test.declarations, *said)
 
     def place(self, node: Any) -> Place:
         return self._parent(node)[0]

@@ -1,5 +1,5 @@
 """The fixtures that need a plan even where no test has a mark: shared ones, and wide ones that take our
-`handoff`, which pytest alone would refuse them."""
+`handoff` or `lock_slots`, which pytest alone would refuse them."""
 
 from __future__ import annotations
 
@@ -8,23 +8,25 @@ import pytest
 from ..internals.pytest import all_fixture_definitions, visible_fixtures
 from ..shared import recipe_of
 
-FIXTURE = "handoff"
+HANDOFF, LOCK_SLOTS = OWN = ("handoff", "lock_slots")
 
 
-def is_wide_reader(definition: pytest.FixtureDef[object]) -> bool:
-    return definition.scope != "function" and FIXTURE in definition.argnames and definition.argname != FIXTURE
+def wide_arguments(definition: pytest.FixtureDef[object]) -> list[str]:
+    """The names of our fixtures among the arguments of a wide one."""
+    if definition.scope == "function":
+        return []
+    return [name for name in OWN if name in definition.argnames and name != definition.argname]
 
 
-def has_our_handoff(item: pytest.Item) -> bool:
+def has_ours(item: pytest.Item, name: str) -> bool:
     """False where the suite has put a fixture of its own in its place."""
-    closest = visible_fixtures(item, FIXTURE)[-1:]
+    closest = visible_fixtures(item, name)[-1:]
     return any(definition.func.__module__ == "pytest_xdepends.plugin" for definition in closest)
 
 
 def has_wide_reader(session: pytest.Session) -> bool:
-    if not any(map(is_wide_reader, all_fixture_definitions(session))):
-        return False
-    return any(map(has_our_handoff, session.items))
+    names = {name for definition in all_fixture_definitions(session) for name in wide_arguments(definition)}
+    return any(has_ours(item, name) for name in names for item in session.items)
 
 
 def has_shared_fixture(session: pytest.Session) -> bool:

@@ -16,7 +16,8 @@ class Narrowing(NamedTuple):
     ids: Collection[str]
     paths: Collection[str] = ()  # and all tests in these files and folders
     shard: Shard | None = None  # they are from this shard, so the run is not split again
-    overrides_selection: bool = False  # they run whether they are selected or not
+    # Owed cleanups with their setups. They run whether they are selected or not, under any new name.
+    owed: Sequence[tuple[str, Sequence[str]]] | None = None
 
 
 class PlanInputs(NamedTuple):
@@ -26,6 +27,7 @@ class PlanInputs(NamedTuple):
     earlier: Mapping[str, Earlier] = {}
     narrowing: Narrowing | None = None
     ages: Mapping[str, str] = {}  # of the kept passes, in words, the oldest first
+    standing: Collection[str] = ()  # the tokens of the kept services that are up
     durations: Mapping[str, float] = {}  # for shards
     stepwise_passed: Collection[str] = ()
     stepwise_failed: object = None

@@ -7,7 +7,7 @@ over until a round finds nothing new. In a full run that is the first.
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -29,6 +29,7 @@ from ..core.results import RULED_OUT, Cause
 from ..internals.pytest import reorder_items
 from ..paths import relative
 from ..settings import Settings
+from ..state_reader.fixtures import instance_of
 from ..state_reader.uses import StateFinder
 from .deselection import Deselection
 from .extra_files import FileCollector
@@ -37,6 +38,7 @@ from .ignoring import Ignoring
 from .items import ItemReader
 from .locations import Locator
 from .plan_inputs import PlanInputs
+from .services import used_fixtures
 from .stages import read_stages
 
 
@@ -60,6 +62,16 @@ def _scenarios_together(tests: list[Test]) -> list[Test]:
         if (regrouped := _regrouped(steps)) != steps:
             places.update((step, (indices[0], turn)) for turn, step in enumerate(regrouped))
     return sorted(tests, key=places.__getitem__)
+
+
+def _instance_of(test: Test, fixture: str) -> Hashable | None:
+    definition = used_fixtures(test.item).get(fixture)
+    if definition is None or definition.scope == "function":
+        return None
+    instance = instance_of(definition, test.item)
+    if definition.scope == "class" and instance.node is None:  # outside a class it lasts for one test
+        return None
+    return instance
 
 
 class PullIn:
@@ -92,17 +104,20 @@ class PullIn:
             with_dependents=settings.with_dependents,
             rules=plan_inputs.rules,
             shard=None if plan_inputs.narrowing else settings.shard,
+            slots=settings.slots,
+            standing=frozenset(plan_inputs.standing),
         )
         self._order_marks = order_marks_in_force(config, settings.order_marks)
         self._given: dict[int, int] = {}  # each item's place in the order that the hooks have made
         known = len(self.file_collector.items)
         self._stages = read_stages(config, settings.stages, self.file_collector)
+        self.file_collector.stage_of = self._stages.of_test
         self.deselection.add_unseen(self.file_collector.items[known:])
         self._narrow()
 
     def planner(self, selection: Selection) -> Planner:
         find_orderings = partial(pytest_order.find_orderings, self._config, in_force=self._order_marks)
-        sources = Sources(self.locate, self._stages, find_orderings=find_orderings)
+        sources = Sources(self.locate, self._stages, find_orderings=find_orderings, instance_of=_instance_of)
         if self._reads_code and self._settings.same_worker == "never":
             sources = sources._replace(find_uses=lambda tests, related: combined.find_uses(tests))
         elif self._reads_code:
@@ -199,10 +214,12 @@ class PullIn:
         if narrowing is None:
             return
         file_collector, ids = self.file_collector, set(narrowing.ids)
-        if narrowing.overrides_selection:
-            for file in sorted({test.partition("::")[0] for test in ids}):
+        if narrowing.owed is not None:
+            names = {*ids, *(setup for _, setups in narrowing.owed for setup in setups)}
+            for file in sorted({name.partition("::")[0] for name in names}):
                 file_collector.load(file)
             self.deselection.selected = list(file_collector.items)
+            ids = self._under_present_names(narrowing.owed)
         wanted = {
             id(test.item)
             for test in file_collector.reader.tests(self.deselection.selected)
@@ -210,6 +227,23 @@ class PullIn:
             or (narrowing.paths and any(map(narrowing.paths.__contains__, containers(test.place.file))))
         }
         self.deselection.narrow(lambda item: id(item) in wanted)
+
+    def _under_present_names(self, owed: Sequence[tuple[str, Sequence[str]]]) -> set[str]:
+        """An owed cleanup that is not there has been renamed, so its setups' cleanups stand for it."""
+        tests = self.file_collector.reader.tests(self.file_collector.items)
+        cleanups = self._linker(tests).cleanups()
+        of_setup = {setup.id: [cleanup.id for cleanup in own] for setup, own in cleanups.items()}
+        known, names = {test.id for test in tests}, set()
+        for cleanup, setups in owed:
+            if cleanup in known:
+                names.add(cleanup)
+            else:
+                names.update(name for setup in setups for name in of_setup.get(setup, ()))
+        return names
+
+    def _linker(self, tests: list[Test]) -> Linker:
+        catalog = Catalog([*tests, *self.file_collector.uncollected.values()], self.file_collector)
+        return Linker(catalog, self.options, self._in_order)
 
     def _rounds(self) -> tuple[Selection, list[Test]]:
         file_collector, deselection = self.file_collector, self.deselection
@@ -226,14 +260,10 @@ class PullIn:
 
     def _round(self) -> tuple[Selection, list[Test]]:
         file_collector = self.file_collector
-        file_collector.reader = ItemReader(self._config)
+        file_collector.reader = ItemReader(self._session)
         tests = file_collector.reader.tests(file_collector.items)
+        linker = self._linker(tests)  # first, since a rule may make a test a cleanup
         chosen = self._chosen(tests)
-        linker = Linker(
-            Catalog([*tests, *file_collector.uncollected.values()], file_collector),
-            self.options,
-            self._in_order,
-        )
         selection = Selection(chosen, linker, self.options, self._plan_inputs.earlier)
         selection.repeat_lost_work(self.planner(selection).tied_sets)
         selection.spare_doomed_work()

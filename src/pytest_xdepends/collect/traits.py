@@ -10,13 +10,11 @@ import pytest
 
 from ..compat import combined, xdist_modes
 from ..core.declarations import Test
-from ..core.graph import reach
 from ..core.plan import SESSION, Plan
 from ..core.planning.builder import Scopes, Traits, build_plan
 from ..core.planning.planner import Layout
 from ..core.results import Block
-from ..internals.pytest import fixture_definitions, visible_fixtures
-from ..shared import key_of, recipe_of
+from ..internals.pytest import fixture_definitions
 from ..state_reader.fixtures import local_instances, session_variant
 from .own_fixtures import has_shared_fixture
 
@@ -42,6 +40,7 @@ class TraitReader:
             blocks=blocks,
             pulled=pulled,
             may_follow=partial(self._may_follow, untied),
+            is_parallel=bool(self._mode) and self._mode != "each",
         )
         return plan._replace(dividers=self._dividers(), shares_fixtures=self._shares_fixtures)
 
@@ -53,7 +52,6 @@ class TraitReader:
         return Traits(
             scope=self._scope_of(item.parent),
             instances=self._instances(test),
-            shared=self._shared(item) if self._shares_fixtures else (),
             group=group,
             nodeid="" if item.nodeid == test.id else str(item.nodeid),
         )
@@ -88,18 +86,6 @@ class TraitReader:
             return False
         is_one_class = first.place is second.place and first.place.address != first.place.file
         return is_one_class or not _wide_fixtures(first.item).isdisjoint(_wide_fixtures(second.item))
-
-    def _shared(self, item: pytest.Item) -> list[str]:
-        """The shared fixtures that an item needs, also through other shared fixtures."""
-
-        def needs(definition: pytest.FixtureDef[object]) -> list[pytest.FixtureDef[object]]:
-            recipe = recipe_of(definition)
-            names = recipe.needs if recipe else definition.argnames
-            return [one for name in names for one in visible_fixtures(item, name)[-1:]]
-
-        direct = [found[-1] for found in fixture_definitions(item).values() if recipe_of(found[-1])]
-        recipes = filter(None, map(recipe_of, reach(direct, needs)))
-        return sorted({key_of(recipe, self._config) for recipe in recipes})
 
 
 def _wide_fixtures(item: pytest.Item) -> set[object]:

@@ -143,8 +143,11 @@ class Explanation:
 
     def _constraints(self, test: Test) -> Iterator[str]:
         for declaration in test.declarations:
-            for lock in declaration.locks:
-                yield f"takes the lock {lock}  ({self._source(declaration, word='lock')})"
+            for lock, slots in declaration.locks.items():
+                what = f"the lock {lock}" if slots == 1 else f"{slots} slots of the lock {lock}"
+                if declaration.lock_holder:
+                    what += f", through the fixture {declaration.lock_holder}"
+                yield f"takes {what}  ({self._source(declaration, word='lock')})"
             if declaration.alone:
                 yield f"runs alone  ({self._source(declaration, word='alone')})"
             if declaration.isolated is not None:
@@ -164,7 +167,7 @@ class Explanation:
             others = [self._plan.label(other) for other in tie.tests if other != node]
             yield f"is tied to {some(others)}  ({tie.kind})"
             yield from (f"  by {reason}" for reason in tie.reasons)
-        yield from ("uses the shared fixture {}  ({})".format(*key.split("@", 1)) for key in planned.shared)
+        yield from ("uses the shared fixture {}  ({})".format(*key.rsplit("@", 1)) for key in planned.shared)
         if planned.block:
             yield f"is {planned.block}"
 

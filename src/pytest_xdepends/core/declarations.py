@@ -5,7 +5,7 @@ Marks, rules and other plugins' marks all end as declarations, so planning knows
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .results import Cause
@@ -73,7 +73,8 @@ class Declaration:
     allow_skipped = False
     names: Sequence[str] = ()
     per: tuple[str, ...] | None = None  # empty: not even by wide parameters
-    locks: Sequence[str] = ()
+    locks: Mapping[str, int] = {}  # the slots that it takes of each
+    lock_holder = ""  # the name of a fixture that holds these locks while it is up, in place of the test
     alone = False
     isolated: bool | None = None  # the tests that inherit it share one process
     same_worker: bool | None = None  # of its edges
@@ -84,7 +85,8 @@ class Declaration:
     ties_all = ""  # the reason
     ties_across_values = False  # even those that share no instance of a wide fixture
     dialect: Dialect | None = None
-    rule = ""  # the rule's text; its references are read from rootdir
+    rule = ""  # the rule's text
+    place: Place | None = None  # where its references are read from, if not from the test
     errors: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -95,6 +97,18 @@ class Declaration:
             self.inherited = True
 
 
+class SharedInstance(NamedTuple):
+    """A shared fixture with one set of parameters, as a test needs it."""
+
+    key: str  # see plan.py
+    fixture: str  # the key without the parameters
+    name: str
+    needs: Sequence[str]  # the keys of those that it is built on
+    declaration: Declaration  # its `on=` and `lock=`, which all its users carry
+    is_eager: bool = False
+    is_kept: bool = False
+
+
 class Test:
     """A collected test, or a stand-in for tests that could not or must not be collected."""
 
@@ -103,6 +117,7 @@ class Test:
 
     params: Mapping[str, object] | None = None
     wide_params: Sequence[str] = ()  # those of class scope or wider
+    shared: Sequence[SharedInstance] = ()  # each after those that it needs
     is_cleanup = False
     is_uncollected = False
     out: Cause | None = None  # why it cannot be pulled in
@@ -141,6 +156,7 @@ class Rule(NamedTuple):
     right: str
     text: str
     location: Location
+    arguments: Mapping[str, object] = {}  # further ones of the mark, after `with`
 
 
 class Options(NamedTuple):
@@ -154,6 +170,8 @@ class Options(NamedTuple):
     with_dependents: bool = False
     rules: Sequence[Rule] = ()
     shard: tuple[int, int] | None = None
+    slots: Mapping[str, int] = {}  # of the locks with more than one
+    standing: Collection[str] = ()  # the tokens of the kept shared fixtures that are up
 
 
 Locate = Callable[[object], Location]  # of a test's item or a declaration's owner

@@ -18,6 +18,7 @@ AFTER = "after"
 ORDER = "order"  # like AFTER, but it gives way where it would make a cycle
 CLEANS_UP = "cleans_up"  # the cleanup runs only if the other test has started
 STAGE = "stage"
+USES = "uses"  # a shared fixture, whose join ends when it may be set up
 WAITS = "waits"  # added by planning
 
 
@@ -67,6 +68,7 @@ KINDS = {
         "cleans up after", "cleans up after", demand="must have started", label="cleanup", carries=True
     ),
     STAGE: EdgeKind("waits for", "is in a later stage than", blocked_by=BlockedBy.FAILURES),
+    USES: EdgeKind("uses", "uses", label="uses"),
     WAITS: EdgeKind("waits for the last attempt of", "as a cleanup, or for a retry, waits for"),
 }
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from .plan import FixtureGroup
+from .plan import FixtureGroup, Plan
 from .text import bare
 
 TESTS_IN_A_VALUE = 3
@@ -41,6 +41,15 @@ def estimate(ids: Sequence[str], history: Mapping[str, float]) -> list[float]:
             seconds = typical.get(bare(test), usual)
         estimates.append(max(LEAST, seconds))
     return estimates
+
+
+def with_setups(seconds: Sequence[float], plan: Plan, setups: Mapping[str, float]) -> list[float]:
+    """The tests' times, with that of each service that is not eager added to its first user's."""
+    total = list(seconds)
+    for service in plan.services:
+        if not service.is_eager:
+            total[service.first_user] += setups.get(service.key, 0.0)
+    return total
 
 
 def smooth(expected: float, previous: float, measured: float) -> float:

@@ -6,7 +6,7 @@ and locks. Tests are numbered in serial order, and every edge makes a test wait 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from .edges import Edges
@@ -20,8 +20,13 @@ CAUTIOUS = "out of caution; --depends-same-worker=seen cuts it"
 
 
 def shared_name(key: str) -> str:
-    """A shared fixture's key is its name, an `@`, and where it is defined."""
-    return key.partition("@")[0]
+    """A service's key is its name with any parameters, an `@`, and where it is defined."""
+    return key.rpartition("@")[0]
+
+
+def fixture_id(key: str) -> str:
+    """What stands for a service where a test would have its id."""
+    return f"fixture {shared_name(key)}"
 
 
 class Planned(NamedTuple):
@@ -31,14 +36,14 @@ class Planned(NamedTuple):
     batch: int = 1
     scope: int = SESSION  # its class or file, as an index into Plan.scopes
     stage: str = ""
-    locks: Sequence[str] = ()  # sorted
+    locks: Sequence[str] = ()  # sorted; the names of those that it holds, or its scenario or fixtures
     alone: bool = False
     cleanup: bool = False  # it still starts after the run has been stopped
     pulled: bool = False
     nodeid: str = ""  # pytest's, where a plugin has rewritten it
     block: Block | None = None
     fixture_group: int = 0  # the users of its wide fixtures, as an index into Plan.fixture_groups
-    shared: Sequence[str] = ()  # the shared fixtures that it needs
+    shared: Sequence[str] = ()  # the keys of the services that it needs
 
     @property
     def pytest_id(self) -> str:
@@ -46,7 +51,7 @@ class Planned(NamedTuple):
 
 
 class Join(NamedTuple):
-    """A node that runs nothing: a group, a stage, or a test that is not in this run."""
+    """A node that runs no test: a group, a stage, a service, or a test that is not in this run."""
 
     label: str
     absent: bool = False
@@ -59,7 +64,7 @@ class Tie(NamedTuple):
 
     tests: Sequence[int]
     reasons: Sequence[str]
-    kind: str = ""  # SEEN or CAUTIOUS; a record does not keep it
+    kind: str = ""  # SEEN or CAUTIOUS
     seen_parts: Sequence[Sequence[int]] = ()  # the ties that are left of a cautious one without the caution
 
 
@@ -72,6 +77,31 @@ class Unit(NamedTuple):
     # The tests that the worker goes straight on to, since one on the way would end the unit's fixtures.
     held_for: Collection[int] = ()
     ties: Sequence[int] = ()  # indices into Plan.ties, if nothing else but plain chains holds it together
+
+
+class Holder(NamedTuple):
+    """What holds locks from the start of its first test to the end of its last: a test, a scenario, or the
+    instance of a fixture with its users."""
+
+    tests: Sequence[int]
+    locks: Mapping[str, int] = {}  # the slots that it takes of each
+    alone: bool = False
+    is_scenario: bool = False  # or tests that run in order; no `alone` test may come between them
+    fixtures: Sequence[str] = ()  # the names of the wide fixtures that end with it
+    service: str = ""  # the key of the service that ends with it
+
+
+class Service(NamedTuple):
+    """A shared fixture with one set of parameters."""
+
+    key: str
+    fixture: str  # the key without the parameters
+    node: int  # its join, which waits for its prerequisites
+    first_user: int
+    needs: Sequence[str] = ()  # the keys of those that it is built on
+    locks: Sequence[str] = ()
+    is_eager: bool = False
+    is_kept: bool = False
 
 
 class FixtureGroup(NamedTuple):
@@ -107,6 +137,8 @@ class Plan(NamedTuple):
     edges: Edges = []  # noqa: RUF012
     ties: Sequence[Tie] = ()
     units: Sequence[Unit] = ()
+    holders: Sequence[Holder] = ()  # by their first tests
+    services: Sequence[Service] = ()  # each after those that it needs
     scopes: Sequence[int] = (SESSION,)  # each scope's parent
     fixture_groups: Sequence[FixtureGroup] = (FixtureGroup(),)
     dividers: Sequence[int] = ()  # a ready test before one of these starts ahead of the tests from there on
@@ -162,6 +194,7 @@ class Plan(NamedTuple):
             or self.ties
             or self.keeps_session
             or self.has_isolated
+            or self.holders
             or any(self.edges)
-            or any(test.locks or test.alone or test.block for test in self.tests)
+            or any(test.block for test in self.tests)
         )

@@ -76,6 +76,7 @@ class Result(NamedTuple):
     session_seconds: float = 0.0  # and the part that wider ones took
     rebuilt: Sequence[str] = ()  # tied fixtures that had to be set up again for this test
     retried: str = ""  # the first failure, if this test made its scenario start over
+    rests_on: Sequence[str] = ()  # the tokens of the services that it was given
 
     def as_cause(self, test: str) -> Cause | None:
         """What the dependents of the test with this id are told, unless it has passed."""
@@ -94,3 +95,24 @@ class Earlier(NamedTuple):
     run: str
     outlives: Sequence[str]  # the runs whose work on this setup went with its cleanup, before it ran again
     teardown_error: bool = False
+    rests_on: Sequence[str] = ()  # the tokens of its services, and of the owed cleanups that will undo it
+
+
+# A token stands for one life of a service, or for what one run has left to a cleanup.
+
+
+def service_token(unique: str, key: str) -> str:
+    return f"service {unique}:{key}"
+
+
+def debt_token(run: str, cleanup: str) -> str:
+    return f"debt {run}:{cleanup}"
+
+
+def is_debt(token: str) -> bool:
+    return token.startswith("debt ")
+
+
+def token_name(token: str) -> str:
+    """The key of the service, or the id of the cleanup."""
+    return token.partition(":")[2]

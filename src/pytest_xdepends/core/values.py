@@ -15,6 +15,11 @@ from .plan import Plan
 MOST_BYTES = 1024 * 1024  # from one test
 MOST_DEPTH = 100
 TELLTALE = 8  # characters of a string that give it away, since pytest shortens long ones
+COMMON = re.compile(
+    r"\b[a-z][a-z0-9+]*://|@?(?:localhost|127\.0\.0\.1|0\.0\.0\.0)(?::\d+)?/?"
+    r"|\b(?:postgres(?:ql)?|database|password|username|rabbitmq|chromium|testuser)\b",
+    re.IGNORECASE,
+)
 
 
 def encode(value: object) -> str:
@@ -60,11 +65,17 @@ def reveals(message: str, texts: Iterable[str]) -> bool:
     return False
 
 
-def _parts(value: object) -> Iterator[str]:
+def distinctive(text: str) -> str:
+    """An encoded value without the parts that are too short or too common to give anything away."""
+    pieces = (piece for part in _parts(loads(text), keys_too=False) for piece in COMMON.split(part))
+    return dumps([piece for piece in pieces if len(piece) >= TELLTALE])
+
+
+def _parts(value: object, *, keys_too: bool = True) -> Iterator[str]:
     todo = [value]
     for part in todo:
         if isinstance(part, dict):
-            todo += [*part.values(), *(key for key in part if len(key) >= TELLTALE)]
+            todo += [*part.values(), *(key for key in part if keys_too and len(key) >= TELLTALE)]
         elif isinstance(part, list):
             todo += part
         elif part not in (None, ""):

@@ -12,13 +12,14 @@ from typing import Any
 import pluggy
 import pytest
 from _pytest.compat import legacy_path
-from _pytest.fixtures import reorder_items
+from _pytest.fixtures import SubRequest, TopRequest, reorder_items
 from _pytest.junitxml import xml_key
 from _pytest.main import resolve_collection_argument
 from _pytest.mark import KeywordMatcher, MarkMatcher
 from _pytest.mark.expression import Expression
 from _pytest.pathlib import fnmatch_ex
 from _pytest.runner import collect_one_node
+from _pytest.scope import Scope
 from _pytest.skipping import evaluate_skip_marks
 
 __all__ = ["collect_one_node", "fnmatch_ex", "reorder_items"]
@@ -30,6 +31,14 @@ __all__ = ["collect_one_node", "fnmatch_ex", "reorder_items"]
 def has_skip_mark(item: pytest.Item) -> bool:
     """Nothing public evaluates `skipif` conditions."""
     return evaluate_skip_marks(item) is not None
+
+
+def is_skipped_by_mark(item: pytest.Item) -> bool:
+    """Outside the test's setup, where a condition that cannot be evaluated will be reported."""
+    try:
+        return has_skip_mark(item)
+    except (Exception, pytest.fail.Exception):
+        return False
 
 
 def expression_test(option: str, expression: str) -> Callable[[pytest.Item], bool]:
@@ -84,6 +93,49 @@ def set_argument_names(definition: pytest.FixtureDef[object], names: tuple[str, 
 def requesting_item(request: pytest.FixtureRequest) -> pytest.Item:
     """The `node` of a session fixture's request is the session, from where no conftest's fixture is seen."""
     return request._pyfuncitem
+
+
+def definition_of(request: pytest.FixtureRequest) -> pytest.FixtureDef[object]:
+    """Of the fixture that was given this request. Its name may stand for several."""
+    definition: pytest.FixtureDef[object] = vars(request)["_fixturedef"]
+    return definition
+
+
+def requested_names(item: pytest.Item) -> list[str]:
+    """The fixtures of a running test, with those that it has asked for since it began."""
+    return getattr(getattr(item, "_request", None), "fixturenames", [])
+
+
+def finish_fixture(request: pytest.FixtureRequest) -> None:
+    """Tear a fixture down before its scope ends, after those that are built on it."""
+    definition: Any = definition_of(request)
+    if definition.cached_result is not None:
+        definition.finish(request)
+
+
+def request_outside_test(item: Any, definition: pytest.FixtureDef[object]) -> pytest.FixtureRequest:
+    """A request for a session fixture as this item would make it, though the item is not running."""
+    item.session._setupstate.stack.setdefault(item.session, ([item.session.teardown], None))
+    name, callspec = definition.argname, getattr(item, "callspec", None)
+    request: Any = SubRequest(
+        TopRequest(item, _ispytest=True), Scope.Session, None, 0, definition, _ispytest=True
+    )
+    if callspec and name in callspec.params:
+        request.param, request.param_index = callspec.params[name], callspec.indices[name]
+    else:
+        del request.param
+    if hasattr(request, "_arg2index"):  # before pytest 8.2, this says which definitions are in use
+        request._arg2index[name] = -1
+    return request  # type: ignore[no-any-return]
+
+
+def add_shared_arguments(metafunc: Any, definition: pytest.FixtureDef[object], names: Sequence[str]) -> None:
+    """Make a fixture take more fixtures, also for the test whose cases are being made."""
+    set_argument_names(definition, tuple(dict.fromkeys([*definition.argnames, *names])))
+    for name in names:
+        if name not in metafunc.fixturenames:
+            metafunc.fixturenames.append(name)
+            metafunc._arg2fixturedefs[name] = visible_fixtures(metafunc.definition, name)
 
 
 def wide_parameters(callspec: Any) -> tuple[str, ...]:
@@ -264,10 +316,10 @@ def show_all_to_collection(config: pytest.Config) -> None:
 
 
 @contextmanager
-def given_argument(definition: pytest.FixtureDef[object], name: str, value: object) -> Iterator[None]:
-    """Call a fixture's function with one more argument than pytest knows of."""
+def given_arguments(definition: pytest.FixtureDef[object], arguments: Mapping[str, object]) -> Iterator[None]:
+    """Call a fixture's function with more arguments than pytest knows of."""
     function = definition.func
-    with_argument = partial(function, **{name: value})
+    with_argument = partial(function, **arguments)
     vars(with_argument)["__name__"] = definition.argname
     vars(definition)["func"] = with_argument
     try:

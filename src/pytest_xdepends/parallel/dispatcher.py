@@ -178,7 +178,7 @@ class Dispatcher:
             self._leave(handle, pool)
 
     def _leave(self, handle: WorkerHandle, pool: WorkerPool) -> None:
-        pool.request_handler.lost(handle.name)
+        pool.services.lost(handle.name)
         if handle.name in pool.retired:
             del pool.handles[handle.name]
         elif not self._run_state.has_begun or self._is_finished():

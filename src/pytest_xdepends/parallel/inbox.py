@@ -11,7 +11,7 @@ from typing import Any
 
 import execnet
 
-from ..core.scheduling.workers import Job, Recall, Send, Settle
+from ..core.scheduling.workers import EndService, Job, Recall, Send, Settle, StartService
 from ..handoff import HandoffError
 from ..runtime.handoff_clients import FORKED
 from ..runtime.requests import Request
@@ -34,6 +34,7 @@ class Inbox:
         self._channel = channel
         self._process = os.getpid()
         self._settles: deque[Settle] = deque()
+        self._services: deque[StartService | EndService] = deque()
         self._is_in_test = False
         self._serials = count(1)
         self._answers: dict[int, Any] = {}
@@ -60,6 +61,8 @@ class Inbox:
                 case Settle() as settle:
                     self._settles.append(settle)
                     self._answer_settles()
+                case StartService() | EndService():
+                    self._services.append(message)
                 case messages.Answer(serial, value):
                     self._answers[serial] = value
                 case messages.Interrupt(is_final):
@@ -86,13 +89,15 @@ class Inbox:
             self.is_closed = True
             self.changed.notify_all()
 
-    def take(self) -> Job | Settle | None:
+    def take(self) -> Job | Settle | StartService | EndService | None:
         """What to do next. Nothing after a shutdown: nothing new starts then."""
         with self.changed:
-            while not (self.jobs or self._settles or self.is_closed):
+            while not (self.jobs or self._settles or self._services or self.is_closed):
                 self.changed.wait()
             if self.is_closed:
                 return None
+            if self._services:
+                return self._services.popleft()
             if self.jobs:
                 return self.jobs.popleft()
             return self._settles.popleft()

@@ -6,14 +6,12 @@ test, or else the controller's guess, and makes up for a wrong one with a late t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import pytest
 
 from ..collect.deselection import without
 from ..collect.planning import PlannedSuite
 from ..core.results import NOT_RUN, Result
-from ..core.scheduling.workers import Job
+from ..core.scheduling.workers import EndService, Job, StartService
 from ..internals.xdist import Interactor
 from ..runtime.late_teardown import STOPS
 from ..runtime.runner import Runner
@@ -48,6 +46,10 @@ class Loop:
         while (order := self._inbox.take()) is not None:
             if isinstance(order, Job):
                 self._run(order)
+            elif isinstance(order, StartService):
+                self._runner.start_service(order.service)
+            elif isinstance(order, EndService):
+                self._runner.end_service(order.service)
             else:
                 self._runner.tear_down_for(order.keep_for)
                 self._inbox.send(messages.Settled(self._stop_reason()))
@@ -75,9 +77,7 @@ class Loop:
         inbox.set_in_test(True)
         self._xdist.show(item)
         try:
-            with runner.running(
-                job.test, job.block, _own_slots(job, self._plan.tests[job.test].locks), following
-            ):
+            with runner.running(job.test, job.block, job.slots or {}, following):
                 self._session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         except STOPS as stop:
             runner.interruption = runner.interruption or str(stop) or "a worker was interrupted"
@@ -93,7 +93,3 @@ class Loop:
         if test is None and self._plan.keeps_session and len(items) > 1 and not is_isolated:
             test = 0 if job.test else 1  # any other will do, and leaves the session to the late teardown
         return None if test is None else items[test]
-
-
-def _own_slots(job: Job, locks: Sequence[str]) -> dict[str, int]:
-    return {lock: slot for lock, slot in (job.slots or {}).items() if lock in locks}

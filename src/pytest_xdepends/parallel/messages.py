@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..core.results import Result
-from ..core.scheduling.workers import Recall, Send, Settle
+from ..core.scheduling.workers import EndService, Recall, Send, Settle, StartService
 from ..runtime.requests import Request
 
 # To the controller
@@ -83,4 +83,4 @@ class Interrupt(NamedTuple):
 
 
 ToController = HasPlanned | Refused | Ready | Began | Ended | Returned | Settled | Asked
-ToWorker = Start | Send | Recall | Settle | Answer | Interrupt
+ToWorker = Start | Send | Recall | Settle | StartService | EndService | Answer | Interrupt

@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator
 import pytest
 
 from .. import clock
+from ..collect.own_fixtures import HANDOFF, LOCK_SLOTS
 from ..collect.planning import PlannedSuite
 from ..core.plan import Plan
 from ..core.results import FAILED, INTERRUPTED, NOT_RUN, Result
@@ -20,6 +21,7 @@ from ..run.state import RunState
 from ..runtime.handoff_clients import HandoffClients
 from ..runtime.late_teardown import STOPS
 from ..runtime.protocol_hooks import ProtocolHooks
+from ..runtime.wide_arguments import WideArguments
 from . import messages
 from .encoding import decode_plan
 from .inbox import Inbox
@@ -38,6 +40,9 @@ class Observer:
         self._protocol_hooks = ProtocolHooks(
             session, suite.plan, suite.items, self._handoff_clients.start_clean
         )
+        self._wide_arguments = WideArguments(
+            session, {HANDOFF: self._handoff_clients.for_wide_fixture, LOCK_SLOTS: lambda request: {}}
+        )
         session.config.pluginmanager.register(self)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -49,6 +54,7 @@ class Observer:
             test = self._numbers[id(item)]
         self._inbox.send(messages.Began(test))
         self._handoff_clients.begin(test)
+        self._wide_arguments.begin(item)
         self._protocol_hooks.begin(test, None, {})
         was_cut_short = False
         try:
@@ -85,7 +91,7 @@ class Watcher:
         key = self._key(handle.worker)
         if key not in self._books:
             ledger = self._run_state.open(decode_plan(handle.planned.plan))
-            self._books[key] = ledger, RequestHandler(ledger, lambda fixture, cause: None)
+            self._books[key] = ledger, RequestHandler(ledger)
         ledger, _ = self._books[key]
         ledger.workers[handle.name] = None
         return ledger.plan

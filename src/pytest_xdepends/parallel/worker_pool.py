@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from .. import clock
-from ..core.estimates import Durations, estimate, estimate_fixtures
+from ..core.estimates import Durations, estimate, estimate_fixtures, with_setups
+from ..core.plan import fixture_id
 from ..core.results import FAILED, Cause, Result
 from ..core.scheduling.scheduler import Scheduler
-from ..core.scheduling.workers import Retire
+from ..core.scheduling.workers import EndService, Retire
 from ..core.text import some
 from ..internals.xdist import is_single_use, retire
 from ..run.ledger import Ledger
 from ..run.request_handler import RequestHandler
+from ..run.service_table import ServiceTable
 from ..runtime.requests import Request
 from . import messages
 from .worker_handle import WorkerHandle
@@ -26,27 +28,38 @@ class WorkerPool:
         self.plan = plan = ledger.plan
         seconds = estimate([test.id for test in plan.tests], durations.tests)
         entry_costs = estimate_fixtures(plan.fixture_groups, seconds, durations.fixtures)
+        setups = {one.key: durations.tests.get(fixture_id(one.key), 0.0) for one in plan.services}
+        seconds = with_setups(seconds, plan, setups)
         self.scheduler = Scheduler(
             plan, seconds, slots, workers, entry_costs=entry_costs, any_order=any_order
         )
         ledger.pass_results_to(self.scheduler)
-        self.request_handler = RequestHandler(ledger, self.scheduler.fixture_done)
+        self.services = ServiceTable(ledger, self.scheduler, self._ask_to_end)
+        self.request_handler = RequestHandler(ledger, self.services)
         self.handles: dict[str, WorkerHandle] = {}  # that have joined
         self.retired: set[str] = set()
 
     def dispatch(self) -> None:
+        may_have_freed_locks = False
         for instruction in self.scheduler.dispatch():
+            if isinstance(instruction, EndService):
+                self.services.end(instruction.service)
+                may_have_freed_locks = True
+                continue
             handle = self.handles[instruction.worker]
             if isinstance(instruction, Retire):
                 self.retired.add(handle.name)
-                if not self.request_handler.owns_fixture(
-                    handle.name
-                ):  # which has to last until the end of the run
+                if not self.services.owns_any(handle.name):  # which has to last until the end of the run
                     retire(handle.worker)
             else:
                 at = clock.now()
                 handle.send(instruction)
                 self._note_head(handle, at)
+        if may_have_freed_locks:
+            self.dispatch()
+
+    def _ask_to_end(self, worker: str, service: str) -> None:
+        self.handles[worker].send(EndService(service))
 
     def head(self, handle: WorkerHandle) -> int | None:
         """The test that a worker is running."""
@@ -102,7 +115,7 @@ class WorkerPool:
         self.handles.pop(handle.name, None)
         if handle.name in self.scheduler.workers:
             self.scheduler.lost(handle.name, crash)
-        return self.request_handler.lost(handle.name)
+        return self.services.lost(handle.name)
 
     def waits(self) -> list[str]:
         """Who waits for what."""

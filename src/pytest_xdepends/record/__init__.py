@@ -1,3 +1,5 @@
 """What outlives a run: the run record, and what is kept in pytest's cache."""
 
-OWED = "xdepends/owed"  # the cache's key for the cleanups that --depends-keep has left; every run reads it
+# Every run reads these two keys of the cache.
+KEEPING = "xdepends/keeping"  # true once --depends-keep has been used here
+OWED = "xdepends/owed"  # the cleanups that release 0.2.0 has left

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Container
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from ..core.estimates import LEAST, Durations, smooth
-from . import OWED
+from . import KEEPING, OWED
+from .files import check_writable
 
 DURATIONS = "xdepends/durations"  # {"version": 1, "seconds": {test id: seconds}}
 MEASURED = "xdepends/measured"  # the costs of fixtures, and the latest measurements that were odd
@@ -66,6 +68,24 @@ def learn(config: pytest.Config, measured: Durations, cut_short: Container[str])
         _set(
             config, MEASURED, {"fixtures": fixtures, "last tests": last_tests, "last fixtures": last_fixtures}
         )
+
+
+def keeping_folder(config: pytest.Config) -> Path:
+    if not hasattr(config, "cache"):
+        raise pytest.UsageError(
+            "--depends-keep and --depends-cleanup need pytest's cache, which is switched off"
+        )
+    try:
+        folder = config.cache.mkdir("xdepends")
+        check_writable(folder / "kept.json")
+    except OSError as error:
+        raise pytest.UsageError(
+            f"--depends-keep and --depends-cleanup must write to pytest's cache, and cannot: {error}."
+            " Choose another folder with -o cache_dir=FOLDER."
+        ) from None
+    if not config.cache.get(KEEPING, False):
+        config.cache.set(KEEPING, True)
+    return folder
 
 
 def owed_cleanups(config: pytest.Config) -> list[str]:

@@ -43,6 +43,7 @@ def combine(jobs: Mapping[str, Record]) -> Record:
         problems=[f"{name}: {text}" for name, record in current.items() for text in record.problems],
         files=list(files.values()),
         ties=graph.ties,
+        fixtures=graph.fixtures,
         slots={lock: size for record in every for lock, size in record.slots.items()},
         capacity=len(graph.workers),
         faults=[f"{name}: {text}" for name, record in current.items() for text in _faults(record)],
@@ -72,6 +73,7 @@ class _Graph:
         self.edges: Edges = [[] for _ in self.tests]
         self.joins: list[Join] = []
         self.ties: list[Tie] = []
+        self.fixtures: list[Entry] = []
         self.workers: dict[str, None] = {}
         self._placed = bytearray(len(self.tests))
 
@@ -87,6 +89,19 @@ class _Graph:
                 new_joins.append(node)
         self.edges += ([(number[other], kind) for other, kind in record.edges[node]] for node in new_joins)
         self.workers.update((prefix + worker, None) for worker in record.workers)
+        # `waited_on` counts through the tests, and then through the services.
+        first_service = len(self.tests) + len(self.fixtures)
+        timed = [*number[: len(record.tests)], *range(first_service, first_service + len(record.fixtures))]
+
+        def moved(result: Entry, entry: Entry) -> Entry:
+            return result._replace(
+                worker=entry.worker and prefix + entry.worker,
+                start=entry.start + offset,
+                end=entry.end + offset,
+                waited_on=None if entry.waited_on is None else timed[entry.waited_on],
+                node=None if entry.node is None else number[entry.node],
+            )
+
         own = set()
         for node, entry in enumerate(record.tests):
             test = number[node]
@@ -94,12 +109,8 @@ class _Graph:
                 self._placed[test] = True
                 own.add(node)
                 self.edges[test] = [(number[other], kind) for other, kind in record.edges[node]]
-                self.tests[test] = self.tests[test]._replace(
-                    worker=entry.worker and prefix + entry.worker,
-                    start=entry.start + offset,
-                    end=entry.end + offset,
-                    waited_on=None if entry.waited_on is None else number[entry.waited_on],
-                )
+                self.tests[test] = moved(self.tests[test], entry)
+        self.fixtures += [moved(entry, entry) for entry in record.fixtures]
         ties = (Tie([number[test] for test in tie.tests if test in own], tie.reasons) for tie in record.ties)
         self.ties += (tie for tie in ties if len(tie.tests) > 1)
 

@@ -1,7 +1,7 @@
 """The run record as a JSON file. Every later release must open what this one writes.
 
-Version 2 only adds fields to version 1, and a test leaves out those that have their default. So one
-reader serves both, and `_migrate` works out what version 1 has only as text.
+Each version only adds fields to the one before, and a test leaves out those that have their default. So one
+reader serves all, and `_migrate` works out what version 1 has only as text.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any
 
 from ..core.edges import KINDS, Edge
 from ..core.gc import gc_paused
-from ..core.plan import Join, Shard, Tie
+from ..core.plan import Holder, Join, Shard, Tie
 from ..core.results import ERROR, VERDICTS, Cause
 from ..core.values import encode
 from ..paths import expand
@@ -38,7 +38,7 @@ from .files import write_atomically
 from .model import Entry, Record
 
 FORMAT = "pytest-xdepends-run"
-VERSION = 2
+VERSION = 3
 MOST_MIB = 512
 
 FIRST_FIELDS = Entry._fields[: Entry._fields.index("teardown_error")]
@@ -48,15 +48,17 @@ LATER_FIELDS = {name: Entry._field_defaults[name] for name in Entry._fields[len(
 ENTRY: Mapping[str, Check] = {
     **dict.fromkeys(("id", "reason", "worker", "stage", "run", "retried", "series", "waited_for"), TEXT),
     **dict.fromkeys(("start", "end", "fixture_seconds", "session_seconds"), are_seconds),
-    **dict.fromkeys(("cleaned_up", "teardown_error", "cleanup", "alone"), of(bool)),
-    **dict.fromkeys(("replaces", "outlives", "locks", "shared"), TEXTS),
+    **dict.fromkeys(("cleaned_up", "teardown_error", "cleanup", "alone", "eager"), of(bool)),
+    **dict.fromkeys(("replaces", "outlives", "locks", "shared", "rests_on"), TEXTS),
     "verdict": lambda values: TEXT(values) and VERDICTS.issuperset(values),
     "cause": of(dict, NoneType),
     "duration": lambda values: are_seconds([value for value in values if value is not None]),
     "batch": of(int),
     "handoff": of(dict),
     "waited_on": of(int, NoneType),
+    "node": of(int, NoneType),
 }
+FIRST_NEW_FIELD = {1: "files", 2: "fixtures"}  # by version: where the fields of a record begin that it lacks
 
 
 class NotARecordError(RecordError):
@@ -75,7 +77,9 @@ def save(record: Record, path: Path) -> None:
         joins=nodes[len(record.tests) :],
         earlier=list(map(_entry_fields, record.earlier)),
         files=list(map(_entry_fields, record.files)),
-        ties=[{"tests": tie.tests, "reasons": tie.reasons} for tie in record.ties],
+        fixtures=list(map(_entry_fields, record.fixtures)),
+        holders=[holder._asdict() for holder in record.holders],
+        ties=[tie._asdict() for tie in record.ties],
         shards=[shard._asdict() for shard in record.shards],
         shard=record.shard and record.shard._asdict(),
     )
@@ -108,8 +112,7 @@ def load(path: Path) -> Record:
         )
 
     def field(name: str, check: Check) -> Any:
-        is_optional = version == 1 and name in Record._fields[Record._fields.index("files") :]
-        if is_optional:
+        if version < VERSION and name in Record._fields[Record._fields.index(FIRST_NEW_FIELD[version]) :]:
             return Record._field_defaults[name]
         return column([document], name, check)[0]
 
@@ -118,7 +121,14 @@ def load(path: Path) -> Record:
     is_test = each(lambda node: type(node) is int and 0 <= node < size)
     is_pair = each(lambda pair: type(pair) is list and len(pair) == 2 and is_test(pair))
     entries = _entries(tests)
-    column(tests, "waited_on", lambda nodes: is_test([node for node in nodes if node is not None]), None)
+    fixtures = field("fixtures", LIST)
+    is_timed = each(lambda node: node is None or (type(node) is int and 0 <= node < size + len(fixtures)))
+    column([*tests, *fixtures], "waited_on", is_timed, None)
+    is_join = each(lambda node: node is None or (type(node) is int and size <= node < size + len(joins)))
+    column(fixtures, "node", is_join, None)
+    tie_checks = [lists(is_test), TEXTS]
+    if version >= 3:
+        tie_checks += [TEXT, lists(lists(is_test))]
     record = Record(
         run=field("run", TEXT),
         started=field("started", TEXT),
@@ -129,7 +139,7 @@ def load(path: Path) -> Record:
         earlier=_entries(field("earlier", LIST)),
         problems=field("problems", TEXTS),
         files=_entries(field("files", LIST)),
-        ties=tuples(Tie, field("ties", LIST), lists(is_test), TEXTS),
+        ties=tuples(Tie, field("ties", LIST), *tie_checks),
         cycles=[tuple(pair) for pair in field("cycles", lists(is_pair))],
         slots=field("slots", COUNTS),
         capacity=field("capacity", of(int)),
@@ -143,6 +153,10 @@ def load(path: Path) -> Record:
         outcomes=field("outcomes", COUNTS),
         findings=field("findings", TEXTS),
         jobs=field("jobs", TEXTS),
+        fixtures=_entries(fixtures),
+        holders=tuples(
+            Holder, field("holders", LIST), lists(is_test), COUNTS, of(bool), of(bool), TEXTS, TEXT
+        ),
     )
     return _migrate(record) if version == 1 else record
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..core.edges import Edges
-from ..core.plan import Join, Shard, Tie
+from ..core.plan import Holder, Join, Shard, Tie
 from ..core.results import BLOCKED, FAILING, NOT_RUN, PASSED, Cause
 
 
 class Entry(NamedTuple):
-    """A test's result, or that of a file that failed to import."""
+    """A test's result, or that of a service or of a file that failed to import."""
 
     id: str
     verdict: str = NOT_RUN
@@ -41,6 +41,14 @@ class Entry(NamedTuple):
     series: str = ""  # the scope of its class and module fixtures
     waited_for: str = ""  # why it did not start sooner; see report/waits.py
     waited_on: int | None = None  # the test whose end let it start
+    # Versions 1 and 2 have none of the rest.
+    rests_on: Sequence[str] = ()  # the tokens of its services; a kept result also has those of debts
+    node: int | None = None  # of a service: its join
+    eager: bool = False  # of a service: it was set up in the background
+
+    @property
+    def is_service(self) -> bool:
+        return self.id.startswith("fixture ") and "::" not in self.id.partition("[")[0]
 
     @property
     def is_failure(self) -> bool:
@@ -84,6 +92,9 @@ class Record(NamedTuple):
     outcomes: Mapping[str, int] = {}  # the counts in pytest's last line
     findings: Sequence[str] = ()  # what limited its time, in words
     jobs: Sequence[str] = ()  # of a merged record
+    # Versions 1 and 2 have none of the rest.
+    fixtures: Sequence[Entry] = ()  # the services
+    holders: Sequence[Holder] = ()
 
     def entries(self) -> list[Entry]:
         return [*self.tests, *self.earlier, *self.files]

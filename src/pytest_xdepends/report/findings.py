@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from ..core.gc import gc_paused
 from ..core.text import count, some
-from ..record.model import Record
+from ..record.model import Entry, Record
 from . import timing, waits
+from .services import services_as_tests
 from .timing import Limit
 
 SLOWEST = 3
@@ -40,13 +42,14 @@ def explained(record: Record, *, may_replay: bool = True, worker_order: str = ""
     `worker_order` is that setting's value, if this plugin has scheduled the run.
     """
     record = waits.with_waits(record)
-    times = timing.measure(record)
+    timed = services_as_tests(record)
+    times = timing.measure(timed)
     if not times.span:
         return record
     if record.is_partial:
         return record._replace(findings=["the run was stopped early, so its times are partial"])
-    limit = timing.limit_of(record)
-    findings = [f"limited by {_cause(record, times, limit)}"]
+    limit = timing.limit_of(timed)
+    findings = [f"limited by {_cause(timed, times, limit)}"]
     size = len(record.tests)
     if may_replay and (size <= FEW_TESTS or size * REPLAY_SECONDS_A_TEST <= REPLAY_SHARE * times.span):
         from .remedies import best_remedy, gain_of_any_order
@@ -89,11 +92,18 @@ def _in_words(record: Record, limit: Limit) -> str:
         return f"the stages: they need {least} one after another, and stage {limit.name} is the longest"
     if limit.kind == timing.WORK:
         workers = count(max(record.capacity, 1), "worker")
-        return f"the number of workers: {sum(seconds):.2f}s of work on {workers}"
+        return f"the number of workers: {timing.work_of(record):.2f}s of work on {workers}"
     last = record.tests[tests[-1]].id
     if len(tests) == 1:
         return f"one test: {last} takes {least}"
-    return f"a chain of prerequisites: {len(tests)} tests need {least}, up to {last}"
+    return f"a chain of prerequisites: {_counted([record.tests[test] for test in tests])} need {least}, up to {last}"
+
+
+def _counted(entries: Sequence[Entry]) -> str:
+    services = sum(entry.is_service for entry in entries)
+    if not services:
+        return count(len(entries), "test")
+    return f"{count(len(entries) - services, 'test')} and {count(services, 'shared fixture')}"
 
 
 def _cause(record: Record, times: timing.Timing, limit: Limit) -> str:
@@ -122,6 +132,7 @@ def _cause(record: Record, times: timing.Timing, limit: Limit) -> str:
 
 def lines(record: Record, *, whole: bool) -> list[str]:
     """The schedule section of the summary."""
+    record = services_as_tests(record)
     times = timing.measure(record)
     if not (times.span and times.bound and times.critical_path):
         return []
@@ -132,7 +143,7 @@ def lines(record: Record, *, whole: bool) -> list[str]:
         partial, bound = "", f", lower bound {times.bound:.2f}s ({times.span / times.bound:.2f}x)"
     head = [
         f"span{partial} {times.span:.2f}s{bound}; {count(record.capacity, 'worker')} {times.busy:.0%} busy",
-        f"critical path{partial}: {times.critical:.2f}s in {count(len(path), 'test')}",
+        f"critical path{partial}: {times.critical:.2f}s in {_counted(path)}",
     ]
     if whole:
         steps = []

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Literal
 
-from ..core.edges import CARRIES, REQUIRES
+from ..core.edges import CARRIES, REQUIRES, USES
 from ..core.results import NOT_RUN
 from ..record.model import Entry, Record
 from . import totals
+from .services import services_as_tests
 from .timing import Timing, measure
 
 SCRIPTS = "model folds labels layout graph timeline place causes panel live main".split()
@@ -36,6 +37,7 @@ def _traits(entry: Entry) -> dict[str, object]:
         "locks": entry.locks,
         "alone": entry.alone,
         "shared": entry.shared,
+        "isFixture": entry.is_service,
     }
     return {name: value for name, value in traits.items() if value}
 
@@ -54,6 +56,9 @@ def _problems(record: Record) -> list[str]:
 
 
 def page(record: Record, title: str, mode: Literal["plan", "live", "done"], script: str = "") -> str:
+    pytest_line = totals.as_pytest_counts(record) if mode == "done" else ""
+    problems = _problems(record)
+    record = services_as_tests(record)
     has_result = [
         (test, entry) for test, entry in enumerate(record.tests) if entry.worker or entry.verdict != NOT_RUN
     ]
@@ -69,7 +74,7 @@ def page(record: Record, title: str, mode: Literal["plan", "live", "done"], scri
         "workers": record.workers,
         "capacity": record.capacity,
         "jobs": record.jobs,
-        "problems": _problems(record),
+        "problems": problems,
         "tests": [(entry.id, entry.batch, _traits(entry)) for entry in record.tests],
         "results": [_result(test, entry) for test, entry in has_result],
         "joins": [
@@ -81,7 +86,7 @@ def page(record: Record, title: str, mode: Literal["plan", "live", "done"], scri
             )
             for join in record.joins
         ],
-        "declaredKinds": sorted(CARRIES),
+        "declaredKinds": sorted(CARRIES | {USES}),
         "requiredKinds": sorted(REQUIRES),
         "edges": record.edges,
         "cycles": record.cycles,
@@ -90,7 +95,7 @@ def page(record: Record, title: str, mode: Literal["plan", "live", "done"], scri
         "isPartial": record.is_partial,
         "timing": times._asdict(),
         "findings": record.findings,
-        "pytestLine": totals.as_pytest_counts(record) if mode == "done" else "",
+        "pytestLine": pytest_line,
     }
 
     def asset(name: str) -> str:

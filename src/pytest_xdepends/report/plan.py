@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..core.edges import KINDS, ON, ORDER, WAITS
+from ..core.edges import KINDS, ON, ORDER, USES, WAITS
 from ..core.graph import tests_behind
-from ..core.plan import Plan, shared_name
+from ..core.plan import Plan, Service, fixture_id, shared_name
 from ..core.text import count, some
 
 MOST_LISTED = 8  # tests of one group; listing them all for each dependent would be n squared
@@ -21,6 +21,10 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     tie_of = {test: number for number, tie in enumerate(plan.ties, 1) for test in tie.tests}
     retries = {test: retry.times for retry in plan.retries for test in retry.tests}
     isolated = {test for unit in plan.units if unit.is_isolated for test in unit.tests}
+    for service in plan.services:
+        yield "  ".join(
+            [f"shared {fixture_id(service.key)}", *_service_tags(service), *_waits(plan, service.node, names)]
+        )
     for batch, tests in sorted(batches.items()):
         yield f"batch {batch} ({count(len(tests), 'test')})"
         for test in tests:
@@ -35,6 +39,15 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         size, reasons = count(len(tie.tests), "test"), ", ".join(tie.reasons)
         yield f"tie {number}: {size} tied to one worker by {reasons} ({tie.kind})"
         yield from (f"  {plan.tests[test].id}" for test in tie.tests)
+
+
+def _service_tags(service: Service) -> list[str]:
+    tags = {
+        "eager": service.is_eager,
+        f"lock {', '.join(service.locks)}": service.locks,
+        "keep": service.is_kept,
+    }
+    return [f"[{tag}]" for tag, applies in tags.items() if applies]
 
 
 def _tags(
@@ -58,6 +71,8 @@ def _tags(
 def _waits(plan: Plan, test: int, names: list[str]) -> list[str]:
     by_verb: dict[str, dict[str, None]] = defaultdict(dict)
     for other, kind in plan.edges[test]:
+        if kind == USES and test < len(plan.tests):  # a tag says so
+            continue
         if kind == WAITS and plan.tests[test].cleanup:
             by_verb["and"]["all that depends on it"] = None
         else:
@@ -74,8 +89,13 @@ def _names(plan: Plan) -> list[str]:
         else:
             absent = f"{join.label} (not in this run)"
         names.append(absent if join.absent else join.label)
+    services = {service.node for service in plan.services}
     for node, join in enumerate(plan.joins, len(plan.tests)):
-        if not join.absent and all(kind in (ON, ORDER) for _, kind in plan.edges[node]):
+        if (
+            not join.absent
+            and node not in services
+            and all(kind in (ON, ORDER) for _, kind in plan.edges[node])
+        ):
             members = [names[test] for test in tests_behind(plan.edges, plan.is_test, [node])]
             many = f"the {len(members)} tests of {join.label} ({some(members, 2)})"
             names[node] = many if len(members) > MOST_LISTED else ", ".join(members)

@@ -8,11 +8,13 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..core.edges import STAGE, Edges
-from ..core.plan import CAUTIOUS, FixtureGroup, Plan, Planned, Unit
+from ..core.plan import CAUTIOUS, FixtureGroup, Holder, Plan, Planned, Service, Unit, fixture_id
 from ..core.scheduling.replay import Replay
-from ..core.text import count
+from ..core.text import count, some
 from ..record.model import Record
 from .timing import Limit, by_stage, seconds_of
+
+SLOWEST_SERVICES = 4  # each costs a replay
 
 
 class Remedy(NamedTuple):
@@ -48,17 +50,57 @@ def _as_run(record: Record) -> Replay:
         )
         for entry in record.tests
     ]
+    services = _services(record)
+    keys = {service.node: service.key for service in services}
+    for test, edges in enumerate(record.edges[: len(tests)] if keys else ()):
+        tests[test] = tests[test]._replace(shared=[keys[other] for other, _ in edges if other in keys])
     units = [Unit(tie.tests) for tie in record.ties]
     plan = Plan(
         tests,
         record.joins,
         record.edges,
         units=units,
+        holders=_holders(record, services),
+        services=services,
         fixture_groups=list(map(FixtureGroup, costs)),
         strict_batches=record.strict_batches,
     )
     seconds = [max(0.0, whole - own) for whole, own in zip(seconds_of(record), paid, strict=True)]
-    return Replay(plan, seconds, record.slots, max(record.capacity, 1), list(costs.values()))
+    setups = {keys[entry.node]: entry.duration or 0.0 for entry in record.fixtures if entry.node in keys}
+    return Replay(plan, seconds, record.slots, max(record.capacity, 1), list(costs.values()), setups=setups)
+
+
+def _services(record: Record) -> list[Service]:
+    """Here a service's key is its id and its node."""
+    entries = {entry.node: entry for entry in record.fixtures if entry.node is not None}
+    keys = {node: f"{entry.id}@{node}" for node, entry in entries.items()}
+    first_user: dict[int, int] = {}
+    for test in reversed(range(len(record.tests) if entries else 0)):
+        first_user.update((other, test) for other, _ in record.edges[test] if other in entries)
+    return [
+        Service(
+            key=keys[node],
+            fixture=entry.id,
+            node=node,
+            first_user=first_user[node],
+            needs=[keys[other] for other, _ in record.edges[node] if other in keys],
+            locks=entry.locks,
+            is_eager=entry.eager,
+        )
+        for node, entry in entries.items()
+        if node in first_user
+    ]
+
+
+def _holders(record: Record, services: Sequence[Service]) -> list[Holder]:
+    if not record.holders:  # before format version 3, each test held its own locks
+        asking = [(test, entry) for test, entry in enumerate(record.tests) if entry.locks or entry.alone]
+        return [Holder([test], dict.fromkeys(entry.locks, 1), entry.alone) for test, entry in asking]
+    keys = {service.fixture: service.key for service in services}
+    return [
+        holder._replace(service=holder.service and keys[fixture_id(holder.service)])
+        for holder in record.holders
+    ]
 
 
 def _changes(record: Record, limit: Limit, run: Replay) -> Iterator[tuple[str, Replay]]:
@@ -67,9 +109,11 @@ def _changes(record: Record, limit: Limit, run: Replay) -> Iterator[tuple[str, R
     def work(tests: Sequence[int]) -> float:
         return sum(seconds[test] for test in tests)
 
-    slowest = max(limit.tests or range(len(seconds)), key=seconds.__getitem__)
+    limiting = [test for test in limit.tests if test < len(seconds)]
+    slowest = max(limiting or range(len(seconds)), key=seconds.__getitem__)
     halved = [own / 2 if test == slowest else own for test, own in enumerate(seconds)]
     yield f"making {plan.label(slowest)} twice as fast", run._replace(seconds=halved)
+    yield from _changes_of_services(run)
     workers = max(2 * run.workers, 4)
     yield f"running on {count(workers, 'worker')}", run._replace(workers=workers)
     users: dict[str, list[int]] = {}
@@ -92,11 +136,26 @@ def _changes(record: Record, limit: Limit, run: Replay) -> Iterator[tuple[str, R
         yield text, run._replace(plan=plan._replace(units=units))
     if any(planned.alone for planned in plan.tests):
         tests = [planned._replace(alone=False) for planned in plan.tests]
-        yield "letting the alone tests run beside others", run._replace(plan=plan._replace(tests=tests))
+        holders = [holder._replace(alone=False) for holder in plan.holders]
+        beside = plan._replace(tests=tests, holders=holders)
+        yield "letting the alone tests run beside others", run._replace(plan=beside)
     if plan.strict_batches:
         yield "--depends-schedule=ready", run._replace(plan=plan._replace(strict_batches=False))
     for text, edges in _joined_stages(record):
         yield text, run._replace(plan=plan._replace(edges=edges))
+
+
+def _changes_of_services(run: Replay) -> Iterator[tuple[str, Replay]]:
+    plan = run.plan
+    for service in sorted(plan.services, key=lambda one: -run.setups[one.key])[:SLOWEST_SERVICES]:
+        halved = {**run.setups, service.key: run.setups[service.key] / 2}
+        yield f"making {service.fixture} twice as fast", run._replace(setups=halved)
+    locked = {service.key for service in plan.services if service.locks}  # these may have to take turns
+    lazy = [one for one in plan.services if not one.is_eager and locked.isdisjoint([one.key, *one.needs])]
+    if lazy:
+        services = [one._replace(is_eager=True) if one in lazy else one for one in plan.services]
+        names = some([service.fixture.removeprefix("fixture ") for service in lazy])
+        yield f"eager=True on {names}", run._replace(plan=plan._replace(services=services))
 
 
 def _joined_stages(record: Record) -> Iterator[tuple[str, Edges]]:

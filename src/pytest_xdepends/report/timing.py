@@ -5,6 +5,8 @@ behind one lock over its slots; all work over the workers, where an `alone` test
 stages, one after another.
 
 The *critical path* is what really happened: from the last test to end, back along what each waited for.
+
+These functions take a record in which the services stand among the tests: see services.py.
 """
 
 from __future__ import annotations
@@ -50,13 +52,18 @@ def measure(record: Record) -> Timing:
     seconds = seconds_of(record)
     busy = 0.0
     if span:
-        busy = sum(seconds) / max(record.capacity, 1) / span
+        busy = work_of(record) / max(record.capacity, 1) / span
     bound = max(limit.seconds for limit in _limits(record, seconds))
     return Timing(span, bound, busy, sum(seconds[test] for test in path), path)
 
 
 def seconds_of(record: Record) -> list[float]:
     return [entry.end - entry.start for entry in record.tests]
+
+
+def work_of(record: Record) -> float:
+    """The time that workers were busy. An eager service needs none."""
+    return sum(entry.end - entry.start for entry in record.tests if not entry.eager)
 
 
 def limit_of(record: Record) -> Limit:
@@ -77,7 +84,7 @@ def _limits(record: Record, seconds: Sequence[float]) -> Iterator[Limit]:
         locks = _locks(record, seconds, range(len(seconds)))
     else:
         locks = []
-    work = Limit(sum(seconds) / workers, WORK)
+    work = Limit(work_of(record) / workers, WORK)
     yield max(*locks, _longest_chain(edges, seconds), work, key=lambda limit: round(limit.seconds, 9))
     if workers == 1:
         return

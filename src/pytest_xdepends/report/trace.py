@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from ..core.edges import CARRIES
+from ..core.edges import CARRIES, USES
 from ..core.graph import topological
 from ..record.model import Record
+from .services import services_as_tests
 
 
 def trace(record: Record) -> str:
+    record = services_as_tests(record)
     tracks = {worker: track for track, worker in enumerate(record.workers, 1)}
     events: list[dict[str, object]] = [
         {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "pytest"}}
@@ -52,7 +54,9 @@ def _arrows(record: Record) -> Iterator[tuple[int, int]]:
     last = {test: test for test, entry in enumerate(record.tests) if entry.worker}
     for node in topological(record.edges):
         sources = dict.fromkeys(
-            last[other] for other, kind in record.edges[node] if kind in CARRIES and other in last
+            last[other]
+            for other, kind in record.edges[node]
+            if (kind in CARRIES or kind == USES) and other in last
         )
         if node in last:
             yield from ((source, node) for source in sources)

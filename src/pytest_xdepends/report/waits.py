@@ -11,9 +11,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from ..core.edges import STAGE
+from ..core.edges import STAGE, USES
 from ..core.graph import topological
 from ..record.model import Entry, Record
+from .services import services_as_tests
 
 PREREQUISITE, EARLIER_STAGE, BATCH, TIE, ALONE, WORKER = (
     "prerequisite",
@@ -23,7 +24,7 @@ PREREQUISITE, EARLIER_STAGE, BATCH, TIE, ALONE, WORKER = (
     "alone",
     "worker",
 )
-LOCK, FIXTURE = "lock ", "fixture "  # and then its name
+LOCK = "lock "  # and then its name; a wait for a service is named by its id
 
 Wait = tuple[str, int]  # what for, and the test that ended it
 
@@ -58,11 +59,6 @@ class _Waits:
         self._ends = {key: _Ends(tests, own) for key, own in members.items()}
         self._all = _Ends(tests, ran)
         self._tied_after = {test: before for tie in record.ties for before, test in pairwise(tie.tests)}
-        self._first_user: dict[str, int] = {}
-        for test in sorted(ran, key=lambda test: tests[test].start):
-            if tests[test].duration is not None:
-                for fixture in tests[test].shared:
-                    self._first_user.setdefault(fixture, test)
         self._last = self._last_tests()
 
     def _last_tests(self) -> dict[int, int]:
@@ -78,23 +74,19 @@ class _Waits:
     def of(self, test: int) -> Wait | None:
         tests, entry = self._tests, self._tests[test]
         waits = [wait for wait in self._candidates(test, entry) if tests[wait[1]].end <= entry.start]
-        wait = max(waits, key=lambda wait: tests[wait[1]].end, default=None)
-        # The first user of a shared fixture lets the others start before it has ended itself.
-        for fixture in entry.shared:
-            first = self._first_user.get(fixture, test)
-            is_up_at = tests[first].start + tests[first].session_seconds
-            if (
-                first != test
-                and (tests[wait[1]].end if wait else tests[first].start) <= is_up_at <= tests[first].end
-            ):
-                wait = FIXTURE + fixture, first
-        return wait
+        return max(waits, key=lambda wait: tests[wait[1]].end, default=None)
 
     def _candidates(self, test: int, entry: Entry) -> Iterator[Wait]:
         for other, kind in self._record.edges[test]:
-            if other in self._last:
-                reason = EARLIER_STAGE if kind == STAGE else PREREQUISITE
-                yield reason, self._last[other]
+            if other not in self._last:
+                continue
+            last = self._last[other]
+            if kind == USES:
+                yield self._tests[last].id, last
+            elif kind == STAGE:
+                yield EARLIER_STAGE, last
+            else:
+                yield PREREQUISITE, last
         if self._record.capacity > 1:
             yield from self._constraints(test, entry)
         is_pinned = test in self._tied_after and self._record.capacity > 1
@@ -118,9 +110,10 @@ class _Waits:
 
 
 def with_waits(record: Record) -> Record:
-    waits = _Waits(record)
-    tests = list(record.tests)
-    for test, entry in enumerate(record.tests):
-        if entry.worker and (wait := waits.of(test)):
-            tests[test] = entry._replace(waited_for=wait[0], waited_on=wait[1])
-    return record._replace(tests=tests)
+    timed = services_as_tests(record)
+    waits = _Waits(timed)
+    entries = [*record.tests, *record.fixtures]
+    for node, entry in enumerate(timed.tests):
+        if entry.worker and (wait := waits.of(node)):
+            entries[node] = entries[node]._replace(waited_for=wait[0], waited_on=wait[1])
+    return record._replace(tests=entries[: len(record.tests)], fixtures=entries[len(record.tests) :])

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from ..notices import warn
-from ..record import OWED
+from ..record import KEEPING, OWED
 from ..settings import Settings
 
 if TYPE_CHECKING:
@@ -40,18 +40,22 @@ class History:
         self.kept: Kept | None = None
         if self.resumed:
             self._resume()
-        if settings.keep or settings.cleanup:
+        if settings.keep or settings.cleanup or self._has_kept_before():
             from .keep import Kept
 
-            self.kept = Kept(config)
+            self.kept = Kept(config, settings)
             self.earlier = {**self.kept.entries, **self.earlier}
 
-    def owed_cleanups(self) -> list[object]:
-        if hasattr(self._config, "cache"):
-            owed = self._config.cache.get(OWED, [])
-        else:
-            owed = []
-        return owed if isinstance(owed, list) else []
+    def _has_kept_before(self) -> bool:
+        cache = getattr(self._config, "cache", None)
+        if cache is None or not (cache.get(KEEPING, False) or cache.get(OWED, False)):
+            return False
+        from ..record.cache import keeping_folder
+
+        try:
+            return bool(keeping_folder(self._config))
+        except pytest.UsageError:  # which must not stop a run that has not asked for it
+            return False
 
     def _read_rules(self) -> list[Rule]:
         settings, config = self._settings, self._config
@@ -111,7 +115,7 @@ class History:
     def _given_durations(self) -> Durations:
         from .learning import measured
 
-        return measured(entry for record in self._timed for entry in record.entries())
+        return measured(entry for record in self._timed for entry in (*record.entries(), *record.fixtures))
 
     def plan_inputs(self, mode: str = "") -> PlanInputs:
         from ..collect.plan_inputs import PlanInputs
@@ -120,8 +124,9 @@ class History:
 
         config = self._config
         earlier = {test: as_earlier(entry) for test, entry in self.earlier.items()}
-        ages = self.kept.ages() if self.kept else {}
-        plan_inputs = PlanInputs(self.rules, earlier, self._narrowing(), ages, mode=mode)
+        plan_inputs = PlanInputs(self.rules, earlier, self._narrowing(), mode=mode)
+        if self.kept:
+            plan_inputs = plan_inputs._replace(ages=self.kept.ages(), standing=self.kept.standing())
         if self._settings.shard:
             plan_inputs = plan_inputs._replace(durations=self._given_durations().tests)
         if config.getoption("stepwise", False):
@@ -138,7 +143,7 @@ class History:
         from ..collect.plan_inputs import Narrowing
 
         if self.kept and self._settings.cleanup:
-            return Narrowing(self.kept.owed, overrides_selection=True)
+            return self.kept.narrowing()
         record = self.retried
         if record is None or not record.is_planned:
             return None

@@ -1,18 +1,39 @@
-"""What `--depends-keep` remembers: the tests that passed, the values of all that started, and the
-cleanups that are owed. The results are a run record in pytest's cache folder."""
+"""The debugging loop: what `--depends-keep` leaves for later runs, and how that is taken down again.
+
+It leaves three things in pytest's cache: the results that passed, the debts (see debts.py), and the keepers
+of services (see record/keepers.py). A result *rests on* the tokens of its services, and of the debts whose
+cleanups will undo it, and it is reused only while those stand.
+
+Debts that are due before this run can go on are paid by another pytest process, since a test runs only once
+in a session. That process gets this one's arguments, and the debts' tokens in its environment.
+"""
 
 from __future__ import annotations
 
+import json
+import os
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import pytest
 
-from ..core.results import NOT_RUN, PASSED, PASSING
-from ..record import cache
+from ..collect.plan_inputs import Narrowing
+from ..core.edges import CARRIES
+from ..core.graph import dependents, reach, setups_of
+from ..core.plan import Plan, fixture_id
+from ..core.results import NOT_RUN, PASSED, PASSING, debt_token, is_debt
+from ..core.text import some
+from ..notices import say, warn
+from ..record import cache, keepers
 from ..record.checks import RecordError
+from ..record.file_lock import locked
 from ..record.format import load, save
 from ..record.model import Entry, Record
+from ..settings import PAYING, Settings
+from .debts import Debt, Debts, in_the_way, rounds
 from .ledger import Ledger
 
 UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
@@ -21,73 +42,228 @@ UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 class Kept:
     """In the kept entries, `end` is the time since the epoch."""
 
-    def __init__(self, config: pytest.Config) -> None:
-        if not hasattr(config, "cache"):
-            raise pytest.UsageError(
-                "--depends-keep and --depends-cleanup need pytest's cache, which is switched off"
-            )
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config = config
-        self._path = config.cache.mkdir("xdepends") / "kept.json"
-        self.owed = cache.owed_cleanups(config)
+        self._settings = settings
+        self._run = os.urandom(8).hex()
+        self._folder = cache.keeping_folder(config)
+        self._keepers = self._folder / "keepers"
+        self._debts = Debts(self._folder, self._run)
+        config.add_cleanup(self._debts.close)
+        self._made: dict[str, Debt] = {}  # by this run, for each cleanup
+        self._migrate()
+        self._paying: list[Debt] = []
+        if settings.cleanup:
+            debts = [
+                debt for debt in self._debts.read() if not settings.paying or debt.token in settings.paying
+            ]
+            self._paying = next(iter(rounds(debts)), [])
+        self.entries: dict[str, Entry] = {}
+        if settings.keep:
+            self.entries = self._standing_results()
+        elif settings.cleanup:
+            values = {test: own for debt in reversed(self._paying) for test, own in debt.values.items()}
+            self.entries = {test: Entry(test, PASSED, handoff=own) for test, own in values.items()}
+
+    # Before the run
+
+    def _migrate(self) -> None:
+        """Release 0.2.0 kept a list of cleanups in the cache, and their values among the results."""
+        if owed := cache.owed_cleanups(self._config):
+            values = {test: entry.handoff for test, entry in self._load().items()}
+            for cleanup in owed:
+                self._debts.write(Debt(cleanup, [], "earlier", values))
+            tokens = [debt_token("earlier", cleanup) for cleanup in owed]
+            self._save({test: entry._replace(rests_on=tokens) for test, entry in self._load().items()})
+            cache.set_owed_cleanups(self._config, [])
+
+    def _load(self) -> dict[str, Entry]:
+        path = self._folder / "kept.json"
         try:
-            if self._path.exists():
-                self.entries = {entry.id: entry for entry in load(self._path).earlier}
-            else:
-                self.entries = {}
+            if path.exists():
+                return {entry.id: entry for entry in load(path).earlier}
         except RecordError as error:
             raise pytest.UsageError(
-                f"cannot use the kept results in {self._path}: {error}. --cache-clear forgets them."
+                f"cannot use the kept results in {path}: {error}. Deleting the file forgets them."
             ) from None
+        return {}
+
+    def _standing_results(self) -> dict[str, Entry]:
+        """Whether a service that is down matters is for planning to say."""
+        owed = {debt.token for debt in self._debts.read()}
+        return {
+            test: entry
+            for test, entry in self._load().items()
+            if all(token in owed or not is_debt(token) for token in entry.rests_on)
+        }
+
+    def standing(self) -> set[str]:
+        if self._settings.keep or self._settings.cleanup:
+            return keepers.standing(self._keepers)
+        return set()
 
     def ages(self) -> dict[str, str]:
-        passes = sorted(
-            (entry for entry in self.entries.values() if entry.verdict == PASSED), key=lambda entry: entry.end
-        )
-        return {entry.id: _age(time.time() - entry.end) for entry in passes}
+        passes = [entry for entry in self.entries.values() if entry.verdict == PASSED and entry.end]
+        return {entry.id: _age(time.time() - entry.end) for entry in sorted(passes, key=lambda one: one.end)}
 
-    def keep(self, ledger: Ledger, results: Sequence[Entry]) -> list[str]:
-        """Take in a run with `--depends-keep`. Returns the setups that it has run over an owed cleanup."""
-        doubled = [
-            results[setup].id
-            for cleanup, setups in ledger.plan.owed
-            for setup in setups
-            if cleanup in self.owed
-            and results[setup].id in self.entries
-            and results[setup].duration is not None
-        ]
-        for entry in results:
-            if entry.duration is not None:
-                # What did not pass is to run again, but its cleanup may need its values.
-                verdict = PASSED if entry.verdict in PASSING else NOT_RUN
-                self.entries[entry.id] = Entry(
-                    entry.id, verdict, end=time.time(), handoff=entry.handoff, run=entry.run
+    def narrowing(self) -> Narrowing:
+        """For `--depends-cleanup`."""
+        owed = [(debt.cleanup, debt.setups) for debt in self._paying]
+        return Narrowing([cleanup for cleanup, _ in owed], owed=owed)
+
+    def begin(self, ledger: Ledger) -> None:
+        """The first test is about to start."""
+        plan = ledger.plan
+        if self._settings.cleanup:
+            self._pass_values_to_renamed_setups(ledger)
+            return
+        pairs = [*plan.owed, *_cleanups(plan)]
+        setups = {plan.label(setup) for _, own in pairs for setup in own if setup < len(plan.tests)}
+        cleanups = {cleanup for cleanup, own in pairs if min(own, default=len(plan.tests)) < len(plan.tests)}
+        unused = [debt for debt in self._debts.read() if not self._debts.is_in_use(debt)]
+        for debts in rounds(in_the_way(unused, setups, cleanups)):
+            names = some([debt.cleanup for debt in debts])
+            say(self._config, f"xdepends: a setup is to run again, so its owed cleanup runs first: {names}")
+            if output := self._pay_apart(debts):
+                warn(self._config, f"{names} did not pass, and is still owed:\n{output}")
+        if self._settings.keep:
+            ledger.on_owing = lambda test: self._owe(ledger, test)
+
+    def _pass_values_to_renamed_setups(self, ledger: Ledger) -> None:
+        plan, by_cleanup = ledger.plan, {debt.cleanup: debt for debt in self._paying}
+        for cleanup, setups in _cleanups(plan):
+            if debt := by_cleanup.get(cleanup):
+                labels = {plan.label(node) for node in range(len(plan.edges))}
+                renamed = [setup for setup in setups if plan.label(setup) not in debt.values]
+                for test in debt.values.keys() - labels:
+                    for key, text in debt.values[test].items():
+                        for setup in renamed[:1]:
+                            ledger.values.write(setup, key, text)
+
+    def _pay_apart(self, debts: Sequence[Debt]) -> str:
+        """Returns the output, unless all has passed."""
+        invocation = self._config.invocation_params
+        arguments = [str(one) for one in invocation.args if one not in ("--depends-keep", "--cache-clear")]
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+            own = ["--depends-cleanup", "-n0", "--color=no", "--maxfail=0", f"--basetemp={temporary}/tmp"]
+            with open(f"{temporary}/output", "w+", encoding="utf-8", errors="replace") as output:
+                done = subprocess.run(
+                    [sys.executable, "-m", "pytest", *arguments, *own],
+                    cwd=invocation.dir,
+                    env={**os.environ, PAYING: json.dumps([debt.token for debt in debts])},
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
                 )
-        started = [
-            cleanup
-            for cleanup, setups in ledger.plan.owed
-            if any(results[setup].duration is not None for setup in setups)
-        ]
-        self._save(list(self.entries.values()), {*self.owed, *started})
-        return list(dict.fromkeys(doubled))
+                output.seek(0)
+                return output.read() if done.returncode else ""
 
-    def forget(self, results: Sequence[Entry]) -> None:
-        """Take in a run with `--depends-cleanup`. A cleanup that did not get to run is still owed."""
-        owed = {entry.id for entry in results if entry.verdict == NOT_RUN}.intersection(self.owed)
-        entries = []
-        if owed:
-            entries = [entry._replace(verdict=NOT_RUN) for entry in self.entries.values()]
-        self._save(entries, owed)
+    # During the run
 
-    def _save(self, entries: list[Entry], owed: set[str]) -> None:
-        self.owed = sorted(owed)
-        cache.set_owed_cleanups(self._config, owed)
+    def _owe(self, ledger: Ledger, setup: int) -> None:
+        """A setup is about to start, or has written a value."""
+        plan = ledger.plan
+        upstream = reach([setup], lambda node: [other for other, kind in plan.edges[node] if kind in CARRIES])
+        values = {
+            plan.label(node): dict(ledger.values.written.get(node, {}))
+            for node in upstream
+            if plan.is_test(node)
+        }
+        rests_on = {token for node in upstream if node != setup for token in self._tokens_of(plan, node)}
+        for cleanup, setups in plan.owed:
+            if setup in setups:
+                debt = self._made.get(cleanup, Debt(cleanup, [], self._run, {}, made=time.time()))
+                self._made[cleanup] = debt._replace(
+                    setups=sorted({*debt.setups, plan.label(setup)}),
+                    values={**debt.values, **values},
+                    rests_on=sorted({*debt.rests_on, *rests_on} - {debt.token}),
+                )
+                self._debts.write(self._made[cleanup])
+
+    def _tokens_of(self, plan: Plan, node: int) -> list[str]:
+        """The debts of a setup in this run, or what a reused result rests on."""
+        if node < len(plan.tests):
+            return [debt.token for debt in self._made.values() if plan.label(node) in debt.setups]
+        entry = self.entries.get(plan.label(node))
+        return [token for token in entry.rests_on if is_debt(token)] if entry else []
+
+    # After the run
+
+    def keep(self, ledger: Ledger, results: Sequence[Entry]) -> None:
+        plan = ledger.plan
+        below = dependents(plan.edges, CARRIES)
+        tokens: list[set[str]] = [set(entry.rests_on) for entry in results]
+        for node in range(len(plan.edges)):
+            if own := self._tokens_of(plan, node):
+                for test in reach([node], below.__getitem__):
+                    if test < len(results):
+                        tokens[test].update(own)
+        with locked(self._folder / "kept.lock"):  # another run may be ending too
+            entries = self._load()
+            for entry, rests_on in zip(results, tokens, strict=True):
+                if entry.duration is not None:
+                    verdict = PASSED if entry.verdict in PASSING else NOT_RUN
+                    entries[entry.id] = Entry(
+                        entry.id,
+                        verdict,
+                        end=time.time(),
+                        handoff=entry.handoff,
+                        run=entry.run,
+                        rests_on=sorted(rests_on),
+                    )
+            self._save(entries)
+
+    def clean_up(self, plan: Plan, results: Sequence[Entry]) -> Iterator[str]:
+        """End a run with `--depends-cleanup`. Yields what has gone wrong beside the tests that have failed."""
+        verdicts = {entry.id: entry.verdict for entry in results}
+        setups = {cleanup: set(map(plan.label, own)) for cleanup, own in _cleanups(plan)}
+        for debt in self._paying:
+            renamed = [cleanup for cleanup, own in setups.items() if not own.isdisjoint(debt.setups)]
+            cleanups = [debt.cleanup] if debt.cleanup in verdicts else renamed
+            if cleanups and all(verdicts[cleanup] in PASSING for cleanup in cleanups):
+                self._debts.remove(debt)
+            elif not cleanups:
+                yield f"the owed cleanup {debt.cleanup} was not found; deleting {self._debts.path(debt)} gives it up"
+            else:
+                yield f"{debt.cleanup} did not pass, and is still owed; deleting {self._debts.path(debt)} gives it up"
+        if self._settings.paying:
+            return
+        tried = {debt.token for debt in self._paying}
+        for debts in rounds(debt for debt in self._debts.read() if debt.token not in tried):
+            if output := self._pay_apart(debts):
+                yield f"{some([debt.cleanup for debt in debts])} of an earlier run is still owed:\n{output}"
+        self._save({})
+        for keeper in keepers.all_in(self._keepers):
+            name = fixture_id(keeper.read("order")["service"])
+            was_up = keeper.is_alive()
+            if error := keeper.stop():
+                yield f"the kept {name} failed in its teardown:\n{error}"
+            elif was_up:
+                say(self._config, f"\nxdepends: tore down the kept {name}")
+
+    def reminders(self) -> Iterator[str]:
+        if owed := [debt.cleanup for debt in self._debts.read()]:
+            yield f"xdepends: cleanups are owed; --depends-cleanup runs them: {some(owed, 3)}"
+        alive = [keeper.read("order") for keeper in keepers.all_in(self._keepers) if keeper.is_alive()]
+        if names := sorted(fixture_id(order["service"]).removeprefix("fixture ") for order in alive):
+            yield f"xdepends: kept shared fixtures are up; --depends-cleanup tears them down: {some(names)}"
+
+    def _save(self, entries: Mapping[str, Entry]) -> None:
+        path = self._folder / "kept.json"
         if entries:
-            save(
-                Record(run="", started="", workers=[], tests=[], joins=[], edges=[], earlier=entries),
-                self._path,
-            )
+            record = Record(run="", started="", workers=[], tests=[], joins=[], edges=[])
+            save(record._replace(earlier=list(entries.values())), path)
         else:
-            self._path.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
+
+
+def _cleanups(plan: Plan) -> list[tuple[str, list[int]]]:
+    """Those of the plan, each with its setups."""
+    return [
+        (planned.id, setups_of(plan.edges, plan.is_test, [test]))
+        for test, planned in enumerate(plan.tests)
+        if planned.cleanup
+    ]
 
 
 def _age(seconds: float) -> str:

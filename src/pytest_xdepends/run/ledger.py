@@ -6,17 +6,18 @@ Every result is given to the ledger once, and it passes the result on to whoever
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from .. import clock
 from ..core.declarations import containers
 from ..core.graph import setups_of
-from ..core.plan import Plan, shared_name
-from ..core.results import BLOCKED, INTERRUPTED, NOT_RUN, PASSED, SHARED_ERROR, Result
+from ..core.plan import Plan, fixture_id, shared_name
+from ..core.results import BLOCKED, ERROR, INTERRUPTED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, Result
 from ..core.scheduling.progress import Progress
 from ..core.values import Values
 from ..record.model import Entry
+from ..runtime.requests import Provided
 
 
 class Follower(Protocol):
@@ -38,6 +39,11 @@ class Ledger:
         self.workers: dict[str, None] = {}
         self.rebuilt: dict[str, list[int]] = defaultdict(list)  # by fixture
         self.fixtures_up: dict[str, str] = {}  # shared ones, with their owners
+        self.services: dict[str, Entry] = {}  # by key
+        self.unshown_errors: dict[str, str] = {}  # of eager services, until a test has reported them
+        self.faults: list[str] = []
+        self.warnings: dict[str, None] = {}
+        self.on_owing: Callable[[int], None] = lambda setup: None  # a setup starts, or has written a value
         self._earlier = earlier
         self._follower: Follower | None = None
         self._zero = clock.now()
@@ -87,6 +93,40 @@ class Ledger:
         if self._follower:
             self._follower.progress.teardown_failed(test)
 
+    def service_settled(self, provided: Provided, worker: str) -> None:
+        key, cause, end = provided.service, provided.cause, self.now()
+        self.warnings.update(dict.fromkeys(provided.warnings))
+        if provided.report:
+            self.unshown_errors[key] = provided.report
+        if provided.text is not None and not provided.is_kept:
+            self.fixtures_up[key] = worker
+        if key not in self.services:
+            self.services[key] = self._service_entry(key)._replace(
+                verdict=PASSED,
+                worker=worker,
+                start=round(max(0.0, end - provided.seconds), 6),
+                end=round(end, 6),
+                duration=round(provided.seconds, 6),
+            )
+        if cause:
+            verdict = ERROR if cause.failure else SKIPPED
+            self.services[key] = self.services[key]._replace(verdict=verdict, reason=cause.detail)
+
+    def _service_entry(self, key: str) -> Entry:
+        entry = Entry(fixture_id(key))
+        for service in self.plan.services:
+            if service.key == key:
+                batch = self.plan.tests[service.first_user].batch
+                return entry._replace(
+                    batch=batch, locks=service.locks, node=service.node, eager=service.is_eager
+                )
+        return entry
+
+    def service_entries(self) -> list[Entry]:
+        """Also of those that have not been set up."""
+        keys = dict.fromkeys([*(service.key for service in self.plan.services), *self.services])
+        return [self.services.get(key) or self._service_entry(key) for key in keys]
+
     def close(self) -> None:
         """A test that is still running has no verdict, but it is the one to look for after a hang."""
         for worker, (test, since) in list(self.running.items()):
@@ -111,6 +151,7 @@ class Ledger:
             fixture_seconds=round(result.fixture_seconds, 6),
             session_seconds=round(result.session_seconds, 6),
             retried=result.retried,
+            rests_on=result.rests_on,
             cleanup=planned.cleanup,
             locks=planned.locks,
             alone=planned.alone,

@@ -65,6 +65,8 @@ class Recording:
             shard=plan.shard,
             resumed=sorted({run for record in resumed for run in (record.run, *record.resumed)}),
             outcomes=outcomes or {},
+            fixtures=[entry._replace(run=self._run) for entry in first.service_entries()],
+            holders=plan.holders,
         )
 
     def _files(self, earlier: list[Entry], ledger: Ledger) -> list[Entry]:

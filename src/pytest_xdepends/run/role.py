@@ -49,7 +49,10 @@ class Role:
 
     def begin(self, workers: int | None = None) -> None:
         """The first test is about to start, on this many workers that share the tests."""
-        self.need_state().begin(workers)
+        run_state = self.need_state()
+        if self.history.kept and run_state.ledgers and not self.config.getoption("setupplan", False):
+            self.history.kept.begin(run_state.ledgers[0])
+        run_state.begin(workers)
         assert self._finish
         self._finish.begin()
 
@@ -57,7 +60,7 @@ class Role:
         notes = [*self.history.notes, *plan.notes]
         if not plan.tests and self.history.retried:
             notes.append("xdepends: nothing to retry")
-        if not plan.tests and self.settings.cleanup:
+        if self.history.kept and self.settings.cleanup and not self.history.kept.narrowing().ids:
             notes.append("xdepends: no cleanup is owed")
         return notes
 
@@ -101,11 +104,7 @@ class Role:
     @pytest.hookimpl(wrapper=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, object, object]:
         result = yield
-        if owed := self.history.owed_cleanups():
-            from ..core.text import some
-
-            shown = some(list(map(str, owed)), 3)
-            terminalreporter.write_line(
-                f"xdepends: cleanups are owed; --depends-cleanup runs them: {shown}", yellow=True
-            )
+        if self.history.kept:
+            for line in self.history.kept.reminders():
+                terminalreporter.write_line(line, yellow=True)
         return result

@@ -71,7 +71,7 @@ class Serial(Role):
         from .serial_loop import SerialLoop
 
         run_state = self.need_state()
-        self._loop = SerialLoop(session, suite, run_state)
+        self._loop = SerialLoop(session, suite, run_state, self.settings.slots)
         if suite.plan.has_cleanups:
             self.take_signals()
         self.begin()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
+from threading import Condition
 from typing import Any
 
 import pytest
@@ -12,12 +13,15 @@ import pytest
 from .. import clock
 from ..collect.planning import PlannedSuite
 from ..core.results import NOT_RUN, Cause, Result
+from ..core.scheduling.locks import Locks, Slots
 from ..core.scheduling.progress import Progress
+from ..core.scheduling.services import Services
 from ..internals.pytest import abandon_scopes
 from ..runtime.attempt import Attempt
 from ..runtime.requests import Request
 from ..runtime.runner import Runner
 from .request_handler import RequestHandler
+from .service_table import ServiceTable
 from .state import RunState
 
 WORKER = "main"
@@ -26,7 +30,9 @@ WORKER = "main"
 class SerialLoop:
     """The plugin that wraps pytest's loop. To the runner it stands in for the controller."""
 
-    def __init__(self, session: pytest.Session, suite: PlannedSuite, run_state: RunState) -> None:
+    def __init__(
+        self, session: pytest.Session, suite: PlannedSuite, run_state: RunState, slots: Mapping[str, int]
+    ) -> None:
         self._session = session
         self._plan = suite.plan
         self._run_state = run_state
@@ -34,7 +40,12 @@ class SerialLoop:
         self.progress = Progress(suite.plan)
         self.progress.start()
         self._ledger.pass_results_to(self)
-        self._request_handler = RequestHandler(self._ledger, self._fixture_done)
+        self._locks = Locks(suite.plan, slots)
+        self._services = Services(suite.plan, self.progress, self._locks)
+        self._changed = Condition()  # eager services report from threads of their own
+        self._to_end: deque[str] = deque()
+        self._table = ServiceTable(self._ledger, self, lambda worker, service: self._to_end.append(service))
+        self._request_handler = RequestHandler(self._ledger, self._table)
         self._runner = Runner(session, suite, self)
         self._next = 0
         self._is_cleaning_up = False
@@ -47,19 +58,59 @@ class SerialLoop:
         session.config.pluginmanager.register(self)
 
     def tell(self, request: Request) -> None:
-        self.ask(request)
+        self._handle(request)
 
     def ask(self, request: Request) -> Any:
+        answers = self._handle(request)
+        with self._changed:
+            self._changed.wait_for(lambda: answers)
+        return answers[0]
+
+    def _handle(self, request: Request) -> list[object]:
         answers: list[object] = []
-        self._request_handler.handle(WORKER, request, answers.append)
-        return answers[0] if answers else None
+        with self._changed:
+            self._request_handler.handle(WORKER, request, answers.append)
+            self._changed.notify_all()
+        return answers
 
     def ended(self, name: str, test: int, result: Result) -> None:
-        self.progress.end(test, result)
+        with self._changed:
+            self.progress.end(test, result)
+            self._locks.leave_gates(test)
+            self._locks.ended(test)
+            for service in list(self._locks.services_done_with(test)):
+                self._table.end(service)
 
-    def _fixture_done(self, fixture: str, cause: Cause | None) -> None:
+    def service_settled(self, service: str, cause: Cause | None) -> None:
+        self._services.settled(service)
+        self._locks.lift(service)
         if cause:
-            self.progress.break_fixture(fixture, cause)
+            self.progress.break_fixture(service, cause)
+
+    def service_failed(self, service: str) -> None:
+        self._services.settled(service)
+
+    def service_down(self, service: str) -> None:
+        self._locks.service_down(service)
+
+    def service_slots(self, service: str) -> Slots:
+        return self._locks.service_slots(service)
+
+    def _tend_services(self, test: int) -> None:
+        """End and start the services that are due, and wait for those that this test needs."""
+        while True:
+            while self._to_end:
+                self._runner.end_service(self._to_end.popleft())
+            with self._changed:
+                due = None if self._run_state.stop_reason else self._services.due()
+                if due:
+                    self._services.start(due, WORKER)
+                elif self._services.starting.keys().isdisjoint(self._plan.tests[test].shared):
+                    return
+                else:
+                    self._changed.wait(0.1)  # Windows delivers no signal during a wait
+            if due:
+                self._runner.start_service(due)
 
     def interrupt(self, reason: str) -> None:
         __tracebackhide__ = True
@@ -97,14 +148,20 @@ class SerialLoop:
         if self._runner.is_repeating or not self._numbers.get(id(item)):  # or added by another plugin's loop
             return (yield)
         self._raise_if_interrupted()
-        test = self._numbers[id(item)].popleft()
+        test = self._numbers[id(item)][0]
         if self.progress.ended[test]:  # another plugin's loop put it off, so its dependents were blocked
+            self._numbers[id(item)].popleft()
             return (yield)
         self._pass_over(test)
-        self._next = test + 1
         self._runner.tear_down_for(test)
+        if self._plan.services:
+            self._tend_services(test)
+            self._raise_if_interrupted()
+        self._next = self._numbers[id(item)].popleft() + 1
         self._ledger.began(WORKER, test, clock.now())
-        slots = dict.fromkeys(self._plan.tests[test].locks, 0)
+        with self._changed:
+            self._locks.take(test)
+        slots = self._locks.slots(test)
         block = self.progress.block(test)
         try:
             with self._runner.running(test, block, slots, nextitem, may_end_session=not self._is_cleaning_up):
@@ -114,7 +171,7 @@ class SerialLoop:
 
     def _pass_over(self, until: int) -> None:
         for test in range(self._next, until):
-            self.progress.end(test, Result(NOT_RUN))
+            self.ended(WORKER, test, Result(NOT_RUN))
         self._next = max(self._next, until)
 
     def _clean_up(self) -> None:

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..core.text import some
 from ..notices import warn
 from ..record import cache
 from ..record.model import Record
@@ -78,7 +77,7 @@ class SessionFinish:
         self._make_record(is_looking)
         if run_state.has_begun and not is_looking:
             learning.learn(config, run_state)
-        self._warn_of_rebuilds()
+        self._warn()
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and run_state.plan.may_be_empty:
             session.exitstatus = pytest.ExitCode.OK
         if session.exitstatus == pytest.ExitCode.OK:
@@ -128,16 +127,13 @@ class SessionFinish:
         return {name: number for name, number in counts.items() if number}
 
     def _keep(self, record: Record) -> None:
-        kept = self._history.kept
+        kept, ledger = self._history.kept, self._run_state.ledgers[0]
         try:
             if kept and self._settings.cleanup:
-                kept.forget(record.tests)
-            elif kept and (doubled := kept.keep(self._run_state.ledgers[0], record.tests)):
-                warn(
-                    self._config,
-                    f"{some(doubled)} ran again while its cleanup was owed,"
-                    " so what it made before may be left over",
-                )
+                for fault in kept.clean_up(ledger.plan, record.tests):
+                    self._run_state.add_fault(fault)
+            elif kept and self._settings.keep:
+                kept.keep(ledger, record.tests)
         except OSError as error:
             self._run_state.add_fault(f"the kept results could not be written: {error.strerror}")
 
@@ -163,9 +159,12 @@ class SessionFinish:
         if self._live:
             self._live.remove_script()
 
-    def _warn_of_rebuilds(self) -> None:
+    def _warn(self) -> None:
         for text in summary.rebuilds(self._run_state):
             warn(self._config, text)
+        for ledger in self._run_state.ledgers:
+            for text in ledger.warnings:
+                warn(self._config, text)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         run_state = self._run_state

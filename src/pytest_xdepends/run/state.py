@@ -99,6 +99,7 @@ class RunState:
     def close(self) -> None:
         for ledger in self.ledgers:
             ledger.close()
+            self.faults += [*ledger.faults, *ledger.unshown_errors.values()]
 
     # Questions
 
@@ -143,7 +144,7 @@ class RunState:
         if self.why_cut_short or self.without_verdict():
             return "tests were not run"
         if self.faults:
-            return self.faults[0]
+            return self.faults[0].partition("\n")[0].rstrip(":")
         if any(self.written.values()):
             return "a file could not be written"
         return None

@@ -25,6 +25,7 @@ def sections(run_state: RunState, timing: Sequence[str], *, is_verbose: bool) ->
         "scenarios that needed a retry": abridged(totals.retry_lines(entries)),
         "tests that were not run": abridged(_not_run(run_state)),
         "cleanups that did not run": abridged(_left_over(run_state)),
+        "errors outside any test": [line for fault in run_state.faults for line in fault.splitlines()],
         "schedule": timing,
     }
 

@@ -7,20 +7,14 @@ upstream of them all, which is the same in every schedule, and it cannot write.
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import pytest
 
-from ..collect.own_fixtures import FIXTURE, has_our_handoff, is_wide_reader
+from ..collect.own_fixtures import HANDOFF, wide_arguments
 from ..compat.pytest_forked import will_fork
 from ..handoff import Handoff, HandoffError
-from ..internals.pytest import (
-    all_fixture_definitions,
-    fixture_definitions,
-    given_argument,
-    set_argument_names,
-)
+from ..internals.pytest import all_fixture_definitions, definition_of, fixture_definitions
 from ..state_reader.fixtures import instance_of
 from .requests import Connection, Forget, ListKeys, Read, Write
 
@@ -79,7 +73,7 @@ class HandoffClient:
         if self._fetched is not None:
             return sorted({key for key, _ in self._fetched})
         keys: list[str] = self._connection.ask(ListKeys(self._test))
-        if self._fixture:
+        if self._readers:
             return [key for key in keys if self.read(key, False)]
         return keys
 
@@ -92,36 +86,21 @@ class HandoffClients:
         self._connection = connection
         self._test: int | None = None
         self._own: HandoffClient | None = None
-        self._is_adapted = False
         self._wide: list[HandoffClient] = []
         self._users: dict[object, list[int]] = {}  # by instance of a wide fixture
-        # By wide fixture: the names that it takes.
-        self._readers = {one: one.argnames for one in all_fixture_definitions(session) if is_wide_reader(one)}
-        if self._readers:
+        readers = {one for one in all_fixture_definitions(session) if HANDOFF in wide_arguments(one)}
+        if readers:
             for test, item in enumerate(items):
                 definitions = {one for found in fixture_definitions(item).values() for one in found}
-                for definition in definitions & self._readers.keys():
+                for definition in definitions & readers:
                     self._users.setdefault(instance_of(definition, item), []).append(test)
         session.config.pluginmanager.register(self, "xdepends-handoff")
 
     def begin(self, test: int) -> None:
         self._test, self._own = test, HandoffClient(self._connection, test)
         item = self._items[test]
-        if FIXTURE in getattr(item, "fixturenames", ()) and will_fork(item):
+        if HANDOFF in getattr(item, "fixturenames", ()) and will_fork(item):
             self._own.fetch_all()
-        if self._readers:
-            self._adapt_readers(gets_ours=has_our_handoff(item))
-
-    def _adapt_readers(self, *, gets_ours: bool) -> None:
-        """pytest would refuse a wide fixture our `handoff`, which has function scope, so it must not see
-        that argument. A suite's own fixture of that name is left to pytest."""
-        if gets_ours == self._is_adapted:
-            return
-        self._is_adapted = gets_ours
-        for definition, names in self._readers.items():
-            if gets_ours:
-                names = tuple(name for name in names if name != FIXTURE)
-            set_argument_names(definition, names)
 
     def end(self) -> list[str]:
         """End the test. Returns the values that it may have seen."""
@@ -135,13 +114,12 @@ class HandoffClients:
         if self._test is not None and self._own and self._own.has_written:
             self._connection.tell(Forget(self._test))
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
-        if fixturedef not in self._readers or self._test is None or not self._is_adapted:
-            return (yield)
-        users = self._users.get(instance_of(fixturedef, self._items[self._test]), [])
+    def for_wide_fixture(self, request: pytest.FixtureRequest) -> Handoff:
+        if self._test is None:  # for an eager service, which is set up between two tests
+            return Handoff()
+        definition = definition_of(request)
+        users = self._users.get(instance_of(definition, self._items[self._test]), [])
         self._wide.append(
-            HandoffClient(self._connection, self._test, [self._test, *users], fixturedef.argname)
+            HandoffClient(self._connection, self._test, [self._test, *users], definition.argname)
         )
-        with given_argument(fixturedef, FIXTURE, Handoff(self._wide[-1])):
-            return (yield)
+        return Handoff(self._wide[-1])

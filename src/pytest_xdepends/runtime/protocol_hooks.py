@@ -37,7 +37,7 @@ class ProtocolHooks:
         on_new_attempt: Callable[[], None],
     ) -> None:
         self.test: int | None = None
-        self.slots: Mapping[str, int] = {}
+        self.slots: Mapping[str, object] = {}
         self.may_end_session = True
         self.is_tearing_down = False
         self.restore_item: Callable[[], None] = lambda: None  # for a late teardown
@@ -58,7 +58,7 @@ class ProtocolHooks:
         self._finalizers: dict[str, list[bool]] = {"own": [], "wide": []}  # whether each has failed
         self._began = clock.now()
 
-    def begin(self, test: int, block: Block | None, slots: Mapping[str, int]) -> None:
+    def begin(self, test: int, block: Block | None, slots: Mapping[str, object]) -> None:
         self.test, self.slots = test, slots
         self._reset(block)
 
@@ -200,6 +200,9 @@ class ProtocolHooks:
                     first = 0 if node is item else 1  # a collector's own `teardown` is no fixture's
                     finalizers[first:] = [self._watched(one, node, item) for one in finalizers[first:]]
             return (yield)
+
+    def watched_as_wide(self, finalizer: Callable[[], object], item: pytest.Item) -> Callable[[], object]:
+        return self._watched(finalizer, item.parent, item)
 
     def _watched(
         self, finalizer: Callable[[], object], node: object, item: pytest.Item

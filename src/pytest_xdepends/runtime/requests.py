@@ -34,25 +34,50 @@ class ListKeys(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """Answered with a `Provided` once the fixture is up or broken, or with None: set it up yourself."""
+    """Answered with a `Provided` once the service is up or broken, or with None: set it up yourself."""
 
-    fixture: str
+    service: str
+    may_wait: bool = True  # if not, it is answered with False where another has claimed it
 
 
 class Provided(NamedTuple):
-    fixture: str
+    service: str
     text: str | None  # its value, unless it is broken
     cause: Cause | None = None
+    seconds: float = 0.0
+    token: str = ""
+    logs: Sequence[str] = ()  # paths
+    warnings: Sequence[str] = ()
+    report: str = ""  # the error of a setup in the background, which some test has yet to show
+    is_kept: bool = False  # by a keeper, so that it does not depend on its owner
+
+
+class SlotsOf(NamedTuple):
+    """Answered with the slots that a service holds."""
+
+    service: str
 
 
 class Release(NamedTuple):
-    """This process is done with a shared fixture. Its owner is answered when all the others are."""
+    """This process is done with a service. Its owner is answered when all the others are."""
 
-    fixture: str
+    service: str
 
 
 class TornDown(NamedTuple):
-    fixture: str
+    service: str
+
+
+class Owing(NamedTuple):
+    """A setup whose cleanup is left to a later run is about to start. Answered once that is on disk."""
+
+    setup: int
+
+
+class Fault(NamedTuple):
+    """An error that belongs to no test."""
+
+    text: str
 
 
 class Revised(NamedTuple):
@@ -69,7 +94,8 @@ class LateTeardown(NamedTuple):
     has_failed: bool | None = None  # None before
 
 
-Request = Write | Forget | Read | ListKeys | Claim | Provided | Release | TornDown | Revised | LateTeardown
+AboutService = Claim | Provided | SlotsOf | Release | TornDown
+Request = Write | Forget | Read | ListKeys | Revised | LateTeardown | Owing | Fault | AboutService
 
 
 class Connection(Protocol):

@@ -12,25 +12,31 @@ and calls `finish` after the last.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import pytest
 
+from ..collect.own_fixtures import HANDOFF, LOCK_SLOTS
 from ..collect.planning import PlannedSuite
 from ..compat.allure import Allure
 from ..compat.runtime_depends import DynamicDependencies
 from ..compat.syrupy import keep_snapshots
 from ..compat.testmon import Testmon
+from ..core.plan import fixture_id
 from ..core.results import BLOCKED, INTERRUPTED, NOT_RUN, Block, Result
-from ..internals.pytest import has_leftovers, reset_item
+from ..core.scheduling.locks import Slots
+from ..internals.pytest import end_scopes, has_leftovers, is_skipped_by_mark, reset_item
 from .handoff_clients import HandoffClients
+from .held_fixtures import HeldFixtures
 from .late_teardown import STOPS, LateTeardowns
 from .protocol_hooks import ProtocolHooks
-from .requests import Connection, Forget, LateTeardown, Revised
+from .requests import Connection, Fault, Forget, LateTeardown, Owing, Revised
 from .retries import Scenario
-from .shared_fixtures import SharedFixtures
+from .service_reports import ServiceReports
+from .shared_fixtures import SharedFixtures, as_text
+from .wide_arguments import WideArguments, as_lock_slots
 
 
 class Runner:
@@ -52,11 +58,18 @@ class Runner:
         self._reporting_for = reporting_for or (lambda test: None)
         self._allure = Allure(session.config)
         self._late = LateTeardowns(session, self._allure)
-        self._sharing = None
+        self._sharing = self._service_reports = None
         if plan.shares_fixtures:
-            self._sharing = SharedFixtures(session.config, connection)
+            self._sharing = SharedFixtures(session, plan, suite.items, connection)
+            self._service_reports = ServiceReports(session.config, self._sharing)
+        self._owed_setups = {setup for _, setups in plan.owed for setup in setups}
         self._handoff_clients = HandoffClients(session, suite.items, connection)
         self._protocol_hooks = ProtocolHooks(session, plan, suite.items, self._handoff_clients.start_clean)
+        self._held_fixtures = HeldFixtures(session.config, plan, self._protocol_hooks.watched_as_wide)
+        self._wide_arguments = WideArguments(
+            session,
+            {HANDOFF: self._handoff_clients.for_wide_fixture, LOCK_SLOTS: self._held_fixtures.slots_for},
+        )
         Testmon(
             session.config, self._protocol_hooks.is_blocked, in_batches=not (reporting_for or plan.retries)
         )
@@ -111,7 +124,7 @@ class Runner:
         self,
         test: int,
         block: Block | None,
-        slots: Mapping[str, int],
+        slots: Slots,
         following: pytest.Item | None,
         *,
         may_end_session: bool = False,
@@ -125,11 +138,17 @@ class Runner:
             self._retry(scenario, test, slots, following)
 
     @contextmanager
-    def _attempt(self, test: int, block: Block | None, slots: Mapping[str, int]) -> Iterator[None]:
+    def _attempt(self, test: int, block: Block | None, slots: Slots) -> Iterator[None]:
         protocol_hooks, scenario, item = self._protocol_hooks, self._scenario_of.get(test), self.items[test]
         self._allure.write()
         self._reporting_for(test)
         self._handoff_clients.begin(test)
+        self._held_fixtures.begin(test, slots)
+        self._wide_arguments.begin(item)
+        if self._service_reports:
+            self._service_reports.begin(test)
+        if test in self._owed_setups and not (block or is_skipped_by_mark(item)):
+            self._connection.ask(Owing(test))
         self._last = test
         was_cut_short = False
         try:
@@ -137,17 +156,14 @@ class Runner:
                 if scenario:
                     listener = protocol_hooks.pytest_runtest_logreport
                     stack.enter_context(scenario.withholding(item.config, test, listener))
-                protocol_hooks.begin(test, block, slots)
+                protocol_hooks.begin(test, block, as_lock_slots(slots))
                 yield
         except STOPS as stop:
             was_cut_short = True
             self.interruption = self.interruption or str(stop) or "a worker was interrupted"
             raise
         finally:
-            secrets = self._handoff_clients.end()
-            if self._sharing:
-                secrets += self._sharing.values.values()
-            self.result = result = protocol_hooks.end(secrets)
+            self.result = result = self._end_attempt()
             if was_cut_short:
                 self.result = Result(NOT_RUN, started=not block, seconds=result.seconds, reason=INTERRUPTED)
             self._verdicts[test] = self.result.verdict
@@ -156,9 +172,42 @@ class Runner:
             if result.verdict == BLOCKED:
                 keep_snapshots(item)
 
-    def _retry(
-        self, scenario: Scenario, test: int, slots: Mapping[str, int], following: pytest.Item | None
-    ) -> None:
+    def _end_attempt(self) -> Result:
+        secrets, services = self._handoff_clients.end(), self._service_reports
+        if services is None:
+            return self._protocol_hooks.end(secrets)
+        result = self._protocol_hooks.end([*secrets, *services.secrets()])
+        return result._replace(  # a service's time is its own
+            seconds=max(0.0, result.seconds - services.seconds),
+            session_seconds=max(0.0, result.session_seconds - services.seconds),
+            rests_on=services.tokens(),
+        )
+
+    def start_service(self, key: str) -> None:
+        assert self._sharing
+        with self._outside_tests(f"the start of the shared {fixture_id(key)}"):
+            self._sharing.start_in_background(key)
+
+    def end_service(self, key: str) -> None:
+        assert self._sharing
+        with self._outside_tests(f"the teardown of the shared {fixture_id(key)}"):
+            self._sharing.end(key)
+
+    @contextmanager
+    def _outside_tests(self, what: str) -> Iterator[None]:
+        """Output is captured for the next test, and an error fails the run."""
+        capture: Any = self._session.config.pluginmanager.getplugin("capturemanager")
+        if capture:
+            capture.resume_global_capture()
+        try:
+            yield
+        except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
+            self._connection.tell(Fault(f"{what} has failed:\n{as_text(error)}"))
+        finally:
+            if capture:
+                capture.suspend_global_capture()
+
+    def _retry(self, scenario: Scenario, test: int, slots: Slots, following: pytest.Item | None) -> None:
         """After a step: run its scenario again up to here, for as long as that fails and may."""
         first, retries_left = self.result, scenario.retries_left
         seconds = first.seconds
@@ -205,9 +254,7 @@ class Runner:
             for test in tie.tests
         )
 
-    def _repeat(
-        self, scenario: Scenario, step: int, slots: Mapping[str, int], following: pytest.Item | None
-    ) -> float:
+    def _repeat(self, scenario: Scenario, step: int, slots: Slots, following: pytest.Item | None) -> float:
         self.tear_down_for(step)
         self.is_repeating = True
         try:
@@ -231,4 +278,7 @@ class Runner:
     def finish(self) -> None:
         self.report_withheld()
         self.tear_down_for(None)
+        if self._last is None:  # it may have set services up all the same
+            with self._outside_tests("the teardown of a session fixture"):
+                end_scopes(self._session, None)
         self._allure.write()

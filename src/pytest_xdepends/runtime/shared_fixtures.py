@@ -1,144 +1,337 @@
-"""Shared fixtures, in the process that asks for one.
+"""Services, in the process that asks for one.
 
-To pytest each is a session fixture in every process. The first process to claim it is its *owner*, and
-runs its code. The others get the value. At the end of the session each releases it, after all that it
-has built on it, and the owner tears it down when all have.
+To pytest a shared fixture is a session fixture in every process. The first process to claim a service is
+its *owner*, and runs its code. The others get the value. A service outlives pytest's fixture, which ends
+whenever a parameter changes. At the end of the session each process releases it, after all that it has
+built on it, and the owner tears it down when all have.
 
-That wait cannot deadlock. A process ends its fixtures in the reverse of the order in which it got them,
-so while an owner waits at one fixture, others can be waiting only at fixtures that came up later.
+That wait cannot deadlock. A process ends its services in the reverse of the order in which it got them,
+so while an owner waits at one service, others can be waiting only at services that came up later.
 """
 
 from __future__ import annotations
 
-import inspect
 import os
-from collections import Counter
-from collections.abc import Generator, Iterator
-from contextlib import suppress
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import partial
 from json import loads  # bound now, because suites mock it
 from typing import Any
 
 import pytest
 
-from ..core.results import ERROR, SKIPPED, Cause
-from ..core.values import MOST_BYTES, encode
-from ..handoff import HandoffError
-from ..internals.pytest import hide_values, requesting_item, visible_fixtures
-from ..shared import Recipe, key_of
-from .handoff_clients import FORKED
-from .requests import Claim, Connection, Provided, Release, TornDown
+from .. import clock
+from ..collect.services import arguments_of, fixture_keys
+from ..core.plan import Plan, fixture_id, shared_name
+from ..core.results import ERROR, SKIPPED, Cause, service_token
+from ..handoff import Handoff
+from ..internals.pytest import definition_of, finish_fixture, request_outside_test, requesting_item
+from ..shared import Recipe, recipe_of
+from . import keeping
+from .handoff_clients import FORKED, HandoffClient
+from .requests import Claim, Connection, Provided, Release, SlotsOf, TornDown
+from .service_body import Body, in_thread
+from .service_setup import SetupWatch, added_text
+from .wide_arguments import as_lock_slots
+
+SKIPS = (pytest.skip.Exception, pytest.xfail.Exception)
+
+
+class Held:
+    """A service that this process has, or is setting up."""
+
+    def __init__(self) -> None:
+        self.provided: Future[Provided] = Future()
+        self.requests: dict[object, pytest.FixtureRequest] = {}  # of pytest's fixtures that have its value
+        self.tear_down: Callable[[], object] | None = None  # in its owner
 
 
 class SharedFixtures:
-    """The plugin that sets shared fixtures up or fetches their values, and hides those from reports."""
+    """The plugin that sets services up or fetches their values."""
 
-    def __init__(self, config: pytest.Config, connection: Connection) -> None:
-        self.values: dict[str, str] = {}  # which no report may show
+    def __init__(
+        self, session: pytest.Session, plan: Plan, items: Sequence[pytest.Item], connection: Connection
+    ) -> None:
+        self.test: int | None = None  # whose parameters count
+        self.seconds = 0.0  # that tests have spent on services
+        self.on_received: Callable[[Provided], None] = lambda provided: None
+        self._session = session
+        self._plan = plan
+        self._items = items
         self._connection = connection
         self._process = os.getpid()
+        self._keys = fixture_keys(session)
+        self._services = {service.key: service for service in plan.services}
+        self._held: dict[str, Held] = {}
         self._errors: dict[str, BaseException] = {}
-        self._copies: Counter[str] = Counter()  # a fixture that several modules import is several to pytest
-        self._names: set[str] = set()
-        config.pluginmanager.register(self, "xdepends-sharing")
+        session.config.pluginmanager.register(self, "xdepends-sharing")
 
-    def provide(self, recipe: Recipe, request: pytest.FixtureRequest) -> Iterator[object]:
+    def provide(self, recipe: Recipe, request: pytest.FixtureRequest) -> object:
         __tracebackhide__ = True
-        key = key_of(recipe, request.config)
         if os.getpid() != self._process:
             pytest.fail(f"the shared fixture {recipe.name} cannot be used {FORKED}", pytrace=False)
+        key = self._key(definition_of(request))
+        if recipe.arguments and key not in self._services:
+            pytest.fail(
+                f"the shared fixture {request.fixturename} has on= or lock=, so its users must be known before"
+                " the run. Name it as an argument, or with @pytest.mark.usefixtures.",
+                pytrace=False,
+            )
+        began, before = clock.now(), self.seconds
+        try:
+            provided = self._obtain(key, partial(self._set_up, key, recipe, request))
+        finally:
+            self.seconds = before + clock.now() - began
+        self._held[key].requests[definition_of(request)] = request
+        self.on_received(provided)
+        return loads(provided.text or "null")
+
+    def received(self, names: Sequence[str] | None = None) -> list[Provided]:
+        """The services of the current test, which has asked for fixtures with these names, or else all."""
+        planned = () if self.test is None else self._plan.tests[self.test].shared
+        return [
+            held.provided.result()
+            for key, held in self._held.items()
+            if (names is None or key in planned or shared_name(key) in names) and held.provided.done()
+        ]
+
+    def _key(self, definition: pytest.FixtureDef[object]) -> str:
+        fixture = self._keys.get(definition, f"{definition.argname}@")  # it may have been registered late
+        planned = () if self.test is None else self._plan.tests[self.test].shared
+        return next((key for key in planned if self._services[key].fixture == fixture), fixture)
+
+    def _obtain(self, key: str, set_up: Callable[[], Provided] | None = None) -> Provided:
+        __tracebackhide__ = True
         if key in self._errors:  # for a test that a plugin runs again
             raise self._errors[key]
         provided: Provided | None = self._connection.ask(Claim(key))
-        if provided and provided.text is None:
+        if provided is None:
+            assert set_up
+            return set_up()
+        if provided.report:
+            self._errors[key] = pytest.fail.Exception(provided.report, pytrace=False)
+            raise self._errors[key]
+        if provided.text is None:
             pytest.skip(f"blocked by {provided.cause}")
-        if provided:
-            text, teardown = (provided.text or "", None)
-        else:
-            text, teardown = self._set_up(key, recipe, request)
-        self.values[key] = text
-        self._names.add(recipe.name)
-        self._copies[key] += 1
-        yield loads(text)
-        self._copies[key] -= 1
-        if not self._copies[key]:
-            with suppress(ConnectionError):  # with the controller gone, there is nobody to wait for
-                self._connection.ask(Release(key))
-        if not provided:
+        if key not in self._held:
+            self._hold(key).provided.set_result(provided)
+        return provided
+
+    def _hold(self, key: str) -> Held:
+        """After the fixtures that it takes, so that it ends before them."""
+        self._held[key] = Held()
+        self._session.addfinalizer(partial(self.end, key))
+        return self._held[key]
+
+    # Setting up
+
+    def _set_up(self, key: str, recipe: Recipe, request: pytest.FixtureRequest) -> Provided:
+        """For a test, which waits, and shows any error."""
+        __tracebackhide__ = True
+        began, watch = clock.now(), self._watch(key)
+        try:
+            start, stop = self._prepare(key, recipe, request, watch, is_eager=False)
+            provided = start()._replace(seconds=clock.now() - began)
+        except BaseException as error:
+            self._errors[key] = error
+            self.on_received(Provided(key, None, logs=watch.logs))
+            self._session.addfinalizer(watch.close)
+            self._connection.tell(_broken(key, error)._replace(seconds=clock.now() - began))
+            raise
+        held = self._hold(key)
+        held.tear_down = stop
+        held.provided.set_result(provided)
+        self._connection.tell(provided)
+        return provided
+
+    def start_in_background(self, key: str) -> None:
+        """Between two tests. Only the fixtures that it takes are set up in this thread."""
+        if self._connection.ask(Claim(key, may_wait=False)) is not None:
+            return
+        service, began, watch = self._services[key], clock.now(), self._watch(key)
+        may_end: Future[None] = Future()
+
+        def fail(error: BaseException) -> Provided:
+            broken = _broken(key, error)._replace(seconds=clock.now() - began)
+            if not isinstance(error, SKIPS):
+                broken = broken._replace(report=_as_report(key, error) + added_text(watch.logs, {}))
+            watch.close()
+            self._connection.tell(broken)
+            return broken
+
+        def live() -> None:
             try:
-                _finish(recipe, teardown)
+                provided = start()._replace(seconds=clock.now() - began)
+            except BaseException as error:
+                held.provided.set_result(fail(error))
+                return
+            held.provided.set_result(provided)
+            self._connection.tell(provided)
+            may_end.result()
+            stop()
+
+        def tear_down() -> None:
+            may_end.set_result(None)
+            ended.result()
+
+        try:
+            with self._for_test(service.first_user):
+                item = self._items[service.first_user]
+                definition = self._definition(service.fixture, item)
+                recipe = recipe_of(definition)
+                assert recipe
+                request = request_outside_test(item, definition)
+                start, stop = self._prepare(key, recipe, request, watch, is_eager=True)
+        except (Exception, *SKIPS, pytest.fail.Exception) as error:
+            fail(error)
+            return
+        held = self._hold(key)
+        held.tear_down = tear_down
+        ended = in_thread(live, shared_name(key))
+
+    @contextmanager
+    def _for_test(self, test: int) -> Iterator[None]:
+        before, self.test = self.test, test
+        try:
+            yield
+        finally:
+            self.test = before
+
+    def _definition(self, fixture: str, item: pytest.Item) -> pytest.FixtureDef[object]:
+        copies = [definition for definition, key in self._keys.items() if key == fixture]
+        return max(copies, key=lambda one: (item.nodeid.startswith(one.baseid), len(one.baseid)))
+
+    def _watch(self, key: str) -> SetupWatch:
+        return SetupWatch(shared_name(key), captures=self._session.config.getoption("capture", "no") == "fd")
+
+    def _prepare(
+        self, key: str, recipe: Recipe, request: pytest.FixtureRequest, watch: SetupWatch, *, is_eager: bool
+    ) -> tuple[Callable[[], Provided], Callable[[], None]]:
+        """Returns the setup and the teardown, which need pytest no more."""
+        __tracebackhide__ = True
+        service, config = self._services.get(key), self._session.config
+        given: dict[str, object] = {}
+        if service and "lock_slots" in recipe.needs:
+            given["lock_slots"] = as_lock_slots(self._connection.ask(SlotsOf(key)))
+        handoff = service and HandoffClient(self._connection, service.node, fixture=shared_name(key))
+        if service and service.is_kept and keeping.is_wanted(config):
+            needs = [
+                self._obtain(other, partial(self._set_up_need, other, request)) for other in service.needs
+            ]
+            values = dict(Handoff(handoff)) if "handoff" in recipe.needs else {}
+            order = keeping.order_for(
+                service, self._plan, request, needs=needs, given={**given, "handoff": values}
+            )
+            return partial(keeping.attach, config, order), lambda: None
+        if handoff and "handoff" in recipe.needs:
+            given["handoff"] = Handoff(handoff)
+        if is_eager:  # without pytest, which may have these fixtures up with other parameters
+            for other in filter(recipe_of, arguments_of(definition_of(request), requesting_item(request))):
+                given[other.argname] = loads(self._obtain(self._key(other)).text or "null")
+        body = Body(recipe, take_arguments(recipe, request, given), request)
+
+        def start() -> Provided:
+            __tracebackhide__ = True
+            with watch.watching():
+                text = body.set_up()
+            token = service_token(os.urandom(8).hex(), key)
+            return Provided(key, text, token=token, logs=watch.logs, warnings=watch.warnings)
+
+        def stop() -> None:
+            __tracebackhide__ = True
+            try:
+                body.tear_down()
+            finally:
+                watch.close()
+
+        return start, stop
+
+    def _set_up_need(self, key: str, request: pytest.FixtureRequest) -> Provided:
+        item = requesting_item(request)
+        definition = self._definition(self._services[key].fixture, item)
+        recipe = recipe_of(definition)
+        assert recipe
+        return self._set_up(key, recipe, request_outside_test(item, definition))
+
+    # Ending
+
+    def end(self, key: str) -> None:
+        """Be done with a service, after all that this process has built on it."""
+        __tracebackhide__ = True
+        held = self._held.get(key)
+        if held is None:
+            return
+        try:
+            for request in held.requests.values():
+                finish_fixture(request)
+        finally:
+            del self._held[key]
+            if held.provided.result().text is not None:
+                self._release(key, held)
+
+    def _release(self, key: str, held: Held) -> None:
+        __tracebackhide__ = True
+        with suppress(ConnectionError):  # with the controller gone, there is nobody to wait for
+            self._connection.ask(Release(key))
+        if held.tear_down:
+            try:
+                held.tear_down()
             finally:
                 self._connection.tell(TornDown(key))
 
-    def _set_up(
-        self, key: str, recipe: Recipe, request: pytest.FixtureRequest
-    ) -> tuple[str, Iterator[object] | None]:
-        __tracebackhide__ = True
-        try:
-            made = recipe.function(**{name: _argument(recipe, name, request) for name in recipe.needs})
-            teardown = made if inspect.isgenerator(made) else None
-            if teardown:
-                made = next(teardown, _NO_VALUE)
-            text = _encoded(recipe, made, teardown)
-        except BaseException as error:
-            is_skip = isinstance(error, (pytest.skip.Exception, pytest.xfail.Exception))
-            detail = str(error) if is_skip else type(error).__name__  # a message may hold a secret
-            self._errors[key] = error
-            word = SKIPPED if is_skip else ERROR
-            cause = Cause(f"fixture {recipe.name}", word, failure=not is_skip, detail=detail)
-            self._connection.tell(Provided(key, None, cause))
-            raise
-        self._connection.tell(Provided(key, text))
-        return text, teardown
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        """pytest prints the arguments of a test that fails, and a shared value may be a secret."""
-        report = yield
-        if not (self.values and report.failed):
-            return report
-        values = {repr(loads(text))[:20] for text in self.values.values()}
-        hide_values(report, self._names, lambda shown: shown[:20] in values)
-        return report
-
-
-_NO_VALUE = object()
-
-
-def _argument(recipe: Recipe, name: str, request: pytest.FixtureRequest) -> Any:
+def take_arguments(
+    recipe: Recipe, request: pytest.FixtureRequest, given: Mapping[str, object]
+) -> dict[str, Any]:
+    """All but `request`. What is not given comes from pytest."""
     __tracebackhide__ = True
-    for definition in visible_fixtures(requesting_item(request), name)[-1:]:
-        if definition.scope != "session" or definition.params:
-            if definition.params:
-                what = "has parameters"
-            else:
-                what = f"has {definition.scope} scope"
-            pytest.fail(
-                f"the shared fixture {recipe.name} asks for {name}, which {what}. It lives for the whole run,"
-                " so it can use only shared fixtures, and session fixtures without parameters.",
-                pytrace=False,
-            )
-    if name == "request":
-        return request
-    return request.getfixturevalue(name)
+    arguments = {}
+    definitions = {one.argname: one for one in arguments_of(definition_of(request), requesting_item(request))}
+    for name in recipe.needs:
+        definition = definitions.get(name)
+        is_suites_own = definition and name in ("handoff", "lock_slots") and definition.scope == "session"
+        if name in given and not is_suites_own:
+            arguments[name] = given[name]
+        elif name != "request":
+            if definition and not recipe_of(definition):
+                _check_lifetime(str(request.fixturename), definition)
+            arguments[name] = request.getfixturevalue(name)
+    return arguments
 
 
-def _encoded(recipe: Recipe, value: object, teardown: Iterator[object] | None) -> str:
+def _check_lifetime(fixture: str, argument: pytest.FixtureDef[object]) -> None:
     __tracebackhide__ = True
-    if value is _NO_VALUE:
-        pytest.fail(f"the shared fixture {recipe.name} did not yield a value", pytrace=False)
-    try:
-        text = encode(value)
-        if len(text.encode("utf-8", "surrogatepass")) > MOST_BYTES:
-            raise ValueError("it is larger than 1 MiB as JSON")
-    except (TypeError, ValueError) as error:
-        _finish(recipe, teardown)
-        raise HandoffError(
-            f"the value of the shared fixture {recipe.name} cannot go to other workers: {error}"
-        ) from None
-    return text
+    if argument.params:
+        what = "has parameters"
+    elif argument.scope != "session":
+        what = f"has {argument.scope} scope"
+    else:
+        return
+    pytest.fail(
+        f"the shared fixture {fixture} asks for {argument.argname}, which {what}. It lives for the whole run,"
+        " so it can use only shared fixtures, and session fixtures without parameters.",
+        pytrace=False,
+    )
 
 
-def _finish(recipe: Recipe, teardown: Iterator[object] | None) -> None:
-    __tracebackhide__ = True
-    if teardown and next(teardown, _NO_VALUE) is not _NO_VALUE:
-        pytest.fail(f"the shared fixture {recipe.name} has more than one yield", pytrace=False)
+def _broken(key: str, error: BaseException) -> Provided:
+    if isinstance(error, SKIPS):
+        return Provided(key, None, Cause(fixture_id(key), SKIPPED, False, str(error)))
+    name = getattr(error, "xdepends_name", type(error).__name__)  # a message may hold a secret
+    return Provided(key, None, Cause(fixture_id(key), ERROR, True, name))
+
+
+def _as_report(key: str, error: BaseException) -> str:
+    return f"the shared {fixture_id(key)} failed in its setup:\n{as_text(error)}"
+
+
+def as_text(error: BaseException) -> str:
+    """A traceback without our own frames at its top."""
+    if isinstance(error, pytest.fail.Exception) and not error.pytrace:
+        return f"{error}\n"
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))

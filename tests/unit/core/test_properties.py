@@ -1,16 +1,18 @@
 """Random suites against oracles that share no code with the core."""
 
 import random
+from collections import Counter, defaultdict
 from itertools import combinations, pairwise
 
 import networkx as nx
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from model import World, lay_out, make_plan, make_test
+from model import World, lay_out, make_plan, make_test, service
 
+from pytest_xdepends.core.declarations import Declaration
 from pytest_xdepends.core.graph import components
 from pytest_xdepends.core.linking.patterns import Texts, compile_pattern
-from pytest_xdepends.core.plan import Planned
+from pytest_xdepends.core.plan import Plan, Planned
 from pytest_xdepends.core.planning.ties import Reason, Use
 from pytest_xdepends.core.scheduling.locks import Locks
 from pytest_xdepends.core.scheduling.ready import ReadyTests
@@ -140,7 +142,7 @@ def test_a_search_of_the_ready_tests_finds_what_trying_all_would(rng):
     size = rng.randint(1, 40)
     by_rank = rng.sample(range(size), size)
     claimed, listed = set(rng.sample(by_rank, size // 3)), set()
-    ready = ReadyTests(by_rank, Locks([Planned("")] * size, {}), claimed.__contains__)
+    ready = ReadyTests(by_rank, Locks(Plan([Planned("")] * size), {}), claimed.__contains__)
     for _ in range(120):
         test = rng.randrange(size)
         (ready.remove if test in listed else ready.add)(test)
@@ -222,6 +224,10 @@ def drive(world, rng, verdict_of, crashing=(), stop_at=None):
             world.answer_recall()
         elif world.settles and (not world.running or rng.random() < 0.5):
             world.answer_settle()
+        elif world.starting and (not world.running or rng.random() < 0.3):
+            world.service_up(rng.choice(sorted(world.starting)))
+        elif world.ending and (not world.running or rng.random() < 0.3):
+            world.service_down()
         elif world.scheduler.spares_lacking > 0 and (not world.running or rng.random() < 0.5):
             world.start_spare()
         else:
@@ -231,6 +237,8 @@ def drive(world, rng, verdict_of, crashing=(), stop_at=None):
                 world.crash(test)
                 late += [f"for {test}"] * (world.worker_of[test] not in world.spares)
             else:
+                for key in world.plan.tests[world.jobs[test].test].shared:
+                    world.service_up(key)
                 world.end(test, verdict_of(test), rng.choice([0.001] * 9 + [1]))
 
 
@@ -349,3 +357,87 @@ def test_every_feature_and_crashes_in_one_graph(rng, workers, strict):
         assert set(world.verdicts.values()) == {"passed"}
         for unit in plan.units:
             assert len({world.worker_of[plan.label(test)] for test in unit.tests}) == 1
+
+
+SLOTS = {"b": 2, "c": 3}
+
+
+def random_holders(rng, graph):
+    """Returns the extras, and the tests of each sequence."""
+
+    def some_locks(rate):
+        return [lock for lock in "abccc" if rng.random() < rate]
+
+    def declared(**fields):
+        declaration = Declaration(inherited=True)
+        vars(declaration).update(fields)
+        return declaration
+
+    tests, rate = list(graph), rng.choice([0.05, 0.2])
+    extras = {test: {"locks": some_locks(rate / 2), "alone": rng.random() < rate / 5} for test in tests}
+    sequences = []
+    for _ in range(rng.randint(0, 5)):
+        start = rng.randrange(len(tests))
+        sequences.append(tests[start : start + rng.randint(2, 5) : rng.choice([1, 1, 2])])
+        tie = rng.choice(["", "in_order=True", "in_order=True"])
+        mark = declared(in_order=True, ties_all=tie, locks=Counter(some_locks(0.3)))
+        for test in sequences[-1]:
+            extras[test].setdefault("declarations", []).append(mark)
+    for scope in ("module", "session"):
+        mark = declared(lock_holder=scope, locks=Counter(some_locks(rate)))
+        for test in rng.sample(tests, len(tests) // 4):
+            extras[test].setdefault("declarations", []).append(mark)
+    for name in "xy":
+        base = service(name, locks=some_locks(rate), eager=rng.random() < 0.5)
+        on_top = service(name * 2, needs=[name], eager=rng.random() < 0.3)
+        for test in rng.sample(tests, len(tests) // 5):
+            extras[test].setdefault("shared", []).extend([base, on_top][: rng.randint(1, 2)])
+    in_sequence = {test for own in sequences for test in own}
+    for test in rng.sample(tests, rng.choice([0, 0, len(tests) // 5])):
+        if test not in in_sequence:
+            extras[test]["isolated"] = test
+    return extras, sequences
+
+
+@settings(max_examples=1000)
+@given(seeds, st.integers(1, 4))
+def test_no_holders_deadlock_or_share_a_slot(rng, workers):
+    graph = random_graph(rng, most=rng.choice([8, 30]))
+    depth = {test: number for number, tests in enumerate(nx.topological_generations(graph)) for test in tests}
+    stages = {test: str(min(depth[test], 1)) for test in graph if rng.random() < 0.2}
+    extras, sequences = random_holders(rng, graph)
+    tied = rng.sample(list(graph), len(graph) // 6)
+    tests = [*suite_of(graph, tied), make_test("c.py::clean", cleans_up=[rng.choice(list(graph))])]
+    extras["c.py::clean"] = {"locks": rng.choice(["", "a", "ccc"])}
+    dividers = sorted(rng.sample(range(1, len(tests)), rng.choice([0, 0, len(tests) // 4])))
+    plan = make_plan(tests, extras, stages=stages, slots=SLOTS, dividers=dividers, may_refuse=True)
+    seconds = [rng.choice([0.001, 1]) for _ in tests]
+    world = World(plan, workers, seconds, SLOTS, any_order=rng.random() < 0.2)
+    crashing = set(rng.sample(list(graph), rng.choice([0, 0, len(graph) // 5])))
+    stop_at = rng.choice([None, None, rng.randrange(len(graph))])
+    drive(world, rng, lambda test: "passed", crashing, stop_at)
+    assert stop_at is not None or len(world.verdicts) == len(tests)
+    if crashing or stop_at is not None or any(test.block for test in plan.tests):
+        return
+    # From the log alone: a sequence has the locks of all its tests for all its time, and so has a service.
+    moment = {step: index for index, step in enumerate(world.log)}
+    spans = []
+    together = nx.Graph(pair for own in sequences for pair in pairwise(own))
+    together.add_nodes_from(graph)
+    for members in nx.connected_components(together):
+        marks = [one for test in members for one in extras[test].get("declarations", ()) if one.in_order]
+        wanted = Counter()
+        for locks in (*(extras[test]["locks"] for test in members), *(mark.locks for mark in marks)):
+            wanted |= Counter(locks)
+        spans.append((members, wanted, any(extras[test]["alone"] for test in members)))
+    users = defaultdict(set)
+    for test in graph:
+        for one in extras[test].get("shared", ()):
+            users[one.declaration].add(test)
+    load, under_way = [Counter() for _ in world.log], [[] for _ in world.log]
+    for members, wanted, is_alone in [*spans, *((own, mark.locks, None) for mark, own in users.items())]:
+        for at in range(min(moment["start", t] for t in members), max(moment["end", t] for t in members)):
+            load[at].update(wanted)
+            under_way[at] += [is_alone] * (is_alone is not None)
+    assert all(taken <= SLOTS.get(lock, 1) for own in load for lock, taken in own.items())
+    assert all(len(own) == 1 for own in under_way if any(own))

@@ -10,6 +10,12 @@ from typing import Protocol
 from ..declarations import Declaration, Place, Test, containers
 from .patterns import Texts
 
+MARKER, FIXTURE, STAGE = TRAITS = ("marker:", "fixture:", "stage:")  # each is followed by a name
+
+
+def is_trait(reference: str) -> bool:
+    return reference.startswith(TRAITS) and "::" not in reference
+
 
 class Source(Protocol):
     """Where tests come from that pytest has not collected. Paths are relative to rootdir."""
@@ -24,6 +30,9 @@ class Source(Protocol):
 
     def glob(self, pattern: str) -> Sequence[str]:
         """The existing paths that match."""
+
+    def traits(self, test: Test, kind: str) -> Iterable[str]:
+        """The names of a test's markers, of its fixtures or of its stage. `kind` is one of `TRAITS`."""
 
 
 class Wide(list[Test]):
@@ -49,10 +58,25 @@ class Catalog:
         self._lists_of: dict[str, list[list[Test]]] = {}
         self._add(tests)
 
-    def _add(self, tests: Iterable[Test]) -> None:
+    def _forget_searches(self) -> None:
         self._found: dict[object, list[Test]] = {}
         self._texts: dict[str, Texts] = {}
         self._objects: dict[int, list[Test]] = defaultdict(list)
+        self._by_trait: dict[str, dict[str, list[Test]]] = {}
+
+    def declare(self, test: Test, declaration: Declaration) -> None:
+        """Give a known test one more declaration."""
+        test.declarations = (*test.declarations, declaration)
+        if declaration.names:
+            self._add_names(test, declaration)
+            self._forget_searches()
+        if declaration.cleans_up and not test.is_cleanup:
+            test.is_cleanup = True
+            self.cleanups.append(test)
+            self._forget_searches()
+
+    def _add(self, tests: Iterable[Test]) -> None:
+        self._forget_searches()
         exact = self.exact
         for test in tests:
             self.tests.append(test)
@@ -125,6 +149,22 @@ class Catalog:
         if (found := self._found.get(("names", pattern))) is None:
             names = self._indexed("names", self.names).matching("", pattern)
             found = self._found["names", pattern] = Wide(test for name in names for test in self.names[name])
+        return found
+
+    def with_trait(self, reference: str) -> list[Test]:
+        """The tests that have a marker, use a fixture or are in a stage, as in `marker:slow`."""
+        kind, colon, name = reference.partition(":")
+        if kind not in self._by_trait:
+            index = self._by_trait[kind] = {}
+            for test in self.tests:
+                if not test.is_uncollected:
+                    for own in set(self.source.traits(test, kind + colon)):
+                        index.setdefault(own, []).append(test)
+        return self._by_trait[kind].get(name.strip(), [])
+
+    def group_with_trait(self, reference: str) -> list[Test]:
+        if (found := self._found.get(("trait", reference))) is None:
+            found = self._found["trait", reference] = Wide(self.with_trait(reference))
         return found
 
     def _indexed(self, title: str, *texts: Iterable[str]) -> Texts:

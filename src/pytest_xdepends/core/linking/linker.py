@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from ..declarations import ROOT, Declaration, Options, Reference, Test
+from ..declarations import Declaration, Options, Reference, Test
 from ..edges import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED, ORDER
 from .catalog import Catalog, Wide
 from .groups import Group, Groups
@@ -113,7 +113,7 @@ class Linker:
         for cleanup in self.catalog.cleanups:
             for declaration in cleanup.declarations:
                 for reference in declaration.cleans_up:
-                    setups = self._peek.resolve(reference, cleanup.place)
+                    setups = self._peek.resolve(reference, declaration.place or cleanup.place)
                     with suppress(PairingError):  # pulled in all the same, to report the error
                         setups = self._pair(cleanup, declaration, reference, setups)
                     for setup in setups:
@@ -144,7 +144,7 @@ class Linker:
         return carriers
 
     def _matches(self, test: Test, declaration: Declaration, resolver: Resolver) -> list[Match]:
-        place = ROOT if declaration.rule else test.place
+        place = declaration.place or test.place
         kinds = (
             (_requiring(declaration), declaration.on),
             (AFTER, declaration.after),
@@ -243,7 +243,7 @@ class Linker:
 
     def _check_hiding(self, test: Test, declaration: Declaration, name: str, named: list[Test]) -> None:
         hidden = self.resolver.local(name, test.place)
-        if hidden and not declaration.rule and not self._groups.has(name, named, hidden[0]):
+        if hidden and not declaration.place and not self._groups.has(name, named, hidden[0]):
             text = f"{name!r} is the custom name of {named[0].id}, which hides {hidden[0].bare}"
             self.warnings[test].append(Remark(declaration, text))
 

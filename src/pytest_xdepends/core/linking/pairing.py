@@ -48,9 +48,9 @@ class Keys:
 
     def of(self, test: Test, names: Sequence[str]) -> tuple[Hashable, ...]:
         params = test.params or {}
-        return tuple(self._key(params[name]) for name in names)
+        return tuple(self.of_value(params[name]) for name in names)
 
-    def _key(self, value: object) -> Hashable:
+    def of_value(self, value: object) -> Hashable:
         if id(value) not in self._by_identity:
             try:
                 self._by_identity[id(value)] = comparable(value)

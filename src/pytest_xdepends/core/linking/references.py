@@ -1,7 +1,8 @@
 """From a reference to its tests: the order of precedence, and which files that takes.
 
-The first form that matches wins: a custom name, a test or class next door, a path, a pattern, and last
-a path from a folder above the test. Only a reference that may be a custom name loads the whole suite.
+The first form that matches wins: a custom name, a test or class next door, a path, a pattern, a marker, fixture
+or stage, and last a path from a folder above the test.
+Only a reference that may be a custom name loads the whole suite.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import posixpath
 from difflib import get_close_matches
 
 from ..declarations import UNREADABLE_NAME, Dialect, ObjectReference, Place, Reference, Test, containers
-from .catalog import Catalog, Wide
+from .catalog import TRAITS, Catalog, Wide, is_trait
 
 
 def split_path(text: str) -> tuple[str, str]:
@@ -53,6 +54,10 @@ class Resolver:
                 found = self.resolve(escaped, place, dialect)
             self._known[place.address, reference, dialect] = found
         return self._known[place.address, reference, dialect]
+
+    def forget(self) -> None:
+        """A rule has changed what references mean."""
+        self._known.clear()
 
     def _plainly(self, text: str, place: Place) -> list[Test] | None:
         """A test next door and a whole node id are by far the commonest, so they skip the cache."""
@@ -109,6 +114,8 @@ class Resolver:
             or self.named_within(text, place, place.file)
             or catalog.local_names.get(text)
         )
+        if not found and is_trait(text):
+            found = catalog.group_with_trait(text)
         if not found and "*" in text:
             found = catalog.named_like(text)
         if not found:
@@ -234,4 +241,7 @@ def closest(text: str, place: Place, catalog: Catalog) -> list[str]:
             meant[address] = address
         elif inner:
             meant.setdefault(inner.rpartition("::")[2], address)
-    return list(dict.fromkeys(meant[name] for name in get_close_matches(text, meant, cutoff=0.7)))
+    traits = [kind + text for kind in TRAITS if catalog.with_trait(kind + text)]
+    return list(
+        dict.fromkeys([*traits, *(meant[name] for name in get_close_matches(text, meant, cutoff=0.7))])
+    )

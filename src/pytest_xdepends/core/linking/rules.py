@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from ..declarations import ROOT, Declaration, Rule, Test
+from ..marks import read_arguments
+from .catalog import FIXTURE, Catalog, is_trait
 from .references import Resolver, split_path
 
 DEPENDS_ON, RUNS_AFTER, SHARES = "depends on", "runs after", "shares a worker with"
 IN_ORDER, AS_STEPS, ALONE, LOCKS = "runs in order", "runs as steps", "runs alone", "locks"
-ISOLATED = "runs isolated"
+ISOLATED, CLEANS_UP, NAMED = "runs isolated", "cleans up", "is named"
+# The argument of the mark that each verb stands for.
+KEYWORDS = {
+    DEPENDS_ON: "on",
+    RUNS_AFTER: "after",
+    CLEANS_UP: "cleans_up",
+    NAMED: "name",
+    LOCKS: "lock",
+    SHARES: "same_worker",
+    IN_ORDER: "in_order",
+    AS_STEPS: "steps",
+    ALONE: "alone",
+    ISOLATED: "isolated",
+}
 
 
 def apply_rules(rules: Iterable[Rule], loading: Resolver, peeking: Resolver) -> list[tuple[Declaration, str]]:
     """Give the tests their declarations. Returns each rule that names no test, with that reference."""
     stray = []
-    for rule in rules:
+    # Names and cleanups go first, since they change what the references of the other rules mean.
+    for rule in sorted(rules, key=lambda rule: not _changes_catalog(rule)):
         tests: dict[Test, None] = {}
         references = [rule.left]
         if rule.verb == SHARES:
@@ -24,17 +41,43 @@ def apply_rules(rules: Iterable[Rule], loading: Resolver, peeking: Resolver) -> 
         for reference in references:
             found = _subjects(reference, loading, peeking)
             if found is None:
-                stray.append((_declare(rule), reference))
+                stray.append((_declare(rule, peeking.catalog), reference))
             tests.update(dict.fromkeys(test for test in found or () if not test.is_uncollected))
         for carriers in _split(rule, list(tests)):
-            declaration = _declare(rule)
+            declaration = _declare(rule, peeking.catalog)
             for test in carriers:
-                test.declarations = (*test.declarations, declaration)
+                peeking.catalog.declare(test, declaration)
+        if _changes_catalog(rule):
+            loading.forget()
+            peeking.forget()
     return stray
+
+
+def _arguments(rule: Rule) -> dict[str, object]:
+    """Those of the mark that says the same."""
+    value: object = True
+    if rule.verb == LOCKS:
+        value = dict(_slots(part.strip()) for part in rule.right.split(",") if part.strip())
+    elif rule.right and rule.verb != SHARES:
+        value = rule.right
+    return {KEYWORDS[rule.verb]: value, **rule.arguments}
+
+
+def _slots(text: str) -> tuple[str, int]:
+    if match := re.fullmatch(r"(.*?)\s*=\s*(\d{1,9})", text):
+        return match[1], int(match[2])
+    return text, 1
+
+
+def _changes_catalog(rule: Rule) -> bool:
+    return not _arguments(rule).keys().isdisjoint(("name", "cleans_up"))
 
 
 def _subjects(reference: str, loading: Resolver, peeking: Resolver) -> list[Test] | None:
     """The tests that a rule applies to, or None for a typo. Files are loaded only to spot one."""
+    if is_trait(reference) and reference not in peeking.catalog.names:
+        if tests := peeking.catalog.with_trait(reference):  # which has the cleanups too
+            return tests
     if tests := peeking.resolve(reference, ROOT):
         return tests
     path, rest = split_path(reference)
@@ -49,7 +92,8 @@ def _split(rule: Rule, tests: Sequence[Test]) -> Iterable[Iterable[Test]]:
 
     Those are classes if the rule names something inside files, else files.
     """
-    if rule.verb not in (IN_ORDER, AS_STEPS, ISOLATED):
+    arguments = _arguments(rule)
+    if arguments.keys().isdisjoint(("in_order", "steps", "isolated")):
         return [tests]
     names_classes = bool(split_path(rule.left)[1])
     if names_classes:
@@ -60,28 +104,20 @@ def _split(rule: Rule, tests: Sequence[Test]) -> Iterable[Iterable[Test]]:
     for test in tests:
         container = tuple(test.place.address.split("::")[:depth])
         has_name = any(rule.left in one.names and not one.inherited for one in test.declarations)
-        if rule.verb == ISOLATED and (has_name or len(container) < depth):
+        if "isolated" in arguments and (has_name or len(container) < depth):
             found[test].append(test)  # the rule names the test itself
         else:
             found[container].append(test)
     return found.values()
 
 
-def _declare(rule: Rule) -> Declaration:
+def _declare(rule: Rule, catalog: Catalog) -> Declaration:
     declaration = Declaration(rule.location, inherited=True)
-    declaration.rule = rule.text
-    if rule.verb == DEPENDS_ON:
-        declaration.on = (rule.right,)
-    elif rule.verb == RUNS_AFTER:
-        declaration.after = (rule.right,)
-    elif rule.verb == LOCKS:
-        declaration.locks = tuple(name.strip() for name in rule.right.split(",") if name.strip())
-    elif rule.verb == ALONE:
-        declaration.alone = True
-    elif rule.verb == ISOLATED:
-        declaration.isolated = True
-    else:
-        declaration.steps, declaration.in_order = rule.verb == AS_STEPS, rule.verb == IN_ORDER
-        declaration.ties_across_values = rule.verb == SHARES
+    declaration.rule, declaration.place = rule.text, ROOT
+    read_arguments(declaration, (), _arguments(rule), repr)
+    if declaration.ties_all:
         declaration.ties_all = f"the rule {rule.text!r}"
+        declaration.ties_across_values = rule.verb == SHARES
+    if rule.left.startswith(FIXTURE) and rule.left not in catalog.names:
+        declaration.lock_holder = rule.left.removeprefix(FIXTURE)
     return declaration

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from ..declarations import Test
 from ..graph import Partition
-from ..plan import SESSION, FixtureGroup, Plan, Planned
+from ..plan import SESSION, FixtureGroup, Holder, Plan, Planned
 from ..results import Block
+from .holders import fit_to_workers
 from .planner import Layout
 from .units import find_units
 
@@ -18,7 +19,6 @@ class Traits(NamedTuple):
 
     scope: int = SESSION  # its class or file
     instances: Mapping[Hashable, int] = {}  # of its wide fixtures, each with the scope that it lives in
-    shared: Sequence[str] = ()  # the shared fixtures that it needs
     group: str = ""  # xdist's
     nodeid: str = ""  # where a plugin has rewritten it
 
@@ -38,10 +38,12 @@ def build_plan(
     blocks: Mapping[Test, Block],
     pulled: Container[Test] = (),
     may_follow: Callable[[Test, Test], bool],
+    is_parallel: bool = True,
 ) -> Plan:
     """`may_follow` says whether two links of a plain chain may share state that cannot be seen."""
     tests = layout.tests
-    locks = _locks(layout)
+    holders = fit_to_workers(layout.holders, layout.ties, layout.slots, is_parallel=is_parallel)
+    locks = _locks(holders)
     planned, groups = [], {}
     instances: dict[int, Mapping[Hashable, int]] = {}
     for index, test in enumerate(tests):
@@ -63,7 +65,7 @@ def build_plan(
                 pulled=test in pulled,
                 nodeid=traits.nodeid,
                 block=blocks.get(test),
-                shared=traits.shared,
+                shared=tuple(instance.key for instance in test.shared),
             )
         )
     fixture_groups = [FixtureGroup()]
@@ -81,6 +83,8 @@ def build_plan(
         scopes=scopes.parents,
         fixture_groups=fixture_groups,
         retries=layout.retries,
+        holders=holders,
+        services=layout.services,
         strict_batches=layout.strict_batches,
         cycles=layout.cycles,
     )
@@ -100,17 +104,12 @@ def _users_of_instances(instances: Mapping[int, Mapping[Hashable, int]]) -> list
     return sorted(map(sorted, sets.sets()))
 
 
-def _locks(layout: Layout) -> dict[int, tuple[Sequence[str], bool]]:
-    """By test, its locks and whether it runs alone. A step that may be retried runs all the steps."""
-    holders = [retry.tests for retry in layout.retries]
-    in_retry = {test for steps in holders for test in steps}
-    for index, test in enumerate(layout.tests):
-        if index not in in_retry and any(one.locks or one.alone for one in test.declarations):
-            holders.append([index])
+def _locks(holders: Sequence[Holder]) -> dict[int, tuple[Sequence[str], bool]]:
+    """By test, the locks that it queues for, and whether it runs alone. A service's users do not queue."""
     found: dict[int, tuple[Sequence[str], bool]] = {}
-    for tests in holders:
-        declarations = [one for test in tests for one in layout.tests[test].declarations]
-        locks = sorted({lock for declaration in declarations for lock in declaration.locks})
-        is_alone = any(declaration.alone for declaration in declarations)
-        found.update(dict.fromkeys(tests, (locks, is_alone)))
+    for holder in holders:
+        if not holder.service:
+            for test in holder.tests:
+                locks, is_alone = found.get(test, ((), False))
+                found[test] = sorted({*locks, *holder.locks}), is_alone or holder.alone
     return found

@@ -16,7 +16,7 @@ from ..edges import BUILDS_ON, KINDS, ON, REQUIRES, BlockedBy
 from ..graph import reach
 from ..linking.groups import Group
 from ..linking.linker import Link, Linker, Target
-from ..results import ERROR, FAILED, PASSING, RULED_OUT, Cause, Earlier
+from ..results import ERROR, FAILED, PASSING, RULED_OUT, Cause, Earlier, token_name
 
 FindTies = Callable[[list[Test]], Iterable[Sequence[Test]]]
 
@@ -53,9 +53,26 @@ class Selection:
                 test for tie in ties if not running.isdisjoint(tie) for test in tie if test not in running
             ]
             self._again.update(lost)
-            if not (lost := [test for test in lost if not test.out]):
+            undone = self._undone(needed)
+            self._again.update(self._downstream(undone, needed))
+            lost = [test for test in lost if not test.out]
+            if not (lost or undone):
                 return
             roots = [*self.run, *lost]
+
+    def _undone(self, needed: list[Test]) -> list[Test]:
+        """The passes that rest on something which this run makes anew: a service, or an owed setup."""
+        cleanups = self.linker.cleanups()
+        paid = {cleanup.id for test in self.run for cleanup in cleanups.get(test, ())}
+        services = {instance.key for test in self.run for instance in test.shared}
+        undone = []
+        for test in filter(self.is_reused, needed):
+            tokens = self.earlier[test.id].rests_on
+            names = {*map(token_name, tokens), *(instance.key for instance in test.shared)}
+            still_up = {token_name(token) for token in tokens if token in self._options.standing}
+            if names & paid or (names & services) - still_up:
+                undone.append(test)
+        return undone
 
     def spare_doomed_work(self) -> None:
         """Pull in nothing for the sake of a test that is known to be blocked before anything runs."""

@@ -68,6 +68,6 @@ class Draft:
         found: dict[Declaration, list[int]] = defaultdict(list)
         for node, test in enumerate(self.tests):
             for declaration in test.declarations:
-                if declaration.ties_all or declaration.in_order:
+                if declaration.ties_all or declaration.in_order or declaration.steps:
                     found[declaration].append(node)
         return found

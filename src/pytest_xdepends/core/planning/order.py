@@ -64,6 +64,14 @@ def serial_order(edges: Edges, paths: Sequence[Path]) -> list[int]:
     return [node for node in order if node < size]
 
 
+def gathered(edges: Edges, serial: Sequence[int], key: Callable[[int], Hashable]) -> list[int]:
+    """The serial order with the tests of each key moved together, as far as the edges allow."""
+    position = {test: place for place, test in enumerate(serial)}
+    nodes = [*serial, *range(len(serial), len(edges))]
+    blocks = _blocks(edges, nodes, list(map(key, nodes)))
+    return [test for block in blocks for test in sorted(position.keys() & block, key=position.__getitem__)]
+
+
 def _contract(edges: Edges, pieces: Sequence[Sequence[int]]) -> list[list[int]]:
     piece_of = {node: piece for piece, nodes in enumerate(pieces) for node in nodes}
     return [

@@ -3,6 +3,7 @@
 A draft of the graph is drawn from the links, and each feature is then *lowered* to edges and joins:
 
     links -> retries -> stages -> cleanups -> cycles are cut -> wishes for an order -> bridges
+    -> the serial order -> turns for the holders of locks -> services -> ties
 
 The wishes come after the cycles, because a wish gives way where a dependency would be an error.
 
@@ -19,18 +20,21 @@ from ..declarations import Locate, Options, Test
 from ..edges import REQUIRES, Edges
 from ..estimates import estimate
 from ..graph import CyclicError, add_batches, batches, prerequisites, reach, topological
-from ..plan import Join, Retry, Shard, Tie
+from ..plan import Holder, Join, Retry, Service, Shard, Tie
 from . import cycles, shards
 from .cleanups import add_cleanups
 from .closure import Selection
 from .draft import Draft
 from .full_run import FullRun, add_bridges
+from .holders import InstanceOf, find_holders
 from .order import paths_of, serial_order
 from .problems import Problems
 from .retries import add_retries
+from .services import add_services
 from .soft_edges import FindOrderings, add_orderings, without_cycles
 from .stages import Stages, add_stages
 from .ties import FindUses, Ties, find_ties
+from .turns import take_turns
 
 LOPSIDED = 1.3  # times the load that the heaviest shard would have without its closing tests
 MOST_CLOSING = 8
@@ -43,6 +47,7 @@ class Sources(NamedTuple):
     stages: Stages = Stages()
     find_uses: FindUses = lambda tests, related: ()
     find_orderings: FindOrderings = lambda tests: ()
+    instance_of: InstanceOf = lambda test, fixture: None
 
 
 class Layout(NamedTuple):
@@ -56,6 +61,9 @@ class Layout(NamedTuple):
     ties: list[Tie]
     isolation: dict[int, int]  # see units.py
     retries: list[Retry]
+    holders: list[Holder]
+    services: list[Service]
+    slots: Mapping[str, int]
     cycles: list[tuple[int, int]]  # the edges that were cut
     blocking: list[Test]  # absent tests that block something
     strict_batches: bool
@@ -107,6 +115,11 @@ class Planner:
         graph = self._graph(tests, problems, full)
         draft = graph.draft
         serial = self._serial_order(graph, may_move)
+        holders = find_holders(draft, graph.retries, self._sources.instance_of)
+        if holders:
+            edges, slots = self._ordering_edges(graph), self._options.slots
+            serial, holders = take_turns(tests, holders, edges, serial, slots=slots, problems=problems)
+        services = add_services(draft, serial, holders, self._options.slots)
         is_as_given = serial == range(draft.size)
         number: Sequence[int] = range(len(draft.edges))
         if not is_as_given:
@@ -134,6 +147,9 @@ class Planner:
             ties=sorted(map(renumbered_tie, ties.sets)),
             isolation={number[test]: number[first] for test, first in draft.isolation.items()},
             retries=[Retry(renumbered(retry.tests), retry.times) for retry in graph.retries],
+            holders=[holder._replace(tests=renumbered(holder.tests)) for holder in holders],
+            services=[service._replace(first_user=number[service.first_user]) for service in services],
+            slots=self._options.slots,
             cycles=[(number[test], number[other]) for test, other in graph.cycles],
             blocking=_blocking(draft),
             strict_batches=self._options.strict_batches,
@@ -219,16 +235,19 @@ class Planner:
         )
 
     def _serial_order(self, graph: _Graph, may_move: Callable[[Test], bool]) -> Sequence[int]:
-        draft, edges = graph.draft, graph.draft.edges
+        draft = graph.draft
         given = range(draft.size)
-        if self._options.strict_batches:
-            edges = list(edges)
-            add_batches(edges, graph.batch[: draft.size])
-        elif all(
+        if not self._options.strict_batches and all(
             node == test for node, test in zip(filter(given.__contains__, graph.order), given, strict=True)
         ):
             return given
-        return serial_order(edges, paths_of(draft.tests, may_move))
+        return serial_order(self._ordering_edges(graph), paths_of(draft.tests, may_move))
+
+    def _ordering_edges(self, graph: _Graph) -> Edges:
+        edges = list(graph.draft.edges)
+        if self._options.strict_batches:
+            add_batches(edges, graph.batch[: graph.draft.size])
+        return edges
 
 
 def _renumbered(serial: Sequence[int], nodes: int) -> list[int]:

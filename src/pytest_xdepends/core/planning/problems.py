@@ -107,10 +107,7 @@ class Problems:
         if self._suggestions > MOST_SUGGESTIONS:
             return []
         declaration = remark.declaration
-        if test and not declaration.rule:
-            place = test.place
-        else:
-            place = ROOT
+        place = declaration.place or (test.place if test else ROOT)
         names = closest(remark.text, place, self._linker.catalog)
         if not declaration.dialect:
             return names
@@ -166,6 +163,12 @@ class Problems:
                 " If it need not, give their edge same_worker=False."
             )
             self.warnings.append(Problem(location, text))
+
+    def add_unschedulable(self, tests: Sequence[Test], text: str) -> None:
+        """These tests cannot get their locks in any order."""
+        self.errors.append(Problem(self._locate(tests[0].item), text))
+        for test in tests:
+            self.blocks.setdefault(test, Block(Cause(tests[0].bare, "bad declaration", True), self._action))
 
     def add_knot(self, knot: Knot, draft: Draft) -> None:
         if not knot.tests:

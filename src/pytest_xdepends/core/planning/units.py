@@ -27,6 +27,10 @@ def find_units(
     for test, group in groups.items():
         if test not in isolation:
             members[group].append(test)
+    for number, holder in enumerate(plan.holders):
+        if holder.fixtures:  # its users share the one instance that has the lock
+            for test in holder.tests:
+                members["holder", number, isolation.get(test)].append(test)
     sets: Partition[int] = Partition()
     for tests in members.values():
         sets.merge_all(tests)
@@ -49,7 +53,13 @@ def find_units(
         reasons = [reason for tie in ties for reason in plan.ties[tie].reasons]
         if not grouped.isdisjoint(tests):
             ties = []
-            reasons = reasons or ["isolated=True" if is_isolated else "an xdist group"]
+        if not (ties or reasons or grouped.isdisjoint(tests)):
+            if is_isolated:
+                reasons = ["isolated=True"]
+            elif any(test in groups for test in tests):
+                reasons = ["an xdist group"]
+            else:
+                reasons = ["a fixture that holds a lock"]
         if len(tests) > 1 or is_isolated:
             units.append(Unit(tests, reasons, is_isolated, _held_for(plan, tests, lifetimes), ties))
     return units

@@ -109,3 +109,12 @@ def guess_after(test: int, worker: Worker, plan: Plan, backlog: Backlog, table: 
     if (first := backlog.first()) is not None:
         return first
     return next((other.queue[-1] for other in table.with_queue if other is not worker), None)
+
+
+def guess_to_end_scopes(test: int, worker: Worker, plan: Plan, guess: int | None) -> int | None:
+    """For the last test of a holder, which must take down what a serial run would before its locks are free."""
+    own = worker.next_pinned()
+    needs_them_again = own is not None and plan.is_inside(own, plan.tests[test].scope)
+    if worker.is_single_use or needs_them_again or test + 1 == len(plan.tests):
+        return guess
+    return test + 1

@@ -1,66 +1,233 @@
-"""The locks' slots, and who has them.
+"""The locks' slots, and which holder has them. Serial and parallel runs share this.
 
-What stays true: a test has one slot of each of its locks or none at all, and no slot has two tests.
+A holder is *open* from when its first test is sent until its last has ended, or its service is down.
 
-A shared fixture is a lock too, with one slot: its first user sets it up, and the others would only
-sit and wait. Once the fixture is up or broken the lock is lifted, and restrains nobody.
+A holder that takes several slots would starve while others took each slot as it came free. So when it is
+the next in the serial order for that lock, and ready, its slots are reserved.
+
+A service has a *gate*, which is a lock with one slot: whoever passes it sets the service up, and the other
+users would only sit and wait. Once the service is up or broken its gate is lifted.
+
+What stays true: a holder has all its slots or none, and no slot has two holders.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import count
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from heapq import heappop, heappush
+from itertools import count, islice
 
-from ..plan import Planned
+from ..locking import ALONE, demand, size
+from ..plan import Plan
+from .holding import holders_by_test, solid_holders
 from .states import require
 
+Want = tuple[str, int]  # a lock, and a number of its slots
+Slots = Mapping[str, Sequence[int]]  # by lock, counted from 0
+BACKGROUND = -1  # in place of a test, at the gate of a service that is set up eagerly
 
-def fixture_lock(name: str) -> str:
-    return f"\0{name}"  # no lock that a user has named
+
+def gate(service: str) -> str:
+    return f"\0\0{service}"  # no lock that a user has named
 
 
 class Locks:
-    def __init__(self, tests: Sequence[Planned], sizes: Mapping[str, int]) -> None:
-        self.of = [
-            (*map(fixture_lock, test.shared), *test.locks) if test.shared else test.locks for test in tests
-        ]
+    def __init__(
+        self, plan: Plan, sizes: Mapping[str, int], is_due: Callable[[int], bool] = lambda test: False
+    ) -> None:
+        """`is_due` says whether slots should be reserved for a test."""
+        self.alone: int | None = None  # the open holder that runs alone
+        self._tests = plan.tests
+        self._holders = plan.holders
         self._sizes = sizes
+        self._is_due = is_due
+        self._of = holders_by_test(plan)
+        self._of_service = {holder.service: number for number, holder in enumerate(plan.holders)}
+        self._solid = solid_holders(plan)
+        self._demands = list(map(demand, plan.holders))
+        self._unended = [len(holder.tests) for holder in plan.holders]
+        self._open: dict[int, Slots] = {}
+        self._used: Counter[str] = Counter()
         self._taken: dict[str, set[int]] = defaultdict(set)
-        self._slots: dict[int, dict[str, int]] = {}  # by test
+        self._at_gate: dict[str, int] = {}  # the test that has passed each gate
         self._lifted: set[str] = set()
+        heavy = {lock for wanted in self._demands for lock, slots in wanted.items() if slots > 1}
+        self._queues: dict[str, list[int]] = {lock: [] for lock in heavy}  # heaps of holders
+        for holder in range(len(plan.holders)):
+            self._enqueue(holder)
 
-    def is_free(self, lock: str) -> bool:
-        return len(self._taken[lock]) < self._sizes.get(lock, 1) or lock in self._lifted
+    # Questions
+
+    def concern(self, test: int) -> bool:
+        """Whether a test has anything to take or give back."""
+        shared = self._tests[test].shared
+        return test in self._of or bool(shared and not self._lifted.issuperset(map(gate, shared)))
+
+    def wants(self, test: int) -> Sequence[Want]:
+        """What a test has yet to take."""
+        if not self.concern(test):
+            return ()
+        wanted = Counter(gate(key) for key in self._tests[test].shared if gate(key) not in self._lifted)
+        for holder in self._of.get(test, ()):
+            if holder not in self._open:
+                wanted.update(self._demands[holder])
+        return list(wanted.items())
+
+    def is_free(self, want: Want, test: int | None = None) -> bool:
+        """For this test, or else for one that has no reservation."""
+        lock, slots = want
+        reserver = self._reserver(lock)
+        if reserver is not None and self._holders[reserver].tests[0] != test:
+            slots += self._demands[reserver][lock]
+        return self._used[lock] + slots <= size(lock, self._sizes) or lock in self._lifted
 
     def admit(self, test: int) -> bool:
-        return all(map(self.is_free, self.of[test]))
+        return all(self.is_free(want, test) for want in self.wants(test))
 
-    def restrain(self, test: int) -> bool:
-        return not self._lifted.issuperset(self.of[test])
+    def reserved_for(self, lock: str) -> int | None:
+        """The test for which slots of a lock are reserved."""
+        reserver = self._reserver(lock)
+        return None if reserver is None else self._holders[reserver].tests[0]
 
-    def take(self, test: int) -> dict[str, int]:
-        """The lowest free slot of each lock."""
-        slots = self._slots[test] = {}
-        for lock in self.of[test]:
-            if lock not in self._lifted:
-                taken = self._taken[lock]
-                slots[lock] = next(slot for slot in count() if slot not in taken)
-                taken.add(slots[lock])
+    def _reserver(self, lock: str) -> int | None:
+        queue = self._queues.get(lock)
+        while queue and (queue[0] in self._open or not self._unended[queue[0]]):
+            heappop(queue)
+        if queue and self._demands[queue[0]][lock] > 1 and self._is_due(self._holders[queue[0]].tests[0]):
+            return queue[0]
+        return None
+
+    def is_under_way(self, test: int) -> bool:
+        """Whether a test belongs to a solid holder that has started."""
+        return any(holder in self._open and holder in self._solid for holder in self._of.get(test, ()))
+
+    def is_last_of_several(self, test: int) -> bool:
+        holders = (self._holders[holder] for holder in self._of.get(test, ()))
+        return any(holder.tests[0] != test == holder.tests[-1] and not holder.service for holder in holders)
+
+    def slots(self, test: int) -> Slots:
+        """Those of a test that has been sent. A service's are its own."""
+        holders = (holder for holder in self._of.get(test, ()) if not self._holders[holder].service)
+        return {lock: slots for holder in holders for lock, slots in self._open[holder].items()}
+
+    def service_slots(self, service: str) -> Slots:
+        return self._open.get(self._of_service.get(service, -1), {})
+
+    # Taking. Each returns the tests of the holders that it has opened.
+
+    def take(self, test: int) -> list[int]:
+        for service in self._tests[test].shared:
+            self._pass_gate(service, test)
+        return self._open_all(self._of.get(test, ()))
+
+    def take_for_service(self, service: str) -> list[int]:
+        self._pass_gate(service, BACKGROUND)
+        if service in self._of_service:
+            return self._open_all([self._of_service[service]])
+        return []
+
+    def admit_service(self, service: str) -> bool:
+        wants = [(gate(service), 1)]
+        holder = self._of_service.get(service)
+        if holder is not None and holder not in self._open:
+            if not self._unended[holder]:
+                return False
+            first = self._holders[holder].tests[0]
+            return all(self.is_free(want, first) for want in (*wants, *self._demands[holder].items()))
+        return self.is_free(wants[0])
+
+    def _pass_gate(self, service: str, test: int) -> None:
+        if gate(service) not in self._lifted:
+            self._at_gate[gate(service)] = test
+            self._used[gate(service)] += 1
+
+    def _open_all(self, holders: Iterable[int]) -> list[int]:
+        tests: list[int] = []
+        for holder in holders:
+            if holder in self._open:
+                continue
+            own = self._holders[holder]
+            self._used.update(self._demands[holder])
+            self._open[holder] = {lock: self._lowest_free(lock, slots) for lock, slots in own.locks.items()}
+            if own.alone:
+                self.alone = holder
+            tests += own.tests
+        return tests
+
+    def _lowest_free(self, lock: str, number: int) -> list[int]:
+        taken = self._taken[lock]
+        slots = list(islice((slot for slot in count() if slot not in taken), number))
+        taken.update(slots)
         return slots
 
-    def release(self, test: int) -> None:
-        for lock, slot in self._slots.pop(test).items():
-            self._taken[lock].remove(slot)
+    # Giving back. Each returns the locks that it has freed.
 
-    def lift(self, lock: str) -> None:
-        self._lifted.add(lock)
+    def leave_gates(self, test: int) -> list[str]:
+        """A test has left its worker, whether or not it has set its services up."""
+        services = self._tests[test].shared
+        return [lock for service in services for lock in self.leave_gate(service, test)]
+
+    def leave_gate(self, service: str, test: int) -> list[str]:
+        if self._at_gate.get(gate(service)) != test:
+            return []
+        del self._at_gate[gate(service)]
+        self._used[gate(service)] -= 1
+        return [gate(service)]
+
+    def lift(self, service: str) -> None:
+        self._lifted.add(gate(service))
+
+    def ended(self, test: int) -> list[str]:
+        freed: list[str] = []
+        for holder in self._of.get(test, ()):
+            self._unended[holder] -= 1
+            if not (self._unended[holder] or self._holders[holder].service):
+                freed += self._close(holder)
+        return freed
+
+    def services_done_with(self, test: int) -> Iterator[str]:
+        """After `ended`: the services that should go down now, since they have no user left."""
+        for holder in self._of.get(test, ()):
+            if holder in self._open and not self._unended[holder]:
+                yield self._holders[holder].service
+
+    def service_down(self, service: str) -> list[str]:
+        holder = self._of_service.get(service)
+        if holder is None or self._unended[holder]:
+            return []
+        return self._close(holder)
+
+    def give_up(self, tests: Iterable[int]) -> list[str]:
+        """These tests have lost their worker. The solid holders among theirs will have to ask again."""
+        freed: list[str] = []
+        for holder in sorted(
+            self._solid.intersection(one for test in tests for one in self._of.get(test, ()))
+        ):
+            if holder in self._open:
+                freed += self._close(holder)
+                self._enqueue(holder)
+        return freed
+
+    def _close(self, holder: int) -> list[str]:
+        if holder not in self._open:
+            return []
+        for lock, slots in self._open.pop(holder).items():
+            self._taken[lock].difference_update(slots)
+        self._used.subtract(self._demands[holder])
+        if holder == self.alone:
+            self.alone = None
+        return list(self._demands[holder])
+
+    def _enqueue(self, holder: int) -> None:
+        for lock in self._queues.keys() & self._demands[holder].keys():
+            heappush(self._queues[lock], holder)
 
     def check(self, sent: Iterable[int]) -> None:
-        require(
-            self._slots.keys() == {test for test in sent if self.of[test]}, "just the sent tests have slots"
-        )
-        had = [pair for slots in self._slots.values() for pair in slots.items()]
+        for test in sent:
+            require(self._open.keys() >= set(self._of.get(test, ())), "a sent test has its slots")
+        had = [(lock, slot) for own in self._open.values() for lock, slots in own.items() for slot in slots]
         taken = [(lock, slot) for lock, slots in self._taken.items() for slot in slots]
-        require(sorted(had) == sorted(taken), "each taken slot has one test")
+        require(sorted(had) == sorted(taken), "each taken slot has one holder")
         require(all(slot < self._sizes.get(lock, 1) for lock, slot in taken), "a lock has no further slots")
+        require(self._used[ALONE] <= size(ALONE, {}), "no scenario is under way beside an alone holder")

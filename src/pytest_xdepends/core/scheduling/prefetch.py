@@ -14,7 +14,6 @@ from __future__ import annotations
 from collections.abc import Container
 
 from ..estimates import LEAST, SHORT
-from ..plan import Plan
 from .bounds import Bounds
 from .locks import Locks
 from .workers import BEFORE_ALL, Worker
@@ -25,8 +24,7 @@ URGENT = 1.5  # a test with this many times the urgency of queued ones does not 
 
 
 class Prefetch:
-    def __init__(self, plan: Plan, bounds: Bounds, locks: Locks, in_units: Container[int]) -> None:
-        self._tests = plan.tests
+    def __init__(self, bounds: Bounds, locks: Locks, in_units: Container[int]) -> None:
         self._bounds = bounds
         self._locks = locks
         self._in_units = in_units
@@ -51,7 +49,7 @@ class Prefetch:
     def may_queue(self, test: int) -> bool:
         if self._bounds.seconds[test] > SHORT or test in self._in_units:
             return False
-        return not (self._tests[test].alone or self._locks.restrain(test))
+        return not self._locks.concern(test)
 
     def holds_up(self, worker: Worker, test: int) -> bool:
         """Whether a worker's queue keeps a far more urgent test waiting."""

@@ -9,19 +9,20 @@ no schedule changes a root cause.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 from ..edges import BUILDS_ON, CLEANS_UP, WAITS, Edges, blocking_cause
 from ..graph import add_batches, dependents, reach
 from ..plan import Plan
 from ..results import SHARED_ERROR, Block, Cause, Result
+from .holding import add_turns
 from .states import SchedulingError
 
 _ABSENT, _NEVER_STARTED, _STARTED = range(3)  # ordered, so that a group has the greatest of its tests'
 
 
-def parallel_edges(plan: Plan) -> Edges:
+def parallel_edges(plan: Plan, slots: Mapping[str, int]) -> Edges:
     """The plan's edges, with those that only a parallel run needs. Like all others, they point back."""
     edges = list(plan.edges)
     if plan.strict_batches:
@@ -29,6 +30,7 @@ def parallel_edges(plan: Plan) -> Edges:
     for unit in plan.units:
         for before, test in pairwise(unit.tests):
             edges[test] = [*edges[test], (before, WAITS)]  # a new list, since the plan has the old one
+    add_turns(edges, plan, slots)
     return edges
 
 
@@ -120,6 +122,9 @@ class Progress:
         if furthest is not None and self._started[furthest] == _NEVER_STARTED:
             return furthest
         return None
+
+    def has_passed(self, node: int) -> bool:
+        return bool(self.ended[node]) and node not in self._causes
 
     def has_started(self, test: int) -> bool:
         """Whether a test that has ended got as far as its fixtures."""

@@ -15,7 +15,7 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from .locks import Locks
+from .locks import Locks, Want
 from .states import require
 
 
@@ -33,8 +33,8 @@ class ReadyTests:
         self._listed = bytearray(size)
         self._unclaimed = bytearray(size)  # and listed
         self._tree = [size] * (2 * size)  # the leaves are from `size` on
-        self._parked: dict[str, list[int]] = defaultdict(list)  # by lock: ranks, sorted
-        self._parked_with: dict[int, str] = {}
+        self._parked: dict[str, dict[int, list[int]]] = defaultdict(dict)  # by lock and slots: ranks, sorted
+        self._parked_with: dict[int, Want] = {}
 
     def add(self, test: int) -> None:
         self._listed[test] = True
@@ -43,7 +43,8 @@ class ReadyTests:
 
     def remove(self, test: int) -> None:
         if test in self._parked_with:
-            parked = self._parked[self._parked_with.pop(test)]
+            lock, slots = self._parked_with.pop(test)
+            parked = self._parked[lock][slots]
             del parked[bisect_left(parked, self._rank[test])]
         self._listed[test] = False
         if self._unclaimed[test]:
@@ -122,29 +123,38 @@ class ReadyTests:
 
     def _can_start(self, test: int) -> bool:
         """Parks the test if it cannot."""
-        locks = self._locks.of[test]
-        for lock in locks:
-            if not self._locks.is_free(lock):
+        wants = self._locks.wants(test)
+        for lock, slots in wants:
+            if not self._locks.is_free((lock, slots), test):
                 self.remove(test)
-                self._parked_with[test] = lock
-                insort(self._parked[lock], self._rank[test])
-                self.wake(locks, test)  # it may have come back for another of them, which is still free
+                self._parked_with[test] = lock, slots
+                insort(self._parked[lock].setdefault(slots, []), self._rank[test])
+                # It may have come back for another of them, which is still free.
+                self._wake_best([other for other, _ in wants], test)
                 return False
         return True
 
-    def wake(self, locks: Iterable[str], test: int) -> list[int]:
-        """`test` has no more use for these locks. Each that is free gets the best of its parked tests back,
-        and the best after `test`, whose worker may be past the former. Returns those tests."""
+    def wake(self, locks: Sequence[str], test: int) -> list[int]:
+        """`test` has freed these locks. Returns the parked tests that have come back for that."""
+        reserving = [other for other in map(self._locks.reserved_for, locks) if other is not None]
+        return self.unpark(reserving) + self._wake_best(locks, test)
+
+    def _wake_best(self, locks: Iterable[str], test: int) -> list[int]:
+        """Each lock that is free gets the best of its parked tests back, and the best after `test`, whose
+        worker may be past the former."""
         woken = []
         for lock in locks:
-            parked = self._parked.get(lock)
-            if parked and self._locks.is_free(lock):
-                following = bisect_left(parked, self._rank[test])
-                woken += self._unpark(sorted({parked[0], *parked[following : following + 1]}))
+            for slots, parked in self._parked.get(lock, {}).items():
+                if parked and self._locks.is_free((lock, slots)):
+                    following = bisect_left(parked, self._rank[test])
+                    woken += self._unpark(sorted({parked[0], *parked[following : following + 1]}))
         return woken
 
     def wake_all(self, lock: str) -> list[int]:
-        return self._unpark(self._parked[lock])
+        return self._unpark([rank for parked in self._parked[lock].values() for rank in parked])
+
+    def unpark(self, tests: Iterable[int]) -> list[int]:
+        return self._unpark([self._rank[test] for test in tests if test in self._parked_with])
 
     def _unpark(self, ranks: Sequence[int]) -> list[int]:
         tests = [self._by_rank[rank] for rank in ranks]

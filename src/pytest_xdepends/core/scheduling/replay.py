@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple
 
+from ..estimates import with_setups
 from ..plan import Plan
 from ..results import PASSED, Result
 from .scheduler import Scheduler
-from .workers import Recall, Send, Settle
+from .workers import EndService, Recall, Send, Settle, StartService
 
 
 class Replay(NamedTuple):
@@ -22,12 +23,13 @@ class Replay(NamedTuple):
     workers: int
     entry_costs: Sequence[float] = ()
     any_order: bool = False
+    setups: Mapping[str, float] = {}  # the seconds that each service takes
 
     def scheduler(self) -> Scheduler:
         """One that knows the true times."""
         return Scheduler(
             self.plan,
-            self.seconds,
+            with_setups(self.seconds, self.plan, self.setups),
             self.slots,
             self.workers,
             entry_costs=self.entry_costs,
@@ -47,7 +49,9 @@ class _Workers:
         self._scheduler = scheduler
         self._queues: dict[str, deque[int]] = defaultdict(deque)
         self._fixture_group: dict[str, int] = {}  # whose fixtures each worker has up
-        self._ends: list[tuple[float, str]] = []  # a heap, with an entry for each running test
+        # A heap of what is under way: when it ends, and the worker of a test or else the key of a service.
+        self._ends: list[tuple[float, bool, str]] = []
+        self._begun: set[str] = set()  # services
         self._now = 0.0
 
     def run(self) -> float:
@@ -55,7 +59,11 @@ class _Workers:
             self._scheduler.joined(str(number))
         self._obey()
         while self._ends:
-            self._now, worker = heappop(self._ends)
+            self._now, is_test, worker = heappop(self._ends)
+            if not is_test:
+                self._scheduler.service_settled(worker, None)
+                self._obey()
+                continue
             test = self._queues[worker].popleft()
             if self._queues[worker]:
                 self._start(worker)
@@ -68,6 +76,13 @@ class _Workers:
         while has_answered:
             has_answered = False
             for instruction in self._scheduler.dispatch():
+                if isinstance(instruction, EndService):
+                    has_answered = True
+                    self._scheduler.service_down(instruction.service)
+                    continue
+                if isinstance(instruction, StartService):
+                    self._set_up(instruction.service, self._now)
+                    continue
                 worker, queue = instruction.worker, self._queues[instruction.worker]
                 if isinstance(instruction, Send):
                     queue.extend(job.test for job in instruction.jobs)
@@ -86,4 +101,15 @@ class _Workers:
         if fixture_group and replay.entry_costs and self._fixture_group.get(worker) != fixture_group:
             seconds += replay.entry_costs[fixture_group]
             self._fixture_group[worker] = fixture_group
-        heappush(self._ends, (self._now + seconds, worker))
+        start = self._now
+        for service in replay.plan.tests[test].shared:
+            if service not in self._begun:
+                start = self._set_up(service, start)
+        heappush(self._ends, (start + seconds, True, worker))
+
+    def _set_up(self, service: str, start: float) -> float:
+        """Returns when it is up."""
+        self._begun.add(service)
+        end = start + self._replay.setups.get(service, 0.0)
+        heappush(self._ends, (end, False, service))
+        return end

@@ -9,12 +9,14 @@ The other rules:
 - A worker runs the first test of its queue. The rest were sent ahead, and can be recalled until they start.
 - A unit is pinned to the worker that takes its first test, and that worker skips none of its tests.
 - An isolated unit gets a single-use worker. With those, no more than `workers` tests run at once.
-- An `alone` test starts when nothing runs.
+- An `alone` test starts when nothing runs and no scenario is under way.
+- An eager service starts on a worker that is between two tests, and does not keep it busy.
 - After `stop`, only cleanups are sent.
 
 This file makes the moves, and `check` says what they must keep true. units.py knows which worker a test
 *must* go to, and affinity.py which it *would rather*. rehearsal.py works out when each test is due,
-backlog.py who may skip ahead, and placement.py which test a worker takes.
+backlog.py who may skip ahead, placement.py which test a worker takes,
+and holding.py why locks cannot deadlock.
 """
 
 from __future__ import annotations
@@ -26,19 +28,31 @@ from itertools import pairwise
 from ..gc import gc_paused
 from ..plan import Plan
 from ..results import NOT_RUN, Cause, Result
-from .affinity import Affinity, guess_after
+from .affinity import Affinity, guess_after, guess_to_end_scopes
 from .backlog import Backlog
 from .bounds import Bounds
 from .checkpoints import Checkpoints
-from .locks import Locks, fixture_lock
+from .locks import BACKGROUND, Locks, Slots, gate
 from .placement import Placement, is_worth_a_drain, worker_for_alone
 from .prefetch import Prefetch
 from .progress import Progress, parallel_edges
 from .ready import ReadyTests
 from .rehearsal import rehearse
+from .services import Services
 from .states import ENDED, READY, SENT, WAITING, States, require
 from .units import Units
-from .workers import Instruction, Job, Recall, Retire, Send, Settle, Worker, WorkerTable
+from .workers import (
+    EndService,
+    Instruction,
+    Job,
+    Recall,
+    Retire,
+    Send,
+    Settle,
+    StartService,
+    Worker,
+    WorkerTable,
+)
 
 RETRIES = 2048  # over the square of the workers: how many idle ones may decline in one dispatch
 
@@ -58,13 +72,14 @@ class Scheduler:
         """`seconds` and `entry_costs` are the estimates for tests and for fixture groups. `slots` has the
         sizes of the locks with more than one, and `workers` is how many tests may run at once."""
         self.plan = plan
-        self.progress = Progress(plan, parallel_edges(plan), stops_at_checkpoints=True)
+        self.progress = Progress(plan, parallel_edges(plan, slots), stops_at_checkpoints=True)
         self.is_stopped = False
         self._any_order = any_order
         self._states = States(len(plan.tests))
         self._table = WorkerTable(workers)
         self.workers = self._table.workers
-        self._locks = Locks(plan.tests, slots)
+        self._locks = Locks(plan, slots, self._is_due)
+        self._services = Services(plan, self.progress, self._locks)
         self._units = Units(plan.units, self._states)
         self._checkpoints = Checkpoints()
 
@@ -73,7 +88,7 @@ class Scheduler:
         rehearsal = rehearse(plan, self._bounds, entry_costs, any_order=any_order)
         self._backlog = Backlog(self._bounds, rehearsal.route, self._units.isolated, self._table)
         self._affinity = Affinity(plan, rehearsal.chunks, seconds, entry_costs)
-        self._prefetch = Prefetch(plan, self._bounds, self._locks, self._units.of)
+        self._prefetch = Prefetch(self._bounds, self._locks, self._units.of)
 
         # A ready test is in one of these three, or else it is pinned.
         by_rank = sorted(range(len(seconds)), key=rehearsal.lead.__getitem__, reverse=True)
@@ -104,12 +119,17 @@ class Scheduler:
     @property
     def is_busy(self) -> bool:
         """Whether some worker owes an answer."""
-        return bool(self._table.busy or self._checkpoints.open)
+        return bool(
+            self._table.busy or self._checkpoints.open or self._services.starting or self._services.ending
+        )
 
     @property
     def spares_lacking(self) -> int:
         """How many single-use workers should be starting, so that each is up before it is needed."""
         return min(self._table.capacity, len(self._units.homeless)) - len(self._units.spares)
+
+    def service_slots(self, service: str) -> Slots:
+        return self._locks.service_slots(service)
 
     # Events
 
@@ -142,14 +162,24 @@ class Scheduler:
     def settled(self, name: str) -> None:
         self._admit(self._pass(self._checkpoints.answered(name)))
 
-    def fixture_done(self, name: str, cause: Cause | None) -> None:
-        """A shared fixture is up, or else broken for this cause."""
-        self._locks.lift(fixture_lock(name))
-        self._fresh += self._ready.wake_all(fixture_lock(name))
-        self._ready_isolated.wake_all(fixture_lock(name))
+    def service_settled(self, service: str, cause: Cause | None) -> None:
+        """A service is up, or else broken for this cause."""
+        self._services.settled(service)
+        self._locks.lift(service)
+        self._fresh += self._ready.wake_all(gate(service))
+        self._ready_isolated.wake_all(gate(service))
         if cause:
-            self.progress.break_fixture(name, cause)
+            self.progress.break_fixture(service, cause)
             self._recall_all()  # queued users were sent unblocked
+
+    def service_failed(self, service: str) -> None:
+        """A service has failed in the background. One user is let through, to report the error."""
+        self._services.settled(service)
+        self._wake(self._locks.leave_gate(service, BACKGROUND))
+
+    def service_down(self, service: str) -> None:
+        self._services.ending.discard(service)
+        self._wake(self._locks.service_down(service))
 
     def lost(self, name: str, crash: Result | None) -> None:
         """A worker is gone. `crash` is the result of its running test, unless that is to run again.
@@ -162,6 +192,10 @@ class Scheduler:
             self._unqueue(worker, test)
         self._forget(worker)
         pinned = self._units.release(worker)
+        self._wake(self._locks.give_up([*queue, *pinned]))
+        for service, host in list(self._services.starting.items()):
+            if host == name:
+                self.service_failed(service)
         writers = [test for test in pinned if self.progress.has_started(test)]
         if crash:
             writers += queue[:1]
@@ -191,6 +225,7 @@ class Scheduler:
     # Decisions
 
     def dispatch(self) -> list[Instruction]:
+        self._start_services()
         if not self._waits_for_alone():
             self._serve_called()
             self._serve_isolated()
@@ -204,6 +239,23 @@ class Scheduler:
         instructions, self._instructions = self._instructions, []
         return instructions
 
+    def _start_services(self) -> None:
+        if self.is_stopped or self._locks.alone is not None:
+            return
+        while service := self._services.due():
+            hosts = list(self._services.starting.values())
+            worker = min(self._table.idle(), key=lambda one: hosts.count(one.name), default=None)
+            if worker is None:
+                return self._recall_all()  # or no worker would ever come free
+            self._unpark(self._services.start(service, worker.name))
+            self._instructions.append(StartService(worker.name, service))
+
+    def _is_due(self, test: int) -> bool:
+        """Whether slots are reserved for a test. An `alone` test would hold up every scenario with that."""
+        if self._states.of[test] != READY:
+            return False
+        return not self.plan.tests[test].alone or self._backlog.first() == test
+
     def _can_start(self, test: int) -> bool:
         return self._states.of[test] == READY and self._locks.admit(test) and not self.plan.tests[test].alone
 
@@ -213,7 +265,8 @@ class Scheduler:
             if worker.queue or own is None or self._states.of[own] != READY:
                 del self._called[worker]
             elif self._table.has_room() and self._can_start(own):
-                if worker.is_single_use or self._placement.may_take(worker, own):
+                has_no_choice = worker.is_single_use or self._locks.is_under_way(own)
+                if has_no_choice or self._placement.may_take(worker, own):
                     self._send(worker, own)
 
     def _serve_isolated(self) -> None:
@@ -285,9 +338,10 @@ class Scheduler:
     def _waits_for_alone(self) -> bool:
         """Start an `alone` test, or let the workers run dry for it. False if other tests may start."""
         busy = self._table.busy
-        if len(busy) == 1 and self.plan.tests[next(iter(busy)).queue[0]].alone:
+        if self._locks.alone is not None:
+            self._go_on_alone(self.plan.holders[self._locks.alone].tests[0])
             return True
-        if not self._ready_alone:
+        if not self._ready_alone or not self._locks.admit(self._ready_alone[0]):
             return False
         test = self._ready_alone[0]
         worker = worker_for_alone(test, self._table, self._units, self._placement)
@@ -302,10 +356,28 @@ class Scheduler:
             self._recall_all()
         return is_due
 
+    def _go_on_alone(self, first: int) -> None:
+        """Send the next test of the open holder that runs alone. Its tests are the ones from `first` on."""
+        assert self._locks.alone is not None
+        place = bisect_left(self._ready_alone, first)
+        if self._table.busy or place == len(self._ready_alone):
+            return
+        test = self._ready_alone[place]
+        if test <= self.plan.holders[self._locks.alone].tests[-1] and self._locks.admit(test):
+            worker = worker_for_alone(test, self._table, self._units, self._placement)
+            if self._locks.is_under_way(test):
+                worker = self._units.worker_of.get(test, worker)
+            if worker:
+                self._send(worker, test)
+            else:
+                self._break_standstill()
+
     def _break_standstill(self) -> None:
         """Nothing runs, and no worker has chosen a test. One must take the test that a serial run would."""
         test = self._backlog.first()
-        if test is None or self._states.of[test] != READY:
+        if test is None or self._states.of[test] != READY or not self._locks.admit(test):
+            return
+        if self._locks.alone is not None and not self.plan.tests[test].alone:
             return
         worker = self._units.worker_of.get(test) or self._table.idle_behind(test)
         if worker is None and (self._any_order or self.is_stopped):
@@ -359,6 +431,7 @@ class Scheduler:
         self._states.move(test, ENDED)
         self._backlog.ended(test)
         self._take_out(test)
+        self._free_locks(test)
         return self.progress.end(test, Result(NOT_RUN))
 
     def _send(self, worker: Worker, test: int) -> None:
@@ -372,8 +445,13 @@ class Scheduler:
         if not worker.is_single_use:
             for chunk in self._affinity.sent(worker, test):
                 self._ready.review_claims(chunk)
-        slots = self._locks.take(test) if self._locks.of[test] else None
+        slots = None
         guess = guess_after(test, worker, self.plan, self._backlog, self._table)
+        if self._locks.concern(test):
+            self._unpark(self._locks.take(test))
+            slots = self._locks.slots(test)
+            if self._locks.is_last_of_several(test):
+                guess = guess_to_end_scopes(test, worker, self.plan, guess)
         job = Job(test, self.progress.block(test), guess, slots)
         last = self._instructions[-1] if self._instructions else None
         if type(last) is Send and last.worker == worker.name:
@@ -384,10 +462,8 @@ class Scheduler:
     def _unqueue(self, worker: Worker, test: int) -> None:
         """Take a sent test off its worker. The caller then ends it or puts it back."""
         self._table.unqueue(worker, test)
-        if locks := self._locks.of[test]:
-            self._locks.release(test)
-            self._fresh += self._ready.wake(locks, test)
-            self._ready_isolated.wake(locks, test)
+        if self.plan.tests[test].shared:
+            self._wake(self._locks.leave_gates(test), test)
         self._changed[worker] = None
         if worker.pinned:
             self._called[worker] = None
@@ -395,6 +471,7 @@ class Scheduler:
     def _end(self, test: int, result: Result) -> None:
         self._states.move(test, ENDED)
         self._backlog.ended(test)
+        self._free_locks(test)
         self._units.homeless.discard(test)  # if it has crashed
         worker = self._units.worker_of.get(test)
         if worker and worker.is_single_use and not worker.pinned:
@@ -409,6 +486,23 @@ class Scheduler:
             self._backlog.put_back(test, is_pinned=test in self._units.worker_of)
             self._affinity.put_back(test)
         self._admit([test])
+
+    # Moves of locks
+
+    def _free_locks(self, test: int) -> None:
+        if self._locks.concern(test):
+            self._wake(self._locks.ended(test), test)
+            for service in self._locks.services_done_with(test):
+                self._services.ending.add(service)
+                self._instructions.append(EndService(service))
+
+    def _wake(self, locks: Sequence[str], test: int = 0) -> None:
+        self._fresh += self._ready.wake(locks, test)
+        self._ready_isolated.wake(locks, test)
+
+    def _unpark(self, tests: Sequence[int]) -> None:
+        self._fresh += self._ready.unpark(tests)
+        self._ready_isolated.unpark(tests)
 
     # Moves of workers
 

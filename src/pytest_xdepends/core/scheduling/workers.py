@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..results import Block
@@ -21,7 +21,7 @@ class Job(NamedTuple):
     test: int
     block: Block | None
     guess: int | None  # the test that pytest is told will run next, so that it keeps those fixtures up
-    slots: Mapping[str, int] | None = None  # by lock
+    slots: Mapping[str, Sequence[int]] | None = None  # by lock
 
 
 class Send(NamedTuple):
@@ -50,7 +50,20 @@ class Retire(NamedTuple):
     worker: str
 
 
-Instruction = Send | Recall | Settle | Retire
+class StartService(NamedTuple):
+    """Asks a worker to set a service up in the background. `service_settled` or `service_failed` will follow."""
+
+    worker: str
+    service: str
+
+
+class EndService(NamedTuple):
+    """Says that a service has no user left, wherever it is. `service_down` will follow."""
+
+    service: str
+
+
+Instruction = Send | Recall | Settle | Retire | StartService | EndService
 
 
 class Worker:

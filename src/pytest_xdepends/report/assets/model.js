@@ -22,9 +22,10 @@ const REQUIRED = new Set(data.requiredKinds);
 
 function makeTest(id, batch, verdict, traits = {}) {
   const cut = id.includes("::") ? id.indexOf("::") : id.length;
-  const name = id.slice(cut + 2) || id;
+  const name = traits.isFixture ? id : id.slice(cut + 2) || id;
+  const file = traits.isFixture ? "shared fixtures" : id.slice(0, cut);
   const defaults = { stage: "", locks: [], shared: [], isTest: true };
-  return { ...defaults, ...traits, id, batch, verdict, name, file: id.slice(0, cut), bare: name.split("[")[0] };
+  return { ...defaults, ...traits, id, batch, verdict, name, file, bare: name.split("[")[0] };
 }
 
 const unfinished = { plan: "planned", live: "waiting", done: "not run" }[data.mode];
@@ -42,6 +43,7 @@ data.edges.forEach((own, index) => {
   }
 });
 const tests = nodes.slice(0, data.tests.length);
+const realTests = tests.filter((test) => !test.isFixture);
 const drawn = nodes.filter((node) => node.isTest);
 for (const [members, reasons] of data.ties) {
   const tie = { tests: members.map((index) => nodes[index]), reasons };
@@ -102,6 +104,7 @@ function waitInWords({ waitedFor, waitedOn, alone }) {
     alone: alone ? `its turn to run alone, after ${name}` : `${name}, which runs alone`,
     worker: `a free worker, after ${name}`,
   };
+  if (waitedOn.isFixture) return `the ${name}`;
   return words[waitedFor] ?? `the ${waitedFor}, ${waitedFor.startsWith("lock") ? "held" : "set up"} by ${name}`;
 }
 

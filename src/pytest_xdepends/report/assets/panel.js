@@ -30,8 +30,8 @@ function drawHeader(status) {
   const workers = data.jobs.length ? count(data.jobs.length, "job") : data.capacity > 1 && count(data.capacity, "worker");
   document.title = `${data.title} · pytest-xdepends`;
   byId("title").textContent = data.title;
-  byId("subtitle").textContent = [status, count(tests.length, "test"), workers, started].filter(Boolean).join(" · ");
-  redraw("counts", tally(tests).map(([verdict, number]) => {
+  byId("subtitle").textContent = [status, count(realTests.length, "test"), workers, started].filter(Boolean).join(" · ");
+  redraw("counts", tally(realTests).map(([verdict, number]) => {
     const onclick = () => {
       Object.assign(view, { outcome: view.outcome === verdict ? null : verdict, selected: null });
       refresh();

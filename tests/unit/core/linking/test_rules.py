@@ -47,7 +47,10 @@ def test_sharing_a_worker_orders_nothing():
 
 def test_locks_and_alone():
     first = planned("f.py::One::a locks db, cache", "f.py::One runs alone").layout.tests[0]
-    assert [(one.locks, one.alone) for one in first.declarations] == [(("db", "cache"), False), ((), True)]
+    assert [(one.locks, one.alone) for one in first.declarations] == [
+        ({"db": 1, "cache": 1}, False),
+        ({}, True),
+    ]
 
 
 @pytest.mark.parametrize(

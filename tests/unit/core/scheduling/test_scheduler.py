@@ -60,8 +60,8 @@ def test_an_illegal_move_and_a_second_end_are_errors():
         (lambda scheduler: scheduler._states.of.__setitem__(3, ENDED), "an ended test has a result"),
         (lambda scheduler: scheduler.workers["w0"].queue.clear(), "in the queue of one worker"),
         (lambda scheduler: scheduler._table.busy.clear(), "busy while it has a test"),
-        (lambda scheduler: scheduler._locks.release(2), "just the sent tests have slots"),
-        (lambda scheduler: scheduler._locks._taken["x"].add(1), "each taken slot has one test"),
+        (lambda scheduler: scheduler._locks.ended(2), "a sent test has its slots"),
+        (lambda scheduler: scheduler._locks._taken["x"].add(1), "each taken slot has one holder"),
         (lambda scheduler: scheduler._units.worker_of.pop(0), "a unit has one worker"),
         (lambda scheduler: scheduler._ready.remove(3), "listed or parked"),
         (lambda scheduler: scheduler._checkpoints.open.append(9), "open while an answer is owed"),
@@ -321,7 +321,7 @@ def test_a_waiting_test_occupies_no_worker_and_takes_all_locks_or_none():
 def test_a_test_gets_the_lowest_free_slot():
     world = world_of("a b c", 3, {"a b c": {"locks": ["x"]}}, slots={"x": 2})
     world.end(t("a"))
-    assert [world.jobs[t(name)].slots for name in "abc"] == [{"x": 0}, {"x": 1}, {"x": 0}]
+    assert [world.jobs[t(name)].slots for name in "abc"] == [{"x": [0]}, {"x": [1]}, {"x": [0]}]
 
 
 def test_a_pinned_test_starts_when_another_worker_frees_its_lock():
@@ -348,7 +348,7 @@ def test_an_alone_test_with_urgent_dependents_has_the_workers_drained():
 def test_the_users_of_a_shared_fixture_wait_for_the_first_to_set_it_up(cause):
     world = world_of("a b c free", 4, {"a b c": {"shared": ["db"]}})
     assert world.now_running() == ts("a free")
-    world.scheduler.fixture_done("db", cause)
+    world.scheduler.service_settled("db@", cause)
     world.dispatch()
     assert world.now_running() == ts("a b c free")
     assert world.run_out().causes[t("b")] == cause
@@ -358,7 +358,7 @@ def test_a_pinned_user_of_a_shared_fixture_starts_once_that_is_up():
     world = world_of("first a b:=a", 2, {"first b": {"shared": ["db"]}})
     world.end(t("a"))
     assert world.now_running() == ts("first")
-    world.scheduler.fixture_done("db", None)
+    world.scheduler.service_settled("db@", None)
     world.dispatch()
     assert world.now_running() == ts("first b")
 
@@ -367,7 +367,7 @@ def test_queued_tests_come_back_when_a_shared_fixture_breaks():
     world = world_of(loose(40), 1)
     churn(world, "w0", 8)
     assert world.queued() and not world.recalls
-    world.scheduler.fixture_done("db", Cause("db", "error", True))
+    world.scheduler.service_settled("db@", Cause("db", "error", True))
     world.dispatch()
     assert [worker for worker, _ in world.recalls] == ["w0"]
 
@@ -378,7 +378,7 @@ def test_queued_tests_come_back_when_a_shared_fixture_breaks():
 )
 def test_a_broken_fixtures_user_fails_only_for_a_failure_and_on_request(action, is_failure, reported):
     progress = Progress(plan_of("a", {"a": {"shared": ["db"]}})._replace(failed_action=action))
-    progress.break_fixture("db", Cause("db", "error" if is_failure else "skipped", is_failure))
+    progress.break_fixture("db@", Cause("db", "error" if is_failure else "skipped", is_failure))
     assert progress.block(0).action == reported
 
 
@@ -547,7 +547,7 @@ def test_a_worker_is_recalled_once_and_only_with_tests_queued():
     world = world_of(loose(400), 2)
     churn(world, "w0", 8)
     assert world.queues["w0"] and not world.queues["w1"]
-    world.scheduler.fixture_done("db", Cause("db", "error", True))
+    world.scheduler.service_settled("db@", Cause("db", "error", True))
     world.scheduler.stop()
     world.dispatch()
     assert [worker for worker, _ in world.recalls] == ["w0"]

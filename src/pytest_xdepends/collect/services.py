@@ -1,0 +1,203 @@
+"""Which services a test needs: the shared fixtures that it uses, each with the parameters that it gets.
+
+What stays true: a service's key is the same in every process that has collected the suite, and in the next
+run too, as far as its parameters can be written as text.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+from zlib import crc32
+
+import pytest
+
+from ..core.arguments import AddressOf
+from ..core.declarations import Declaration, Location, Place, SharedInstance
+from ..core.graph import reach
+from ..core.linking.pairing import Keys
+from ..core.marks import read_arguments
+from ..internals.pytest import (
+    add_shared_arguments,
+    all_fixture_definitions,
+    fixture_definitions,
+    is_skipped_by_mark,
+    visible_fixtures,
+)
+from ..paths import relative
+from ..shared import Recipe, recipe_of
+from ..state_reader.fixtures import late_definitions
+
+Definition = pytest.FixtureDef[object]
+LONGEST_LABEL = 40  # characters of a service's parameters
+
+
+def fixture_keys(session: pytest.Session) -> dict[Definition, str]:
+    """For each shared fixture, its name and its place. One that several modules import has one key."""
+    copies: dict[tuple[int, str], list[Definition]] = defaultdict(list)
+    for definition in all_fixture_definitions(session):
+        if recipe := recipe_of(definition):
+            copies[id(recipe), definition.argname].append(definition)
+    keys = {}
+    for definitions in copies.values():
+        function = inspect.unwrap(definitions[0].func)
+        place = relative(function.__code__.co_filename, session.config.rootpath)
+        if place.startswith("..") or "site-packages" in place:
+            place = function.__module__
+        if "." in function.__qualname__:  # from a factory, which may make others of this name
+            place += f" for {min(one.baseid for one in definitions) or '.'}"
+        keys.update(dict.fromkeys(definitions, f"{definitions[0].argname}@{place.replace('@', '%40')}"))
+    return keys
+
+
+def arguments_of(definition: Definition, node: Any) -> Iterator[Definition]:
+    """The fixtures that one takes, as a test sees them. Its own name means the fixture that it overrides."""
+    recipe = recipe_of(definition)
+    for name in recipe.needs if recipe else definition.argnames:
+        found = list(visible_fixtures(node, name))
+        if definition in found:
+            del found[found.index(definition) :]
+        yield from found[-1:]
+
+
+def used_fixtures(item: pytest.Item) -> dict[str, Definition]:
+    """By name: those that an item takes or asks for at run time, and what they take in turn."""
+    used = [found[-1] for found in fixture_definitions(item).values() if found]
+    every = reach([*used, *late_definitions(item, ())], lambda one: arguments_of(one, item))
+    return {definition.argname: definition for definition in reversed(every)}
+
+
+def reveal_shared_arguments(metafunc: pytest.Metafunc) -> None:
+    """Let pytest see the shared fixtures that shared fixtures take, so that their parameters apply."""
+    for name in metafunc.fixturenames:  # which grows
+        for definition in filter(recipe_of, visible_fixtures(metafunc.definition, name)[-1:]):
+            shared = filter(recipe_of, arguments_of(definition, metafunc.definition))
+            add_shared_arguments(metafunc, definition, [one.argname for one in shared])
+
+
+class ServiceReader:
+    def __init__(self, session: pytest.Session, address_of: AddressOf) -> None:
+        self._root = session.config.rootpath
+        self._address_of = address_of
+        self._session = session
+        self._keys = fixture_keys(session)
+        self._declarations: dict[str, Declaration] = {}
+        self._instances: dict[Hashable, SharedInstance] = {}
+        self._values = Keys()
+        self._labels: set[str] = set()
+
+    def read(self, item: pytest.Item) -> list[SharedInstance]:
+        """Each comes after those that it needs."""
+        used = [found[-1] for found in fixture_definitions(item).values() if found]
+        # One that is asked for at run time needs no plan, unless it has prerequisites or locks.
+        used += [one for one in late_definitions(item, ()) if (recipe := recipe_of(one)) and recipe.arguments]
+        seen: dict[Definition, list[SharedInstance]] = {}
+        found = {one.key: one for definition in used for one in self._closure(definition, item, seen)}
+        if any(one.is_eager for one in found.values()) and is_skipped_by_mark(item):
+            return [one._replace(is_eager=False) for one in found.values()]
+        return list(found.values())
+
+    def _closure(
+        self, definition: Definition, item: pytest.Item, seen: dict[Definition, list[SharedInstance]]
+    ) -> list[SharedInstance]:
+        if definition not in seen:
+            seen[definition] = []  # pytest reports fixtures that take each other
+            below = (self._closure(one, item, seen) for one in arguments_of(definition, item))
+            needs = list({one.key: one for own in below for one in own}.values())
+            if recipe := recipe_of(definition):
+                needs.append(self._instance(definition, recipe, item, needs))
+            seen[definition] = needs
+        return seen[definition]
+
+    def _instance(
+        self, definition: Definition, recipe: Recipe, item: pytest.Item, needs: list[SharedInstance]
+    ) -> SharedInstance:
+        if definition not in self._keys:  # its file has been collected since
+            self._keys = fixture_keys(self._session)
+        fixture = self._keys[definition]
+        params: Mapping[str, object] = getattr(getattr(item, "callspec", None), "params", {})
+        names = dict.fromkeys([*(one.name for one in needs), definition.argname])
+        values = [params[name] for name in names if name in params]
+        identity = (fixture, *map(self._values.of_value, values))
+        if identity not in self._instances:
+            self._instances[identity] = SharedInstance(
+                key=self._key(fixture, values, item),
+                fixture=fixture,
+                name=definition.argname,
+                needs=[one.key for one in needs],
+                declaration=self._declaration(definition, recipe, item, needs),
+                is_eager=recipe.is_eager,
+                is_kept=recipe.is_kept,
+            )
+        return self._instances[identity]
+
+    def _key(self, fixture: str, values: list[object], item: pytest.Item) -> str:
+        if not values:
+            return fixture
+        name, _, place = fixture.rpartition("@")
+        texts = [value if isinstance(value, str) else _as_text(value) for value in values]
+        label = "-".join(text or item.name for text in texts)
+        if len(label) > LONGEST_LABEL:
+            label = f"{label[:LONGEST_LABEL]}~{crc32(label.encode('utf-8', 'surrogatepass')):08x}"
+        while (key := f"{name}[{label}]@{place}") in self._labels:
+            label += "'"
+        self._labels.add(key)
+        return key
+
+    def _declaration(
+        self, definition: Definition, recipe: Recipe, item: pytest.Item, needs: list[SharedInstance]
+    ) -> Declaration:
+        if self._keys[definition] in self._declarations:
+            return self._declarations[self._keys[definition]]
+        code = inspect.unwrap(recipe.function).__code__
+        file, name = relative(code.co_filename, self._root), definition.argname
+        declaration = self._declarations[self._keys[definition]] = Declaration(
+            Location(file, code.co_firstlineno)
+        )
+        declaration.place, declaration.lock_holder = Place(file, file), name
+        read_arguments(declaration, (), dict(recipe.arguments), self._address_of)
+        if recipe.is_kept and (unkept := [one.name for one in needs if not one.is_kept]):
+            declaration.warnings += (f"{name} cannot be kept, unless {unkept[0]} has keep=True too",)
+        for other in _foreign_async_fixtures(definition, item):
+            declaration.warnings += (
+                f"the shared fixture {name} is built on the async fixture {other}, whose event loop turns only"
+                " while its worker runs an async test, so tests on other workers may wait in vain."
+                f" Make {other} a shared fixture, which gets a loop of its own.",
+            )
+        return declaration
+
+
+def _foreign_async_fixtures(definition: Definition, item: pytest.Item) -> Iterator[str]:
+    todo = [definition]
+    for one in todo:
+        for other in arguments_of(one, item):
+            if other not in todo and not recipe_of(other):
+                todo.append(other)
+                function = inspect.unwrap(other.func)
+                if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+                    yield other.argname
+
+
+def _as_text(value: object, depth: int = 4) -> str | None:
+    """None for a value whose text might differ between processes."""
+    if isinstance(value, Enum):
+        return value.name
+    if value is None or isinstance(value, (str, bytes, int, float, PurePath)):
+        return repr(value)
+    if is_dataclass(value):
+        parts = [getattr(value, field.name, None) for field in fields(value)]
+    elif isinstance(value, dict):
+        parts = list(value.items())
+    elif isinstance(value, (list, tuple)):
+        parts = list(value)
+    else:
+        return None
+    texts = [_as_text(part, depth - 1) if depth else None for part in parts]
+    if None in texts:
+        return None
+    return f"({','.join(map(str, texts))})"

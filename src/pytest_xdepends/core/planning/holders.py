@@ -1,0 +1,194 @@
+"""Who holds each lock: from the declarations on tests to holders.
+
+- The tests of a scenario, or of a class or file that runs in order, are one holder of all their locks.
+- The instance of a wide fixture that a rule gives a lock is one, with its users. So is a service.
+- Any other test holds its own locks.
+
+What stays true: a test never waits for a lock that it holds already, since holders that have a test and a
+lock in common are merged. A service is the exception, because its users run side by side.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+
+from ..declarations import Test
+from ..graph import Partition
+from ..linking.steps import sets_by_value
+from ..locking import size, total_demand
+from ..plan import Holder, Retry, Tie
+from .draft import Draft
+
+# What the users of one instance of a fixture have in common, or None if it lasts for one test only.
+InstanceOf = Callable[[Test, str], Hashable | None]
+
+
+def find_holders(draft: Draft, retries: Sequence[Retry], instance_of: InstanceOf) -> list[Holder]:
+    asking = [
+        node
+        for node, test in enumerate(draft.tests)
+        if any(one.locks or one.alone for one in test.declarations)
+    ]
+    if not asking:
+        return []
+    parts: dict[Hashable, list[Holder]] = defaultdict(list)
+    scenarios = _scenarios(draft)
+    for node in asking:
+        for owner, part in _parts(draft, node, instance_of):
+            parts[owner or scenarios.find(node)].append(part)
+    has_alone = any(part.alone for own in parts.values() for part in own)
+    for tests in scenarios.sets():
+        root = scenarios.find(tests[0])
+        if len(tests) > 1 and (has_alone or root in parts):
+            parts[root].append(Holder(tests, is_scenario=True))
+    # A later step that fails runs the earlier ones again, which need their locks then.
+    steps_of = {step: retry.tests for retry in retries for step in retry.tests}
+    holders = []
+    for own in parts.values():
+        holder = _merged(own)
+        with_steps = {step for test in holder.tests for step in steps_of.get(test, [test])}
+        holders.append(holder._replace(tests=sorted(with_steps)))
+    return holders
+
+
+def _parts(draft: Draft, node: int, instance_of: InstanceOf) -> Iterator[tuple[Hashable, Holder]]:
+    """What one test asks for, each with the fixture that is to hold it, or with None."""
+    test = draft.tests[node]
+    ending: set[str] = set()
+    for declaration in test.declarations:
+        locks, fixture = declaration.locks, declaration.lock_holder
+        if declaration.alone:
+            yield None, Holder([node], alone=True)
+        if not locks:
+            continue
+        services = [
+            one.key
+            for one in test.shared
+            if one.declaration is declaration or (declaration.rule and one.name == fixture)
+        ]
+        if services:
+            ending.update(services)
+            yield from ((key, Holder([node], locks, service=key)) for key in services)
+        elif fixture and (instance := instance_of(test, fixture)):
+            yield (instance, draft.isolation.get(node)), Holder([node], locks, fixtures=[fixture])
+        else:
+            yield None, Holder([node], locks)
+    for one in test.shared:
+        if not ending.isdisjoint(one.needs):  # it cannot outlive what it is built on
+            ending.add(one.key)
+            yield one.key, Holder([node], service=one.key)
+
+
+def _scenarios(draft: Draft) -> Partition[int]:
+    sets: Partition[int] = Partition()
+    for declaration, nodes in draft.carriers().items():
+        tests = [draft.tests[node] for node in nodes]
+        members: list[list[Test]] = []
+        if declaration.steps:
+            previous = draft.selection.linker.steps(declaration)
+            members = [[test, *filter(draft.runs, previous.get(test, ()))] for test in tests]
+        elif declaration.in_order:
+            members = [tests] if declaration.per == () else sets_by_value(tests)
+        for own in members:
+            sets.merge_all([draft.number[test] for test in own])
+    return sets
+
+
+def _merged(holders: Sequence[Holder]) -> Holder:
+    if len(holders) == 1:
+        return holders[0]
+    locks: dict[str, int] = {}
+    for holder in holders:
+        for lock, slots in holder.locks.items():
+            locks[lock] = max(slots, locks.get(lock, 0))
+    return Holder(
+        tests=sorted({test for holder in holders for test in holder.tests}),
+        locks=dict(sorted(locks.items())),
+        alone=any(holder.alone for holder in holders),
+        is_scenario=any(holder.is_scenario for holder in holders),
+        fixtures=sorted({fixture for holder in holders for fixture in holder.fixtures}),
+        service=holders[0].service,
+    )
+
+
+def without_overlaps(holders: Sequence[Holder]) -> list[Holder]:
+    """Merge the holders that have a test and a lock in common, such as a scenario and its fixture."""
+    sets: Partition[int] = Partition()
+    first: dict[tuple[int, str], int] = {}
+    for number, holder in enumerate(holders):
+        sets.merge(number, number)
+        if not holder.service:
+            for test in holder.tests:
+                for lock in holder.locks:
+                    sets.merge(first.setdefault((test, lock), number), number)
+    return [_merged([holders[number] for number in numbers]) for numbers in sets.sets()]
+
+
+def fit_to_workers(
+    holders: Sequence[Holder], ties: Sequence[Tie], slots: Mapping[str, int], *, is_parallel: bool
+) -> list[Holder]:
+    """The holders of a layout, now that the ties are known, by their first tests."""
+    fitted = _join_tied(sorted(holders, key=_first_test), ties)
+    if is_parallel and any(holder.fixtures for holder in fitted):
+        wanted = total_demand(fitted)
+        may_cut = _cuts(ties, max(holder.tests[-1] for holder in fitted) + 1)
+        fitted = [
+            part
+            for holder in fitted
+            for part in _split(holder, min(_rounds(holder, wanted, slots), default=1), may_cut)
+        ]
+    return sorted(fitted, key=_first_test)
+
+
+def _first_test(holder: Holder) -> int:
+    return holder.tests[0]
+
+
+def _join_tied(holders: list[Holder], ties: Sequence[Tie]) -> list[Holder]:
+    """Tied tests in a row that ask for the same keep it in between, since what they share stays up."""
+    tie_of = {test: number for number, tie in enumerate(ties) for test in tie.tests}
+    joined: list[Holder] = []
+    ending_at: dict[int, tuple[Holder, list[int]]] = {}
+    for holder in holders:
+        test = holder.tests[0]
+        if len(holder.tests) > 1 or holder.fixtures or holder.service or test not in tie_of:
+            joined.append(holder)
+            continue
+        before, tests = ending_at.get(test - 1, (None, []))
+        if before and before._replace(tests=[test]) == holder and tie_of[test - 1] == tie_of[test]:
+            tests.append(test)
+        else:
+            tests = [test]
+            joined.append(holder._replace(tests=tests))
+        ending_at[test] = holder, tests
+    return joined
+
+
+def _rounds(holder: Holder, wanted: Mapping[str, int], slots: Mapping[str, int]) -> Iterable[int]:
+    """For each lock of a fixture, how many times over it could serve all its holders."""
+    if holder.fixtures and not (holder.alone or holder.is_scenario):
+        return [size(lock, slots) // wanted[lock] for lock in holder.locks]
+    return ()
+
+
+def _cuts(ties: Sequence[Tie], tests: int) -> list[bool]:
+    """For each test, whether no tie reaches across from before it."""
+    changes = [0] * (tests + 1)
+    for tie in ties:
+        changes[min(tie.tests[0] + 1, tests)] += 1
+        changes[min(tie.tests[-1] + 1, tests)] -= 1
+    return [not open_ties for open_ties in accumulate(changes)]
+
+
+def _split(holder: Holder, parts: int, may_cut: Sequence[bool]) -> list[Holder]:
+    """With slots to spare, a fixture gets an instance on each of several workers."""
+    if parts < 2:
+        return [holder]
+    pieces: list[list[int]] = [[]]
+    for done, test in enumerate(holder.tests):
+        if done * parts >= len(pieces) * len(holder.tests) and may_cut[test]:
+            pieces.append([])
+        pieces[-1].append(test)
+    return [holder._replace(tests=piece) for piece in pieces]

@@ -1,0 +1,72 @@
+"""Services as nodes. Each gets a join that waits for its prerequisites, and its users wait for the join.
+
+The users carry the fixture's `on=` themselves, which is what pulls in, blocks and finds cycles. So these
+joins change no order, and are added once the serial order is known.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ..edges import USES
+from ..locking import contended
+from ..plan import Holder, Join, Service, fixture_id
+from .draft import Draft
+
+
+def add_services(
+    draft: Draft, serial: Sequence[int], holders: Sequence[Holder], slots: Mapping[str, int]
+) -> list[Service]:
+    services: dict[str, Service] = {}
+    eager: set[str] = set()
+    for user in serial:
+        test = draft.tests[user]
+        for instance in test.shared:
+            if instance.key not in services:
+                links = draft.selection.linker.links_by(test, instance.declaration)
+                named = {(draft.number.get(target), kind) for target, kind in links}
+                needs = [services[key].node for key in instance.needs]
+                node = draft.add_join(Join(fixture_id(instance.key)), needs, USES)
+                draft.edges[node] += [edge for edge in draft.edges[user] if edge in named]
+                services[instance.key] = Service(
+                    instance.key, instance.fixture, node, user, instance.needs, is_kept=instance.is_kept
+                )
+            if instance.is_eager:
+                eager.add(instance.key)
+        draft.edges[user] += [(services[instance.key].node, USES) for instance in test.shared]
+    for service in reversed(services.values()):
+        if service.key in eager:
+            eager.update(service.needs)
+    if not services:
+        return []
+    return _with_locks(list(services.values()), eager, _in_order(holders, serial), slots)
+
+
+def _in_order(holders: Sequence[Holder], serial: Sequence[int]) -> list[Holder]:
+    position = {test: place for place, test in enumerate(serial)}
+    return sorted(holders, key=lambda holder: min(position[test] for test in holder.tests))
+
+
+def _with_locks(
+    services: list[Service], eager: set[str], holders: list[Holder], slots: Mapping[str, int]
+) -> list[Service]:
+    """One that takes turns on a lock is not kept, and starts early only if the first turn is its own."""
+    scarce = contended(holders, slots)
+    locks: dict[str, list[str]] = {}
+    late: set[str] = set()
+    wanted_earlier: set[str] = set()
+    for holder in holders:
+        locks[holder.service] = sorted(holder.locks)
+        if wanted_earlier & holder.locks.keys():
+            late.add(holder.service)
+        wanted_earlier |= scarce & holder.locks.keys()
+    found: dict[str, Service] = {}
+    for service in services:
+        key, needs = service.key, [found[other] for other in service.needs]
+        own = locks.get(key, [])
+        found[key] = service._replace(
+            locks=own,
+            is_eager=key in eager and key not in late and all(other.is_eager for other in needs),
+            is_kept=service.is_kept and scarce.isdisjoint(own) and all(other.is_kept for other in needs),
+        )
+    return list(found.values())

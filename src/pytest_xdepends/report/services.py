@@ -1,0 +1,58 @@
+"""A record in which the services stand among the tests, for the reports in which time is all that counts."""
+
+from __future__ import annotations
+
+from ..core.edges import USES
+from ..record.model import Entry, Record
+
+
+def services_as_tests(record: Record) -> Record:
+    """The services follow the tests, in the place of their joins. An eager one gets a worker of its own."""
+    if not record.fixtures:
+        return record
+    size = len(record.tests)
+    number = {node: node for node in range(size)}
+    number.update(
+        (entry.node, at) for at, entry in enumerate(record.fixtures, size) if entry.node is not None
+    )
+    joins = [node for node in range(size, len(record.edges)) if node not in number]
+    number.update((node, at) for at, node in enumerate(joins, size + len(record.fixtures)))
+    first_user: dict[int, int] = {}
+    for test in reversed(range(size)):
+        first_user.update((other, test) for other, kind in record.edges[test] if kind == USES)
+    edges = list(record.edges[:size])
+    for entry in record.fixtures:
+        own = [] if entry.node is None else list(record.edges[entry.node])
+        if not entry.eager and entry.node in first_user:  # it starts only when a user could
+            own += [
+                edge for edge in record.edges[first_user[entry.node]] if edge[1] != USES and edge not in own
+            ]
+        edges.append(own)
+    edges += [record.edges[node] for node in joins]
+    services = [_in_own_lane(entry) for entry in record.fixtures]
+    return record._replace(
+        tests=[*_after_their_services(record), *services],
+        joins=[record.joins[node - size] for node in joins],
+        edges=[[(number[other], kind) for other, kind in own] for own in edges],
+        workers=list(dict.fromkeys([*record.workers, *(entry.worker for entry in services if entry.worker)])),
+        fixtures=(),
+    )
+
+
+def _in_own_lane(service: Entry) -> Entry:
+    """Its locks are left out, since it holds them for longer than its setup takes."""
+    if service.eager and service.worker:
+        return service._replace(worker=f"{service.worker} ({service.id})", locks=())
+    return service._replace(locks=())
+
+
+def _after_their_services(record: Record) -> list[Entry]:
+    """A test that has set a service up has spent a moment of its own before that."""
+    ends = {entry.node: entry.end for entry in record.fixtures if entry.node is not None}
+    tests = []
+    for entry, edges in zip(record.tests, record.edges, strict=False):
+        is_up_at = max((ends.get(other, 0.0) for other, kind in edges if kind == USES), default=0.0)
+        if entry.start < is_up_at <= entry.end:
+            entry = entry._replace(start=is_up_at)
+        tests.append(entry)
+    return tests

@@ -1,0 +1,143 @@
+"""Who owns each service and who has its value. runtime/shared_fixtures.py is the other side.
+
+    unclaimed --Claim--> starting --Provided--> up --Release by all, TornDown--> unclaimed
+                             `----Provided----> broken, for the rest of the run
+
+A service that has no user left is ended from outside: first in the processes that only have its value, then
+in its owner, and only after the services that are built on it.
+
+What stays true: every question is answered exactly once, at the latest when the worker that it waits for is
+gone, and every service that is to end is reported as down.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+from ..core.plan import fixture_id, shared_name
+from ..core.results import Cause
+from ..runtime import requests
+from ..runtime.requests import Provided
+from .ledger import Ledger
+
+Reply = Callable[[object], None]
+
+
+class ServiceListener(Protocol):
+    """The scheduler, or the loop of a serial run."""
+
+    def service_settled(self, service: str, cause: Cause | None) -> None: ...
+    def service_failed(self, service: str) -> None: ...
+    def service_down(self, service: str) -> None: ...
+    def service_slots(self, service: str) -> Mapping[str, Sequence[int]]: ...
+
+
+class ServiceTable:
+    def __init__(
+        self, ledger: Ledger, listener: ServiceListener, ask_to_end: Callable[[str, str], None]
+    ) -> None:
+        """`ask_to_end` is given a worker and a service."""
+        self._ledger = ledger
+        self._listener = listener
+        self._ask_to_end = ask_to_end
+        self._needs = {service.key: service.needs for service in ledger.plan.services}
+        self._owners: dict[str, str] = {}
+        self._provided: dict[str, Provided] = {}
+        self._users: dict[str, set[str]] = defaultdict(set)  # the workers that have the value, but its owner
+        self._claims: dict[str, list[tuple[str, Reply]]] = defaultdict(list)  # waiting for it to come up
+        self._closing: dict[str, Reply] = {}  # the owner, waiting for the users
+        self._ending: dict[str, set[str]] = {}  # with the workers that have been asked to end it
+
+    def handle(self, worker: str, request: requests.AboutService, reply: Reply) -> None:
+        service = request.service
+        match request:
+            case requests.Claim() if service not in self._owners:
+                self._owners[service] = worker
+                reply(None)
+            case requests.Claim(may_wait=False):
+                reply(False)
+            case requests.Claim():
+                self._claims[service].append((worker, reply))
+            case requests.SlotsOf():
+                reply(self._listener.service_slots(service))
+            case Provided():
+                self._provide(request)
+            case requests.Release() if worker == self._owners.get(service):
+                self._closing[service] = reply
+            case requests.Release():
+                self._users[service].discard(worker)
+                reply(None)
+            case requests.TornDown():
+                self._ledger.fixtures_up.pop(service, None)
+                del self._owners[service], self._provided[service]
+        self._answer(service)
+        self._go_on_ending()
+
+    def end(self, service: str) -> None:
+        self._ending[service] = set()
+        self._go_on_ending()
+
+    def owns_any(self, worker: str) -> bool:
+        return worker in self._owners.values()
+
+    def lost(self, worker: str) -> list[str]:
+        """A worker is gone. Returns the names of the services that went with it."""
+        gone = []
+        for service, owner in list(self._owners.items()):
+            self._users[service].discard(worker)
+            self._claims[service] = [claim for claim in self._claims[service] if claim[0] != worker]
+            provided = self._provided.get(service)
+            if owner == worker and provided and provided.is_kept:
+                self._owners[service] = ""
+            elif owner == worker and (provided is None or provided.text is not None):
+                gone.append(shared_name(service))
+                cause = Cause(fixture_id(service), "lost", True, f"worker {worker} crashed")
+                self._provide(Provided(service, None, cause))
+            self._answer(service)
+        self._go_on_ending()
+        return gone
+
+    def _provide(self, provided: Provided) -> None:
+        self._provided[provided.service] = provided
+        self._ledger.service_settled(provided, self._owners[provided.service])
+        if provided.report:
+            self._listener.service_failed(provided.service)
+        else:
+            self._listener.service_settled(provided.service, provided.cause)
+
+    def _answer(self, service: str) -> None:
+        while service in self._provided and self._claims[service]:
+            provided = self._provided[service]
+            worker, reply = self._claims[service].pop(0)
+            if provided.text is not None and worker != self._owners[service]:
+                self._users[service].add(worker)
+            if provided.report:  # one test shows it, and the others are blocked
+                self._provided[service] = provided._replace(report="")
+                self._ledger.unshown_errors.pop(service)
+                self._listener.service_settled(service, provided.cause)
+            reply(provided)
+        if service in self._closing and not self._users[service]:
+            self._closing.pop(service)(None)
+
+    def _is_up(self, service: str) -> bool:
+        """Or on its way up."""
+        provided = self._provided.get(service)
+        if provided is None:
+            return service in self._owners
+        return provided.text is not None and bool(self._owners[service])
+
+    def _go_on_ending(self) -> None:
+        for service, asked in list(self._ending.items()):
+            if not self._is_up(service):
+                del self._ending[service]
+                self._listener.service_down(service)
+                continue
+            has_dependents = any(
+                service in self._needs.get(other, ()) for other in self._owners if self._is_up(other)
+            )
+            if service in self._provided and not has_dependents:
+                for worker in sorted((self._users[service] or {self._owners[service]}) - asked):
+                    asked.add(worker)
+                    self._ask_to_end(worker, service)

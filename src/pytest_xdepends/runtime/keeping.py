@@ -1,0 +1,120 @@
+"""A kept service, from the side of the run: find its keeper, or start one. keeper.py is the other side."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from json import loads  # bound now, because suites mock it
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ..core.plan import Plan, Service, fixture_id, shared_name
+from ..internals.pytest import definition_of, requesting_item, visible_fixtures
+from ..record import cache, keepers
+from ..record.file_lock import locked, pause
+from ..record.keepers import Keeper
+from .requests import Provided
+
+Order = dict[str, Any]
+
+
+def is_wanted(config: pytest.Config) -> bool:
+    """The owed cleanups may need the very services that their setups had."""
+    return bool(config.getoption("depends_keep") or config.getoption("depends_cleanup"))
+
+
+def order_for(
+    service: Service,
+    plan: Plan,
+    request: pytest.FixtureRequest,
+    *,
+    needs: Sequence[Provided],
+    given: Mapping[str, object],
+) -> Order:
+    item, definition = requesting_item(request), definition_of(request)
+    values = {shared_name(one.service).partition("[")[0]: loads(one.text or "null") for one in needs}
+    return {
+        "service": service.key,
+        "file": str(item.path),
+        "test": [node.name for node in item.listchain() if node.path == item.path],
+        "fixture": definition.argname,
+        "overridden": list(visible_fixtures(item, definition.argname))[::-1].index(definition),
+        "given": {**given, **values},
+        "rests_on": [one.token for one in needs],
+        "locks": service.locks,
+        "spared": [other.key for other in plan.services if other.is_kept],  # the locks have room for these
+        "arguments": list(map(str, request.config.invocation_params.args)),
+    }
+
+
+def attach(config: pytest.Config, order: Order) -> Provided:
+    __tracebackhide__ = True
+    folder = cache.keeping_folder(config) / "keepers"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    keeper = Keeper.of(folder, order["service"])
+    with locked(keeper.folder.with_suffix(".turn")):  # another run may want it at the same time
+        if not keeper.token() or keeper.read("order").get("rests_on") != order["rests_on"]:
+            _make_room(folder, keeper, order)
+            _start(keeper, order, config.invocation_params.dir)
+    up = keeper.read("up")
+    logs = [str(keeper.output), *up["logs"]]
+    return Provided(
+        order["service"], up["text"], token=up["token"], logs=logs, warnings=up["warnings"], is_kept=True
+    )
+
+
+def _make_room(folder: Path, keeper: Keeper, order: Order) -> None:
+    """End what is left of its last life, what was built on that, and whatever has its locks."""
+    gone = {keeper.read("up").get("token")}
+    others = [other for other in keepers.all_in(folder) if other.folder != keeper.folder]
+    for other in others:
+        own = other.read("order")
+        if set(own.get("locks", ())) & set(order["locks"]) and own["service"] not in order["spared"]:
+            gone.add(other.read("up").get("token", ""))
+    for other in others:
+        if gone & {other.read("up").get("token", "none"), *other.read("order").get("rests_on", ())}:
+            other.stop()
+    keeper.stop()
+
+
+def _start(keeper: Keeper, order: Order, folder: Path) -> None:
+    __tracebackhide__ = True
+    keeper.folder.mkdir(mode=0o700, exist_ok=True)
+    keeper.write("order", order)
+    # In a session of its own, so that neither Ctrl-C nor the end of the terminal reaches it.
+    apart: dict[str, Any] = {"start_new_session": True}
+    if sys.platform == "win32":
+        apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_XDIST_")}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+    with keeper.output.open("ab") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-u", "-m", f"{__package__}.keeper", str(keeper.folder)],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            **apart,
+        )
+    try:
+        while process.poll() is None and not keeper.read("up"):
+            pause()
+    finally:
+        process.returncode = process.returncode or 0  # or Python would warn that it is still running
+    if keeper.read("up"):
+        return
+    failed, output_text = keeper.read("failed"), keeper.output.read_text("utf-8", "replace")
+    keeper.stop()
+    if "skip" in failed:
+        pytest.skip(failed["skip"])
+    text = (
+        f"the shared {fixture_id(order['service'])} failed in its keeper process:\n{failed.get('report', '')}"
+    )
+    error = pytest.fail.Exception(text + output_text[-5000:], pytrace=False)
+    vars(error)["xdepends_name"] = failed.get("name", "its keeper process has ended")
+    raise error
