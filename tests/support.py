@@ -25,7 +25,7 @@ def short(nodeid):
     return nodeid.partition("::")[2].replace("test_", "")
 
 
-def _heed_ctrl_c():
+def heed_ctrl_c():
     """A job in the background inherits an ignored SIGINT, and so would every run that it starts."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
@@ -173,7 +173,7 @@ class Project:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
-            preexec_fn=_heed_ctrl_c if os.name == "posix" else None,
+            preexec_fn=heed_ctrl_c if os.name == "posix" else None,
             **options,
         )
 

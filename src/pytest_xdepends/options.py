@@ -100,6 +100,13 @@ OPTIONS = (
         "Plugins or conftests that only choose tests, so that what they drop can be pulled in.",
         where="ini",
     ),
+    Option(
+        "depends_stage",
+        "list",
+        "Select one stage. Tests in no stage go with the first. Repeatable.",
+        metavar="NAME",
+        where="cli",
+    ),
     Option("depends_stages", "list", "Stages in order, each a marker name or a path.", where="ini"),
     Option(
         "depends_rules",
@@ -130,8 +137,7 @@ OPTIONS = (
     Option(
         "depends_retry",
         "text",
-        "Run what failed, was blocked by a failure or never ran in FILE. With no such file yet,"
-        " run everything.",
+        "Leave out what has passed in FILE. With no such file yet, run everything.",
     ),
     Option("depends_shard", "text", "Run the K-th of N self-contained shards.", metavar="K/N"),
     Option(

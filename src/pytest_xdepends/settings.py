@@ -43,6 +43,7 @@ class Settings:
         self.list_names = bool(self._read("list_dependency_names"))
         self.list_processed = bool(self._read("list_processed_dependencies"))
         self.stages = self._entries("depends_stages")
+        self.stage: list[str] = self._read("depends_stage") or []
         self.rules = self._lines("depends_rules")
         self.rules_file = self._path("depends_rules_file")
         self.slots = _slots(self._entries("depends_locks"))
@@ -61,7 +62,7 @@ class Settings:
         if self.paying:  # for another run, whose other settings are not meant for this one
             self.keep = self.live = self.with_dependents = False
             self.shard = self.retry = None
-            self.resume, self.outputs = [], {}
+            self.stage, self.resume, self.outputs = [], [], {}
         if self.keep and self.cleanup:
             raise pytest.UsageError("--depends-keep and --depends-cleanup exclude each other")
 
@@ -85,7 +86,7 @@ class Settings:
     @property
     def changes_run(self) -> bool:
         """Whether an option asks for more than a look at the run, even if the suite declares nothing."""
-        return any((self.always, self.stages, self.shard, self.retry, self.keep, self.cleanup))
+        return any((self.always, self.stages, self.stage, self.shard, self.retry, self.keep, self.cleanup))
 
     @property
     def wants_plan(self) -> bool:

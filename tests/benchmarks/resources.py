@@ -104,7 +104,31 @@ def mixed(rng, scale):
     return Shape(files, 8, bound, "  smoke\n  full\ndepends_stages = smoke full\ndepends_locks = phone=2\n")
 
 
+SERVICES = """
+import time, pytest_xdepends
+
+def service():
+    @pytest_xdepends.shared_fixture
+    def fixture():
+        time.sleep(2)
+    return fixture
+
+postgres, redis, kafka = service(), service(), service()
+
+@pytest_xdepends.shared_fixture(eager=True)
+def web(postgres, redis, kafka):
+    time.sleep(2)
+"""
+
+
+def eager_services(rng, scale):
+    api = [test(n, 0, "api", fixtures="web") for n in range(4 * scale)]
+    tests = [SERVICES, test("unit", 2, "unit"), *api]
+    return Shape({"stack": tests}, 3, 4, "  unit\n  api\ndepends_stages = unit api\n")
+
+
 SHAPES = {
+    "four eager services of 2 s, one built on the others, and a test of 2 s, `-n 3`": eager_services,
     "30 tests of 0.1 s behind a lock and 30 free ones of 0.3 s, `-n 4`": one_lock,
     "a start tied to its cleanup, with 20 tests of 0.2 s between, `-n 2`": tied_cleanup,
     "400 dependents that read a session-wide client, `-n 8`": client_readers,

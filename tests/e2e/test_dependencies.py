@@ -205,4 +205,4 @@ def test_without_xdist(project):
 
 
 def test_the_shop_example(both):
-    assert set(both.copy_shop().run().has("31 passed").outcomes.values()) == {"passed"}
+    assert set(both.copy_shop().run().has("29 passed").outcomes.values()) == {"passed"}

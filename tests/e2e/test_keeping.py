@@ -5,7 +5,6 @@ import os
 import signal
 
 import pytest
-
 from lib.probe import wait_until
 
 SERVER = """
@@ -55,7 +54,9 @@ def test_a_debt_outlasts_a_failed_cleanup_and_renames(served):
 
 def test_a_debt_that_nothing_can_pay_is_given_up_by_hand(served):
     served.run(KEEP)
-    run = served.tests("def test_other(): pass").run(CLEANUP).expect(1).has("was not found; deleting")
+    run = (
+        served.tests("def test_other(): pass").run(CLEANUP).expect(1).has("was not found, and is still owed")
+    )
     os.unlink(run.output.partition("deleting ")[2].partition(" gives it up")[0])
     served.run().expect(passed="other").lacks("owed")
 

@@ -231,7 +231,9 @@ def test_a_fixture_that_waits_for_its_own_user_is_a_cycle(project):
 STAGED = """
     def service(name):
         @shared_fixture
-        def fixture(): probe.meet(name, "a", "b", "unit"); probe.note("life", name); yield name; probe.note("life", "down")
+        def fixture():
+            probe.meet(name, "a", "b", "unit"); probe.note("life", name)
+            yield name; probe.note("life", "down")
         return fixture
     a, b = service("a"), service("b")
     @shared_fixture(eager=True)

@@ -82,8 +82,8 @@ CONFTEST = """
 class FeatureSuite:
     """Each part is a test or a scenario. It names only earlier parts, whose stages are no later."""
 
-    def __init__(self, rng):
-        self.rng = rng
+    def __init__(self, rng, ends=("pass", "assert 0", "pytest.skip()"), weights=(40, 1, 1)):
+        self.rng, self.ends, self.weights = rng, ends, weights
         self.files = {f"test_f{number}.py": "state = {}\n" for number in range(3)}
         self.ids, self.locks = [], {}
         size = rng.randint(15, 30)
@@ -114,7 +114,7 @@ class FeatureSuite:
         rng = self.rng
         self.locks[short(f"::{name}")] = locks = [lock for lock in "ab" if rng.random() < 0.2]
         arguments = ", ".join(filter(None, [receiver, rng.choice(["", "", "server"])]))
-        end = rng.choices(["pass", "assert 0", "pytest.skip()"], [40, 1, 1])[0]
+        end = rng.choices(self.ends, self.weights)[0]
         if receiver and rng.random() < 0.25:
             end = f"assert not probe.first_time({name.replace(':', '')!r})"
         return f"@depends(lock={locks})\ndef {name.rpartition(':')[2]}({arguments}): {body}; {end}\n"
@@ -142,3 +142,43 @@ def test_soak_with_features(project, seed):
     for event, name in run.steps():
         held.update(dict.fromkeys(suite.locks.get(name, ()), 1 if event == "start" else -1))
         assert held["a"] <= 1 and held["b"] <= 2, run
+
+
+FAULTS = """
+    def is_broken(kind): return kind in os.environ.get("BROKEN", "").split()
+    @pytest.fixture(scope="module", autouse=True)
+    def module(request):
+        yield
+        assert not (is_broken("teardown") and request.module.__name__.endswith("1"))
+    def pytest_sessionfinish(session):
+        if is_broken("gate") and not hasattr(session.config, "workerinput"): session.exitstatus = 1
+    def pytest_pycollect_makemodule(module_path):
+        if is_broken("import") and module_path.name == "test_f2.py": raise ImportError("gone")
+"""
+
+
+def test_a_record_has_its_runs_verdict_and_a_retry_that_of_a_fresh_run(project, seed):
+    rng = random.Random(seed)
+    ends = ["pass", "assert 'test' not in os.environ['BROKEN']", "pytest.skip()"]
+    suite = FeatureSuite(rng, ends, [20, 2, 1])
+    project.write("conftest.py", CONFTEST + FAULTS)
+    project.ini("markers =\n  s0\n  s1\n  s2\n  free\ndepends_stages = s0 s1 s2\ndepends_locks = b=2")
+    for file, text in suite.files.items():
+        project.write(file, text.replace("assert not probe.first_time(", "probe.first_time("))
+    job = rng.choice([[], [], ["--depends-shard=1/1"], ["--depends-stage=s1"], ["test_f1.py"]])
+    retry = [*job, "--depends-retry=r.json", "--depends-save=r.json"]
+    for _ in range(2):
+        broken = rng.sample(["test", "test", "teardown", "gate", "import"], rng.randint(0, 2))
+        how = rng.choice([[], ["-x"], ["-n2"], ["-n2", "-x"]])
+        run = project.run(*retry, *how, env={"BROKEN": " ".join(broken)})
+        report = project.report("r.json")
+        assert (report.code == 0) == (run.code == 0), (run, report)
+    mended = project.run(*retry, env={"BROKEN": ""})
+    fresh = project.run(*job, "--depends-save=fresh.json", env={"BROKEN": ""})
+    assert mended.code == fresh.code, mended
+    project.report("r.json", "--save=merged.json")
+    verdicts = [
+        {one["id"]: one["verdict"] for one in project.json(name)["tests"]}
+        for name in ("merged.json", "fresh.json")
+    ]
+    assert verdicts[1].items() <= verdicts[0].items(), mended

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from fnmatch import fnmatch
@@ -10,47 +11,58 @@ from pathlib import Path
 import pytest
 import yaml
 
-from support import DOCS, TIMEOUT, Project
+from support import DOCS, TIMEOUT, Project, heed_ctrl_c
 
-GITHUB, GITLAB = map(
-    yaml.safe_load, re.findall(r"```yaml\n(.*?)```", (DOCS / "ci.md").read_text(encoding="utf-8"), re.DOTALL)
-)
+WORKFLOWS = re.findall(r"```yaml\n(.*?)```", (DOCS / "ci.md").read_text(encoding="utf-8"), re.DOTALL)
+GITHUB, GITLAB = map(yaml.safe_load, WORKFLOWS)
 FAULT = """
 def pytest_runtest_call(item):
-    once = item.config.rootpath / "has-failed"
-    if item.name == {name!r} and not once.exists():
-        once.touch()
-        pytest.fail("it broke")
+    if item.name == {name!r}:
+        {fault}
 """
+BREAKS = 'pytest.fail("it broke")'
+HANGS = 'import probe; probe.meet("running", "never")'
 
 
 class Job:
-    def __init__(self, folder, fault, **variables):
+    def __init__(self, folder, name, fault=BREAKS, **variables):
         project = Project(folder).copy_shop()
+        project.probe.mkdir()
+        self.project = project
         self.root = project.root
         self.is_green = True
         self.output = ""
         with open(self.root / "tests" / "conftest.py", "a") as conftest:
-            conftest.write(FAULT.format(name=fault))
+            conftest.write(FAULT.format(name=name, fault=fault))
         self._environment = project.environment(
             PYTEST_ADDOPTS="-pxdist -pxdepends", PYTEST_XDIST_AUTO_NUM_WORKERS="2", **variables
         )
         self._environment["PATH"] = f"{Path(sys.executable).parent}:{self._environment['PATH']}"
 
-    def run(self, *lines):
-        script = "\n".join(line for line in lines if not line.startswith("pip install"))
-        done = subprocess.run(
-            ["bash", "-ec", script],
+    def start(self, *lines):
+        """As both services do it, from a file. With `-c`, bash would `exec` a lone command by itself."""
+        script = self.root.parent / "step.sh"
+        script.write_text("".join(f"{line}\n" for line in lines if not line.startswith("pip install")))
+        return subprocess.Popen(
+            ["bash", "-e", script],
             cwd=self.root,
             env=self._environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
-            timeout=TIMEOUT,
+            preexec_fn=heed_ctrl_c,
         )
-        assert done.returncode in (0, 1), done.stdout
-        self.output += done.stdout
-        self.is_green &= done.returncode == 0
+
+    def finish(self, process):
+        with process:
+            try:
+                self.output += process.communicate(timeout=TIMEOUT)[0]
+            finally:
+                process.kill()
+        self.is_green &= process.returncode == 0
+
+    def run(self, *lines):
+        self.finish(self.start(*lines))
 
     def pack(self, patterns):
         found = [path for pattern in patterns for path in self.root.glob(pattern.rstrip("/"))]
@@ -63,70 +75,83 @@ class Job:
             shutil.copy(file, self.root / folder / name)
 
 
-def github_step(job, step, artifacts, cache):
+def github_step(job, step, artifacts):
     action, given = step.get("uses", "").partition("@")[0], step.get("with", {})
     if "run" in step:
         job.run(step["run"])
     elif action == "actions/upload-artifact":
-        paths = given["path"].split()
-        # An artifact starts below the folder that all its files have in common.
-        top = "records" if all(path.startswith("records") for path in paths) else "."
-        artifacts[given["name"]] = {name.relative_to(top): file for name, file in job.pack(paths).items()}
+        files = job.pack([given["path"]])
+        artifacts[given["name"]] = {name.relative_to(given["path"]): file for name, file in files.items()}
     elif action == "actions/download-artifact":
         for name in artifacts:
-            if fnmatch(name, given.get("pattern") or given["name"]):
-                job.unpack(artifacts[name], given.get("path", "."))
-    elif action == "actions/cache/restore":
-        job.unpack(cache)
-    elif action == "actions/cache/save":
-        cache.update(job.pack([given["path"]]))
+            if fnmatch(name, given["pattern"]):
+                job.unpack(artifacts[name], given["path"])
 
 
-def github(folder, fault, cache):
+def github(folder, fault):
     artifacts, jobs = {}, {}
     for name, written in GITHUB["jobs"].items():
-        assert "needs" not in written or written["if"] == "always()"
+        if "if" not in written and not all(job.is_green for job in jobs.values()):
+            continue
         for shard in written.get("strategy", {}).get("matrix", {}).get("shard", [""]):
             text = yaml.safe_dump(written, width=1000).replace("${{ matrix.shard }}", str(shard))
-            own = yaml.safe_load(text)
-            variables = {"GITHUB_STEP_SUMMARY": "summary.md", **own.get("env", {})}
-            job = jobs[f"{name}{shard}"] = Job(folder / f"{name}{shard}", fault, **variables)
-            for step in own["steps"]:
+            job = Job(folder / f"{name}{shard}", fault, GITHUB_STEP_SUMMARY="summary.md")
+            for step in yaml.safe_load(text)["steps"]:
                 if job.is_green or step.get("if") == "always()":
-                    github_step(job, step, artifacts, cache)
+                    github_step(job, step, artifacts)
+            jobs[f"{name}{shard}"] = job
     return jobs
 
 
-def gitlab(folder, fault, cache):
+def gitlab(folder, fault):
     artifacts, jobs = {}, {}
     for name in GITLAB["stages"]:
-        written, total = GITLAB[name], GITLAB[name].get("parallel", 1)
-        assert written["artifacts"]["when"] == "always" and (not jobs or written["when"] == "always")
-        policy = written.get("cache", {}).get("policy")
+        written = GITLAB["default"] | GITLAB[name]
+        if written.get("when") != "always" and not all(job.is_green for job in jobs.values()):
+            continue
+        total, earlier = written.get("parallel", 1), dict(artifacts)
         for index in range(1, total + 1):
             label = f"{name}{index}" if total > 1 else name
             job = jobs[label] = Job(folder / label, fault, CI_NODE_INDEX=str(index), CI_NODE_TOTAL=str(total))
-            job.unpack(cache if policy == "pull" else {})
-            for other in written.get("dependencies", ()):
-                job.unpack(artifacts[other])
+            job.unpack(earlier)
             job.run(*written["script"])
-            job.run(*written.get("after_script", ()))
-            artifacts.setdefault(name, {}).update(job.pack(written["artifacts"]["paths"]))
-            cache.update(job.pack(written["cache"]["paths"]) if policy == "push" else {})
+            assert written["artifacts"]["when"] == "always"
+            artifacts.update(job.pack(written["artifacts"]["paths"]))
     return jobs
 
 
 @pytest.mark.parametrize("pipeline", [github, gitlab])
-def test_a_pipeline_reports_a_failure_and_then_retries_a_flaky_test(tmp_path, pipeline):
-    cache = {}
-    jobs = pipeline(tmp_path / "first", "test_migrate", cache)
-    verdict = jobs["verdict"]
+def test_a_pipeline_is_red_after_a_failure_and_else_runs_every_test(tmp_path, pipeline):
+    verdict = pipeline(tmp_path / "first", "test_migrate")["verdict"]
     assert not verdict.is_green
-    assert "tests/test_db.py::test_migrate (failed)" in verdict.output
-    assert "it broke" in (verdict.root / "summary.md").read_text(encoding="utf-8")
+    assert "tests/test_db.py::test_migrate (failed)" in verdict.output and "run in no job" in verdict.output
+    assert "it broke" in (verdict.root / "out" / "junit.xml").read_text(encoding="utf-8")
 
-    jobs = pipeline(tmp_path / "second", "test_paying_twice_is_refused[acme]", cache)
+    jobs = pipeline(tmp_path / "second", "no test")
     assert [job.output for job in jobs.values() if not job.is_green] == []
-    assert sum("1 failed" in jobs[f"integration{shard}"].output for shard in (1, 2)) == 1
-    assert (jobs["integration1"].root / "durations" / "last.json").exists()
-    assert "31 tests in 4 jobs: 31 passed" in jobs["verdict"].output
+    assert "29 tests in 4 jobs: 29 passed" in jobs["verdict"].output
+
+
+def test_no_command_has_more_than_three_of_our_options():
+    steps = [step.get("run", "") for job in GITHUB["jobs"].values() for step in job["steps"]]
+    steps += [line for name in GITLAB["stages"] for line in GITLAB[name]["script"]]
+    assert max(step.count(" --") for step in steps) == 3
+
+
+def test_githubs_first_signal_stops_the_service_and_leaves_a_record(tmp_path):
+    job = Job(tmp_path, "test_health", HANGS)
+    process = job.start(*(step["run"] for step in GITHUB["jobs"]["smoke"]["steps"] if "run" in step))
+    job.project.wait_for("running")
+    process.send_signal(signal.SIGINT)  # to the step's own process alone
+    job.finish(process)
+    record = job.project.json("out/smoke.json")
+    assert record["exit_status"] == 2 and record["fixtures"][0]["verdict"] == "passed"
+    assert "cleanups that did not run" not in job.output
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="`tox -e manual` installs it")
+def test_the_workflows_pass_actionlint(tmp_path):
+    (tmp_path / "manual.yml").write_text(WORKFLOWS[0], encoding="utf-8")
+    own = DOCS.parent.glob(".github/workflows/*.yml")
+    done = subprocess.run(["actionlint", tmp_path / "manual.yml", *own], capture_output=True, timeout=TIMEOUT)
+    assert (done.returncode, done.stdout) == (0, b"")

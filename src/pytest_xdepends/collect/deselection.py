@@ -51,6 +51,7 @@ class Deselection:
         self._config = config = collection.session.config
         self.selected = list(collection.session.items)
         self.removers: set[str] = set()  # the plugins and conftests that have ruled something out
+        self.foreign_selectors: dict[int, str] = {}  # by item: the other plugin that has passed it over
         self._removed: dict[int, str] = {}  # by whom
         self._cut_off: dict[int, str] = {}  # the selector after which no hook saw the item
         self._introduced: set[tuple[Path, int]] = set()  # items that an extra conftest has seen
@@ -169,6 +170,8 @@ class Deselection:
             plugin = by.get(id(item), UNSEEN)
             if plugin in self._selectors or (plugin == UNSEEN and is_silence_choice):
                 self._cut_off[id(item)] = plugin
+                if plugin not in OUTSPOKEN:
+                    self.foreign_selectors[id(item)] = Path(plugin).name or SOMEONE
             elif plugin == "main":
                 self._removed[id(item)] = "--deselect"
             else:

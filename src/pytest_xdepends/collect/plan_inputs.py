@@ -11,12 +11,13 @@ from ..core.results import Earlier
 
 
 class Narrowing(NamedTuple):
-    """Of the selected tests, only these are to run."""
+    """How a retry, or `--depends-cleanup`, changes the selection."""
 
-    ids: Collection[str]
-    paths: Collection[str] = ()  # and all tests in these files and folders
-    shard: Shard | None = None  # they are from this shard, so the run is not split again
-    # Owed cleanups with their setups. They run whether they are selected or not, under any new name.
+    left_out: Collection[str] = ()
+    added: Collection[str] = ()  # they run though they are not selected, unless they are ruled out
+    awaited: Collection[str] = ()  # tests and files that have yet to pass, unless they are gone
+    shard: Shard | None = None  # what is left is from this shard, so the run is not split again
+    # Owed cleanups with their setups. Only they run, selected or not, and under any new name.
     owed: Sequence[tuple[str, Sequence[str]]] | None = None
 
 

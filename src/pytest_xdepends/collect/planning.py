@@ -20,7 +20,7 @@ from ..core.gc import gc_paused
 from ..core.plan import Plan
 from ..core.planning.closure import Selection
 from ..core.planning.planner import Cut, Layout
-from ..core.planning.problems import Problem, Problems, abridged
+from ..core.planning.problems import MOST_PROBLEMS, Problem, Problems, abridged
 from ..core.text import count
 from ..handoff import DependsWarning
 from ..internals.pytest import recount
@@ -79,6 +79,7 @@ class Planning:
         self._announced = list(self._session.items)  # what the terminal has counted
         self._cut: Cut | None = None
         self._shard_notes: list[str] = []
+        self._other_shards: list[str] = []
         self._pulled: set[object] = set()
         self._draft = self._plan()
         self._marks = self._count_marks()
@@ -134,6 +135,7 @@ class Planning:
         layout = planner.lay_out(
             tests, problems, lambda test: not pull_in.is_reordered or test in pulled, full
         )
+        self._cut_ties = list(pull_in.cut_ties(selection)) if pull_in.deselection.foreign_selectors else []
         plan = self._describe(layout, selection, problems, pulled)
         if self._settings.why:
             explanation = why.Explanation(plan, layout.tests, selection, set(chosen) - pulled, pull_in.locate)
@@ -165,6 +167,7 @@ class Planning:
 
     def _shard(self, cut: Cut, tests: list[Test], chosen: list[Test]) -> list[Test]:
         self._cut = cut._replace(tests=[], closing=[])
+        self._other_shards = sorted({test.id for test in tests}.difference(test.id for test in cut.tests))
         self._shard_notes = list(notes.shard(cut, len(tests)))
         if other_shards := without(items_of(chosen), items_of(cut.tests)):
             self._config.hook.pytest_deselected(items=other_shards)
@@ -193,17 +196,36 @@ class Planning:
             shard = self._cut.shard
         elif plan_inputs.narrowing:
             shard = plan_inputs.narrowing.shard
+        known, narrowing = linker.catalog.tests, plan_inputs.narrowing
         return plan._replace(
+            unselected=self._unselected(known, layout.tests) if settings.outputs else (),
+            in_other_shards=self._other_shards if settings.outputs else (),
+            gone=self._pull_in.narrower.gone(narrowing.awaited, known) if narrowing else (),
             failed_action=settings.failed_action,
             checksums=checksums(self._pull_in.collected + self._announced, plan, layout.tests),
             owed=owed,
             shard=shard,
-            may_be_empty=bool(plan_inputs.narrowing or (self._cut and selection.run)),
+            may_be_empty=self._may_be_empty(selection),
             stepwise_resumed=self._pull_in.deselection.stepwise_resumed,
             listings=listings,
             notes=[*additions, *notes.reuse(layout, plan_inputs), *self._shard_notes],
             advice=[*notes.removals(layout, self._pull_in.deselection.removers), *problems.advice],
         )
+
+    def _may_be_empty(self, selection: Selection) -> bool:
+        narrowing = self._plan_inputs.narrowing
+        if narrowing and (narrowing.left_out or narrowing.owed is not None):
+            return True
+        return bool((self._cut and selection.run) or (self._settings.stage and self._pull_in.collected))
+
+    def _unselected(self, known: Sequence[Test], running: Sequence[Test]) -> list[str]:
+        """Of what pytest has collected itself."""
+        collected = set(map(origin, self._pull_in.collected))
+        ids = {test.id for test in known if not test.is_uncollected and origin(test.item) in collected}
+        ids.difference_update(
+            (test.id for test in running), self._other_shards, self._pull_in.narrower.passed_over
+        )
+        return sorted(ids)
 
     def _listings(self, tests: Sequence[Test], selection: Selection) -> Iterator[str]:
         if self._settings.list_names:
@@ -214,6 +236,8 @@ class Planning:
     def _report(self) -> int:
         """Report the problems, and return how many of them are errors."""
         errors = list(self._draft.errors)
+        for text in self._cut_ties[:MOST_PROBLEMS]:
+            warn(self._config, text)
         if unreadable := self._pull_in.unreadable:
             test, error = min(unreadable.items())
             others = f" and {count(len(unreadable) - 1, 'other test')}" if len(unreadable) > 1 else ""

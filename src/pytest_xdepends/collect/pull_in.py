@@ -7,13 +7,13 @@ over until a round finds nothing new. In a full run that is the first.
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
 
 import pytest
 
-from ..compat import combined, pytest_order
+from ..compat import combined, pytest_order, xdist_modes
 from ..compat.detection import order_marks_in_force
 from ..compat.selector_plugins import find_selectors, is_shuffled
 from ..core.declarations import Options, Test, containers
@@ -26,6 +26,7 @@ from ..core.planning.full_run import FullRun
 from ..core.planning.order import place_among
 from ..core.planning.planner import Planner, Sources
 from ..core.results import RULED_OUT, Cause
+from ..core.text import some
 from ..internals.pytest import reorder_items
 from ..paths import relative
 from ..settings import Settings
@@ -37,6 +38,7 @@ from .hooks import CollectionHooks
 from .ignoring import Ignoring
 from .items import ItemReader
 from .locations import Locator
+from .narrowing import Narrower
 from .plan_inputs import PlanInputs
 from .services import used_fixtures
 from .stages import read_stages
@@ -95,6 +97,7 @@ class PullIn:
             collection, self.file_collector, selectors, frozenset(plan_inputs.stepwise_passed)
         )
         self.locate = Locator(config)
+        narrowing = plan_inputs.narrowing
         self.options = Options(
             failed_action=settings.failed_action,
             missing_action=settings.missing_action,
@@ -103,7 +106,7 @@ class PullIn:
             only_selected=settings.only_selected,
             with_dependents=settings.with_dependents,
             rules=plan_inputs.rules,
-            shard=None if plan_inputs.narrowing else settings.shard,
+            shard=None if narrowing and (narrowing.shard or narrowing.owed is not None) else settings.shard,
             slots=settings.slots,
             standing=frozenset(plan_inputs.standing),
         )
@@ -112,12 +115,24 @@ class PullIn:
         known = len(self.file_collector.items)
         self._stages = read_stages(config, settings.stages, self.file_collector)
         self.file_collector.stage_of = self._stages.of_test
+        self.narrower = Narrower(self.file_collector, self.deselection, self._linker)
+        if narrowing:
+            self.narrower.load_files(narrowing)
         self.deselection.add_unseen(self.file_collector.items[known:])
-        self._narrow()
+        if settings.stage:
+            self.narrower.to_stages(settings.stage, self._stages)
+        if narrowing:
+            self.narrower.narrow(narrowing)
 
     def planner(self, selection: Selection) -> Planner:
         find_orderings = partial(pytest_order.find_orderings, self._config, in_force=self._order_marks)
-        sources = Sources(self.locate, self._stages, find_orderings=find_orderings, instance_of=_instance_of)
+        sources = Sources(
+            self.locate,
+            self._stages,
+            find_orderings=find_orderings,
+            instance_of=_instance_of,
+            group_of=partial(xdist_modes.group_of, mode=self._plan_inputs.mode),
+        )
         if self._reads_code and self._settings.same_worker == "never":
             sources = sources._replace(find_uses=lambda tests, related: combined.find_uses(tests))
         elif self._reads_code:
@@ -161,6 +176,25 @@ class PullIn:
         if any(test.wide_params for test in added):
             tests = _regrouped(tests)
         return self._mended(tests), full
+
+    def cut_ties(self, selection: Selection) -> Iterator[str]:
+        """A warning for each tie of which another plugin has selected only some tests."""
+        known = [test for test in selection.linker.catalog.tests if not test.is_uncollected]
+        running = set(selection.run)
+        cut_by = {test: self.deselection.foreign_selectors.get(id(test.item)) for test in known}
+        if not any(by and test not in running for test, by in cut_by.items()):
+            return
+        with selection.linker.loading_nothing():
+            everything = Selection(known, selection.linker, Options(only_selected=True), {})
+            ties = self.planner(everything).tied_sets(known)
+        for tie in ties:
+            last = max((place for place, test in enumerate(tie) if test in running), default=0)
+            if missing := [test for test in tie[:last] if cut_by[test] and test not in running]:
+                yield (
+                    f"{cut_by[missing[0]]} has selected {tie[last].id} without"
+                    f" {some([test.id for test in missing], 3)}, though they share state."
+                    " --depends-shard splits a suite without cutting ties."
+                )
 
     def _mended(self, tests: list[Test]) -> list[Test]:
         if self.is_reordered:
@@ -209,38 +243,6 @@ class PullIn:
             is_covered and not config.getoption("lf", False) and all(id(item) in selected for item in inside)
         )
 
-    def _narrow(self) -> None:
-        narrowing = self._plan_inputs.narrowing
-        if narrowing is None:
-            return
-        file_collector, ids = self.file_collector, set(narrowing.ids)
-        if narrowing.owed is not None:
-            names = {*ids, *(setup for _, setups in narrowing.owed for setup in setups)}
-            for file in sorted({name.partition("::")[0] for name in names}):
-                file_collector.load(file)
-            self.deselection.selected = list(file_collector.items)
-            ids = self._under_present_names(narrowing.owed)
-        wanted = {
-            id(test.item)
-            for test in file_collector.reader.tests(self.deselection.selected)
-            if test.id in ids
-            or (narrowing.paths and any(map(narrowing.paths.__contains__, containers(test.place.file))))
-        }
-        self.deselection.narrow(lambda item: id(item) in wanted)
-
-    def _under_present_names(self, owed: Sequence[tuple[str, Sequence[str]]]) -> set[str]:
-        """An owed cleanup that is not there has been renamed, so its setups' cleanups stand for it."""
-        tests = self.file_collector.reader.tests(self.file_collector.items)
-        cleanups = self._linker(tests).cleanups()
-        of_setup = {setup.id: [cleanup.id for cleanup in own] for setup, own in cleanups.items()}
-        known, names = {test.id for test in tests}, set()
-        for cleanup, setups in owed:
-            if cleanup in known:
-                names.add(cleanup)
-            else:
-                names.update(name for setup in setups for name in of_setup.get(setup, ()))
-        return names
-
     def _linker(self, tests: list[Test]) -> Linker:
         catalog = Catalog([*tests, *self.file_collector.uncollected.values()], self.file_collector)
         return Linker(catalog, self.options, self._in_order)
@@ -264,7 +266,11 @@ class PullIn:
         tests = file_collector.reader.tests(file_collector.items)
         linker = self._linker(tests)  # first, since a rule may make a test a cleanup
         chosen = self._chosen(tests)
-        selection = Selection(chosen, linker, self.options, self._plan_inputs.earlier)
+        added = []
+        if narrowing := self._plan_inputs.narrowing:
+            wanted = set(narrowing.added).difference(test.id for test in chosen)
+            added = [test for test in tests if test.id in wanted and not test.out]
+        selection = Selection(chosen, linker, self.options, self._plan_inputs.earlier, added=added)
         selection.repeat_lost_work(self.planner(selection).tied_sets)
         selection.spare_doomed_work()
         selection.link_absent()

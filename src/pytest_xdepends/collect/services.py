@@ -165,8 +165,8 @@ class ServiceReader:
             declaration.warnings += (f"{name} cannot be kept, unless {unkept[0]} has keep=True too",)
         for other in _foreign_async_fixtures(definition, item):
             declaration.warnings += (
-                f"the shared fixture {name} is built on the async fixture {other}, whose event loop turns only"
-                " while its worker runs an async test, so tests on other workers may wait in vain."
+                f"the shared fixture {name} is built on the async fixture {other}, whose event loop"
+                " turns only while its worker runs an async test, so other workers may wait in vain."
                 f" Make {other} a shared fixture, which gets a loop of its own.",
             )
         return declaration

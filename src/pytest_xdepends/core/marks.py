@@ -81,14 +81,11 @@ def _combine(declaration: Declaration, kwargs: Mapping[str, object], *, has_refe
     if together and not declaration.inherited:
         declaration.errors += (f"{together[0]}=True goes on a class or a module, not on one test",)
         declaration.steps = declaration.in_order = False
-    if declaration.retries and not declaration.steps:
-        declaration.errors += ("retries= needs steps=True in the same mark",)
-        declaration.retries = 0
     if declaration.same_worker and declaration.inherited and not has_references:
         together.append("same_worker")
     if together and declaration.same_worker is not False:
         declaration.ties_all = f"{together[0]}=True"
-    if declaration.retries and declaration.same_worker is False:
+    if declaration.retries and declaration.steps and declaration.same_worker is False:
         declaration.errors += (
             "steps that retry must share a worker, so retries= excludes same_worker=False",
         )

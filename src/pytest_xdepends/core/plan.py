@@ -117,6 +117,7 @@ class Retry(NamedTuple):
 
     tests: Sequence[int]
     times: int
+    is_scenario: bool = True  # else it is one plain test, which keeps its class and module fixtures
 
 
 class Shard(NamedTuple):
@@ -152,6 +153,9 @@ class Plan(NamedTuple):
     cycles: Sequence[tuple[int, int]] = ()  # the edges that were cut: a test, and what it waited for
     owed: Sequence[tuple[str, Sequence[int]]] = ()  # cleanups left to a later run, with their setups
     shard: Shard | None = None
+    unselected: Sequence[str] = ()  # collected and left out; only where a record is wanted
+    in_other_shards: Sequence[str] = ()
+    gone: Sequence[str] = ()  # tests and files that a retry was to run again, but the suite has no more
     may_be_empty: bool = False  # having no test is no mistake: an empty shard, or nothing to retry
     stepwise_resumed: bool = False
     listings: Sequence[str] = ()  # lines to print before the count of collected tests

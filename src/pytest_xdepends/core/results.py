@@ -22,6 +22,8 @@ FAILING = frozenset({FAILED, ERROR, SHARED_ERROR})
 
 INTERRUPTED = "interrupted"  # the reason of a test that was cut short
 
+LONGEST_DETAIL = 200
+
 # The words of causes that are no verdict.
 CYCLE = "dependency cycle"
 NOT_FOUND = "not found"
@@ -51,8 +53,11 @@ class Block(NamedTuple):
 
     cause: Cause
     action: str
+    stage: str = ""  # that the cause holds back
 
     def __str__(self) -> str:
+        if self.stage:
+            return f"blocked by {self.cause}, which holds back the stage {self.stage}"
         return f"blocked by {self.cause}"
 
     @property
@@ -77,12 +82,17 @@ class Result(NamedTuple):
     rebuilt: Sequence[str] = ()  # tied fixtures that had to be set up again for this test
     retried: str = ""  # the first failure, if this test made its scenario start over
     rests_on: Sequence[str] = ()  # the tokens of the services that it was given
+    errors: Sequence[str] = ()  # the messages of failures beside that in `reason`
+    failed_attempts: Sequence[str] = ()  # the messages of failures before the last attempt
 
     def as_cause(self, test: str) -> Cause | None:
         """What the dependents of the test with this id are told, unless it has passed."""
         if self.verdict in PASSING:
             return None
-        return self.cause or Cause(test, self.verdict, self.verdict in FAILING)
+        why_skipped = ""
+        if self.verdict in (SKIPPED, XFAILED):
+            why_skipped = self.reason.partition("\n")[0][:LONGEST_DETAIL]
+        return self.cause or Cause(test, self.verdict, self.verdict in FAILING, why_skipped)
 
 
 class Earlier(NamedTuple):

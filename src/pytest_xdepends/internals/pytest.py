@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -199,6 +200,10 @@ def reset_item(item: pytest.Item) -> None:
     """Make an item that has run as good as new: pytest keeps its output and the instance of its class."""
     forget_output(item)
     item.user_properties.clear()
+    # Since pytest 9, a test that passes is failed for any subtest of it that ever has.
+    if key := getattr(sys.modules.get("_pytest.subtests"), "failed_subtests_key", None):
+        counts: dict[object, int] = item.config.stash.get(key, {})
+        counts.pop(getattr(item, "id", item.nodeid), None)
     if getattr(item, "cls", None):
         vars(item).pop("_instance", None)
         vars(item)["_obj"] = None

@@ -195,11 +195,11 @@ class Dispatcher:
         for report in list(crash_reports.withheld(pool, handle, self._reported[self._key(handle.worker)])):
             self.config.hook.pytest_runtest_logreport(report=report)
         if (last := pool.request_handler.tearing_down.get(handle.name)) is not None:
-            pool.asked(handle, LateTeardown(last, True), 0)
             text = (
                 f"worker {handle.name!r} crashed while tearing down the fixtures of"
                 f" {pool.plan.tests[last].pytest_id!r}"
             )
+            pool.asked(handle, LateTeardown(last, text), 0)
             self.config.hook.pytest_runtest_logreport(
                 report=crash_reports.made_up(pool, handle, last, "teardown", text)
             )

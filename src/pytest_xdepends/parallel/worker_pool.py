@@ -111,6 +111,7 @@ class WorkerPool:
             self.ledger.note(handle.name, head, crash, clock.now())
         elif head is not None:
             self.ledger.values.forget(head)  # a retry starts clean
+            self.ledger.attempt_failed(head, f"worker {handle.name} crashed")
         self.ledger.running.pop(handle.name, None)
         self.handles.pop(handle.name, None)
         if handle.name in self.scheduler.workers:

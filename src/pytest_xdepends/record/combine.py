@@ -1,4 +1,4 @@
-"""One record from those of many jobs, and what is wrong with the pipeline that they come from.
+"""One record from those of many jobs.
 
 Each test has one result, by the rules of `merge`, and takes its edges from the job that gave it. A test
 that was absent from one job is the test of that name in another, which is how the graphs join up.
@@ -7,13 +7,12 @@ that was absent from one job is the test of that name in another, which is how t
 from __future__ import annotations
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from ..core.edges import Edges
 from ..core.graph import CyclicError, batches, components, prerequisites, topological
-from ..core.plan import Join, Shard, Tie
+from ..core.plan import Join, Tie
 from ..core.text import some
 from .model import Entry, Record, merge
 
@@ -32,6 +31,8 @@ def combine(jobs: Mapping[str, Record]) -> Record:
     every = list(records.values())
     superseded = {run for record in every for run in record.resumed}
     current = {name: record for name, record in records.items() if record.run not in superseded}
+    retried = {run for record in every for run in record.earlier_attempts}
+    standing = {name: record for name, record in records.items() if record.run not in retried}
     files = merge(entry for record in every for entry in record.files)
     return Record(
         run=os.urandom(16).hex(),
@@ -46,17 +47,39 @@ def combine(jobs: Mapping[str, Record]) -> Record:
         fixtures=graph.fixtures,
         slots={lock: size for record in every for lock, size in record.slots.items()},
         capacity=len(graph.workers),
-        faults=[f"{name}: {text}" for name, record in current.items() for text in _faults(record)],
+        faults=[*_faults_of_jobs(standing, retried.union(record.run for record in every)), *_mixed(standing)],
+        unselected=sorted(
+            {test for record in standing.values() for test in _left_out(record)} - results.keys()
+        ),
+        commit=next((record.commit for record in standing.values()), ""),
+        suite=next((record.suite for record in standing.values()), ""),
         shards=sorted({shard for record in every for shard in record.shards}),
         resumed=sorted(superseded.union(record.run for record in every)),
         jobs=[job for name, record in records.items() for job in record.jobs or [name]],
     )
 
 
-def _faults(record: Record) -> list[str]:
-    if record.is_planned:
-        return list(record.faults)
-    return [*record.faults, "it ended before it knew its tests"]
+def _faults_of_jobs(standing: Mapping[str, Record], known: set[str]) -> Iterator[str]:
+    """A job that has resumed from another speaks for it, unless that one is `known` from its own record."""
+    carried: dict[str, Sequence[str]] = {}
+    for name, record in standing.items():
+        yield from (f"{name}: {text}" for text in record.faults)
+        if not (record.is_planned or record.faults):
+            yield f"{name}: it ended before it knew its tests"
+        carried.update(record.resumed_faults)
+    for run in sorted(carried.keys() - known):
+        yield from (f"an earlier job: {text}" for text in carried[run])
+
+
+def _mixed(jobs: Mapping[str, Record]) -> Iterator[str]:
+    commits = {record.commit: name for name, record in jobs.items() if record.commit}
+    if len(commits) > 1:
+        each = [f"{name} of {commit[:12]}" for commit, name in commits.items()]
+        yield f"the records are of different commits: {some(each)}"
+
+
+def _left_out(record: Record) -> list[str]:
+    return [*record.unselected, *record.in_other_shards]
 
 
 def _moment(record: Record) -> float:
@@ -135,31 +158,3 @@ class _Graph:
                 self.tests[test] = entry
             else:
                 self.tests[test] = entry._replace(batch=batch[test])
-
-
-def shard_faults(shards: Sequence[Shard]) -> Iterator[str]:
-    """Each split must be there whole. A pipeline may have several, as for its stages."""
-    present: dict[tuple[int, str], set[int]] = defaultdict(set)
-    for shard in shards:
-        present[shard.total, shard.cut].add(shard.which)
-    incomplete: dict[int, list[set[int]]] = defaultdict(list)
-    for (total, _), numbers in present.items():
-        if len(numbers) < total:
-            incomplete[total].append(numbers)
-    for total, splits in incomplete.items():
-        every = set().union(*splits)
-        if len(splits) > 1 or len(incomplete) > 1:
-            groups = " | ".join(
-                ", ".join(f"{which}/{total}" for which in sorted(numbers)) for numbers in splits
-            )
-            yield (
-                "shards were cut from different suites, selections or durations,"
-                f" so tests may lie in none: {groups}"
-            )
-        missing = [
-            f"shard {which}/{total}"
-            for which in range(1, min(total, len(every) + 100) + 1)
-            if which not in every
-        ]
-        if missing:
-            yield f"{some(missing, 20)} {'is' if len(missing) == 1 else 'are'} missing"

@@ -1,7 +1,7 @@
 """The run record as a JSON file. Every later release must open what this one writes.
 
 Each version only adds fields to the one before, and a test leaves out those that have their default. So one
-reader serves all, and `_migrate` works out what version 1 has only as text.
+reader serves all, and the migrations work out what older versions have in another form.
 """
 
 from __future__ import annotations
@@ -48,8 +48,10 @@ LATER_FIELDS = {name: Entry._field_defaults[name] for name in Entry._fields[len(
 ENTRY: Mapping[str, Check] = {
     **dict.fromkeys(("id", "reason", "worker", "stage", "run", "retried", "series", "waited_for"), TEXT),
     **dict.fromkeys(("start", "end", "fixture_seconds", "session_seconds"), are_seconds),
-    **dict.fromkeys(("cleaned_up", "teardown_error", "cleanup", "alone", "eager"), of(bool)),
-    **dict.fromkeys(("replaces", "outlives", "locks", "shared", "rests_on"), TEXTS),
+    **dict.fromkeys(("cleaned_up", "teardown_error", "cleanup", "alone", "eager", "pulled"), of(bool)),
+    **dict.fromkeys(
+        ("replaces", "outlives", "locks", "shared", "rests_on", "errors", "failed_attempts"), TEXTS
+    ),
     "verdict": lambda values: TEXT(values) and VERDICTS.issuperset(values),
     "cause": of(dict, NoneType),
     "duration": lambda values: are_seconds([value for value in values if value is not None]),
@@ -153,12 +155,25 @@ def load(path: Path) -> Record:
         outcomes=field("outcomes", COUNTS),
         findings=field("findings", TEXTS),
         jobs=field("jobs", TEXTS),
+        exit_status=field("exit_status", of(int, NoneType)),
+        commit=field("commit", TEXT),
+        suite=field("suite", TEXT),
+        unselected=field("unselected", TEXTS),
+        in_other_shards=field("in_other_shards", TEXTS),
+        earlier_attempts=field("earlier_attempts", TEXTS),
+        resumed_faults=field(
+            "resumed_faults", each(lambda one: type(one) is dict and TEXTS([*one.values()]))
+        ),
         fixtures=_entries(fixtures),
         holders=tuples(
             Holder, field("holders", LIST), lists(is_test), COUNTS, of(bool), of(bool), TEXTS, TEXT
         ),
     )
-    return _migrate(record) if version == 1 else record
+    if version == 1:
+        record = _from_version_1(record)
+    if version <= 2:
+        record = _from_version_2(record)
+    return record
 
 
 def load_all(paths: Iterable[Path]) -> dict[Path, Record]:
@@ -195,8 +210,15 @@ def _document(path: Path) -> dict[str, Any]:
     return document
 
 
-def _migrate(record: Record) -> Record:
-    """From version 1."""
+def _from_version_2(record: Record) -> Record:
+    """It does not say whether a run has resumed from others or retried them, and took both for a retry."""
+    tests = [
+        entry._replace(failed_attempts=[entry.retried]) if entry.retried else entry for entry in record.tests
+    ]
+    return record._replace(tests=tests, earlier_attempts=record.resumed)
+
+
+def _from_version_1(record: Record) -> Record:
     broken = (
         re.match(r"Collection error: ([^\s:]+)(?:::\S+)?: (?!\d)(.*)", text) for text in record.problems
     )

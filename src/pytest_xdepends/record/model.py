@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from ..core.edges import Edges
 from ..core.plan import Holder, Join, Shard, Tie
-from ..core.results import BLOCKED, FAILING, NOT_RUN, PASSED, Cause
+from ..core.results import BLOCKED, FAILING, NOT_RUN, PASSED, PASSING, Cause
+
+EXCUSED = "the run was ended early, with exit code 0"  # the reason of a test that is no fault of the run
 
 
 class Entry(NamedTuple):
@@ -43,6 +45,9 @@ class Entry(NamedTuple):
     waited_on: int | None = None  # the test whose end let it start
     # Versions 1 and 2 have none of the rest.
     rests_on: Sequence[str] = ()  # the tokens of its services; a kept result also has those of debts
+    errors: Sequence[str] = ()  # the messages of failures beside that in `reason`, each after its phase
+    failed_attempts: Sequence[str] = ()  # the messages of failures before the last attempt, in any run
+    pulled: bool = False
     node: int | None = None  # of a service: its join
     eager: bool = False  # of a service: it was set up in the background
 
@@ -61,6 +66,25 @@ class Entry(NamedTuple):
     @property
     def needs_retry(self) -> bool:
         return self.is_failure or self.is_blocked_by_failure or self.verdict == NOT_RUN
+
+    @property
+    def is_excused(self) -> bool:
+        return self.verdict == NOT_RUN and self.reason == EXCUSED
+
+    @property
+    def is_unrun(self) -> bool:
+        return self.verdict == NOT_RUN and self.reason != EXCUSED
+
+    @property
+    def is_flaky(self) -> bool:
+        return self.verdict in PASSING and bool(self.failed_attempts)
+
+    @property
+    def failure_text(self) -> str:
+        """All that has failed in it. A test that was skipped may still have a teardown's error."""
+        if self.verdict in FAILING:
+            return "\n".join([self.reason, *self.errors])
+        return "\n".join(self.errors) or self.reason
 
     @property
     def own_seconds(self) -> float:
@@ -95,9 +119,29 @@ class Record(NamedTuple):
     # Versions 1 and 2 have none of the rest.
     fixtures: Sequence[Entry] = ()  # the services
     holders: Sequence[Holder] = ()
+    exit_status: int | None = None  # None if the session has not ended, or the record is merged
+    commit: str = ""
+    suite: str = ""  # see run/retry.py
+    unselected: Sequence[str] = ()  # collected, but left out of the job
+    in_other_shards: Sequence[str] = ()
+    earlier_attempts: Sequence[str] = ()  # the runs of this job that it has retried
+    resumed_faults: Mapping[str, Sequence[str]] = {}  # those of the other jobs that it went on from, by run
 
     def entries(self) -> list[Entry]:
         return [*self.tests, *self.earlier, *self.files]
+
+    def own_entries(self) -> list[Entry]:
+        """The present results of this job, from all its attempts. In a merged record, those of all jobs."""
+        if self.jobs:
+            return self.entries()
+        runs = {self.run, *self.earlier_attempts}
+        return [*self.tests, *(entry for entry in (*self.earlier, *self.files) if entry.run in runs)]
+
+    def own_tests(self) -> Sequence[Entry]:
+        """The same for tests alone, with one result for each."""
+        if not self.earlier_attempts:
+            return self.tests
+        return list(merge(entry for entry in self.own_entries() if "::" in entry.id).values())
 
 
 def merge(entries: Iterable[Entry]) -> dict[str, Entry]:
@@ -124,5 +168,7 @@ def _weight(entry: Entry) -> tuple[object, ...]:
         has_run,
         verdict == BLOCKED,
         entry.is_blocked_by_failure,
+        entry.is_unrun,
+        len(entry.failed_attempts),
         entry.run,
     )

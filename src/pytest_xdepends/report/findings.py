@@ -96,7 +96,8 @@ def _in_words(record: Record, limit: Limit) -> str:
     last = record.tests[tests[-1]].id
     if len(tests) == 1:
         return f"one test: {last} takes {least}"
-    return f"a chain of prerequisites: {_counted([record.tests[test] for test in tests])} need {least}, up to {last}"
+    chain = _counted([record.tests[test] for test in tests])
+    return f"a chain of prerequisites: {chain} need {least}, up to {last}"
 
 
 def _counted(entries: Sequence[Entry]) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from ..core.edges import CARRIES, STAGE
 from ..core.graph import dependents, reach
 from ..core.text import count
+from ..record import verdict
 from ..record.model import Record
 from . import totals
 from .diagrams import mermaid
@@ -23,13 +24,15 @@ LONGEST_NAME, LONGEST_MESSAGE = 160, 1000
 
 def markdown(record: Record, title: str) -> str:
     causes = totals.root_causes(record)
-    problems = list(dict.fromkeys([*record.problems, *totals.faults(record)]))
-    has_failed = problems or any(cause.is_failure for cause in causes)
-    parts = [f"## {'❌' if has_failed else '✅'} {_code(title)}: {totals.totals(record.tests)}"]
+    problems = list(dict.fromkeys([*record.problems, *verdict.faults(record)]))
+    has_failed = any(verdict.objections(record))
+    results = record.own_tests()
+    parts = [f"## {'❌' if has_failed else '✅'} {_code(title)}: {totals.totals(results)}"]
     if record.jobs:
         parts.append(f"From {count(len(record.jobs), 'job')}.")
     elif record.shard:
         parts.append(f"Shard {record.shard.which}/{record.shard.total}.")
+    parts.append("\n".join(f"- {_code(line)}" for line in totals.stage_lines(results)[:MOST_CAUSES]))
     if problems:
         parts += ["### Problems", *map(_block, problems[:MOST_LISTED]), _more(problems, MOST_LISTED)]
     if causes:
@@ -38,12 +41,12 @@ def markdown(record: Record, title: str) -> str:
             *(part for cause in causes[:MOST_CAUSES] for part in _cause(record, cause)),
         ]
         parts += [_more(causes, MOST_CAUSES), _graph(record, causes)]
-    if retries := totals.retry_lines(record.tests):
-        parts += [
-            "### Scenarios that needed a retry",
-            _block("\n".join(retries[:MOST_LISTED])),
-            _more(retries, MOST_LISTED),
-        ]
+    lists = {"Flaky tests": totals.flaky_lines(results)}
+    if record.jobs:
+        lists["Tests that ran in no job"] = verdict.in_no_job(record)
+    for heading, lines in lists.items():
+        if lines:
+            parts += [f"### {heading}", _block("\n".join(lines[:MOST_LISTED])), _more(lines, MOST_LISTED)]
     if record.findings:
         parts += ["### What limited the time", _block("\n".join(record.findings))]
     return "\n" + "\n\n".join(filter(None, parts)) + "\n"

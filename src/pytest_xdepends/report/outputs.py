@@ -42,6 +42,10 @@ def write(kind: str, path: Path, record: Record, title: str, *, ran: bool = True
         from .trace import trace
 
         write_atomically(path, trace(record))
+    elif kind == "junitxml":
+        from .junit import junit
+
+        write_atomically(path, junit(record, title))
     elif kind == "markdown":
         from .markdown import markdown
 

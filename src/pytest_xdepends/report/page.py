@@ -10,6 +10,7 @@ from typing import Literal
 
 from ..core.edges import CARRIES, REQUIRES, USES
 from ..core.results import NOT_RUN
+from ..record import verdict
 from ..record.model import Entry, Record
 from . import totals
 from .services import services_as_tests
@@ -26,8 +27,16 @@ def _json(data: object) -> str:
 def _result(test: int, entry: Entry) -> list[object]:
     """A row of what the page shows of a result. Handoff values are never part of it."""
     cause = entry.cause and [entry.cause.id, str(entry.cause), entry.cause.failure]
-    row = [test, entry.verdict, cause, entry.reason, entry.worker, entry.start, entry.end]
-    return [*row, entry.waited_for, entry.waited_on, entry.teardown_error, entry.retried]
+    row = [
+        test,
+        entry.verdict,
+        cause,
+        entry.failure_text if entry.is_failure else entry.reason,
+        entry.worker,
+        entry.start,
+        entry.end,
+    ]
+    return [*row, entry.waited_for, entry.waited_on, entry.teardown_error, entry.failed_attempts]
 
 
 def _traits(entry: Entry) -> dict[str, object]:
@@ -44,8 +53,7 @@ def _traits(entry: Entry) -> dict[str, object]:
 
 def _problems(record: Record) -> list[str]:
     problems = list(record.problems)
-    if record.jobs:
-        problems += totals.faults(record)
+    problems += verdict.faults(record) if record.jobs else record.faults
     # A file that failed to import in a resumed run is among the problems of that run only.
     problems += [
         f"{entry.id} failed to import: {entry.reason}"

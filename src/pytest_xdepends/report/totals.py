@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..core.edges import BLOCKS
 from ..core.graph import dependents, reach
 from ..core.results import BLOCKED, ERROR, FAILED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, XFAILED
-from ..core.text import count, some
-from ..record.combine import shard_faults
+from ..core.text import count
 from ..record.model import Entry, Record
 
-ORDER = (FAILED, ERROR, SHARED_ERROR, BLOCKED, NOT_RUN, PASSED, SKIPPED, XFAILED)
+FLAKY = "flaky"
+ORDER = (FAILED, ERROR, SHARED_ERROR, BLOCKED, NOT_RUN, FLAKY, PASSED, SKIPPED, XFAILED)
 LONGEST_LINE = 300
 MOST_TRACED = 50  # failures whose dependents are looked for; each costs a walk over the graph
 
@@ -27,7 +27,7 @@ class RootCause(NamedTuple):
 
 
 def totals(entries: Iterable[Entry]) -> str:
-    counts = Counter(entry.verdict for entry in entries)
+    counts = Counter(FLAKY if entry.is_flaky and not entry.is_failure else entry.verdict for entry in entries)
     return _listed({verdict: counts[verdict] for verdict in ORDER if counts[verdict]}) or "no tests"
 
 
@@ -40,7 +40,8 @@ def _listed(counts: Mapping[str, int]) -> str:
 def as_pytest_counts(record: Record) -> str:
     """pytest's last line and why it differs from our totals, if it does."""
     counts, verdicts = record.outcomes, Counter(entry.verdict for entry in record.tests)
-    if not counts or counts == verdicts:
+    has_flaky = any(entry.is_flaky for entry in record.tests)
+    if not counts or (counts == verdicts and not has_flaky):
         return ""
     has_extra = counts.get(ERROR, 0) > verdicts[ERROR] or (
         sum(counts.values()) > len(record.tests) - verdicts[NOT_RUN]
@@ -48,6 +49,7 @@ def as_pytest_counts(record: Record) -> str:
     reasons = {
         "counts a blocked test as skipped or failed": verdicts[BLOCKED],
         "counts an error in a teardown or in collection on top of the tests": has_extra,
+        "counts a flaky test as passed": has_flaky,
         "counts an unexpected pass as xpassed": counts.get("xpassed"),
         "leaves out the tests that were not run": verdicts[NOT_RUN],
     }
@@ -67,14 +69,22 @@ def first_line(message: str) -> str:
     return line[:LONGEST_LINE] + " [...]"
 
 
-def retry_lines(entries: Iterable[Entry]) -> list[str]:
-    """A scenario is named by the class or file of its steps, and by their parameters."""
-    first: dict[str, str] = {}
-    for entry in entries:
-        if entry.retried:
-            bare, bracket, case = entry.id.partition("[")
-            first.setdefault(bare.rpartition("::")[0] + bracket + case, first_line(entry.retried))
-    return [f"{scenario} ran again after {failure}" for scenario, failure in first.items()]
+def flaky_lines(entries: Iterable[Entry]) -> list[str]:
+    return [
+        f"{entry.id} passed after it had failed with {first_line(entry.failed_attempts[0])}"
+        for entry in entries
+        if entry.is_flaky
+    ]
+
+
+def stage_lines(entries: Sequence[Entry]) -> list[str]:
+    """The totals of each stage, in the order of the stages."""
+    stages: dict[str, list[Entry]] = defaultdict(list)
+    for entry in sorted(entries, key=lambda entry: (not entry.stage, entry.batch)):
+        stages[entry.stage].append(entry)
+    if not any(stages):
+        return []
+    return [f"{f'stage {stage}' if stage else 'in no stage'}: {totals(own)}" for stage, own in stages.items()]
 
 
 def root_causes(record: Record) -> list[RootCause]:
@@ -91,7 +101,12 @@ def root_causes(record: Record) -> list[RootCause]:
                 word = entry.verdict
             else:
                 word = SHARED_ERROR
-            causes[entry.id] = RootCause(f"{entry.id} ({word})", entry.reason, True, node, [])
+            causes[entry.id] = RootCause(f"{entry.id} ({word})", entry.failure_text, True, node, [])
+    for entry in record.own_entries()[len(tests) :]:  # from an earlier attempt of the job
+        if entry.is_failure:
+            causes.setdefault(
+                entry.id, RootCause(f"{entry.id} ({entry.verdict})", entry.failure_text, True, None, [])
+            )
     for node, entry in enumerate(tests):
         if cause := entry.cause:
             causes.setdefault(cause.id, RootCause(str(cause), "", cause.failure, None, [])).blocked.append(
@@ -115,14 +130,3 @@ def _add_second_causes(record: Record, failures: Sequence[RootCause]) -> None:
         if failure.node is not None and tests[failure.node].verdict in (FAILED, ERROR):
             found = [node for node in reach(step(failure.node), step) if node < len(tests)]
             failure.blocked[:] = sorted({*failure.blocked, *found})
-
-
-def faults(record: Record) -> list[str]:
-    """What is wrong beside the root causes. A lone job's record lacks the other shards, as it should."""
-    unrun = [entry.id for entry in record.tests if entry.verdict == NOT_RUN]
-    lines = list(record.faults)
-    if record.jobs:
-        lines[:0] = shard_faults(record.shards)
-    if unrun:
-        lines.append(f"{count(len(unrun), 'test')} not run: {some(unrun)}")
-    return lines

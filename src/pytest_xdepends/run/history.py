@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ..core.estimates import Durations
     from ..record.model import Entry, Record
     from .keep import Kept
+    from .retry import Origin
 
 
 class History:
@@ -32,6 +33,7 @@ class History:
         self._config = config
         self._settings = settings
         self.notes: list[str] = []
+        self._origin: Origin | None = None
         self.rules = self._read_rules()
         self.retried = self._read_retried()
         self.resumed = [*_records("--depends-resume", settings.resume), *filter(None, [self.retried])]
@@ -45,6 +47,14 @@ class History:
 
             self.kept = Kept(config, settings)
             self.earlier = {**self.kept.entries, **self.earlier}
+
+    def origin(self) -> Origin:
+        from .retry import Origin, origin_of
+
+        if not (self._settings.retry or "save" in self._settings.outputs):
+            return Origin("", "")
+        self._origin = self._origin or origin_of(self._config.rootpath)
+        return self._origin
 
     def _has_kept_before(self) -> bool:
         cache = getattr(self._config, "cache", None)
@@ -83,6 +93,13 @@ class History:
             raise pytest.UsageError(
                 f"--depends-retry: {path} has several records; merge them with `xdepends report --save`"
             )
+        from . import retry
+
+        if why := retry.why_untrusted(record, self.origin(), self._config.rootpath):
+            self.notes.append(f"xdepends: {path.name} is not trusted, so everything runs: {why}")
+            return None
+        if why := retry.why_all_again(record):
+            self.notes.append(f"xdepends: everything runs again, since in {path.name} {why}")
         if wanted and record.shard and record.shard[:2] != wanted:
             raise pytest.UsageError(
                 f"--depends-retry: {path} is of shard {record.shard.which}/{record.shard.total},"
@@ -140,20 +157,13 @@ class History:
         return plan_inputs
 
     def _narrowing(self) -> Narrowing | None:
-        from ..collect.plan_inputs import Narrowing
-
         if self.kept and self._settings.cleanup:
             return self.kept.narrowing()
-        record = self.retried
-        if record is None or not record.is_planned:
+        if self.retried is None:
             return None
-        current = [self.earlier[entry.id] for entry in record.entries()]
-        again = {entry.id for entry in current if entry.needs_retry}
-        # A wide fixture's teardown error may have landed on a test that does not use the fixture.
-        # Only the tests of that process can show whether it is mended.
-        suspect = {(entry.run, entry.worker) for entry in current if entry.teardown_error}
-        again.update(entry.id for entry in current if (entry.run, entry.worker) in suspect)
-        return Narrowing(again, {name for name in again if "::" not in name}, record.shard)
+        from .retry import narrowing
+
+        return narrowing(self.retried)
 
 
 def _records(flag: str, paths: Sequence[Path]) -> list[Record]:

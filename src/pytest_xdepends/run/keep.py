@@ -108,8 +108,7 @@ class Kept:
 
     def narrowing(self) -> Narrowing:
         """For `--depends-cleanup`."""
-        owed = [(debt.cleanup, debt.setups) for debt in self._paying]
-        return Narrowing([cleanup for cleanup, _ in owed], owed=owed)
+        return Narrowing(owed=[(debt.cleanup, debt.setups) for debt in self._paying])
 
     def begin(self, ledger: Ledger) -> None:
         """The first test is about to start."""
@@ -214,7 +213,7 @@ class Kept:
             self._save(entries)
 
     def clean_up(self, plan: Plan, results: Sequence[Entry]) -> Iterator[str]:
-        """End a run with `--depends-cleanup`. Yields what has gone wrong beside the tests that have failed."""
+        """End a run with `--depends-cleanup`. Yields what has gone wrong, other than tests."""
         verdicts = {entry.id: entry.verdict for entry in results}
         setups = {cleanup: set(map(plan.label, own)) for cleanup, own in _cleanups(plan)}
         for debt in self._paying:
@@ -222,10 +221,9 @@ class Kept:
             cleanups = [debt.cleanup] if debt.cleanup in verdicts else renamed
             if cleanups and all(verdicts[cleanup] in PASSING for cleanup in cleanups):
                 self._debts.remove(debt)
-            elif not cleanups:
-                yield f"the owed cleanup {debt.cleanup} was not found; deleting {self._debts.path(debt)} gives it up"
-            else:
-                yield f"{debt.cleanup} did not pass, and is still owed; deleting {self._debts.path(debt)} gives it up"
+                continue
+            why = "did not pass" if cleanups else "was not found"
+            yield f"{debt.cleanup} {why}, and is still owed; deleting {self._debts.path(debt)} gives it up"
         if self._settings.paying:
             return
         tried = {debt.token for debt in self._paying}

@@ -19,6 +19,8 @@ from ..core.values import Values
 from ..record.model import Entry
 from ..runtime.requests import Provided
 
+GONE = "it is no longer in the suite"
+
 
 class Follower(Protocol):
     """The scheduler, or the loop of a serial run."""
@@ -45,6 +47,8 @@ class Ledger:
         self.warnings: dict[str, None] = {}
         self.on_owing: Callable[[int], None] = lambda setup: None  # a setup starts, or has written a value
         self._earlier = earlier
+        self._late_errors: dict[int, list[str]] = defaultdict(list)
+        self._crashes: dict[int, list[str]] = defaultdict(list)  # after which a plugin has run a test again
         self._follower: Follower | None = None
         self._zero = clock.now()
         for node, join in enumerate(plan.joins, len(plan.tests)):
@@ -71,25 +75,34 @@ class Ledger:
         """Enter a result that did not come in the ordinary way, such as a crash, without passing it on."""
         _, sent = self.running.pop(worker, (test, 0.0))
         end = max(sent, at - self._zero)
-        self.entries[test] = self._entry(
-            test, result, worker, round(max(sent, end - result.seconds), 6), round(end, 6)
-        )
+        entry = self._entry(test, result, worker, round(max(sent, end - result.seconds), 6), round(end, 6))
+        self._enter(test, entry)
         for fixture in result.rebuilt:
             self.rebuilt[fixture].append(test)
 
     def revised(self, test: int, result: Result) -> None:
         if entry := self.entries[test]:
             new = self._entry(test, result, entry.worker, entry.start, entry.end)
-            self.entries[test] = new._replace(duration=entry.duration, retried=entry.retried)
+            self._enter(test, new._replace(duration=entry.duration, retried=entry.retried))
         if self._follower:
             self._follower.progress.revise(test, result)
 
-    def teardown_failed(self, test: int) -> None:
+    def _enter(self, test: int, entry: Entry) -> None:
+        """With what is known of the test from outside its last attempt."""
+        for message in self._late_errors.get(test, ()):
+            entry = _with_teardown_error(entry, message)
+        if test in self._crashes:
+            entry = entry._replace(failed_attempts=[*self._crashes[test], *entry.failed_attempts])
+        self.entries[test] = entry
+
+    def attempt_failed(self, test: int, message: str) -> None:
+        self._crashes[test].append(message)
+
+    def teardown_failed(self, test: int, message: str) -> None:
+        """The test may still be running, if it is a step that starts its scenario over."""
+        self._late_errors[test].append(message)
         if entry := self.entries[test]:
-            entry = entry._replace(teardown_error=True)
-            if entry.verdict == PASSED:
-                entry = entry._replace(verdict=SHARED_ERROR, reason="a wider fixture's teardown failed")
-            self.entries[test] = entry
+            self.entries[test] = _with_teardown_error(entry, message)
         if self._follower:
             self._follower.progress.teardown_failed(test)
 
@@ -152,6 +165,9 @@ class Ledger:
             session_seconds=round(result.session_seconds, 6),
             retried=result.retried,
             rests_on=result.rests_on,
+            errors=result.errors,
+            failed_attempts=result.failed_attempts,
+            pulled=planned.pulled,
             cleanup=planned.cleanup,
             locks=planned.locks,
             alone=planned.alone,
@@ -197,12 +213,16 @@ class Ledger:
         for test, entry in enumerate(entries):
             before = self._earlier.get(entry.id)
             if before and _supersedes(entry, before):
+                entry = _after(entry, before)
                 outlives = earlier_runs if before.cleaned_up else before.outlives
                 entry = entry._replace(replaces=sorted({*before.replaces, before.run}), outlives=outlives)
                 earlier.pop(entry.id, None)
             entries[test] = entry._replace(
                 handoff=self.values.written.get(test, {}), cleaned_up=entry.id in cleaned, run=run
             )
+        for gone in earlier.keys() & set(self.plan.gone):
+            replaces = sorted({*earlier[gone].replaces, earlier[gone].run})
+            earlier[gone] = Entry(gone, SKIPPED, reason=GONE, run=run, replaces=replaces)
         return entries, list(earlier.values())
 
     def paths_that_ran(self) -> set[str]:
@@ -213,10 +233,26 @@ class Ledger:
         return setups_of(self.plan.edges, self.plan.is_test, cleanups)
 
 
+def _with_teardown_error(entry: Entry, message: str) -> Entry:
+    if entry.verdict == PASSED:
+        return entry._replace(teardown_error=True, verdict=SHARED_ERROR, reason=message)
+    return entry._replace(teardown_error=True, errors=[*entry.errors, f"teardown: {message}"])
+
+
+def _after(entry: Entry, before: Entry) -> Entry:
+    """A result that takes the place of an earlier run's keeps that one's failures."""
+    attempts = list(before.failed_attempts)
+    if before.is_failure:
+        attempts.append(before.failure_text)
+    return entry._replace(failed_attempts=[*attempts, *entry.failed_attempts])
+
+
 def _supersedes(entry: Entry, before: Entry) -> bool:
     """A skip says more than an old pass, but only a pass or a new failure replaces a failure."""
     if entry.verdict == PASSED or entry.is_failure:
         return True
     if entry.verdict == BLOCKED:
-        return before.verdict in (BLOCKED, NOT_RUN) and not before.is_failure
-    return entry.verdict != NOT_RUN and not before.is_failure
+        return before.verdict != PASSED and not before.is_failure
+    if entry.verdict == NOT_RUN:
+        return before.verdict == NOT_RUN and not before.is_failure
+    return not before.is_failure

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timezone
+from pathlib import Path
 
 from ..core.plan import CAUTIOUS, SEEN, Plan, Tie, Unit
 from ..core.results import ERROR, NOT_RUN, PASSED
+from ..record.checks import RecordError
 from ..record.model import Entry, Record
 from ..settings import Settings
 from .history import History
@@ -26,6 +29,10 @@ class Recording:
     def begin(self) -> None:
         self._started = _now()
 
+    def unfinished(self) -> Record:
+        """What stands in the record's place while the run goes on, and after a kill."""
+        return self.record()._replace(faults=["the run has not reached its end"])
+
     def record(self, ending: str = "", outcomes: Mapping[str, int] | None = None) -> Record:
         """`ending` says how the run ended, if not in the ordinary way."""
         run_state, resumed = self._run_state, self._history.resumed
@@ -35,7 +42,9 @@ class Recording:
         for ledger in others:
             found = {entry.id: entry for entry in ledger.snapshot()}
             tests = [_with_worse(entry, found.get(entry.id, entry)) for entry in tests]
-        plan = first.plan
+        plan, retried = first.plan, self._history.retried
+        attempts = [*retried.earlier_attempts, retried.run] if retried else []
+        origin = self._history.origin()
         problems = [f"Collection error: {error.text}" for error in run_state.collection_errors]
         if run_state.why_cut_short:
             problems.append(run_state.why_cut_short[0])
@@ -60,7 +69,13 @@ class Recording:
             strict_batches=plan.strict_batches,
             is_partial=any(entry.verdict == NOT_RUN for entry in tests),
             is_planned=bool(run_state.ledgers),
-            faults=[*run_state.faults, *(f"{test} was not run" for test in run_state.unplanned)],
+            faults=list(self._faults(tests)),
+            commit=origin.commit,
+            suite=origin.suite,
+            unselected=plan.unselected,
+            in_other_shards=plan.in_other_shards or (retried.in_other_shards if retried else ()),
+            earlier_attempts=attempts,
+            resumed_faults=_faults_of(resumed, but=attempts),
             shards=list(dict.fromkeys(shards)),
             shard=plan.shard,
             resumed=sorted({run for record in resumed for run in (record.run, *record.resumed)}),
@@ -68,6 +83,17 @@ class Recording:
             fixtures=[entry._replace(run=self._run) for entry in first.service_entries()],
             holders=plan.holders,
         )
+
+    def _faults(self, tests: Sequence[Entry]) -> Iterator[str]:
+        run_state, retried = self._run_state, self._history.retried
+        yield from run_state.faults
+        yield from (f"{test} was not run" for test in run_state.unplanned)
+        if run_state.why_cut_short and not any(entry.verdict == NOT_RUN for entry in tests):
+            yield run_state.why_cut_short[0]
+        if retried and retried.faults:  # which only a run of all its tests can clear
+            repeated = {*run_state.plan.gone, *(entry.id for entry in tests if entry.verdict != NOT_RUN)}
+            if any("::" in entry.id and entry.id not in repeated for entry in retried.own_entries()):
+                yield from retried.faults
 
     def _files(self, earlier: list[Entry], ledger: Ledger) -> list[Entry]:
         """A file that failed to import stays a failure until a later run has run tests of it."""
@@ -85,16 +111,44 @@ class Recording:
         return list(files.values())
 
 
+def discredit(path: Path) -> None:
+    """A run could not start, so the record at its path must not be taken for its own."""
+    from ..record.format import load, save
+
+    with suppress(OSError, RecordError):
+        record = load(path)
+        save(
+            record._replace(faults=[*record.faults, "a later run with this record's path could not start"]),
+            path,
+        )
+
+
+def _faults_of(records: Sequence[Record], but: Sequence[str]) -> dict[str, Sequence[str]]:
+    faults: dict[str, Sequence[str]] = {}
+    retried = set(but)
+    for record in records:
+        faults.update({**record.resumed_faults, record.run: record.faults})
+        retried.update(record.earlier_attempts)
+    return {run: own for run, own in faults.items() if own and run not in retried}
+
+
 def _now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
 
 
 def _with_worse(entry: Entry, other: Entry) -> Entry:
     worse = max(
-        entry, other, key=lambda one: (one.is_failure, one.is_blocked_by_failure, one.verdict != PASSED)
+        entry,
+        other,
+        key=lambda one: (one.is_failure, one.is_blocked_by_failure, one.is_unrun, one.verdict != PASSED),
     )
     return entry._replace(
-        verdict=worse.verdict, cause=worse.cause, reason=worse.reason, teardown_error=worse.teardown_error
+        verdict=worse.verdict,
+        cause=worse.cause,
+        reason=worse.reason,
+        teardown_error=worse.teardown_error,
+        errors=worse.errors,
+        failed_attempts=entry.failed_attempts or other.failed_attempts,
     )
 
 

@@ -46,9 +46,9 @@ class RequestHandler:
                 self._services.handle(worker, request, reply)
 
     def _late_teardown(self, worker: str, request: requests.LateTeardown) -> None:
-        if request.has_failed is None:
+        if request.error is None:
             self.tearing_down[worker] = request.last
             return
         self.tearing_down.pop(worker, None)
-        if request.has_failed:
-            self._ledger.teardown_failed(request.last)
+        if request.error:
+            self._ledger.teardown_failed(request.last, request.error)

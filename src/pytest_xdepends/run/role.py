@@ -22,7 +22,14 @@ class Role:
         self.session = session
         self.config = session.config
         self.settings = Settings(session.config)
-        self.history = History(session.config, self.settings)
+        try:
+            self.history = History(session.config, self.settings)
+        except pytest.UsageError:
+            if "save" in self.settings.outputs:
+                from .recording import discredit
+
+                discredit(self.settings.outputs["save"])
+            raise
         self._failed_collections: list[pytest.CollectReport] = []
         self._state: RunState | None = None
         self._finish: SessionFinish | None = None
@@ -60,7 +67,7 @@ class Role:
         notes = [*self.history.notes, *plan.notes]
         if not plan.tests and self.history.retried:
             notes.append("xdepends: nothing to retry")
-        if self.history.kept and self.settings.cleanup and not self.history.kept.narrowing().ids:
+        if self.history.kept and self.settings.cleanup and not self.history.kept.narrowing().owed:
             notes.append("xdepends: no cleanup is owed")
         return notes
 

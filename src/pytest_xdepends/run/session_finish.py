@@ -2,20 +2,21 @@
 
 Stopping a run early is not done here, but in serial_loop.py and parallel/dispatcher.py.
 
-What stays true: the exit code is only ever made worse here, except that a shard or retry with no test to run
-is a success. A command that runs no test leaves a saved record as it is.
+What stays true: the exit code is only ever made worse here, except that a shard, stage or retry with no test
+to run is a success. From the start of a run, the file of its record holds no other run's. A command that only
+looks at the suite leaves that file as it is.
 """
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ..notices import warn
-from ..record import cache
-from ..record.model import Record
+from ..record import cache, verdict
+from ..record.model import EXCUSED, Record
 from ..report import outputs
 from ..settings import Settings
 from . import learning, summary
@@ -31,6 +32,7 @@ ENDINGS = {
     pytest.ExitCode.INTERNAL_ERROR: "The run ended with an internal error.",
     pytest.ExitCode.USAGE_ERROR: "The run ended with a usage error.",
 }
+MEANINGS = {2: " (interrupted)", 3: " (an internal error)", 4: " (a usage error)", 5: " (no tests)"}
 ONLY_LOOKING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test", "cacheshow")
 OUTCOMES = ("failed", "passed", "skipped", "xfailed", "xpassed", "error")
 
@@ -54,6 +56,14 @@ class SessionFinish:
             outputs.check(settings.outputs, "--depends-")
         except outputs.OutputError as error:
             raise pytest.UsageError(str(error)) from None
+        self._is_looking = settings.runs_nothing or any(
+            config.getoption(name, False) for name in ONLY_LOOKING
+        )
+        self._record: Record | None = None  # once the session has finished; without its status
+        self._written_status: int | None = None
+        if "save" in settings.outputs and not self._is_looking:
+            self._write(self._recording.unfinished(), ["save"])
+        config.add_cleanup(self._note_final_status)
         config.pluginmanager.register(self, "xdepends-finish")
 
     def begin(self) -> None:
@@ -71,46 +81,47 @@ class SessionFinish:
     def pytest_sessionfinish(self) -> Generator[None, object, object]:
         config, run_state, session = self._config, self._run_state, self._session
         run_state.close()
-        is_looking = self._settings.runs_nothing or any(
-            config.getoption(name, False) for name in ONLY_LOOKING
-        )
-        self._make_record(is_looking)
-        if run_state.has_begun and not is_looking:
+        if self._live:
+            self._live.stop()
+        if run_state.has_begun and not self._is_looking:
+            self._keep()
             learning.learn(config, run_state)
         self._warn()
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and run_state.plan.may_be_empty:
             session.exitstatus = pytest.ExitCode.OK
-        if session.exitstatus == pytest.ExitCode.OK:
-            self._reason_to_fail = run_state.reason_to_fail()
-        if self._reason_to_fail:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        self._record = record = self._make_record()
+        if not self._is_looking:
+            self._object(next(verdict.objections(record), None))
         still_failing = learning.still_failing(config, run_state)
-        result = yield
-        cache.add_last_failed(config, still_failing)
-        return result
+        try:
+            return (yield)
+        finally:  # other plugins have had their say on the status
+            cache.add_last_failed(config, still_failing)
+            self._write_all(record)
 
-    def _make_record(self, is_looking: bool) -> None:
+    def _object(self, objection: str | None) -> None:
+        if objection and self._session.exitstatus == pytest.ExitCode.OK:
+            self._reason_to_fail = objection.partition("\n")[0].rstrip(":")
+            self._session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _make_record(self) -> Record:
         run_state, settings, verbosity = self._run_state, self._settings, self._config.getoption("verbose", 0)
-        is_timed = (
-            run_state.has_begun
-            and run_state.is_parallel
-            and verbosity >= 0
-            and (run_state.plan.constrains() or settings.always)
-        )
-        if self._live:
-            self._live.stop()
-        if not (is_timed or settings.saves_something):
-            return
-        from ..report import findings
-
         record = self._recording.record(self._ending(), self._outcomes())
-        if run_state.has_begun and not is_looking:
+        if self._session.exitstatus == pytest.ExitCode.OK and not run_state.without_verdict():
+            # Someone has ended the run on purpose, as with `pytest.exit(returncode=0)`.
+            tests = [entry._replace(reason=EXCUSED) if entry.is_unrun else entry for entry in record.tests]
+            record = record._replace(tests=tests)
+        is_timed = (
+            run_state.is_parallel and verbosity >= 0 and (run_state.plan.constrains() or settings.always)
+        )
+        if run_state.has_begun and not self._is_looking and (is_timed or settings.outputs):
+            from ..report import findings
+
             is_ours = run_state.is_parallel and not run_state.plan.is_watched
             record = findings.explained(record, worker_order=settings.worker_order if is_ours else "")
             if is_timed:
                 self._timing = findings.lines(record, whole=verbosity > 0)
-            self._keep(record)
-        self._write(record, is_looking)
+        return record
 
     def _ending(self) -> str:
         run_state, status = self._run_state, self._session.exitstatus
@@ -120,44 +131,60 @@ class SessionFinish:
 
     def _outcomes(self) -> dict[str, int]:
         stats = getattr(self._config.pluginmanager.getplugin("terminalreporter"), "stats", {})
-        counts = {
-            name: sum(getattr(one, "count_towards_summary", True) for one in stats.get(name, ()))
-            for name in OUTCOMES
-        }
+        counts = {name: sum(_is_counted(report, name) for report in stats.get(name, ())) for name in OUTCOMES}
         return {name: number for name, number in counts.items() if number}
 
-    def _keep(self, record: Record) -> None:
+    def _keep(self) -> None:
         kept, ledger = self._history.kept, self._run_state.ledgers[0]
         try:
             if kept and self._settings.cleanup:
-                for fault in kept.clean_up(ledger.plan, record.tests):
+                for fault in kept.clean_up(ledger.plan, ledger.snapshot()):
                     self._run_state.add_fault(fault)
             elif kept and self._settings.keep:
-                kept.keep(ledger, record.tests)
+                kept.keep(ledger, self._recording.record().tests)
         except OSError as error:
             self._run_state.add_fault(f"the kept results could not be written: {error.strerror}")
 
-    def _write(self, record: Record, is_looking: bool) -> None:
-        run_state = self._run_state
-        # With no test and no fault there is nothing to save, so a record that is there stays as it is.
-        has_news = (
-            record.tests
-            or run_state.collection_errors
-            or self._session.exitstatus == pytest.ExitCode.INTERRUPTED
-        )
-        saves_over_retried = self._settings.retry == self._settings.outputs.get("save")
-        is_empty_shard = run_state.plan.may_be_empty and not saves_over_retried
-        for kind, path in self._settings.outputs.items():
-            is_drawing = kind in ("graph", "html") and (bool(run_state.ledgers) or not is_looking)
-            is_stale = kind == "save" and not (has_news or is_empty_shard) and path.exists()
-            if is_drawing or not (is_looking or is_stale):
-                try:
-                    outputs.write(kind, path, record, self._config.rootpath.name, ran=not is_looking)
-                    run_state.wrote(str(path), None)
-                except OSError as error:
-                    run_state.wrote(str(path), error.strerror or str(error))
+    def _write_all(self, record: Record) -> None:
+        kinds = list(self._settings.outputs)
+        if self._is_looking:
+            kinds = [kind for kind in kinds if kind in ("graph", "html") and self._run_state.ledgers]
+        # The record comes last, so that it has any fault of the other files.
+        for kind in sorted(kinds, key=lambda kind: kind == "save"):
+            self._written_status = self._session.exitstatus
+            if error := self._write(self._with_status(record), [kind]):
+                self._object(error)
+                self._record = record = record._replace(faults=[*record.faults, error])
         if self._live:
             self._live.remove_script()
+
+    def _with_status(self, record: Record) -> Record:
+        status = int(self._session.exitstatus)
+        if self._is_looking:
+            return record
+        return verdict.with_status(record, status, MEANINGS.get(status, ""))
+
+    def _write(self, record: Record, kinds: Sequence[str]) -> str | None:
+        """Returns what has gone wrong."""
+        for kind in kinds:
+            path = self._settings.outputs[kind]
+            try:
+                outputs.write(kind, path, record, self._config.rootpath.name, ran=not self._is_looking)
+            except OSError as error:
+                self._run_state.wrote(str(path), error.strerror or str(error))
+                return f"{path} could not be written"
+            self._run_state.wrote(str(path), None)
+        return None
+
+    def _note_final_status(self) -> None:
+        """A plugin may change the status as late as `pytest_unconfigure`. Markdown cannot be taken back."""
+        if (
+            self._record
+            and not self._is_looking
+            and self._written_status not in (None, self._session.exitstatus)
+        ):
+            kinds = [kind for kind in self._settings.outputs if kind in ("save", "html")]
+            self._write(self._with_status(self._record), kinds)
 
     def _warn(self) -> None:
         for text in summary.rebuilds(self._run_state):
@@ -169,9 +196,11 @@ class SessionFinish:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         run_state = self._run_state
         is_verbose = self._config.getoption("verbose", 0) > 0
-        for title, lines in summary.sections(run_state, self._timing, is_verbose=is_verbose).items():
+        for title, lines in summary.sections(
+            run_state, self._record, self._timing, is_verbose=is_verbose
+        ).items():
             if lines:
-                terminalreporter.write_sep("=", title, yellow=title != "schedule")
+                terminalreporter.write_sep("=", title, yellow=title not in ("schedule", "stages"))
             for line in lines:
                 terminalreporter.write_line(line)
         for path, error in run_state.written.items():
@@ -182,3 +211,9 @@ class SessionFinish:
             terminalreporter.write_line(line, red=bool(error))
         if self._reason_to_fail:
             terminalreporter.write_line(f"xdepends: exit code 1, because {self._reason_to_fail}", red=True)
+
+
+def _is_counted(report: object, outcome: str) -> bool:
+    """pytest-sugar keeps the setups and teardowns that have passed among the tests."""
+    is_phase = outcome == "passed" and getattr(report, "when", "call") != "call"
+    return getattr(report, "count_towards_summary", True) and not is_phase

@@ -21,7 +21,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..core.plan import Plan, Planned
-from ..core.results import BLOCKED, NOT_RUN
+from ..core.results import NOT_RUN
 from ..record.model import Entry
 from .ledger import Ledger
 
@@ -132,19 +132,3 @@ class RunState:
             if entry is None or entry.verdict == NOT_RUN
         ]
         return [*unrun, *self.unplanned]
-
-    def reason_to_fail(self) -> str | None:
-        """Why the run is no success, even if pytest alone would call it one."""
-        for _, entry in self.ended():
-            if entry.is_blocked_by_failure:
-                return f"tests were blocked by {entry.cause}"
-            before = self.earlier.get(entry.id)
-            if entry.verdict == BLOCKED and before and before.is_failure:
-                return f"{entry.id} failed in an earlier run, and could not be tried again"
-        if self.why_cut_short or self.without_verdict():
-            return "tests were not run"
-        if self.faults:
-            return self.faults[0].partition("\n")[0].rstrip(":")
-        if any(self.written.values()):
-            return "a file could not be written"
-        return None

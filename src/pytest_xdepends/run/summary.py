@@ -6,26 +6,32 @@ from collections.abc import Iterator, Sequence
 
 from ..core.plan import shared_name
 from ..core.text import count, some
+from ..record.model import Record
 from ..report import totals
 from .state import RunState
 
 MOST_LINES = 20  # of one section, without -v
 
 
-def sections(run_state: RunState, timing: Sequence[str], *, is_verbose: bool) -> dict[str, Sequence[str]]:
+def sections(
+    run_state: RunState, record: Record | None, timing: Sequence[str], *, is_verbose: bool
+) -> dict[str, Sequence[str]]:
     def abridged(lines: Sequence[str]) -> Sequence[str]:
         if is_verbose or len(lines) <= MOST_LINES:
             return lines
         return [*lines[:MOST_LINES], f"  and {len(lines) - MOST_LINES} more (-v lists all)"]
 
     entries = [entry for _, entry in run_state.ended()]
+    results = record.own_tests() if record and run_state.has_begun else []
+    flaky = totals.flaky_lines(results)
     blocked = abridged(totals.blocked_lines(entries))
     return {
         "blocked tests": [*blocked, *run_state.plan.advice] if blocked else [],
-        "scenarios that needed a retry": abridged(totals.retry_lines(entries)),
+        count(len(flaky), "flaky test"): abridged(flaky),
         "tests that were not run": abridged(_not_run(run_state)),
         "cleanups that did not run": abridged(_left_over(run_state)),
         "errors outside any test": [line for fault in run_state.faults for line in fault.splitlines()],
+        "stages": totals.stage_lines(results),
         "schedule": timing,
     }
 

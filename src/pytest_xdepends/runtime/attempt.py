@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import PurePath
+from typing import NamedTuple
 
 import pytest
 
@@ -13,6 +14,7 @@ from ..core.values import reveals
 from ..internals.pytest import crash_of
 
 LONGEST_REASON = 2000
+MOST_MESSAGES = 50  # of one test, beside its reason
 CUT = " […]"
 
 
@@ -23,8 +25,11 @@ class Attempt:
         self.teardown_error = False
         self.is_wide_error = False  # whether the error of the teardown is a wide fixture's alone
         self._report: pytest.TestReport | None = None  # that has decided the verdict
+        self.failures: list[pytest.TestReport] = []
 
     def add(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            self.failures.append(report)
         if report.when == "setup" and not report.skipped:
             self.started = True
         if report.failed and report.when == "teardown" and self.is_wide_error:
@@ -42,27 +47,45 @@ class Attempt:
         elif report.passed and self.verdict == NOT_RUN:
             self.verdict = PASSED
 
-    def reason(self, secrets: Iterable[str]) -> str:
-        """The message, or only the exception's name and place if it shows one of these encoded values."""
+    def reason(self, secrets: Collection[str]) -> str:
         if self._report is None:
             return ""
-        whole = _message(self._report)
-        message = whole[:LONGEST_REASON]
-        if not reveals(message, secrets):
-            if message == whole:
-                return message
-            return message + CUT
-        if name := re.match(r"[\w.]*(Error|Exception)(?=:|$)", message):
-            raised = name[0]
-        elif message.startswith("assert "):
-            raised = "AssertionError"
-        else:
-            raised = self.verdict
-        crash = crash_of(self._report)
-        place = ""
+        return safe_message(Message.of(self._report), secrets)
+
+    def other_errors(self, secrets: Collection[str]) -> list[str]:
+        others = [report for report in self.failures if report is not self._report]
+        return [f"{one.when}: {safe_message(Message.of(one), secrets)}" for one in others[:MOST_MESSAGES]]
+
+
+class Message(NamedTuple):
+    """What a report says, taken at once, since a plugin that reruns a test may change the report."""
+
+    text: str
+    place: str
+    outcome: str
+
+    @classmethod
+    def of(cls, report: pytest.TestReport) -> Message:
+        crash, place = crash_of(report), ""
         if crash:
             place = f" at {PurePath(crash.path).name}:{crash.lineno}"
-        return f"{raised}{place} (the message may hold a handed-on value)"
+        return cls(_message(report), place, report.outcome)
+
+
+def safe_message(message: Message, secrets: Collection[str]) -> str:
+    """The text, or only the exception's name and place if it shows one of these encoded values."""
+    text = message.text[:LONGEST_REASON]
+    if not reveals(text, secrets):
+        if text == message.text:
+            return text
+        return text + CUT
+    if name := re.match(r"[\w.]*(Error|Exception)(?=:|$)", text):
+        raised = name[0]
+    elif text.startswith("assert "):
+        raised = "AssertionError"
+    else:
+        raised = message.outcome
+    return f"{raised}{message.place} (the message may hold a handed-on value)"
 
 
 def _is_of_subtest(report: pytest.TestReport) -> bool:

@@ -83,7 +83,7 @@ class KeeperRole:
             while keeper.alive.exists() and not (
                 keeper.stop_file.exists() or self._is_told_to_stop.wait(PERIOD)
             ):
-                if any(child.poll() for child in servers):
+                if any(child.poll() is not None for child in servers):
                     keeper.ailing.touch()
         finally:
             body.tear_down()

@@ -34,8 +34,8 @@ class LateTeardowns:
 
     def run(
         self, last: pytest.Item, following: pytest.Item | None, afresh: Any, restore: Callable[[], None]
-    ) -> bool:
-        """End what `following` is not in, and the scope `afresh` even if it is. False if that fails."""
+    ) -> pytest.TestReport | None:
+        """End what `following` is not in, and the scope `afresh` even if it is. Returns any error."""
         calls: list[pytest.CallInfo[None]] = []
 
         def tear_down() -> bool:
@@ -56,14 +56,14 @@ class LateTeardowns:
         finally:
             self._afresh = None
         if calls[0].excinfo is None:
-            return True
+            return None
         with self._allure.reopened(last):
-            report = last.ihook.pytest_runtest_makereport(item=last, call=calls[0])
+            report: pytest.TestReport = last.ihook.pytest_runtest_makereport(item=last, call=calls[0])
         if report.failed:
-            report.is_late_teardown = True
+            vars(report)["is_late_teardown"] = True
             last.ihook.pytest_runtest_logreport(report=report)
             merge_junit_case(last.config)
-        return not report.failed
+        return report if report.failed else None
 
     def _call_hooks(
         self, last: pytest.Item, following: pytest.Item | None, restore: Callable[[], None]

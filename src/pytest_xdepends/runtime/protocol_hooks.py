@@ -9,7 +9,7 @@ What stays true: a blocked test sets up no fixture, and only the test between `b
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import nullcontext
 
 import pytest
@@ -21,7 +21,7 @@ from ..core.plan import Plan
 from ..core.results import BLOCKED, Block, Result
 from ..internals.pytest import ending_finalizers, fixture_instance, has_skip_mark, item_state, session_kept
 from ..state_reader.fixtures import fixture_name, local_instances, own_wide_fixtures
-from .attempt import Attempt
+from .attempt import MOST_MESSAGES, Attempt, Message, safe_message
 
 MOST_SHARERS = 20
 
@@ -53,6 +53,8 @@ class ProtocolHooks:
     def _reset(self, block: Block | None) -> None:
         self.attempt = Attempt()
         self._block = block
+        self._failures: dict[int, tuple[pytest.TestReport, Message]] = {}  # of this attempt, by identity
+        self._failed_attempts: list[Message] = []
         self._rebuilt: list[str] = []
         self._seconds = {"fixture": 0.0, "session": 0.0}
         self._finalizers: dict[str, list[bool]] = {"own": [], "wide": []}  # whether each has failed
@@ -62,7 +64,7 @@ class ProtocolHooks:
         self.test, self.slots = test, slots
         self._reset(block)
 
-    def end(self, secrets: Iterable[str]) -> Result:
+    def end(self, secrets: Collection[str]) -> Result:
         attempt, block = self.attempt, self._block
         self.test, self.is_tearing_down = None, False
         if block:
@@ -82,6 +84,10 @@ class ProtocolHooks:
             fixture_seconds=fixture,
             session_seconds=session,
             rebuilt=self._rebuilt or (),
+            errors=attempt.other_errors(secrets) if attempt.failures else (),
+            failed_attempts=tuple(
+                safe_message(one, secrets) for one in self._failed_attempts[:MOST_MESSAGES]
+            ),
         )
 
     def is_blocked(self) -> bool:
@@ -96,6 +102,8 @@ class ProtocolHooks:
         if self.test is None:
             return
         self.attempt, self.is_tearing_down = Attempt(self.attempt.started), False
+        self._failed_attempts += [message for _, message in self._failures.values()][:1]  # a plugin reruns it
+        self._failures.clear()
         self._on_new_attempt()
         if self._block and self._block.action == "fail":
             if not has_skip_mark(item):
@@ -127,10 +135,16 @@ class ProtocolHooks:
             self._word_block(self._block, item, call, report)
         elif call.when == "setup" and self.test in self._tie and report.passed:
             self._note_instances(item)
+        self._note_failure(report)
         if report.failed and own_wide_fixtures(item):
             # For the controller's hint about lost state.
             vars(report)["xdepends_sharers"] = self._sharers(item)
         return report
+
+    def _note_failure(self, report: pytest.TestReport) -> None:
+        """Some plugins log the failure of an attempt under an outcome of their own, and some not at all."""
+        if self.test is not None and not self._block and report.outcome in ("failed", "rerun", "retried"):
+            self._failures.setdefault(id(report), (report, Message.of(report)))
 
     def _sharers(self, item: pytest.Item) -> list[int]:
         """The nearest tests upstream that use one of the same wide fixtures."""
@@ -225,4 +239,5 @@ class ProtocolHooks:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self.test is not None:
+            self._note_failure(report)
             self.attempt.add(report)

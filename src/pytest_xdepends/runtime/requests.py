@@ -91,7 +91,7 @@ class LateTeardown(NamedTuple):
     """Sent before a teardown that belongs to no running test, and again after it."""
 
     last: int  # the test that any error is reported on
-    has_failed: bool | None = None  # None before
+    error: str | None = None  # None before, and empty after one that has passed
 
 
 AboutService = Claim | Provided | SlotsOf | Release | TornDown

@@ -1,4 +1,6 @@
-"""Steps that retry. Each must count once, so their reports are withheld until the last attempt is known.
+"""Tests that retry, where a plain one is a scenario of one step.
+
+Each must count once, so their reports are withheld until the last attempt is known.
 
 The scheduler knows nothing of this. To it a step that fails and has retries left just takes longer:
 within that job the steps run again from the first, up to this one. If an earlier step then fails for
@@ -7,6 +9,7 @@ good, its result is revised, which is safe because all that waits for a step wai
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -16,10 +19,11 @@ import pytest
 
 from ..core.edges import blocking_cause
 from ..core.plan import Plan, Retry
-from ..core.results import ERROR, FAILED, Block, Result
+from ..core.results import ERROR, FAILED, FAILING, PASSING, Block, Result
 from ..internals.pytest import calls_diverted
 
 REPORTING = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
+INTERACTING = "pytest_exception_interact"  # from which an IDE learns of a failure, and `--pdb` too
 
 
 class Scenario:
@@ -29,12 +33,31 @@ class Scenario:
         self.results: dict[int, Result] = {}  # of this attempt
         self.blocks: dict[int, Block | None] = {}  # that the steps were sent with
         self.withheld: list[tuple[int, Callable[[], object]]] = []
+        self.is_scenario = retry.is_scenario
         self._plan = plan
+        # By step: the failures of its earlier attempts, and the result and reports of the latest of them.
+        self._failed_attempts: dict[int, list[str]] = defaultdict(list)
+        self._unmended: dict[int, tuple[Result, list[Callable[[], object]]]] = {}
         self._has_teardown_error = False
 
-    def ended(self, step: int, result: Result) -> None:
-        self.results[step] = result
+    def ended(self, step: int, result: Result) -> Result:
+        """Returns the result that counts. Only a pass clears a failure, so a skip brings that back."""
         self._has_teardown_error |= result.teardown_error
+        earlier = self._failed_attempts[step]
+        is_forgiven = not (result.verdict in (*PASSING, *FAILING) or (result.cause and result.cause.failure))
+        if step in self._unmended and is_forgiven and not result.teardown_error:
+            result, calls = self._unmended[step]
+            self.withheld = [
+                *(one for one in self.withheld if one[0] != step),
+                *((step, call) for call in calls),
+            ]
+            self.retries_left = 0
+        elif result.verdict in PASSING:
+            self._unmended.pop(step, None)
+        if earlier and result is not self._unmended.get(step, [None])[0]:
+            result = result._replace(failed_attempts=[*earlier, *result.failed_attempts])
+        self.results[step] = result
+        return result
 
     @property
     def has_failed(self) -> bool:
@@ -50,16 +73,21 @@ class Scenario:
         self, config: pytest.Config, step: int, read: Callable[[pytest.TestReport], None]
     ) -> Iterator[None]:
         def withhold(arguments: Mapping[str, Any], call: Callable[[], object]) -> None:
-            if report := arguments.get("report"):
+            if "node" not in arguments and (report := arguments.get("report")):
                 call = partial(_as_it_was, report, dict(vars(report)), call)
                 read(report)
             self.withheld.append((step, call))
 
-        with calls_diverted(config, REPORTING, withhold):
+        hooks = REPORTING if config.getoption("usepdb", False) else (*REPORTING, INTERACTING)
+        with calls_diverted(config, hooks, withhold):
             yield
 
     def start_over(self) -> None:
         self.retries_left -= 1
+        for step, result in self.results.items():
+            if result.verdict in (FAILED, ERROR):
+                self._failed_attempts[step] = [*result.failed_attempts, result.reason or result.verdict]
+                self._unmended[step] = result, [call for own, call in self.withheld if own == step]
         self.results.clear()
         self.withheld.clear()
 

@@ -25,9 +25,10 @@ from ..compat.runtime_depends import DynamicDependencies
 from ..compat.syrupy import keep_snapshots
 from ..compat.testmon import Testmon
 from ..core.plan import fixture_id
-from ..core.results import BLOCKED, INTERRUPTED, NOT_RUN, Block, Result
+from ..core.results import BLOCKED, ERROR, INTERRUPTED, NOT_RUN, Block, Result
 from ..core.scheduling.locks import Slots
 from ..internals.pytest import end_scopes, has_leftovers, is_skipped_by_mark, reset_item
+from .attempt import Message, safe_message
 from .handoff_clients import HandoffClients
 from .held_fixtures import HeldFixtures
 from .late_teardown import STOPS, LateTeardowns
@@ -74,6 +75,7 @@ class Runner:
             session.config, self._protocol_hooks.is_blocked, in_batches=not (reporting_for or plan.retries)
         )
         self._last: int | None = None
+        self._secrets: list[str] = []  # the values that the last test may have seen
         scenarios = [Scenario(plan, retry) for retry in plan.retries]
         self._scenario_of = {step: scenario for scenario in scenarios for step in scenario.steps}
         self._verdicts: dict[int, str] = {}
@@ -114,10 +116,13 @@ class Runner:
         if self._last is not None and (afresh or has_leftovers(self._session, following)):
             self._reporting_for(self._last)
             self._connection.tell(LateTeardown(self._last))
-            is_clean = self._late.run(
+            report = self._late.run(
                 self.items[self._last], following, afresh, self._protocol_hooks.restore_item
             )
-            self._connection.tell(LateTeardown(self._last, not is_clean))
+            error = ""
+            if report:
+                error = safe_message(Message.of(report), self._secrets) or "failed"
+            self._connection.tell(LateTeardown(self._last, error))
 
     @contextmanager
     def running(
@@ -168,15 +173,16 @@ class Runner:
                 self.result = Result(NOT_RUN, started=not block, seconds=result.seconds, reason=INTERRUPTED)
             self._verdicts[test] = self.result.verdict
             if scenario:
-                scenario.ended(test, self.result)
+                self.result = scenario.ended(test, self.result)
             if result.verdict == BLOCKED:
                 keep_snapshots(item)
 
     def _end_attempt(self) -> Result:
-        secrets, services = self._handoff_clients.end(), self._service_reports
+        self._secrets, services = self._handoff_clients.end(), self._service_reports
         if services is None:
-            return self._protocol_hooks.end(secrets)
-        result = self._protocol_hooks.end([*secrets, *services.secrets()])
+            return self._protocol_hooks.end(self._secrets)
+        self._secrets += services.secrets()
+        result = self._protocol_hooks.end(self._secrets)
         return result._replace(  # a service's time is its own
             seconds=max(0.0, result.seconds - services.seconds),
             session_seconds=max(0.0, result.session_seconds - services.seconds),
@@ -215,7 +221,7 @@ class Runner:
             while scenario.has_failed and scenario.may_start_over and not self.interruption:
                 scenario.start_over()
                 steps = list(scenario.blocks)
-                self._start_afresh(steps)
+                self._start_afresh(steps, is_scenario=scenario.is_scenario)
                 next_items = [*(self.items[step] for step in steps[1:]), following]
                 for step, nextitem in zip(steps, next_items, strict=True):
                     seconds += self._repeat(scenario, step, slots, nextitem)
@@ -231,15 +237,16 @@ class Runner:
         if test == scenario.steps[-1] or not scenario.may_start_over:
             self._report(scenario)
 
-    def _start_afresh(self, steps: list[int]) -> None:
-        chain = self.items[steps[0]].listchain()
-        file = next(node for node in chain if isinstance(node, pytest.File))
-        if self._others_keep_state_in(file, steps):
-            scope = chain[chain.index(file) + 1]
-        else:
-            scope = file
-        self.tear_down_for(steps[0], scope)
-        self._protocol_hooks.forget_instances()
+    def _start_afresh(self, steps: list[int], *, is_scenario: bool) -> None:
+        """A plain test keeps its wide fixtures, unless one of them may have failed."""
+        if is_scenario or self.result.verdict == ERROR:
+            chain = self.items[steps[0]].listchain()
+            file = next(node for node in chain if isinstance(node, pytest.File))
+            scope: Any = file
+            if self._others_keep_state_in(file, steps):
+                scope = chain[chain.index(file) + 1]
+            self.tear_down_for(steps[0], scope)
+            self._protocol_hooks.forget_instances()
         for step in steps:
             self._connection.tell(Forget(step))
             reset_item(self.items[step])

@@ -24,7 +24,7 @@ _NO_VALUE = object()
 
 
 class ServiceRequest:
-    """`request` as a shared fixture gets it. Its finalizers wait for the service, not for pytest's fixture."""
+    """`request` as a shared fixture gets it. Its finalizers run when the service ends."""
 
     def __init__(self, request: pytest.FixtureRequest, finalizers: ExitStack) -> None:
         self._request = request

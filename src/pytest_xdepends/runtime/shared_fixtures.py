@@ -75,8 +75,8 @@ class SharedFixtures:
         key = self._key(definition_of(request))
         if recipe.arguments and key not in self._services:
             pytest.fail(
-                f"the shared fixture {request.fixturename} has on= or lock=, so its users must be known before"
-                " the run. Name it as an argument, or with @pytest.mark.usefixtures.",
+                f"the shared fixture {request.fixturename} has on= or lock=, so its users must be known"
+                " before the run. Name it as an argument, or with @pytest.mark.usefixtures.",
                 pytrace=False,
             )
         began, before = clock.now(), self.seconds

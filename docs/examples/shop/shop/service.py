@@ -1,6 +1,5 @@
 import json
 import sys
-import threading
 import time
 from contextlib import closing
 from http.client import HTTPConnection
@@ -9,7 +8,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from shop.database import transaction
 
 NEXT_STATE = {"pay": ("placed", "paid"), "ship": ("paid", "shipped")}
-LIFETIME = 300  # seconds; an interrupted test run must not leave the service behind for good
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -26,9 +24,6 @@ class Handler(BaseHTTPRequestHandler):
         match method, path:
             case "GET", ["health"]:
                 return 200, "ok"
-            case "POST", ["stop"]:
-                threading.Thread(target=self.server.shutdown).start()
-                return 200, "stopping"
             case "GET", [tenant, "products"]:
                 rows = database.execute("SELECT sku, cents FROM products WHERE tenant = ?", [tenant])
                 return 200, dict(map(tuple, rows))
@@ -65,9 +60,5 @@ class Handler(BaseHTTPRequestHandler):
 def main():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.database = sys.argv[1]
-        server.daemon_threads = False
-        timer = threading.Timer(LIFETIME, server.shutdown)
-        timer.start()
         print(server.server_port, flush=True)
-        server.serve_forever(poll_interval=0.05)
-        timer.cancel()
+        server.serve_forever()

@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 import threading
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -29,7 +31,7 @@ def tenant(request):
     return request.param
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def work(pytestconfig):
     """Where the artefact and the database live. Runs side by side each need their own SHOP_DIR."""
     folder = pytestconfig.rootpath / os.environ.get("SHOP_DIR", ".work")
@@ -37,12 +39,19 @@ def work(pytestconfig):
     return folder
 
 
-@pytest.fixture
-def call(handoff):
-    """Calls the service that a test upstream has started, on whichever worker."""
+@pytest_xdepends.shared_fixture(on=["test_build.py", "test_db.py::test_migrate"], eager=True, keep=True)
+def shop(work):
+    """The port of the running shop."""
+    command = [sys.executable, work / "shop.pyz", work / "shop.db"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as service:
+        yield int(service.stdout.readline())
+        service.terminate()
 
+
+@pytest.fixture
+def call(shop):
     def call(method, path, **headers):
-        connection = HTTPConnection("127.0.0.1", handoff["port"], timeout=30)
+        connection = HTTPConnection("127.0.0.1", shop, timeout=30)
         try:
             connection.request(method, path, headers=headers)
             response = connection.getresponse()

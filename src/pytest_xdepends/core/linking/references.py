@@ -1,8 +1,8 @@
 """From a reference to its tests: the order of precedence, and which files that takes.
 
-The first form that matches wins: a custom name, a test or class next door, a path, a pattern, a marker, fixture
-or stage, and last a path from a folder above the test.
-Only a reference that may be a custom name loads the whole suite.
+The first form that matches wins: a custom name, a test or class next door, a path, a pattern, a marker,
+fixture or stage, and last a path from a folder above the test. Only a reference that may be a custom name
+loads the whole suite.
 """
 
 from __future__ import annotations

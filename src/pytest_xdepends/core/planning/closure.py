@@ -25,8 +25,15 @@ class Selection:
     """`run` holds the tests that will run. The rest speaks for those that will not."""
 
     def __init__(
-        self, selected: Sequence[Test], linker: Linker, options: Options, earlier: Mapping[str, Earlier]
+        self,
+        selected: Sequence[Test],
+        linker: Linker,
+        options: Options,
+        earlier: Mapping[str, Earlier],
+        *,
+        added: Sequence[Test] = (),
     ) -> None:
+        """The `added` tests are pulled in whether or not a selected one needs them."""
         self.linker = linker
         self.earlier = earlier
         self._options = options
@@ -36,16 +43,17 @@ class Selection:
             self.selected = self._with_dependents(selected)
         else:
             self.selected = list(selected)
-        self.run = self._closure(self.selected, self._is_pulled)
+        self._roots = [*self.selected, *added]
+        self.run = self._closure(self._roots, self._is_pulled)
 
     def repeat_lost_work(self, find_ties: FindTies) -> None:
         """Pull in the recorded passes that are of no use in a new process."""
         if not self.earlier or self._options.only_selected:
             return
-        needed = self._closure(self.selected, lambda test: self.is_reused(test) or self._is_pulled(test))
+        needed = self._closure(self._roots, lambda test: self.is_reused(test) or self._is_pulled(test))
         self._again.update(self._cleaned_away(needed))
         ties = list(find_ties([test for test in needed if not test.is_uncollected]))
-        roots = self.selected
+        roots = self._roots
         while True:
             self.run = self._closure(roots, self._is_pulled)
             running = set(self.run)
@@ -89,7 +97,7 @@ class Selection:
         ]
         self._doomed = set(reach(causes, below.__getitem__))
         if self._doomed:
-            self.run = self._closure(self.selected, self._is_pulled)
+            self.run = self._closure(self._roots, self._is_pulled)
 
     def link_absent(self) -> None:
         """Link the absent tests that the run waits for, so that the files they name are loaded."""

@@ -19,7 +19,7 @@ from zlib import crc32
 from ..declarations import Locate, Options, Test
 from ..edges import REQUIRES, Edges
 from ..estimates import estimate
-from ..graph import CyclicError, add_batches, batches, prerequisites, reach, topological
+from ..graph import CyclicError, Partition, add_batches, batches, prerequisites, reach, topological
 from ..plan import Holder, Join, Retry, Service, Shard, Tie
 from . import cycles, shards
 from .cleanups import add_cleanups
@@ -47,6 +47,7 @@ class Sources(NamedTuple):
     stages: Stages = Stages()
     find_uses: FindUses = lambda tests, related: ()
     find_orderings: FindOrderings = lambda tests: ()
+    group_of: Callable[[Test], str] = lambda test: ""  # by xdist's mode
     instance_of: InstanceOf = lambda test, fixture: None
 
 
@@ -146,7 +147,7 @@ class Planner:
             edges=edges,
             ties=sorted(map(renumbered_tie, ties.sets)),
             isolation={number[test]: number[first] for test, first in draft.isolation.items()},
-            retries=[Retry(renumbered(retry.tests), retry.times) for retry in graph.retries],
+            retries=[retry._replace(tests=renumbered(retry.tests)) for retry in graph.retries],
             holders=[holder._replace(tests=renumbered(holder.tests)) for holder in holders],
             services=[service._replace(first_user=number[service.first_user]) for service in services],
             slots=self._options.slots,
@@ -171,8 +172,16 @@ class Planner:
         self, tests: list[Test], weight: Mapping[Test, int], total: int, problems: Problems | None = None
     ) -> list[list[Test]]:
         graph = self._graph(tests, problems)
-        ties = [tie.tests for tie in self._ties(graph, range(len(tests))).sets]
-        parts = shards.split(graph.draft, graph.batch, ties, [weight[test] for test in tests], total)
+        together: Partition[int] = Partition()
+        for tie in self._ties(graph, range(len(tests))).sets:
+            together.merge_all(tie.tests)
+        first_of: dict[str, int] = {}
+        for number, test in enumerate(tests):
+            if group := self._sources.group_of(test):
+                together.merge(first_of.setdefault(group, number), number)
+        parts = shards.split(
+            graph.draft, graph.batch, together.sets(), [weight[test] for test in tests], total
+        )
         return [[tests[test] for test in part] for part in parts]
 
     def _closing(self, tests: list[Test], weight: Mapping[Test, int], parts: list[list[Test]]) -> list[Test]:

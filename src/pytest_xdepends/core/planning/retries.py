@@ -6,7 +6,9 @@ Until then a step's pass is not final, since a later failure makes it run again.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 
+from ..declarations import Test
 from ..edges import WAITS
 from ..graph import Partition, dependents, reach
 from ..plan import Retry
@@ -17,6 +19,8 @@ def add_retries(draft: Draft) -> list[Retry]:
     scenarios = _scenarios(draft)
     below = dependents(draft.edges) if scenarios else []
     for retry in scenarios:
+        if not retry.is_scenario:
+            continue
         steps = set(retry.tests)
         last = [step for step in retry.tests if steps.isdisjoint(below[step])]
         if last:
@@ -39,10 +43,17 @@ def add_retries(draft: Draft) -> list[Retry]:
 def _scenarios(draft: Draft) -> list[Retry]:
     sets: Partition[int] = Partition()
     times: dict[int, int] = defaultdict(int)
+    steps = set()
     for node, test in enumerate(draft.tests):
         for declaration in test.declarations:
-            if declaration.retries and not test.is_cleanup:
+            if not declaration.retries or (declaration.steps and test.is_cleanup):
+                continue
+            before: Sequence[Test] = ()
+            if declaration.steps:
                 before = draft.selection.linker.steps(declaration).get(test, ())
-                sets.merge_all([node, *(draft.number[step] for step in before if draft.runs(step))])
-                times[node] = max(times[node], declaration.retries)
-    return [Retry(tests, max(times[test] for test in tests)) for tests in sets.sets()]
+                steps.add(node)
+            sets.merge_all([node, *(draft.number[step] for step in before if draft.runs(step))])
+            times[node] = max(times[node], declaration.retries)
+    return [
+        Retry(tests, max(times[test] for test in tests), not steps.isdisjoint(tests)) for tests in sets.sets()
+    ]

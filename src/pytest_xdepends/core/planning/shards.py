@@ -3,22 +3,26 @@
 First each prerequisite is merged with its dependents into a *cluster*, from the last batch up. One that
 would make its cluster more than one shard's share stays out of all clusters: it is *common*, and every
 shard that needs it runs it. Then the clusters go to the lightest shard, the heaviest first, each with
-all that it needs.
+all that it needs. If it costs little balance, the clusters of a file go together, so that its fixtures are
+set up once.
 
-What stays true: every test is in some shard, and a shard has what its tests require, what they are tied
-to, their cleanups, and those cleanups' setups. Weights are whole numbers, so sums are exact in any order.
+What stays true: every test is in some shard, and a shard has what its tests require, what they are tied or
+grouped with, their cleanups, and those cleanups' setups. Weights are whole numbers, so sums are exact in any
+order.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from heapq import heappop, heappush
+from collections.abc import Iterable, Sequence
+from heapq import heappop, heappush, heappushpop
 from itertools import pairwise
 
 from ..edges import REQUIRES
 from ..graph import Partition, dependents, prerequisites, reach, setups_of
 from .draft import Draft
+
+UNEVEN = 1.1  # times the load of the heaviest shard, which is what whole files may cost
 
 
 def split(
@@ -38,17 +42,65 @@ def split(
         for test in clustered.intersection(tied):
             needs[test].append(in_order[-1])
 
-    def heaviest_first(tests: list[int]) -> tuple[int, str]:
-        return -sum(weights[test] for test in tests), min(draft.tests[test].id for test in tests)
-
-    contents: list[set[int]] = [set() for _ in range(min(shards, len(clusters)))]
-    loads = [(0, shard) for shard in range(len(contents))]
-    for tests in sorted(clusters, key=heaviest_first):
-        load, shard = heappop(loads)
-        new = _missing(tests, needs, contents[shard])
-        contents[shard].update(new)
-        heappush(loads, (load + sum(weights[node] for node in new if node < size), shard))
+    dealer = _Dealer(draft, needs, weights, min(shards, len(clusters)))
+    contents = dealer.one_by_one(clusters)
+    limit = UNEVEN * max(map(dealer.load, contents), default=0)
+    by_file = dealer.by_file(clusters, limit)
+    if all(nodes and dealer.load(nodes) <= limit for nodes in by_file):
+        contents = by_file
     return [sorted(node for node in nodes if node < size) for nodes in contents]
+
+
+class _Dealer:
+    """Deals clusters out. Each shard is a set of nodes, with all that its clusters need."""
+
+    def __init__(self, draft: Draft, needs: list[list[int]], weights: Sequence[int], shards: int) -> None:
+        self._tests = draft.tests
+        self._needs = needs
+        self._weights = weights
+        self._shards = shards
+
+    def load(self, nodes: Iterable[int]) -> int:
+        return sum(self._weights[node] for node in nodes if node < len(self._weights))
+
+    def _heaviest_first(self, tests: list[int]) -> tuple[int, str]:
+        return -self.load(tests), self._first_id(tests)
+
+    def _first_id(self, tests: list[int]) -> str:
+        return min(self._tests[test].id for test in tests)
+
+    def one_by_one(self, clusters: list[list[int]]) -> list[set[int]]:
+        contents: list[set[int]] = [set() for _ in range(self._shards)]
+        loads = [(0, shard) for shard in range(self._shards)]
+        for tests in sorted(clusters, key=self._heaviest_first):
+            load, shard = heappop(loads)
+            new = _missing(tests, self._needs, contents[shard])
+            contents[shard].update(new)
+            heappush(loads, (load + self.load(new), shard))
+        return contents
+
+    def by_file(self, clusters: list[list[int]], limit: float) -> list[set[int]]:
+        """A file that would take its shard past the limit fills it evenly, and goes on in another."""
+        files: dict[str, list[list[int]]] = defaultdict(list)
+        for tests in sorted(clusters, key=self._first_id):
+            files[self._first_id(tests).partition("::")[0]].append(tests)
+        whole = {file: [test for tests in own for test in tests] for file, own in files.items()}
+        contents: list[set[int]] = [set() for _ in range(self._shards)]
+        loads = [(0, shard) for shard in range(self._shards)]
+        for file in sorted(files, key=lambda file: self._heaviest_first(whole[file])):
+            load, shard = heappop(loads)
+            pieces = files[file]
+            if load + self.load(_missing(whole[file], self._needs, contents[shard])) <= limit:
+                pieces = [whole[file]]
+            for tests in pieces:
+                new = _missing(tests, self._needs, contents[shard])
+                if len(pieces) > 1 and load + self.load(new) > limit / UNEVEN:
+                    load, shard = heappushpop(loads, (load, shard))
+                    new = _missing(tests, self._needs, contents[shard])
+                contents[shard].update(new)
+                load += self.load(new)
+            heappush(loads, (load, shard))
+        return contents
 
 
 def _missing(tests: list[int], needs: list[list[int]], present: set[int]) -> set[int]:

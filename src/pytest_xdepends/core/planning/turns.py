@@ -118,7 +118,7 @@ class _Turns:
             return f"{name} has to run in the middle of {rival}, but one of them runs alone"
         return (
             f"{name} has to run in the middle of {rival}, but both need the lock {lock}, which has"
-            f" {count(slots, 'slot')}. Remove what makes each wait for the other, or give the lock more slots."
+            f" {count(slots, 'slot')}. Remove what makes each wait for the other, or add slots."
         )
 
     def _name(self, number: int) -> str:

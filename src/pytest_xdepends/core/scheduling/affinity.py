@@ -112,7 +112,7 @@ def guess_after(test: int, worker: Worker, plan: Plan, backlog: Backlog, table: 
 
 
 def guess_to_end_scopes(test: int, worker: Worker, plan: Plan, guess: int | None) -> int | None:
-    """For the last test of a holder, which must take down what a serial run would before its locks are free."""
+    """For the last test of a holder, which must end what a serial run would before its locks are free."""
     own = worker.next_pinned()
     needs_them_again = own is not None and plan.is_inside(own, plan.tests[test].scope)
     if worker.is_single_use or needs_them_again or test + 1 == len(plan.tests):

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
-from ..edges import BUILDS_ON, CLEANS_UP, WAITS, Edges, blocking_cause
+from ..edges import BUILDS_ON, CLEANS_UP, STAGE, WAITS, Edges, blocking_cause
 from ..graph import add_batches, dependents, reach
 from ..plan import Plan
 from ..results import SHARED_ERROR, Block, Cause, Result
@@ -107,13 +107,21 @@ class Progress:
         if not (self._causes or self._teardown_errors or self._lost or self._broken):
             return None
         if action != "run" and (cause := self._inherited(test) or self._lost.get(test)):
-            return Block(cause, action)
+            return Block(cause, action, self._stage_held_back(test, cause))
         broken = next((self._broken[name] for name in planned.shared if name in self._broken), None)
         if broken is None:
             return None
         if action == "fail" and broken.failure:
             return Block(broken, "fail")
         return Block(broken, "skip")
+
+    def _stage_held_back(self, test: int, cause: Cause) -> str:
+        """The test's stage, if that is blocked by this cause, and the test does not name the cause itself."""
+        planned, edges = self.plan.tests[test], self.plan.edges[test]
+        if not planned.stage or any(self.plan.label(other) == cause.id for other, _ in edges):
+            return ""
+        stages = [edge for edge in edges if edge[1] == STAGE]
+        return planned.stage if blocking_cause(stages, self._causes, self._teardown_errors) == cause else ""
 
     def unstarted_setup(self, cleanup: int) -> int | None:
         """A cleanup's setup, if there is nothing to clean up after."""

@@ -51,7 +51,7 @@ class Retire(NamedTuple):
 
 
 class StartService(NamedTuple):
-    """Asks a worker to set a service up in the background. `service_settled` or `service_failed` will follow."""
+    """Asks a worker to set a service up in the background. It will settle or fail."""
 
     worker: str
     service: str

@@ -12,6 +12,7 @@ const OUTCOMES = {
   "waiting": { sign: "○", style: "waiting" },
   "not run": { sign: "○", style: "waiting" },
   "planned": { sign: "○", style: "waiting" },
+  "flaky": { sign: "↻", style: "blocked" },
   "passed": { sign: "✓", style: "passed" },
   "skipped": { sign: "–", style: "skipped" },
   "xfailed": { sign: "~", style: "skipped" },
@@ -53,9 +54,10 @@ const cycleEdges = data.cycles.map((pair) => pair.map((index) => nodes[index]));
 for (const [test] of cycleEdges) test.isInCycle = true;
 
 function applyResults(rows) {
-  for (const [index, verdict, cause, reason, worker, start, end, waitedFor, waitedOn, teardownError, retried] of rows) {
+  for (const [index, verdict, cause, reason, worker, start, end, waitedFor, waitedOn, teardownError, attempts] of rows) {
     const wait = { waitedFor, waitedOn: nodes[waitedOn] };
-    Object.assign(nodes[index], { verdict, cause, reason, worker, start, end, teardownError, retried }, wait);
+    const outcome = verdict === "passed" && attempts?.length ? "flaky" : verdict;
+    Object.assign(nodes[index], { verdict: outcome, cause, reason, worker, start, end, teardownError, attempts }, wait);
   }
 }
 applyResults(data.results);

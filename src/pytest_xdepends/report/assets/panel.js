@@ -86,7 +86,8 @@ function factsOf(test) {
     "Shared fixtures": test.shared.join(", "),
     "Tie": test.tie && `${count(test.tie.tests.length, "test")}, by ${test.tie.reasons.join(", ")}`,
     "Waited for": waitInWords(test),
-    "Retried after": test.retried,
+    "First failure": test.attempts?.[0],
+    "Failed attempts": test.attempts?.length > 1 && `${test.attempts.length}`,
     "Also": test.teardownError && "a wider fixture failed in its teardown",
   };
   const rows = Object.entries(facts).filter(([, text]) => text);

@@ -25,3 +25,17 @@ def test_a_shard_has_the_ties_and_setups_of_its_tests():
         shard = {test.id[6:] for test in lay_out(tests, shard=(which, 12))[0].tests}
         assert "tied" not in shard or "hub" in shard
         assert len(shard & {"db", "web", "stop"}) in (0, 3)
+
+
+def files_of_shards(sizes, total):
+    tests = [make_test(f"{file}.py::t{number}") for file, size in sizes.items() for number in range(size)]
+    shards = [lay_out(tests, shard=(which, total))[0].tests for which in range(1, total + 1)]
+    return sorted("".join(sorted(test.id[0] for test in shard)) for shard in shards)
+
+
+def test_files_stay_whole_where_the_balance_allows():
+    assert files_of_shards({"a": 4, "b": 3, "c": 2, "d": 1}, 2) == ["aaaad", "bbbcc"]
+
+
+def test_only_a_file_that_is_too_large_is_split():
+    assert files_of_shards({"a": 7, "b": 3}, 2) == ["aaaaa", "aabbb"]
