@@ -42,9 +42,28 @@ OPTIONS = (
         where="cli",
     ),
     Option(
+        "depends_explain",
+        "text",
+        "Find by experiment why the failures of a run record, or one test, have failed.",
+        metavar="RECORD|TEST",
+        where="cli",
+    ),
+    Option(
+        "depends_check",
+        "flag",
+        "Check by experiment that the selected tests lean on nothing undeclared, and do not clash.",
+        where="cli",
+    ),
+    Option(
+        "depends_budget",
+        "text",
+        "Start no experiment after this time, such as 90s, 20m or 1h.",
+        metavar="TIME",
+    ),
+    Option(
         "depends_reset",
         "text",
-        "Run COMMAND before each experiment of --depends-discover.",
+        "Run COMMAND before each experiment.",
         metavar="COMMAND",
     ),
     Option(

@@ -55,11 +55,12 @@ def pytest_report_header(config: pytest.Config) -> str | None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> int | None:
-    if not config.getoption("depends_discover") or config.option.help:
+    commands = ("depends_discover", "depends_check", "depends_explain")
+    if not any(map(config.getoption, commands)) or config.option.help:
         return None
-    from .discover.command import discover
+    from .discover.command import run_command
 
-    return discover(config)
+    return run_command(config)
 
 
 @pytest.hookimpl(tryfirst=True)

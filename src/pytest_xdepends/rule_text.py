@@ -56,6 +56,10 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise pytest.UsageError(f"cannot read the rules file {path}: {error.strerror}") from None
+    return decoded(data)
+
+
+def decoded(data: bytes) -> str:
     return data.decode(json.detect_encoding(data), "replace")
 
 

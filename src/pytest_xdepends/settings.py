@@ -15,6 +15,7 @@ from .options import OPTIONS, OUTPUTS, Option
 QUOTES = "\"'"
 QUOTED = r""""[^"\n]*"|'[^'\n]*'"""
 PAYING = "PYTEST_XDEPENDS_PAYING"  # in the environment: the only debts that --depends-cleanup is to pay
+SECONDS = {"h": 3600, "m": 60, "s": 1}
 RULES_FILE = "xdepends.rules"
 
 
@@ -28,6 +29,8 @@ class Settings:
         self.plan = bool(self._read("depends_plan"))
         self.why: list[str] = self._read("depends_why") or []
         self.reset = str(self._read("depends_reset") or "")
+        self.explain = str(self._read("depends_explain") or "")
+        self.budget = _seconds(str(self._read("depends_budget") or ""))
         self.always = bool(self._read("depends_always"))
         self.strict_batches = self._choice("depends_schedule") == "batches"
         self.worker_order = self._choice("depends_worker_order")
@@ -171,6 +174,18 @@ def _slots(entries: list[str]) -> dict[str, int]:
             if slots.setdefault(match[1], int(match[2])) != int(match[2]):
                 raise pytest.UsageError(f"depends_locks: {part!r} contradicts {match[1]}={slots[match[1]]}")
     return slots
+
+
+def _seconds(text: str) -> float | None:
+    if not text:
+        return None
+    part = r"(\d{1,9}(?:\.\d+)?) *(h|min|m|s) *"
+    typed = text.strip().strip(QUOTES).lower()
+    if not re.fullmatch(f"(?:{part})+", typed):
+        raise pytest.UsageError(
+            f"--depends-budget: {text!r} is not a time with a unit, such as 90s, 20m or 1h"
+        )
+    return sum(float(number) * SECONDS[unit[0]] for number, unit in re.findall(part, typed))
 
 
 def _shard(text: str) -> tuple[int, int] | None:

@@ -3,16 +3,13 @@
 import os
 import re
 import shlex
-import signal
 import subprocess
 import sys
 
 import pytest
 
-from support import TIMEOUT
-
 RULES = "xdepends.rules"
-PROOF = "Proof: runs on 3, 4 and 2 workers gave the serial outcomes."
+PROOF = "workers gave the serial outcomes of"
 NEED = """
     made = []
     def test_make(): made.append(1)
@@ -41,24 +38,37 @@ def python(code):
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
-def test_needs_and_spoilers_get_rules_with_evidence_within_the_cost(project):
+def test_needs_and_tidiers_get_rules_with_evidence_and_a_later_spoiler_gets_none(project):
     project.write("store.py", "dirt = []")
     project.write("test_a.py", NEED)
-    project.write("test_b.py", "own = []\ndef test_clean(): assert not own\ndef test_spoil(): own.append(1)")
-    project.write("test_c.py", "import store\ndef test_clean(): assert not store.dirt")
+    project.write(
+        "test_b.py",
+        "import store\ndef test_0(): pass\ndef test_spoil(): store.dirt.append(1)\ndef test_tidy(): store.dirt.clear()",
+    )
+    project.write("test_c.py", "import store\n" + innocent(6).replace("pass", "assert not store.dirt"))
     project.write("test_m.py", innocent(60) + "def test_broken(): assert False")
     project.write("test_z.py", "import store\ndef test_spoil(): store.dirt.append(1)")
-    run = discover(project, "-x").has(PROOF, "will run many times", "Serial: ", "Now limited by")
-    run.has("fail in the serial run too:\n  test_m.py::test_broken")
-    assert run.code == 0
-    assert rules(project) == [
-        "test_a.py runs in order",
-        "test_b.py runs in order",
-        "test_z.py::test_spoil runs after test_c.py::test_clean",
-    ]
-    assert cost(run) == pytest.approx(len(run.order) / 67, abs=0.06) and cost(run) <= 10
+    run = discover(project, "-x").has("Expect 5 to 7 runs", "Serial: ", "times the serial run's")
+    assert run.code == 0 and run.output.endswith(f"{PROOF} 72 tests; left out: test_m.py::test_broken.\n")
+    assert rules(project) == ["test_a.py runs in order", "test_b.py runs in order"]
+    assert cost(run) == pytest.approx(len(run.order) / 73, abs=0.06) and cost(run) <= 6.5
     command = re.findall("# To see it: pytest (.*)", project.read(RULES))[-1]
-    project.run(*shlex.split(command)).expect(1, passed="spoil", failed="clean")
+    assert list(project.run(*shlex.split(command)).outcomes.values()) == ["passed", "failed"]
+    assert not (project.root / ".pytest_cache" / "d").exists()
+
+
+def test_a_suite_that_works_gets_no_rule_for_five_runs(project):
+    project.tests("""
+        import shutil
+        own = []
+        @pytest.mark.parametrize("n", range(8))
+        def test_reads(n, tmp_path):
+            assert not own
+            (tmp_path / "a").mkdir(); (tmp_path / "a" / "file").touch(); shutil.rmtree(tmp_path / "a")
+        def test_spoils(): own.append(1)
+    """)
+    run = discover(project).has("The suite works under -n as it is", PROOF).lacks("in pairs")
+    assert (run.code, cost(run)) == (0, 5) and not (project.root / RULES).exists()
 
 
 def test_needs_across_files_with_a_reset_and_odd_ids_and_a_second_search(project):
@@ -84,67 +94,101 @@ def test_needs_across_files_with_a_reset_and_odd_ids_and_a_second_search(project
     assert discover(project, reset).has("created or changed 1 file: data").code == 0
     login = '"test_a.py::test_login[a] runs after #\\u2603]"'
     assert rules(project) == [
-        f"test_b.py::test_call runs after {login}",
-        f"test_b.py::test_call shares a worker with {login}",
-        "test_b.py::test_import runs after test_a.py::test_export",
+        f"test_b.py runs after {login}",
+        f"test_b.py shares a worker with {login}",
+        "test_b.py runs after test_a.py::test_export",
     ]
     before = project.read(RULES)
-    assert discover(project, reset).has("No rule was added", PROOF).lacks("Left out").code == 0
+    assert discover(project, reset).has("No rule was added", PROOF).lacks("Left out", "No longer").code == 0
     assert project.read(RULES) == before
 
 
-def test_faults_that_the_reversed_order_does_not_show_are_added_to_the_users_lines(project):
-    # Chance has no part: each writer waits for the other if their processes were started to meet.
-    writer = """
-        import pathlib
-        from pytest_xdepends.discover.probe import VARIABLE, Orders, loads
-        def test_write():
-            out = pathlib.Path("out.txt")
-            out.write_text(__name__)
-            if Orders(*loads(pathlib.Path(os.environ[VARIABLE]).read_text())).meeting:
-                probe.meet(__name__, "test_a", "test_b")
-            assert out.read_text() == __name__
-    """
-    project.write("test_a.py", writer).write("test_b.py", writer)
-    project.write("store.py", "dirt = []")
+# Chance has no part: a test waits for the other if their processes were started to meet.
+MEET = """
+    import pathlib
+    from pytest_xdepends.discover.probe import VARIABLE, Orders, loads
+    def meet():
+        if files := Orders(*loads(pathlib.Path(os.environ[VARIABLE]).read_text())).meeting:
+            probe.meet(*(os.path.basename(file) for file in files))
+"""
+
+
+def test_a_lock_covers_every_user_of_the_file_and_is_added_to_the_users_lines(project):
+    project.write("meeting.py", MEET).tests("""
+        import pathlib, meeting
+        DB = pathlib.Path("data/db.txt")
+        def use(word):
+            os.makedirs("data", exist_ok=True)
+            DB.write_text(word); meeting.meet(); assert DB.read_text() == word
+        def test_a(): use("a")
+        def test_b(): use("b")
+        def test_wipe(): DB.unlink(missing_ok=True)
+        def test_other(): pass
+    """)
+    own = b"# mine\r\ntest_x.py::test_other  locks printer  # keep"
+    (project.root / RULES).write_bytes(own)
+    assert discover(project).has("over data/db.txt", "can hide a dependency. --depends-reset").code == 0
+    assert rules(project)[1:] == [f"test_x.py::test_{name} locks data-db.txt" for name in ("a", "b", "wipe")]
+    assert (project.root / RULES).read_bytes().startswith(own + b"\r\n")
+
+
+def test_files_that_clash_through_a_module_fixture_lock_it(project):
     project.write(
-        "test_c.py",
+        "conftest.py",
         """
-        import store
-        def test_spoil(): store.dirt.append(1)
-        def test_tidy(): store.dirt.clear()
+        import sqlite3
+        @pytest.fixture(scope="module")
+        def db():
+            db = sqlite3.connect("test.db", isolation_level=None)
+            db.executescript("create table if not exists t (x); delete from t")
+            yield db
+            db.close()
+    """,
+    )
+    for name in "ab":
+        project.write(
+            f"test_{name}.py",
+            """
+            @pytest.mark.dependency()
+            def test_add(db): db.execute("insert into t values (?)", [__name__])
+            @pytest.mark.dependency(depends=["test_add"])
+            def test_list(db): assert db.execute("select x from t").fetchall() == [(__name__,)]
         """,
+        )
+    assert (discover(project).code, rules(project)) == (0, ["fixture:db locks test.db"])
+
+
+def test_unseen_state_of_a_prerequisite_and_a_spoiler_that_other_files_tidy_up_after(project):
+    project.write("store.py", "dirt = []").write(
+        "test_a.py", "import store\ndef test_spoil(): eval('store.dirt.append(1)')"
     )
-    project.write(
-        "test_d.py", "import store\ndef test_other(): pass\ndef test_clean(): assert not store.dirt"
-    )
-    project.write("test_m.py", innocent(40)).write("test_unselected.py", NEED)
-    project.tests("""
+    project.write("test_b.py", "import store\ndef test_0(): pass\ndef test_tidy(): store.dirt.clear()")
+    project.write("test_c.py", "import store\ndef test_clean(): assert not store.dirt").tests("""
         token = []
         def test_login(): eval("token.append(1)")
         @depends(on="test_login")
         def test_call(): assert eval("token")
     """)
-    own = b"# mine\r\ntest_d.py::test_other  locks printer  # keep"
-    (project.root / RULES).write_bytes(own)
-    run = discover(project, "-k", "not unselected")
-    run.has(
-        "over out.txt", "can hide a dependency. --depends-reset", "unless test_c.py::test_tidy has run too"
-    )
-    assert run.code == 0
-    # All the tests append to the probe's log, which is no reason for a lock.
-    assert rules(project)[1:] == [
+    assert discover(project).code == 0
+    assert sorted(rules(project)) == [
+        "test_a.py::test_spoil runs isolated",
         "test_x.py::test_call shares a worker with test_x.py::test_login",
-        "test_a.py::test_write locks out.txt",
-        "test_b.py::test_write locks out.txt",
-        "test_c.py runs in order",
-        "test_d.py::test_clean runs after test_c.py::test_tidy",
     ]
-    assert (project.root / RULES).read_bytes().startswith(own + b"\r\n")
-    assert (project.root / "out.txt").exists()
 
 
-def test_a_test_that_overwrites_what_two_tied_tests_pass_on_waits_for_them(project):
+def test_old_rules_are_named_and_the_claim_is_limited_to_the_selection(project):
+    project.write("test_a.py", innocent(2)).tests(NEED)
+    project.write(RULES, "test_a.py runs in order\ntest_a.py depends on test_x.py::test_gone\n")
+    run = discover(project, "-k", "not make").has(
+        "Stale, since 'test_x.py::test_gone' matches no test", "No longer needed: test_a.py runs in order"
+    )
+    assert "without 1 stale rule; any tests outside the selection were not run" in run.output.splitlines()[-1]
+    discover(project, "test_x.py::test_use", "test_a.py").has(
+        "test_use fails without test_x.py::test_make", "widen it"
+    )
+
+
+def test_a_test_that_overwrites_what_two_tied_tests_pass_on_takes_turns_with_them(project):
     project.write(
         "test_a.py",
         """
@@ -158,9 +202,9 @@ def test_a_test_that_overwrites_what_two_tied_tests_pass_on_waits_for_them(proje
     discover(project).has(PROOF)
     assert rules(project) == [
         "test_a.py runs in order",
-        "test_b.py::test_other runs after test_a.py",
+        "test_a.py locks out.txt",
+        "test_b.py::test_other locks out.txt",
     ]
-    assert "fails if test_b.py::test_other gets at out.txt just before it" in project.read(RULES)
 
 
 def test_the_file_that_decides_the_time_gets_narrow_rules(project):
@@ -199,42 +243,42 @@ def test_a_flaky_test_is_left_out_and_an_unexplained_one_denies_the_proof(projec
     assert not (project.root / RULES).exists()
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Ctrl-C cannot be sent to one process")
-def test_a_hang_is_explained_and_ctrl_c_keeps_the_findings(project):
+def test_a_hang_is_explained_and_a_killed_search_goes_on_where_it_stopped(project):
     project.write(
         "conftest.py",
         """
         def pytest_collection():
-            if probe.worker() != "main":
-                probe.signal("parallel")
-                probe.wait_for("never")
-        """,
-    )
-    project.tests("""
+            if probe.worker() != "main" and "WAIT" in os.environ: probe.meet("parallel", "go on")
+    """,
+    ).tests("""
         import threading
         ready = threading.Event()
         def test_start(): ready.set()
         def test_wait(): ready.wait()
     """)
-    process = project.start("--depends-discover", "-n2")
+    process = project.start("--depends-discover", "-n2", env={"WAIT": "1"})
     try:
         for line in process.stdout:  # the search's own timeouts end this wait
             if "on 3 workers" in line:
                 break
         project.wait_for("parallel")
-        process.send_signal(signal.SIGINT)
-        process.wait(TIMEOUT)
     finally:
-        run = project.finish(process)
-    assert run.code == 2
+        process.kill()
+        project.signal("go on")
+        project.finish(process)
+    before = project.read(RULES)
     assert rules(project) == ["test_x.py runs in order"]
+    run = discover(project).has("going on from", PROOF)
+    assert {worker for _, worker in run.notes("start")}.isdisjoint(["main"]) and project.read(RULES) == before
 
 
 @pytest.mark.parametrize(
     ("args", "code", "text"),
     [
         (["-knothing", "-pno:cacheprovider", "--strict-config"], 5, "no tests were selected"),
-        (["missing.py"], 4, "the serial run must get through its tests"),
+        (["missing.py"], 4, "file or directory not found"),
+        (["--depends-budget=0s"], 2, "the budget is spent"),
+        (["--depends-budget=60"], 4, "is not a time with a unit"),
         (["--depends-reset=exit 3"], 4, "exited with 3"),
         (["--depends-plan"], 4, "cannot be combined with --depends-plan"),
     ],

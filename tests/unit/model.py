@@ -96,7 +96,7 @@ def make_plan(tests, extras=None, *, dividers=(), chains=False, may_refuse=False
     def traits(test):
         own, scope = extras.get(test.id, {}), files.index(test.place.file)
         instances = {scope: scope} if own.get("fixture") else {}
-        return Traits(scope, instances, own.get("group", ""))
+        return Traits(scope, instances, group=own.get("group", ""))
 
     scopes = Scopes([0] * len(files), files)
     plan = build_plan(layout, traits, scopes, blocks=problems.blocks, may_follow=lambda *pair: chains)

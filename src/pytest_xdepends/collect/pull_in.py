@@ -10,12 +10,13 @@ import os
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from ..compat import combined, pytest_order, xdist_modes
 from ..compat.detection import order_marks_in_force
-from ..compat.selector_plugins import find_selectors, is_shuffled
+from ..compat.selector_plugins import PROBE, find_selectors, is_shuffled
 from ..core.declarations import Options, Test, containers
 from ..core.linking.catalog import Catalog
 from ..core.linking.linker import Linker
@@ -82,6 +83,7 @@ class PullIn:
         self._config = config = session.config
         self._settings = settings
         self._plan_inputs = plan_inputs
+        self._probe: Any = config.pluginmanager.getplugin(PROBE)  # in an experiment
         self.sees_declarations = bool(plan_inputs.rules) or collection.sees_declarations(settings.order_marks)
         # A run that is only watched must get no tie, which would take it away from xdist.
         self._reads_code = self.sees_declarations or settings.changes_run or settings.runs_nothing
@@ -105,7 +107,7 @@ class PullIn:
             same_worker=settings.same_worker,
             only_selected=settings.only_selected,
             with_dependents=settings.with_dependents,
-            rules=plan_inputs.rules,
+            rules=self._probe.rules(plan_inputs.rules) if self._probe else plan_inputs.rules,
             shard=None if narrowing and (narrowing.shard or narrowing.owed is not None) else settings.shard,
             slots=settings.slots,
             standing=frozenset(plan_inputs.standing),
@@ -245,7 +247,10 @@ class PullIn:
 
     def _linker(self, tests: list[Test]) -> Linker:
         catalog = Catalog([*tests, *self.file_collector.uncollected.values()], self.file_collector)
-        return Linker(catalog, self.options, self._in_order)
+        linker = Linker(catalog, self.options, self._in_order)
+        if self._probe:
+            self._probe.linked(linker, tests)
+        return linker
 
     def _rounds(self) -> tuple[Selection, list[Test]]:
         file_collector, deselection = self.file_collector, self.deselection

@@ -14,8 +14,8 @@ from ..core.plan import SESSION, Plan
 from ..core.planning.builder import Scopes, Traits, build_plan
 from ..core.planning.planner import Layout
 from ..core.results import Block
-from ..internals.pytest import fixture_definitions
-from ..state_reader.fixtures import local_instances, session_variant
+from ..internals.pytest import fixture_definitions, is_built_in
+from ..state_reader.fixtures import Instance, local_instances, session_variant
 from .own_fixtures import has_shared_fixture
 
 
@@ -49,9 +49,12 @@ class TraitReader:
         group = ""
         if self._mode in xdist_modes.GROUPING:
             group = xdist_modes.group_of(test, self._mode)
+        local = local_instances(item)
+        own = [one.definition for one in local if not is_built_in(one.definition)]
         return Traits(
+            fixtures=tuple(f"{definition.argname}@{definition.baseid}" for definition in own),
             scope=self._scope_of(item.parent),
-            instances=self._instances(test),
+            instances=self._instances(test, local),
             group=group,
             nodeid="" if item.nodeid == test.id else str(item.nodeid),
         )
@@ -63,10 +66,10 @@ class TraitReader:
             self._scopes[node] = len(self._parents) - 1
         return self._scopes[node]
 
-    def _instances(self, test: Test) -> dict[Hashable, int]:
+    def _instances(self, test: Test, local: Sequence[Instance]) -> dict[Hashable, int]:
         """The instances of a test's class and module fixtures, else one for its session parameters."""
         variant = session_variant(test.item) if test.wide_params else ()
-        if local := local_instances(test.item):
+        if local:
             return {(instance, variant): self._scope_of(instance.node) for instance in local}
         return {variant: SESSION} if variant else {}
 

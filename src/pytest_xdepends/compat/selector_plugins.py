@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 LAST_FAILED, STEPWISE = "lfplugin", "stepwiseplugin"
-PROBE = "xdepends-probe"  # our own, in the experiments of --depends-discover
+PROBE = "xdepends-probe"  # our own, in experiments
 REORDERING_PROBE = "xdepends-reordering"  # registered as well, where it sets the order
 OUTSPOKEN = ("mark", LAST_FAILED, "nfplugin", STEPWISE, PROBE)  # these name all that they drop
 # By top-level module. The first choose by change, and the others split a suite.

@@ -110,6 +110,7 @@ class FixtureGroup(NamedTuple):
     label: str = ""  # names it in the history of fixture costs
     scope: int = SESSION  # the outermost scope of those fixtures
     is_parametrized: bool = False  # such fixtures tend to be costly
+    fixtures: Sequence[str] = ()  # the suite's own class and module fixtures: a name, `@`, and its place
 
 
 class Retry(NamedTuple):

@@ -1,12 +1,14 @@
-"""`--depends-discover`: experiments in, rules out. It drives pytest from outside.
+"""`--depends-explain`, `--depends-check` and `--depends-discover`. They drive pytest from outside.
 
-command.py             reads the options, and says how it ended
-discovery.py           leads the search; proof.py is its last part, the parallel runs
-order_causes.py        explains a failure by the order of the tests; search.py finds the few that matter
-clashes.py             explains it by tests that get in each other's way on different workers
-lost_state.py          explains it by a prerequisite's state that stays in another process
-known_suite.py         what is known of the suite, and the rules found; rules_file.py words and saves them
-experiments.py         small experiments whose results are remembered, and the progress that is shown
-subprocess_runner.py   runs each experiment in a process that has probe.py loaded
-leftovers.py           names the files that runs leave behind
+command.py       reads the options, and runs one of the next three
+explaining.py    explains the failures of a record, or one test
+checking.py      checks a selection
+discovery.py     finds the rules of a suite and proves them; old_rules.py reviews those that it has
+probes.py        makes failures happen that a parallel run would show only by chance
+causes.py        finds the cause of one failure; search.py finds the few tests that matter
+cures.py         words the rules for a cause; rules_file.py saves them
+suite.py         knows what the planner makes of the suite and its rules
+experiments.py   runs experiments and counts their cost; journal.py remembers them for the next try
+processes.py     starts the processes of one experiment, which load probe.py and file_watch.py
+leftovers.py     names the files that runs leave behind
 """

@@ -1,4 +1,4 @@
-"""The command: its options, and what it saves and says however the search ends."""
+"""The three commands: their options, and what discovery saves and says however it ends."""
 
 from __future__ import annotations
 
@@ -13,45 +13,57 @@ from .. import rule_text
 from ..core.text import count, some
 from ..options import OUTPUTS
 from ..paths import relative
+from ..record.cache import LAST_RUN
 from ..settings import RULES_FILE, Settings
 from ..signals import Signals
 from . import leftovers, rules_file
-from .discovery import Discovery, run_serially
-from .experiments import Experiments, say
+from .checking import check
+from .cures import Cures
+from .discovery import Discovery
+from .experiments import TEMPORARY, Experiments, OutOfTimeError, say
+from .explaining import explain
+from .journal import Journal
+from .processes import ExperimentError, Processes
 from .rules_file import Finding
-from .subprocess_runner import ExperimentError, SubprocessRunner
 
+COMMANDS = ("discover", "check", "explain")
 EXCLUDED = (*OUTPUTS, "plan", "why", "keep", "cleanup", "retry", "shard")
 DEFAULT_WORKERS = 4
 
 
-def discover(config: pytest.Config) -> int:
+def run_command(config: pytest.Config) -> int:
     settings = Settings(config)
+    name, *others = (name for name in (*COMMANDS, *EXCLUDED) if config.getoption(f"depends_{name}"))
+    if others:
+        raise pytest.UsageError(f"--depends-{name} cannot be combined with --depends-{others[0]}")
     if not hasattr(config.option, "numprocesses"):
-        raise pytest.UsageError("--depends-discover needs pytest-xdist, which is switched off")
-    for name in EXCLUDED:
-        if config.getoption(f"depends_{name}"):
-            raise pytest.UsageError(f"--depends-discover cannot be combined with --depends-{name}")
-    path = settings.rules_path or config.rootpath / RULES_FILE
-    written = rule_text.read_text(path) if path.exists() else ""
-    if written:
+        raise pytest.UsageError(f"--depends-{name} needs pytest-xdist, which is switched off")
+    path, written = settings.rules_path, ""
+    if path and path.exists():
+        written = rule_text.read_text(path)
         rule_text.from_file(path, config.rootpath)  # so that a bad line is reported where it is
-    say("xdepends: finding the rules that this suite needs. Its tests will run many times, in many orders.")
-    signals = Signals(_interrupt)
+    signals = Signals(_interrupt, hang_up_too=True)
     signals.install()
+    going_on = " The same command goes on from here." if name == "discover" else ""
     try:
-        with tempfile.TemporaryDirectory(prefix="xdepends-", ignore_cleanup_errors=True) as folder:
-            return _search(
-                SubprocessRunner(config, Path(folder).resolve(), settings.reset),
-                path,
-                written,
-                _workers(config),
-            )
+        with tempfile.TemporaryDirectory(prefix=TEMPORARY, ignore_cleanup_errors=True) as folder:
+            processes = Processes(config, Path(folder).resolve(), settings.reset)
+            experiments = Experiments(config, processes, written, settings.budget)
+            cures = Cures(experiments, _workers(config))
+            if name == "explain":
+                last_run = _cache_folder(config) / "d" / "xdepends" / LAST_RUN
+                return explain(experiments, cures, settings.explain, config.invocation_params.dir, last_run)
+            if name == "check":
+                return check(experiments, cures)
+            return _discover(config, experiments, cures, path or config.rootpath / RULES_FILE)
     except ExperimentError as error:
         say(f"xdepends: {error}")
         return error.code
+    except OutOfTimeError:
+        say(f"xdepends: the budget is spent before the end.{going_on}")
+        return pytest.ExitCode.INTERRUPTED
     except KeyboardInterrupt:
-        say("xdepends: interrupted, so there is no proof. Run it again to go on from the rules so far.")
+        say(f"xdepends: interrupted before the end.{going_on}")
         return pytest.ExitCode.INTERRUPTED
     finally:
         signals.remove()
@@ -68,55 +80,64 @@ def _workers(config: pytest.Config) -> int:
     return max(2, asked)
 
 
-def _search(runner: SubprocessRunner, path: Path, written: str, workers: int) -> int:
-    runner.reset()
-    files = leftovers.snapshot(runner.root)
-    say("[ 0.0 runs] the serial run")
-    experiments = Experiments(runner, run_serially(runner, written, workers))
-    left = leftovers.changed(files, runner.root)
-    _name_leftovers(left, runner)
+def _cache_folder(config: pytest.Config) -> Path:
+    """pytest has not made its cache object yet."""
+    if not config.pluginmanager.has_plugin("cacheprovider"):
+        return config.rootpath / ".pytest_cache"
+    return config.rootpath / os.path.expandvars(os.path.expanduser(str(config.getini("cache_dir"))))
+
+
+def _discover(config: pytest.Config, experiments: Experiments, cures: Cures, path: Path) -> int:
+    say(
+        "xdepends: finding the rules that this suite needs. Its tests will run many times, apart and together."
+    )
+    root, processes = config.rootpath, experiments.processes
+    processes.reset()
+    files = leftovers.snapshot(root)
+    sources = sorted(
+        item for item in files.items() if item[0].endswith(".py") or item[0] == str(config.inipath)
+    )
+    typed = [str(one) for one in config.invocation_params.args if not str(one).startswith("--depends-budget")]
+    journal = Journal(_cache_folder(config), typed, sources, path.read_bytes() if path.exists() else b"")
+    experiments.journal, experiments.rules = journal, rule_text.decoded(journal.first_rules)
+    if len(journal):
+        say(f"xdepends: going on from {count(len(journal), 'experiment')} of an earlier try.")
+
+    def save(findings: Sequence[Finding]) -> None:
+        content = rules_file.extended(journal.first_rules, "".join(finding.text() for finding in findings))
+        journal.saving_rules(content)
+        try:
+            rules_file.write(path, content)
+        except OSError as error:
+            raise pytest.UsageError(f"cannot write {path}: {error.strerror}") from None
+
+    discovery = Discovery(experiments, cures, _workers(config), save)
     try:
-        proof = Discovery(experiments).run()
+        has_proof = discovery.run()
     finally:
-        _save(experiments.suite.findings, path, runner.root)
-        named = {*left, relative(path, runner.root)}
-        _name_leftovers([name for name in leftovers.changed(files, runner.root) if name not in named], runner)
-        _name_left_out(experiments, has_leftovers=bool(left) and not runner.reset_command)
-        say(f"The search cost {experiments.cost:.1f} serial runs' worth of tests.")
-    for line in proof.conclusion():
-        say(line)
-    if proof.holds:
-        return pytest.ExitCode.OK
-    return pytest.ExitCode.TESTS_FAILED
-
-
-def _save(findings: Sequence[Finding], path: Path, root: Path) -> None:
-    name, text = relative(path, root), "".join(finding.text() for finding in findings)
-    if not findings:
-        say(f"No rule was added to {name}.")
-        return
-    try:
-        rules_file.append(path, text)
-    except OSError as error:
-        say(f"These are the rules:{text}")
-        raise pytest.UsageError(f"cannot write {path}: {error.strerror}") from None
-    say(f"Added {count(sum(len(finding.rules) for finding in findings), 'rule')} to {name}.")
-
-
-def _name_leftovers(names: Sequence[str], runner: SubprocessRunner) -> None:
-    if names:
-        say(f"  The tests created or changed {count(len(names), 'file')}: {some(names, 10)}")
-        if not runner.reset_command:
-            say("  Such files can hide a dependency. --depends-reset=COMMAND runs before each experiment.")
-
-
-def _name_left_out(experiments: Experiments, *, has_leftovers: bool) -> None:
-    suite = experiments.suite
-    flaky = "they are flaky"
-    if has_leftovers:
-        flaky += ", or depend on leftover files"
-    for tests, why in ((suite.failing, "they fail in the serial run too"), (suite.flaky, flaky)):
+        rules = sum(len(finding.rules) for finding in discovery.findings)
+        say(f"Added {count(rules, 'rule')} to {relative(path, root)}." if rules else "No rule was added.")
+        if left := [name for name in leftovers.changed(files, root) if name != relative(path, root)]:
+            say(f"The tests created or changed {count(len(left), 'file')}: {some(left, 10)}")
+            if not processes.reset_command:
+                say(
+                    "  Such files can hide a dependency. --depends-reset=COMMAND runs before each experiment."
+                )
+    journal.remove()
+    if has_proof and not rules:
+        say("The suite works under -n as it is.")
+    for tests, why in (
+        (discovery.failing, "they fail in the serial run"),
+        (discovery.flaky, "they are flaky"),
+    ):
         if tests:
             say(f"Left out, since {why}:")
-            for test in tests:
-                say(f"  {test}")
+        for test in tests:
+            say(f"  {test}")
+    say(
+        f"The search cost {experiments.cost:.1f} serial runs' worth: {experiments.bill()},"
+        f" which is {experiments.elapsed / discovery.serial_seconds:.1f} times the serial run's."
+    )
+    for line in discovery.conclusion():
+        say(line)
+    return pytest.ExitCode.OK if has_proof else pytest.ExitCode.TESTS_FAILED

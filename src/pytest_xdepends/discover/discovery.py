@@ -1,152 +1,267 @@
-"""The search as a whole:
+"""`--depends-discover`: explaining in a loop, and a proof.
 
 1. Run the suite serially, for the outcomes that every other run must match.
-2. Probe it in the reversed order and in four stripes, and explain what differs.
-3. Part dependents from their prerequisites, and run tests that write the same file at the same moment.
-4. Probe it again under the rules so far, since one fault can hide another.
-5. Run it on several numbers of workers, until three runs in a row match.
+2. Probe it in four processes, try the pairs that share a file, and probe it in two processes.
+3. Run it on several numbers of workers and with several sets of durations, until all of those match.
+
+Whatever differs on the way is explained, and its rules are saved at once.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import random
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 
 import pytest
 
-from ..core.text import count
-from ..record.checks import RecordError
-from ..record.format import load
-from .clashes import Clashes
-from .experiments import TARGET_COST, Experiments, FlakyError
-from .known_suite import KnownSuite
-from .lost_state import LostState
-from .order_causes import OrderCauses
-from .proof import PROOFS, Proof
-from .subprocess_runner import ExperimentError, RunLog, SubprocessRunner
+from ..core.text import count, some
+from . import old_rules
+from .causes import FLAKY, NEED, SPOILT, Causes, Explanation, Sighting, sighting_in
+from .cures import Cures
+from .experiments import Experiments, as_time, say
+from .probes import PairTrials, lanes_of, run_lanes
+from .processes import FAILED, HUNG, Experiment, ExperimentError, RunLog
+from .rules_file import Finding, has_rule
 
-STRIPES, MOST_ROUNDS = 4, 3
-RESERVE = 0.75  # of a serial run, for explaining what an optional probe shows
+# Costs are in serial runs' worth of tests.
+WORKING_COST, USUAL_COST = 5, 6.5  # that a suite stays below if it needs no rule, and if it needs few
+MOST_COST, FEW_TESTS = 25, 500  # it gives up beyond both that cost and this many tests
+LEAST_PROOFS, MOST_RUNS, MOST_TRIES = 2, 12, 3
+MOST_EXPLAINED = 3  # of the tests that fail in the serial run
 
 
-def run_serially(runner: SubprocessRunner, written: str, workers: int) -> KnownSuite:
-    record = runner.folder / "serial.json"
-    run = runner.run(None, written, f"--depends-save={record}", *runner.history, reset=False)
-    if run.code == pytest.ExitCode.NO_TESTS_COLLECTED:
-        raise ExperimentError("no tests were selected", run.code)
+def run_serially(experiments: Experiments) -> RunLog:
+    run = experiments.run(Experiment())
     if run.code not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) or run.running or not run.spans:
-        raise ExperimentError(
-            f"the serial run must get through its tests. It ended like this:\n{run.output[-3000:]}"
-        )
-    try:
-        suite = KnownSuite(run, load(record), written, workers)
-    except RecordError as error:
-        raise ExperimentError(f"the serial run left no record: {error}") from None
-    runner.known_seconds = suite.seconds
-    runner.startup_seconds = max(0.0, run.seconds - sum(suite.seconds.values()))
-    return suite
+        raise ExperimentError(f"the serial run must get through its tests. It ended like this:\n{run.output}")
+    experiments.expected = dict(run.outcomes)
+    experiments.processes.slowest = max(experiments.seconds.values())
+    experiments.processes.startup_seconds = max(0.0, run.seconds - sum(experiments.seconds.values()))
+    return run
 
 
 class Discovery:
-    def __init__(self, experiments: Experiments) -> None:
+    def __init__(
+        self, experiments: Experiments, cures: Cures, workers: int, save: Callable[[Sequence[Finding]], None]
+    ) -> None:
+        self.findings: list[Finding] = []
+        self.failing: list[str] = []  # in the serial run
+        self.flaky: list[str] = []
+        self.serial_seconds = 0.0
         self._experiments = experiments
-        self._suite = experiments.suite
-        self._order_causes = OrderCauses(experiments)
-        self._suspects: set[str] = set()  # victims of the last probes, whose new rules may not be enough
-        self._has_put_off = False  # some of them, without any explanation of their own
+        self._cures = cures
+        self._causes = Causes(experiments, cures)
+        self._workers = workers
+        self._save = save
+        self._written = experiments.rules
+        self._unexplained: Counter[str] = Counter()  # how often each has differed
+        self._passed_elsewhere: set[str] = set()  # of the failing ones
+        self._proofs: list[tuple[int, RunLog]] = []  # the parallel runs since the last difference
+        self._has_proof = False
 
-    def run(self) -> Proof:
+    def run(self) -> bool:
+        """Returns whether there is a proof."""
         experiments = self._experiments
-        self._probe()
-        lost_state, clashes = LostState(experiments), Clashes(experiments)
-        lost_state.try_edges()
-        clashes.try_shared_resources()
-        self._probe_again()
-        proof = Proof(experiments, self._order_causes, clashes, lost_state)
-        proof.seek()
-        return proof
-
-    def _probe(self) -> None:
-        suite, units = self._suite, self._suite.units()
-        self._experiments.step("in the reversed order")
-        runs = self._run_through(suite.tests[::-1], suite.written)
-        for stripe in range(min(STRIPES, len(units))):
-            self._experiments.step(f"every fourth test, from number {stripe + 1}")
-            runs += self._run_through(suite.sorted(_flat(units[stripe::STRIPES])), suite.written)
-        self._explain_all(runs)
-
-    def _probe_again(self) -> None:
-        suite = self._suite
-        if self._can_afford(2):
-            # Between them these two reverse every pair, and run a test's successors without its neighbour,
-            # which may be the one that tidies up.
-            units, runs = suite.units(), []
-            for half in (0, 1):
-                self._experiments.step(f"every second test, from number {half + 1}, then the rest reversed")
-                runs += self._run_under_rules([*units[half::2], *units[1 - half :: 2][::-1]])
-            self._explain_all(runs)
-        for _ in range(MOST_ROUNDS):
-            units = suite.units()[::-1]
-            while units and self._suspects.isdisjoint(units[-1]):
-                units.pop()  # what runs after the last suspect cannot affect it
-            if not units or not (self._has_put_off or self._can_afford(len(_flat(units)) / len(suite.tests))):
-                return
-            self._experiments.step("in the reversed order, under the rules so far")
-            self._explain_all(self._run_under_rules(units))
-
-    def _can_afford(self, cost: float) -> bool:
-        return self._experiments.cost + cost + RESERVE + PROOFS <= TARGET_COST
-
-    def _run_under_rules(self, units: list[list[str]]) -> list[RunLog]:
-        """Known spoilers go last, or their rules would draw the victims ahead of any other spoiler."""
-        units = sorted(units, key=lambda unit: not self._suite.spoilers.isdisjoint(unit))
-        return self._run_through(_flat(units), self._suite.rules)
-
-    def _run_through(self, tests: Sequence[str], rules: str) -> list[RunLog]:
-        """After a test that hangs or kills its process, the rest get another."""
-        runs = [self._experiments.runner.run(tests, rules)]
-        while runs[-1].running and (rest := [test for test in tests if test not in runs[-1].spans]):
-            if rest == tests:  # a prerequisite that is pulled in would stop them again
+        self._ignore_stale_rules()
+        experiments.step("the serial run")
+        serial = run_serially(experiments)
+        self.serial_seconds = serial.seconds
+        self.failing = [test for test, outcome in serial.outcomes.items() if outcome in (FAILED, HUNG)]
+        most = as_time(USUAL_COST * serial.seconds + 20 * experiments.processes.startup_seconds)
+        say(
+            f"  It took {as_time(serial.seconds)}. Expect 5 to 7 runs' worth of tests, in about {most} or less."
+        )
+        for line in old_rules.unneeded(experiments, self._written):
+            say(f"  No longer needed: {line}.")
+        self._probe(3, heads_apart=True)
+        if experiments.contested():
+            experiments.step("tests that use the same file or port, in pairs")
+            for explanation in PairTrials(experiments, self._cures, self._left_out).findings():
+                self._add(explanation)
+        for number in (2, 5, 7):  # one fault can hide another
+            known = len(self.findings)
+            self._probe(number)
+            if len(self.findings) == known:
                 break
-            tests = rest
-            runs.append(self._experiments.runner.run(tests, rules))
-        return runs
+        self._drop_implied_rules()
+        self._prove()
+        self._explain_failing(serial)
+        return self._has_proof
 
-    def _explain_all(self, runs: Sequence[RunLog]) -> None:
-        suite = self._suite
-        before = self._victims(runs)
-        victims = suite.sorted(before)
+    @property
+    def _left_out(self) -> set[str]:
+        return {*self.failing, *self.flaky}
+
+    @property
+    def _is_spent(self) -> bool:
+        return self._experiments.cost > MOST_COST and self._experiments.tests_run > FEW_TESTS
+
+    def _ignore_stale_rules(self) -> None:
+        stale = self._experiments.selection.stale
+        for rule, reference in stale.items():
+            say(f"  Stale, since {reference!r} matches no test, and ignored from here on: {rule}")
+        self._experiments.ignored_rules = list(stale)
+
+    # Finding rules
+
+    def _probe(self, number: int, *, heads_apart: bool = False) -> None:
+        experiments, suite = self._experiments, self._experiments.selection
+        tests = suite.tests
+        if not (self.findings or heads_apart):  # a suite that works so far has only what is left of its cost
+            tests = suite.tests[: max(0, (WORKING_COST - LEAST_PROOFS) * len(tests) - experiments.tests_run)]
+        lanes = lanes_of(suite, tests, number, heads_apart=heads_apart)
+        if len(lanes) > 1:
+            experiments.step(f"dealt out to {len(lanes)} processes")
+            for run in run_lanes(experiments, suite, lanes):
+                self._explain_all(run)
+
+    def _victims(self, run: RunLog) -> list[str]:
+        """A test that a difference has blocked is no news."""
+        experiments, suite = self._experiments, self._experiments.selection
+        differing = {
+            test for test, outcome in run.outcomes.items() if outcome != experiments.expected.get(test)
+        }
+        self._passed_elsewhere.update(test for test in self.failing if test in differing)
+        return [
+            test
+            for test in suite.sorted(differing - self._left_out)
+            if run.outcomes[test] in (FAILED, HUNG) or differing.isdisjoint(suite.upstream(test))
+        ]
+
+    def _explain_all(self, run: RunLog) -> list[str]:
+        """Returns the victims."""
+        experiments, suite = self._experiments, self._experiments.selection
+        victims, known = self._victims(run), len(self._causes.known)
         if victims:
-            self._experiments.step(f"explaining {count(len(victims), 'failure')}")
-        protection = {victim: suite.protection(victim) for victim in victims}
-        self._has_put_off = False
-        while victims and not self._experiments.is_spent:
-            victim, *victims = victims
-            try:
-                explained = self._order_causes.explain(victim, before[victim], victims)
-            except FlakyError:
-                suite.flaky.append(victim)
+            experiments.step(f"explaining {count(len(victims), 'failure')}")
+        for victim in victims:
+            seen = sighting_in(victim, run)
+            cured = [one for one in self._causes.known[known:] if one.kind == SPOILT and one.rules]
+            is_covered = experiments.selection.protection(victim) != suite.protection(victim) or any(
+                set(one.culprits) <= set(seen.before) for one in cured
+            )
+            if is_covered or self._is_spent:  # the next run shows whether a new rule has cured it
                 continue
-            victims = [test for test in victims if test not in explained]
-            # Where a file is now in order, the next probe shows which of its victims still fail.
-            waiting = [test for test in victims if suite.protection(test) == protection[test]]
-            self._has_put_off |= len(waiting) < len(victims)
-            victims = waiting
-        self._suspects = set(before) - suite.left_out
+            explanation = self._causes.explain(victim, seen, passes_serially=True)
+            if explanation.kind == FLAKY:
+                self.flaky.append(victim)
+            if self._add(explanation) or explanation.kind == FLAKY:
+                del self._unexplained[victim]
+            else:
+                self._unexplained[victim] += 1
+        return victims
 
-    def _victims(self, runs: Sequence[RunLog]) -> dict[str, list[str]]:
-        """Each with the tests that ran before it; the fewest, if it failed more than once."""
-        suite = self._suite
-        found: dict[str, list[str]] = {}
-        for run in runs:
-            order = [test for test in run.order if test in suite.position]
-            for test in set(suite.differing(run)).intersection(order):
-                before = order[: order.index(test)]
-                # A stripe can lack a test that this one is known to need, which is no news.
-                had_its_needs = set(suite.with_needs(test)) <= {*before, test}
-                if had_its_needs and (test not in found or len(before) < len(found[test])):
-                    found[test] = before
-        return found
+    def _add(self, explanation: Explanation) -> bool:
+        """False if it has no new rule, or the planner refuses them."""
+        experiments = self._experiments
+        rules = [rule for rule in dict.fromkeys(explanation.rules) if not has_rule(experiments.rules, rule)]
+        commands = [
+            one.replace("pytest ", "pytest --depends-rules-file=none ", 1) for one in explanation.commands
+        ]
+        command = " && ".join(filter(None, [experiments.processes.reset_command, *commands]))
+        finding = Finding(rules, explanation.sentence, command)
+        if not rules or experiments.suite_under(self._text([*self.findings, finding])).plan.errors:
+            return False
+        say(f"  {finding.evidence}")
+        for rule in rules:
+            say(f"    {rule}")
+        self._set_findings([*self.findings, finding])
+        return True
 
+    def _text(self, findings: Iterable[Finding]) -> str:
+        return "\n".join([self._written, *(rule for finding in findings for rule in finding.rules)])
 
-def _flat(units: Sequence[Sequence[str]]) -> list[str]:
-    return [test for unit in units for test in unit]
+    def _set_findings(self, findings: list[Finding]) -> None:
+        self.findings = findings
+        self._experiments.rules = self._text(findings)
+        self._save(findings)
+
+    def _drop_implied_rules(self) -> None:
+        """Ask the planner whether the suite is as safe without a finding. The last one was needed when made."""
+        experiments = self._experiments
+        for finding in self.findings[:-1]:
+            suite = experiments.selection
+            others = [one for one in self.findings if one is not finding]
+            tests = {test for rule in finding.rules for test in suite.subjects.get(rule, ())}
+            meets = any(
+                not tests.isdisjoint(suite.subjects.get(rule, ())) for one in others for rule in one.rules
+            )
+            if meets and experiments.suite_under(self._text(others)).guarantees(suite, tests):
+                say(f"  Dropped, since other rules imply it: {some(finding.rules)}")
+                self._set_findings(others)
+
+    # The proof
+
+    def _prove(self) -> None:
+        experiments, workers = self._experiments, self._workers
+        for _ in range(MOST_RUNS):
+            if self._is_spent or max(self._unexplained.values(), default=0) >= MOST_TRIES:
+                return
+            true_times = sorted(experiments.seconds.items())
+            shuffled = random.Random(len(self.findings)).sample(true_times, len(true_times))
+            wrong_times = [(test, other[1]) for (test, _), other in zip(true_times, shuffled, strict=True)]
+            turns = [(workers + 1, wrong_times), (workers, true_times), (2 if workers > 2 else 4, [])]
+            number, durations = turns[len(self._proofs)]
+            experiments.step(f"on {number} workers")
+            run = experiments.run(Experiment(workers=number, durations=durations))
+            known, victims = len(self.findings), self._explain_all(run)
+            lost = [test for test in experiments.expected if test not in run.outcomes]
+            has_error = run.code not in (0, 1) or (run.code and not self._left_out)
+            if (lost or has_error) and not victims:
+                say(f"  The run has gone wrong outside its tests. It ended like this:\n{run.output[-2000:]}")
+                self._unexplained.update(lost or [f"exit code {run.code}"])
+                return
+            if lost or not set(victims) <= set(self.flaky):
+                self._proofs.clear()
+                if len(self.findings) > known:
+                    self._drop_implied_rules()
+                continue
+            self._proofs.append((number, run))
+            can_afford_more = self.findings and experiments.cost + 1 <= USUAL_COST
+            if len(self._proofs) == len(turns) or (len(self._proofs) >= LEAST_PROOFS and not can_afford_more):
+                self._has_proof = len(self._left_out) < len(experiments.expected)
+                return
+
+    def _explain_failing(self, serial: RunLog) -> None:
+        """A test that fails serially may be spoilt there, or need one that is not selected. It gets no rule."""
+        experiments = self._experiments
+        doubtful = [
+            test for test in self.failing if experiments.has_selection or test in self._passed_elsewhere
+        ]
+        if doubtful:
+            experiments.step("explaining what fails in the serial run")
+        for test in doubtful[:MOST_EXPLAINED]:
+            seen = Sighting(sighting_in(test, serial).before)
+            explanation = self._causes.explain(test, seen, passes_serially=False)
+            say(f"  {explanation.sentence}")
+            if explanation.kind == NEED:
+                say("  That is outside the selection, so widen it.")
+
+    def conclusion(self) -> list[str]:
+        """The last line claims what was run, and no more."""
+        experiments, unexplained = self._experiments, some(list(self._unexplained), 10)
+        if not self._has_proof:
+            if len(self._left_out) == len(experiments.expected):
+                return ["No proof: every test was left out."]
+            if unexplained:
+                return [
+                    f"No proof: parallel runs still differ from the serial one. Unexplained: {unexplained}"
+                ]
+            return ["No proof: the search has reached its limit. Run it again to go on from these rules."]
+        timed = self._proofs[1][1]
+        lines = [
+            f"Serial: {self.serial_seconds:.2f}s. On {count(self._workers, 'worker')}: {timed.seconds:.2f}s."
+        ]
+        if unexplained:
+            lines.append(f"Differed in an earlier run, for no reason that was found: {unexplained}")
+        *others, last = (str(number) for number, _ in self._proofs)
+        proven = count(len(experiments.expected) - len(self._left_out), "test")
+        claim = f"Proof: runs on {', '.join(others)} and {last} workers gave the serial outcomes of {proven}"
+        if self._left_out:
+            claim += f"; left out: {some([*self.failing, *self.flaky], 3)}"
+        if experiments.ignored_rules:
+            claim += f"; without {count(len(experiments.ignored_rules), 'stale rule')}"
+        if experiments.has_selection:
+            claim += "; any tests outside the selection were not run, and may yet spoil these"
+        return [*lines, f"{claim}."]

@@ -15,6 +15,7 @@ from ..core.declarations import Location
 from ..core.linking.rules import RUNS_AFTER
 
 HEADER = "# Rules for pytest-xdepends, one a line. --depends-discover only ever adds to this file.\n"
+SHOWN_BY = "# To see it: "
 
 
 class Finding(NamedTuple):
@@ -24,7 +25,7 @@ class Finding(NamedTuple):
 
     def text(self) -> str:
         """Each rule has the comment, so that the user can move or delete any one."""
-        comment = [f"# {_one_line(self.evidence)}", f"# To see it: {_one_line(self.command)}"]
+        comment = [f"# {_one_line(self.evidence)}", f"{SHOWN_BY}{_one_line(self.command)}"]
         return "".join("\n".join(["", *comment, rule, ""]) for rule in self.rules)
 
 
@@ -54,9 +55,8 @@ def has_rule(text: str, rule: str) -> bool:
     return any(f"{' '.join(line.split())} #".startswith(f"{wanted} #") for line in text.splitlines())
 
 
-def append(path: Path, text: str) -> None:
+def extended(old: bytes, text: str) -> bytes:
     """In the file's own encoding and line ends."""
-    old = path.read_bytes() if path.exists() else b""
     encoding: str = json.detect_encoding(old)
     written = old.decode(encoding, "replace")
     if encoding in ("utf-16", "utf-32"):  # these would write this machine's byte order, not the file's
@@ -67,5 +67,11 @@ def append(path: Path, text: str) -> None:
         text = "\n" + text
     if "\r\n" in written:
         text = text.replace("\n", "\r\n")
-    with path.open("ab") as file:
-        file.write(text.encode(encoding.removesuffix("-sig"), "backslashreplace"))
+    return old + text.encode(encoding.removesuffix("-sig"), "backslashreplace")
+
+
+def write(path: Path, content: bytes) -> None:
+    """In place, so that links and permissions stay. The user's lines are overwritten only with themselves."""
+    with path.open("r+b" if path.exists() else "wb") as file:
+        file.write(content)
+        file.truncate()

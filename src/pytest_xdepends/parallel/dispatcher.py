@@ -70,6 +70,7 @@ class Dispatcher:
         self._starting: set[WorkerHandle] = set()  # told to start, and not ready yet
         self._reported: dict[int, set[int]] = {}  # by pool: the tests whose reports have come
         self._crashed: WorkerHandle | None = None  # in a test, until xdist has reported that
+        self._hints = failure_hints.Hints()
         self._is_retried = False
         self._lost_spares = 0  # single-use workers that ended before they were ready
         xdist.take_over(self, self._on_shutdown)
@@ -215,7 +216,7 @@ class Dispatcher:
         if test is not None and (pool := self._pools.get(self._key(worker))):
             self._reported[self._key(worker)].add(test)
             if report.failed and report.when != "teardown" and len(pool.ledger.workers) > 1:
-                failure_hints.add_hint(report, pool, test, name_of(worker))
+                self._hints.add(report, pool.ledger, test, name_of(worker))
         result = yield
         if hasattr(report, "is_late_teardown"):
             merge_junit_case(self.config)

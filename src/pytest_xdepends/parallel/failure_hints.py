@@ -1,9 +1,10 @@
-"""The advice that the controller adds to the report of a test that may have missed some state."""
+"""The advice that the controller adds to the report of a test that has failed on a worker."""
 
 from __future__ import annotations
 
 import json
 import re
+import shlex
 
 import pytest
 
@@ -11,7 +12,7 @@ from ..core.edges import BUILDS_ON, CLEANS_UP
 from ..core.graph import reach
 from ..core.results import PASSING
 from ..internals.pytest import crash_of
-from .worker_pool import WorkerPool
+from ..run.ledger import Ledger
 
 # What a test raises when it misses something that another left behind.
 MISSING = re.compile(
@@ -23,7 +24,52 @@ FOUND_NOTHING = re.compile(rf"(AssertionError: )?(assert )?({NOTHING}(\s|$)|.* i
 ALWAYS_FAILS = ("assert 0", "assert False")
 
 
-def add_hint(report: pytest.TestReport, pool: WorkerPool, test: int, worker: str) -> None:
+MOST_HINTED = 10  # failures of one run
+
+
+class Hints:
+    def __init__(self) -> None:
+        self._hinted: set[int] = set()
+
+    def add(self, report: pytest.TestReport, ledger: Ledger, test: int, worker: str) -> None:
+        if (
+            test in self._hinted
+            or len(self._hinted) == MOST_HINTED
+            or not hasattr(report.longrepr, "addsection")
+        ):
+            return
+        self._hinted.add(test)
+        command = shlex.join(["pytest", f"--depends-explain={ledger.plan.tests[test].id}"])
+        lines = [f"This test ran on {worker}. To have its failure explained, run: {command}"]
+        if hint := _lost_state(report, ledger, test, worker) or _fixture_up_elsewhere(ledger, test, worker):
+            lines.append(hint)
+        report.longrepr.addsection("xdepends", "\n".join(lines))  # type: ignore[union-attr]
+
+
+def _fixture_up_elsewhere(ledger: Ledger, test: int, worker: str) -> str | None:
+    """A worker has the fixtures of the test that it runs, or else of the last that it has run."""
+    plan = ledger.plan
+    own = plan.fixture_groups[plan.tests[test].fixture_group].fixtures
+    if not own or worker not in ledger.running:
+        return None
+    since = ledger.running[worker][1]
+    others = [(name, other) for name, (other, _) in ledger.running.items()]
+    others += [
+        (entry.worker, other) for other, entry in enumerate(ledger.entries) if entry and entry.end >= since
+    ]
+    others += ledger.last_tests.items()
+    for name, other in others:
+        theirs = plan.fixture_groups[plan.tests[other].fixture_group].fixtures
+        if name != worker and (common := [fixture for fixture in own if fixture in theirs]):
+            fixture = common[0].partition("@")[0]
+            return (
+                f"{name} had the fixture {fixture} up too. If the two share something outside their processes,"
+                f" add the rule: fixture:{fixture} locks {fixture}"
+            )
+    return None
+
+
+def _lost_state(report: pytest.TestReport, ledger: Ledger, test: int, worker: str) -> str | None:
     """Where a failure may well come from state that a prerequisite has left on another worker."""
     message = getattr(crash_of(report), "message", "")
     is_assertion = message.startswith(("assert ", "AssertionError")) and message not in ALWAYS_FAILS
@@ -32,39 +78,41 @@ def add_hint(report: pytest.TestReport, pool: WorkerPool, test: int, worker: str
         is_assertion and (hasattr(report, "xdepends_sharers") or FOUND_NOTHING.match(message))
     )
     if not is_likely:
-        return
-    sharers = [one for one in getattr(report, "xdepends_sharers", ()) if _ran_elsewhere(pool, one, worker)]
-    other = sharers[0] if sharers else _prerequisite_elsewhere(pool, test, worker)
-    if other is None or any(unit.is_isolated and {test, other} & set(unit.tests) for unit in pool.plan.units):
-        return  # a tie is no cure for an isolated test
-    if entry := pool.ledger.entries[other]:
-        if entry.verdict in PASSING and not pool.plan.tests[test].cleanup:
+        return None
+    sharers = [one for one in getattr(report, "xdepends_sharers", ()) if _ran_elsewhere(ledger, one, worker)]
+    other = sharers[0] if sharers else _prerequisite_elsewhere(ledger, test, worker)
+    if other is None or any(
+        unit.is_isolated and {test, other} & set(unit.tests) for unit in ledger.plan.units
+    ):
+        return None  # a tie is no cure for an isolated test
+    if entry := ledger.entries[other]:
+        if entry.verdict in PASSING and not ledger.plan.tests[test].cleanup:
             keyword = "on"
         else:
             keyword = "after"
-        hint = (
-            f"This test ran on {worker}, and {entry.id} on {entry.worker}."
+        return (
+            f"{entry.id} ran on {entry.worker}."
             " If it needs what that left in its process, add:\n"
             f"@pytest.mark.depends({keyword}={json.dumps(entry.id, ensure_ascii=False)}, same_worker=True)"
         )
-        report.longrepr.addsection("xdepends", hint)  # type: ignore[union-attr]
+    return None
 
 
-def _ran_elsewhere(pool: WorkerPool, node: int, worker: str) -> bool:
-    entry = pool.ledger.entries[node] if node < len(pool.plan.tests) else None
+def _ran_elsewhere(ledger: Ledger, node: int, worker: str) -> bool:
+    entry = ledger.entries[node] if node < len(ledger.plan.tests) else None
     return entry is not None and entry.worker != worker and entry.duration is not None
 
 
-def _prerequisite_elsewhere(pool: WorkerPool, test: int, worker: str) -> int | None:
+def _prerequisite_elsewhere(ledger: Ledger, test: int, worker: str) -> int | None:
     """The nearest test upstream that another worker ran, and that has handed nothing on by `handoff`."""
     found: list[int] = []
 
     def step(node: int) -> list[int]:
-        if _ran_elsewhere(pool, node, worker) and not pool.ledger.values.written.get(node):
+        if _ran_elsewhere(ledger, node, worker) and not ledger.values.written.get(node):
             found.append(node)
         if found:
             return []
-        return [other for other, kind in pool.plan.edges[node] if kind in BUILDS_ON or kind == CLEANS_UP]
+        return [other for other, kind in ledger.plan.edges[node] if kind in BUILDS_ON or kind == CLEANS_UP]
 
     reach([test], step)
     return found[0] if found else None

@@ -1,6 +1,6 @@
 """Taking notes for a record or report while xdist's own scheduler and loop run a suite that declares nothing.
 
-What stays true: nothing here decides where or when a test runs, or changes a report.
+What stays true: nothing here decides where or when a test runs, or changes an outcome.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from ..runtime.protocol_hooks import ProtocolHooks
 from ..runtime.wide_arguments import WideArguments
 from . import messages
 from .encoding import decode_plan
+from .failure_hints import Hints
 from .inbox import Inbox
 from .worker_handle import WorkerHandle
 
@@ -79,6 +80,7 @@ class Watcher:
         self._begin = begin
         self._is_each = xdist.mode == "each"
         self._books: dict[int, tuple[Ledger, RequestHandler]] = {}
+        self._hints = Hints()
         self._workers = None if self._is_each else xdist.worker_count
         config.pluginmanager.register(self)
 
@@ -114,10 +116,18 @@ class Watcher:
                     handle.name, request, lambda value: handle.send(messages.Answer(serial, value))
                 )
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        worker, index = origin_of(report)
+        if (
+            report.failed
+            and index is not None
+            and report.when != "teardown"
+            and self._key(worker) in self._books
+        ):
+            self._hints.add(report, self._books[self._key(worker)][0], index, name_of(worker))
         if not is_crash(report):
             return
-        worker, _ = origin_of(report)
         name, (ledger, _) = name_of(worker), self._books[self._key(worker)]
         tests = [test for test, planned in enumerate(ledger.plan.tests) if planned.pytest_id == report.nodeid]
         if name not in ledger.running and tests:  # xdist blames the next test, if none was running

@@ -15,6 +15,7 @@ from .files import check_writable
 DURATIONS = "xdepends/durations"  # {"version": 1, "seconds": {test id: seconds}}
 MEASURED = "xdepends/measured"  # the costs of fixtures, and the latest measurements that were odd
 STEPWISE = "xdepends/stepwise"  # the node ids that have passed since --sw last started over
+LAST_RUN = "last-failed-run.json"  # in our folder there: the last parallel run with a failure
 LAST_FAILED = "cache/lastfailed"  # pytest's own
 
 

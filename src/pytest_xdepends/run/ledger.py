@@ -38,6 +38,7 @@ class Ledger:
         self.values = Values(plan)
         self.entries: list[Entry | None] = [None] * len(plan.tests)
         self.running: dict[str, tuple[int, float]] = {}  # by worker: its test, and since when
+        self.last_tests: dict[str, int] = {}  # by worker
         self.workers: dict[str, None] = {}
         self.rebuilt: dict[str, list[int]] = defaultdict(list)  # by fixture
         self.fixtures_up: dict[str, str] = {}  # shared ones, with their owners
@@ -65,6 +66,7 @@ class Ledger:
     def began(self, worker: str, test: int, at: float) -> None:
         self.workers[worker] = None
         self.running[worker] = (test, at - self._zero)
+        self.last_tests[worker] = test
 
     def ended(self, worker: str, test: int, result: Result, at: float) -> None:
         self.note(worker, test, result, at)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Serial(Role):
-    _suite: PlannedSuite | None = None
+    suite: PlannedSuite | None = None
     _loop: SerialLoop | None = None
 
     @pytest.hookimpl(tryfirst=True)
@@ -36,17 +36,17 @@ class Serial(Role):
         return partial(self._confirm, Planning(collection, self.settings, self.history.plan_inputs()))
 
     def _confirm(self, planning: Planning) -> None:
-        self._suite = planning.confirm()
-        if self._suite:
-            self.need_state().open(self._suite.plan)
-            for line in self._suite.plan.listings:
+        self.suite = planning.confirm()
+        if self.suite:
+            self.need_state().open(self.suite.plan)
+            for line in self.suite.plan.listings:
                 say(self.config, line)
 
     def pytest_report_collectionfinish(self) -> list[str]:
-        if self._suite is None:
+        if self.suite is None:
             return []
-        notes = self.notes(self._suite.plan)
-        if self._suite.plan.has_isolated and not self.settings.runs_nothing:
+        notes = self.notes(self.suite.plan)
+        if self.suite.plan.has_isolated and not self.settings.runs_nothing:
             notes.append("xdepends: isolated tests need -n 1 or more; without it they share this process")
         return notes
 
@@ -58,7 +58,7 @@ class Serial(Role):
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        config, suite = session.config, self._suite
+        config, suite = session.config, self.suite
         is_refused = session.testsfailed and not config.option.continue_on_collection_errors
         if self.settings.runs_nothing:
             config.option.collectonly = True  # only now, or pytest would print its tree too

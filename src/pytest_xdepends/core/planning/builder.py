@@ -19,6 +19,7 @@ class Traits(NamedTuple):
 
     scope: int = SESSION  # its class or file
     instances: Mapping[Hashable, int] = {}  # of its wide fixtures, each with the scope that it lives in
+    fixtures: Sequence[str] = ()  # see FixtureGroup
     group: str = ""  # xdist's
     nodeid: str = ""  # where a plugin has rewritten it
 
@@ -46,9 +47,11 @@ def build_plan(
     locks = _locks(holders)
     planned, groups = [], {}
     instances: dict[int, Mapping[Hashable, int]] = {}
+    fixtures: dict[int, Sequence[str]] = {}
     for index, test in enumerate(tests):
         traits = traits_of(test)
         if traits.instances:
+            fixtures[index] = traits.fixtures
             instances[index] = traits.instances
         if traits.group:
             groups[index] = traits.group
@@ -74,7 +77,8 @@ def build_plan(
         for user in users:
             planned[user] = planned[user]._replace(fixture_group=len(fixture_groups))
         is_parametrized = bool(tests[users[0]].wide_params)
-        fixture_groups.append(FixtureGroup(scopes.labels[outermost], outermost, is_parametrized))
+        common = sorted(set(fixtures[users[0]]).intersection(*(fixtures[user] for user in users)))
+        fixture_groups.append(FixtureGroup(scopes.labels[outermost], outermost, is_parametrized, common))
     plan = Plan(
         tests=planned,
         joins=layout.joins,

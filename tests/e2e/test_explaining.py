@@ -1,0 +1,115 @@
+"""--depends-explain and --depends-check, and the hint that leads to them."""
+
+import re
+import shlex
+
+PRICES = """
+    MODE = ["eu"]
+    @pytest.mark.parametrize("i", range(8))
+    def test_first(i): pass
+    def test_us(): MODE[:] = ["us"]
+    def test_tidy(): MODE[:] = ["eu"]
+    def test_euros(): assert MODE == ["eu"]
+"""
+
+
+def files(project):
+    return {path for path in project.root.rglob("*") if "__pycache__" not in path.parts}
+
+
+def test_a_record_leads_to_the_spoiler_its_tidier_and_the_rule(project):
+    project.tests(PRICES).run("-n1", "-knot tidy", "--depends-save=r.json").has(
+        "--depends-explain=test_x.py::test_euros"
+    )
+    before = files(project)
+    run = project.run("--depends-explain=r.json").has(
+        "test_x.py::test_euros fails after test_x.py::test_us, unless test_x.py::test_tidy has run too.",
+        "    test_x.py runs in order",
+    )
+    assert run.code == 0 and files(project) == before
+    command = re.search("To see it: pytest (.*)", run.output)[1]
+    project.run(*shlex.split(command)).expect(1, passed="us", failed="euros")
+    project.run("--depends-explain=test_euros").has("fails after test_x.py::test_us")  # from the cache
+
+
+def test_each_kind_of_failure_in_a_serial_run(project):
+    project.write("store.py", "dirt = []").write(
+        "test_a.py",
+        """
+        import store
+        @pytest.mark.parametrize("n", range(40))
+        def test_n(n): n == 13 and store.dirt.append(1)
+    """,
+    ).tests("""
+        import store
+        def test_broken(): assert 0
+        def test_spoilt(): assert not store.dirt
+        def test_needy(): assert store.dirt
+        def test_flaky(): assert not probe.first_time("flaky")
+    """)
+    run = project.run("--depends-explain=test_x.py::test_spoilt").has(
+        "fails after test_a.py::test_n[13], in the serial order too", "test_a.py::test_n[13] runs isolated"
+    )
+    assert sum(name != "spoilt" for name in run.order) <= 2 * 41
+    project.run("--depends-explain=test_broken").has("fails by itself", "No rule can cure it")
+    project.run("--depends-explain=test_needy").has(
+        "unless test_a.py::test_n[13] has run before it, in the same process"
+    )
+    project.run("--depends-explain=test_flaky").has("is flaky")
+    assert project.run("--depends-explain=test_absent").has("neither a record's file nor a test").code == 4
+
+
+def test_a_clash_of_fixtures_is_hinted_at_and_explained(project):
+    project.write(
+        "conftest.py",
+        """
+        @pytest.fixture(scope="module")
+        def db(request):
+            with open("db", "w") as file: file.write(request.module.__name__)
+    """,
+    )
+    for name in "ab":
+        project.write(
+            f"test_{name}.py",
+            f"""
+            @depends(in_order=True)
+            class TestC:
+                def test_{name}1(self, db): probe.worker() == "main" or probe.meet("{name}", "a", "b")
+                def test_{name}2(self, db): assert open("db").read() == __name__
+        """,
+        )
+    run = project.run("-n2", "--depends-save=r.json").has("had the fixture db up too", "fixture:db locks db")
+    assert run.code == 1
+    project.run("--depends-explain=r.json").has(
+        "clash when they run at the same time, over db", "fixture:db locks db"
+    )
+
+
+def test_only_the_first_failures_get_a_hint(project):
+    project.tests("@depends(lock='a')\n@pytest.mark.parametrize('n', range(30))\ndef test_n(n): assert 0")
+    assert project.run("-n2").output.count("--depends-explain") == 10
+
+
+def test_a_check_finds_what_a_selection_leans_on(project):
+    project.write("store.py", "token = []").write(
+        "test_a.py", "import store\ndef test_login(): store.token.append(1)"
+    )
+    project.write("test_slow.py", "@pytest.mark.parametrize('n', range(20))\ndef test_n(n): pass").write(
+        "test_new.py",
+        """
+        import store
+        own = []
+        def test_call(): assert store.token
+        def test_make(): own.append(1)
+        def test_use(): assert own
+    """,
+    )
+    before = files(project)
+    run = project.run("--depends-check", "test_new.py").has(
+        "test_new.py runs after test_a.py::test_login", "test_new.py runs in order", "failed, with 2 causes"
+    )
+    assert run.code == 1 and files(project) == before and "n[0]" not in run.order
+    project.write(
+        "xdepends.rules", "test_new.py runs in order\ntest_new.py depends on test_a.py with same_worker=True"
+    )
+    assert project.run("--depends-check", "test_new.py").has("The check has passed").code == 0
