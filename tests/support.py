@@ -6,8 +6,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 from collections import defaultdict
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from lib.probe import wait_until
 
 TIMEOUT = 120
 LIB = Path(__file__).parent / "lib"
+WARM = Path(__file__).parent / "warm"
 DOCS = Path(__file__).parents[1] / "docs"
 HEADER = "import os, pytest, probe\ndepends = pytest.mark.depends\n"
 LINE_OFFSET = HEADER.count("\n")
@@ -98,14 +101,41 @@ class Run:
         return self.lacks("Traceback")
 
 
+@contextmanager
+def warm_python():
+    """Yields the variables for a project to start its processes by tests/warm."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = Project(Path(folder)).environment()
+        client, address = Path(folder, "python"), f"{folder}/socket"
+        client.write_text(f"#!{sys.executable} -SE\n{(WARM / 'client.py').read_text()}")
+        client.chmod(0o700)
+        command = [sys.executable, "-u", WARM / "server.py", address]
+        with subprocess.Popen(
+            command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as server:
+            assert server.stdout.readline() == b"ready\n"
+            settings = sorted(item for item in environment.items() if item[0].startswith("PYTHON"))
+            yield {"WARM_PYTHON": str(client), "WARM_SOCKET": address, "WARM_SETTINGS": repr(settings)}
+
+
 class Project:
-    def __init__(self, folder, mode=()):
+    def __init__(self, folder, mode=(), warm=None):
+        self._warm = warm or {}
         self.root = folder / "project"
         self.root.mkdir(parents=True)
         self.probe = folder / "probe"
         self.mode = list(mode)
         self.plugins = ["xdist", "xdepends"]  # None loads all that are installed
         self.ini("")
+
+    def cold(self):
+        """Start real interpreters from now on."""
+        self._warm = {}
+        return self
+
+    @property
+    def python(self):
+        return self._warm.get("WARM_PYTHON", sys.executable)
 
     def write(self, path, text):
         file = self.root / path
@@ -126,7 +156,7 @@ class Project:
         return self.write(".pytest_cache/v/xdepends/durations", json.dumps({"version": 1, "seconds": ids}))
 
     def report(self, *args):
-        command = [sys.executable, "-m", "pytest_xdepends", "report", *map(str, args)]
+        command = [self.python, "-m", "pytest_xdepends", "report", *map(str, args)]
         done = subprocess.run(
             command,
             cwd=self.root,
@@ -147,7 +177,7 @@ class Project:
         own = {"PROBE_DIR": str(self.probe), "PYTHONPATH": str(LIB), "COLUMNS": "200", "PYTHONUTF8": "1"}
         if self.plugins is not None:
             own["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-        return {**inherited, **own, **extra}
+        return {**inherited, **own, **self._warm, **extra}
 
     def start(self, *args, cwd=".", env=None, **options):
         shutil.rmtree(self.probe, ignore_errors=True)
@@ -159,7 +189,7 @@ class Project:
         plugins = [f"-p{name}" for name in ("probe", *(self.plugins or ()))]
         return subprocess.Popen(
             [
-                sys.executable,
+                self.python,
                 "-m",
                 "pytest",
                 *plugins,

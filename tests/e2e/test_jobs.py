@@ -40,9 +40,8 @@ def test_shards_and_a_retry_give_one_verdict(both):
     shutil.copytree(both.root / "records", both.root / "old")
     (both.root / "broken").unlink()
     for args, run in zip(retry, first, strict=True):
-        both.run(*args).expect(passed="deploy[0] check[0]" if run.code else "").has(
-            "passed" if run.code else "nothing to retry"
-        )
+        skipped = "skips" if "skips" in run.outcomes else ""
+        both.run(*args).expect(passed="deploy[0] check[0]" if run.code else "", skipped=skipped)
     outputs = [
         f"--{kind}=out/{name}"
         for kind, name in [
@@ -53,10 +52,10 @@ def test_shards_and_a_retry_give_one_verdict(both):
             ("save", "all.json"),
         ]
     ]
-    both.report("*/[12].json", *outputs).expect(0).has("9 passed, 1 skipped")
+    both.report("*/[12].json", *outputs).expect(0).has("1 flaky, 8 passed, 1 skipped")
     assert not any("hunter2" in both.read(f"out/{name}") for name in ("p.html", "s.md", "g.dot", "t.json"))
     assert both.read("out/g.dot").count("->") == 8
-    both.report("out/all.json").expect(0).has("9 passed, 1 skipped")
+    both.report("out/all.json").expect(0).has("1 flaky, 8 passed, 1 skipped")
     both.run("-kcheck", "--depends-resume=out/all.json", "--depends-durations=out/all.json").has("4 passed")
 
 
@@ -160,7 +159,7 @@ def test_a_retry_repeats_cleaned_up_work_and_is_red_if_it_cannot(both):
     retry = "--depends-retry=run.json", "--depends-save=run.json"
     both.run("-kuse or seed", *retry).expect(1, passed="start seed stop", failed="use")
     both.write("mended", "").run("-knot start", *retry).expect(1, skipped="seed use").has(
-        "not be tried again"
+        "has not passed since"
     )
     both.run("-kuse or seed", *retry).expect(passed="start seed use stop")
 
@@ -189,6 +188,6 @@ def test_shared_fixtures_retries_and_slots_in_shards_and_after_a_resume(both):
     runs = shards(both.tests(STAGED), "--deselect=test_x.py::test_report")
     for run in runs:
         assert (run.code, len(run.notes("up")), len(run.notes("down"))) == (0, 1, 1), run
-        run.has("ran again after")
+        run.has("1 flaky test")
     last = both.run("-ktest_report", "--depends-resume=records").expect(passed="report", skipped="optional")
     assert (len(last.notes("up")), len(last.notes("down"))) == (1, 1)

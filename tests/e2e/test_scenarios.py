@@ -96,7 +96,7 @@ def test_a_scenario_runs_again_from_its_first_step(both):
     )
     assert ([step for step, _ in run.notes("attempt")], len(run.notes("up"))) == (list("abaab"), 3)
     assert (run.order[-1], run.notes("value")[0][0]) == ("outside", 1)
-    run.has("4 passed", "test_x.py::TestF ran again after test_x.py::TestF::test_b: AssertionError: b broke")
+    run.has("4 passed", "TestF::test_b passed after it had failed with AssertionError: b broke")
     assert len(list(ElementTree.parse(both.root / "out.xml").iter("testcase"))) == 4
 
 

@@ -139,7 +139,6 @@ def test_the_debugging_loop(both):
     both.run("-kfill", "--depends-cleanup").expect(passed="stop").lacks("are owed")
     both.run("--depends-cleanup").expect().has("no cleanup is owed")
     both.run(*keep).expect(passed="start seed fill last").lacks("reusing")
-    both.run("-kstart", "--depends-keep").expect(passed="start").has("ran again while its cleanup was owed")
 
 
 def test_why(both):

@@ -26,7 +26,7 @@ def test_stages_order_and_gate(both):
         .run()
         .expect(1, failed="smoke", passed="free", skipped="skips api[x] api[y] e")
     )
-    assert run.text["e"] == "blocked by test_x.py::test_smoke (failed)"
+    assert run.text["e"] == "blocked by test_x.py::test_smoke (failed), which holds back the stage e2e/"
     both.run("e2e").expect(passed="e")
 
 
@@ -201,7 +201,7 @@ def test_a_file_that_failed_to_import_holds_its_stage_in_the_next_job(project, w
     project.run("deploy", "--depends-resume=job.json").expect(1, skipped="release")
     project.write(f"{where}/test_parser.py", "def test_parse(): pass")
     project.run("deploy", "--depends-resume=job.json").expect(1, skipped="release")
-    project.run("--depends-retry=job.json", "--depends-save=again.json").expect(passed="parse")
+    project.run("unit", "--depends-retry=job.json", "--depends-save=again.json").expect(passed="parse")
     project.run("deploy", "--depends-resume=job.json", "--depends-resume=again.json").expect(passed="release")
 
 

@@ -90,7 +90,7 @@ class Result(NamedTuple):
         if self.verdict in PASSING:
             return None
         why_skipped = ""
-        if self.verdict in (SKIPPED, XFAILED):
+        if self.verdict in (SKIPPED, XFAILED) and self.reason != "Skipped":  # which is pytest's for none
             why_skipped = self.reason.partition("\n")[0][:LONGEST_DETAIL]
         return self.cause or Cause(test, self.verdict, self.verdict in FAILING, why_skipped)
 

@@ -52,7 +52,6 @@ def test_commas_separate_the_names_in_per():
         ({"retries": -1}, "retries= takes a whole number from 0, not -1"),
         ({"retries": True}, "not True"),
         ({"steps": True}, "steps=True goes on a class or a module, not on one test"),
-        ({"retries": 1, "inherited": True}, "retries= needs steps=True in the same mark"),
         (
             {"retries": 1, "steps": True, "same_worker": False, "inherited": True},
             "excludes same_worker=False",

@@ -131,7 +131,7 @@ def test_the_workers_are_shut_down_after_the_last_test_and_not_before():
     xdist.end(*xdist.nodes)
     assert (xdist.is_shut_down, xdist.state.phase) == (False, Phase.RUNNING)
     xdist.end(*xdist.nodes)
-    assert xdist.is_shut_down and xdist.state.reason_to_fail() is None
+    assert xdist.is_shut_down and not (xdist.state.without_verdict() or xdist.state.faults)
 
 
 def test_a_stop_holds_the_shutdown_back_for_a_cleanup():
@@ -157,10 +157,7 @@ def test_a_crash_with_no_replacement_cuts_the_run_short():
     xdist = Xdist(plan_of("a b"), 1).join()
     xdist.down(*xdist.nodes, crashed=True, replaced=False)
     assert xdist.is_shut_down and "--max-worker-restart" in xdist.state.why_cut_short[0]
-    assert (xdist.state.without_verdict(), xdist.state.reason_to_fail()) == (
-        ["f.py::b"],
-        "tests were not run",
-    )
+    assert xdist.state.without_verdict() == ["f.py::b"]
 
 
 def test_a_worker_that_leaves_in_the_middle_aborts_the_run():

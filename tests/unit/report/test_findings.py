@@ -157,9 +157,21 @@ def test_strict_batches():
     ]
 
 
-def test_a_shared_fixture():
-    record = run(ran("a", 0, 0, 3, shared=["db"], session_seconds=2), ran("b", 1, 2, 4, shared=["db"]))
-    assert waits(record) == {"b": "fixture db: a"}
+def test_a_shared_fixture_is_on_the_critical_path_and_has_its_own_remedy():
+    tests = [ran("a", 0, 2, 2.5, shared=["db"]), ran("b", 1, 2, 2.4, shared=["db"])]
+    service = ran("fixture db", 0, 0, 2, node=2)
+    edges = [[(2, "uses")], [(2, "uses")], []]
+    record = Record(
+        "", "", ["gw0", "gw1"], tests, [Join("fixture db")], edges, capacity=2, fixtures=[service]
+    )
+    record = findings.explained(record)
+    assert [entry.waited_for for entry in record.tests] == ["fixture db", "fixture db"]
+    assert findings.lines(record, whole=False)[1:] == [
+        "critical path: 2.50s in 1 test and 1 shared fixture",
+        "slowest on it: fixture db (2.00s), a (0.50s)",
+        "limited by a chain of prerequisites: 1 test and 1 shared fixture need 2.50s, up to a",
+        "best remedy: making fixture db twice as fast would save about 1.00s (40%)",
+    ]
 
 
 def test_time_between_the_tests():

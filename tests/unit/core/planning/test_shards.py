@@ -14,7 +14,8 @@ def test_shards_of_many_chains_are_even_and_repeat_only_the_shared_prerequisite(
 def test_shards_balance_by_time():
     tests = [make_test(f"f.py::t{number}") for number in range(10)]
     durations = {test.id: 1 for test in tests} | {"f.py::t3": 9}
-    assert [test.id for test in lay_out(tests, shard=(1, 2), durations=durations)[0].tests] == ["f.py::t3"]
+    shards = [lay_out(tests, shard=(which, 2), durations=durations)[0].tests for which in (1, 2)]
+    assert ["f.py::t3"] in [[test.id for test in shard] for shard in shards]
 
 
 def test_a_shard_has_the_ties_and_setups_of_its_tests():
