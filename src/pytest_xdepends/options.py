@@ -26,182 +26,210 @@ class Option(NamedTuple):
         return "--" + self.name.replace("_", "-")
 
 
-OPTIONS = (
-    Option("depends_plan", "flag", "Print the batches and exit without running anything.", where="cli"),
-    Option(
-        "depends_why",
-        "list",
-        "Explain a test's place in the run, and exit. Repeatable.",
-        metavar="REFERENCE",
-        where="cli",
+TASKS = {
+    "seeing the plan": (
+        Option("depends_plan", "flag", "Print the batches and exit without running anything.", where="cli"),
+        Option(
+            "depends_why",
+            "list",
+            "Explain a test's place in the run, and exit. Repeatable.",
+            metavar="REFERENCE",
+            where="cli",
+        ),
     ),
-    Option(
-        "depends_discover",
-        "flag",
-        "Find by experiment the rules that the suite needs under -n, and write them to the rules file.",
-        where="cli",
+    "finding causes and rules": (
+        Option(
+            "depends_explain",
+            "text",
+            "Find by experiment why the failures of a run record, or one test, have failed.",
+            metavar="RECORD|TEST",
+            where="cli",
+        ),
+        Option(
+            "depends_check",
+            "flag",
+            "Check by experiment that the selected tests lean on nothing undeclared, and do not clash.",
+            where="cli",
+        ),
+        Option(
+            "depends_discover",
+            "flag",
+            "Find by experiment the rules that the suite needs under -n, and write them to the rules file.",
+            where="cli",
+        ),
+        Option(
+            "depends_reset",
+            "text",
+            "Run COMMAND before each experiment.",
+            metavar="COMMAND",
+        ),
+        Option(
+            "depends_budget",
+            "text",
+            "Start no experiment after this time, such as 90s, 20m or 1h.",
+            metavar="TIME",
+        ),
     ),
-    Option(
-        "depends_explain",
-        "text",
-        "Find by experiment why the failures of a run record, or one test, have failed.",
-        metavar="RECORD|TEST",
-        where="cli",
+    "selecting and debugging": (
+        Option(
+            "depends_stage",
+            "list",
+            "Select one stage. Tests in no stage go with the first. Repeatable.",
+            metavar="NAME",
+            where="cli",
+        ),
+        Option("depends_only_selected", "flag", "Pull in nothing, and count absent prerequisites as met."),
+        Option("depends_with_dependents", "flag", "Also select everything downstream of the selection."),
+        Option(
+            "depends_selectors",
+            "list",
+            "Plugins or conftests that only choose tests, so that what they drop can be pulled in.",
+            where="ini",
+        ),
+        Option(
+            "depends_keep",
+            "flag",
+            "Leave the cleanups unrun, and start from what passed with this flag before.",
+            where="cli",
+        ),
+        Option(
+            "depends_cleanup",
+            "flag",
+            "Run the cleanups that --depends-keep has left, and forget its results.",
+            where="cli",
+        ),
     ),
-    Option(
-        "depends_check",
-        "flag",
-        "Check by experiment that the selected tests lean on nothing undeclared, and do not clash.",
-        where="cli",
+    "declaring": (
+        Option("depends_stages", "list", "Stages in order, each a marker name or a path.", where="ini"),
+        Option(
+            "depends_rules",
+            "list",
+            "Rules, a line each, such as 'A depends on B' or 'A runs in order'.",
+            where="ini",
+        ),
+        Option(
+            "depends_rules_file",
+            "text",
+            "Read rules from FILE (default: xdepends.rules in rootdir), or from none.",
+        ),
+        Option("depends_locks", "list", "Locks with more than one slot, as NAME=SLOTS.", where="ini"),
+        Option(
+            "depends_order_marks",
+            "choice",
+            "Which of pytest-order's marks make tests wait: before= and after= (relative, default),"
+            " numbers too, or none.",
+            ("relative", "all", "none"),
+        ),
+        Option(
+            "failed_dependency_action",
+            "choice",
+            "What a test does when a prerequisite did not pass (default: skip).",
+            ("skip", "fail", "run"),
+        ),
+        Option(
+            "missing_dependency_action",
+            "choice",
+            "What a reference that matches no test does (default: error).",
+            ("error", "skip", "fail", "run"),
+        ),
     ),
-    Option(
-        "depends_budget",
-        "text",
-        "Start no experiment after this time, such as 90s, 20m or 1h.",
-        metavar="TIME",
+    "scheduling": (
+        Option("depends_always", "flag", "Schedule a suite by its durations even if it declares nothing."),
+        Option(
+            "depends_schedule",
+            "choice",
+            "Start a test when it is ready (default), or only when the whole batch before it has ended.",
+            ("ready", "batches"),
+        ),
+        Option(
+            "depends_worker_order",
+            "choice",
+            "Each worker runs its tests in serial order (default), or in any order.",
+            ("serial", "any"),
+        ),
+        Option(
+            "depends_same_worker",
+            "choice",
+            "Which dependent tests share a worker: those that may share state (auto, default), only those"
+            " that are seen to (seen), also those in one file (file), all (always), or none (never).",
+            ("auto", "seen", "file", "always", "never"),
+        ),
+        Option(
+            "depends_stateful_fixtures",
+            "list",
+            "Fixtures whose dependent users always share a worker.",
+            where="ini",
+        ),
+        Option(
+            "depends_durations",
+            "list",
+            "Take test durations from the run record in FILE, or those in a folder. Repeatable.",
+        ),
     ),
-    Option(
-        "depends_reset",
-        "text",
-        "Run COMMAND before each experiment.",
-        metavar="COMMAND",
+    "jobs in CI": (
+        Option("depends_save", "text", "Write the run record to FILE.", in_report="write the merged record"),
+        Option(
+            "depends_resume", "list", "Go on from the run record in FILE, or those in a folder. Repeatable."
+        ),
+        Option(
+            "depends_retry",
+            "text",
+            "Leave out what has passed in FILE. With no such file yet, run everything.",
+        ),
+        Option("depends_shard", "text", "Run the K-th of N self-contained shards.", metavar="K/N"),
     ),
-    Option(
-        "depends_schedule",
-        "choice",
-        "Start a test when it is ready (default), or only when the whole batch before it has ended.",
-        ("ready", "batches"),
+    "reports": (
+        Option(
+            "depends_html",
+            "text",
+            "Write a page with the graph and the timeline to FILE.",
+            in_report="write a page with the graph and each job's workers",
+        ),
+        Option("depends_live", "flag", "Make the --depends-html page follow the run."),
+        Option(
+            "depends_markdown",
+            "text",
+            "Append a summary in Markdown to FILE, such as $GITHUB_STEP_SUMMARY.",
+            in_report="append a summary in Markdown",
+        ),
+        Option(
+            "depends_graph",
+            "text",
+            "Write the graph to FILE, for Graphviz (.dot) or Mermaid (.mmd).",
+            in_report="write the graph, for Graphviz (.dot) or Mermaid (.mmd)",
+        ),
+        Option(
+            "depends_trace",
+            "text",
+            "Write a Chrome trace of the run to FILE.",
+            in_report="write a Chrome trace",
+        ),
     ),
-    Option(
-        "depends_worker_order",
-        "choice",
-        "Each worker runs its tests in serial order (default), or in any order, if the suite does not care.",
-        ("serial", "any"),
+    "other plugins": (
+        Option("list_dependency_names", "flag", "List the names that references can use.", where="cli"),
+        Option("list_processed_dependencies", "flag", "List each test's prerequisites.", where="cli"),
+        Option(
+            "ignore_unknown_dependency",
+            "flag",
+            "Run a test whose 'dependency' mark names a test that is not there.",
+            where="cli",
+        ),
+        Option("automark_dependency", "flag", "Has no effect: a prerequisite needs no marker.", where="ini"),
     ),
-    Option("depends_always", "flag", "Schedule a suite by its durations even if it declares nothing."),
-    Option(
-        "depends_same_worker",
-        "choice",
-        "Which dependent tests share a worker: those that may share state (auto, default), only those that"
-        " are seen to (seen), also those in one file (file), all (always), or none (never).",
-        ("auto", "seen", "file", "always", "never"),
-    ),
-    Option(
-        "depends_stateful_fixtures",
-        "list",
-        "Fixtures whose dependent users always share a worker.",
-        where="ini",
-    ),
-    Option(
-        "depends_order_marks",
-        "choice",
-        "Which of pytest-order's marks make tests wait: before= and after= (relative, default),"
-        " numbers too, or none.",
-        ("relative", "all", "none"),
-    ),
-    Option(
-        "failed_dependency_action",
-        "choice",
-        "What a test does when a prerequisite did not pass (default: skip).",
-        ("skip", "fail", "run"),
-    ),
-    Option(
-        "missing_dependency_action",
-        "choice",
-        "What a reference that matches no test does (default: error).",
-        ("error", "skip", "fail", "run"),
-    ),
-    Option("depends_only_selected", "flag", "Pull in nothing, and count absent prerequisites as met."),
-    Option("depends_with_dependents", "flag", "Also select everything downstream of the selection."),
-    Option(
-        "depends_selectors",
-        "list",
-        "Plugins or conftests that only choose tests, so that what they drop can be pulled in.",
-        where="ini",
-    ),
-    Option(
-        "depends_stage",
-        "list",
-        "Select one stage. Tests in no stage go with the first. Repeatable.",
-        metavar="NAME",
-        where="cli",
-    ),
-    Option("depends_stages", "list", "Stages in order, each a marker name or a path.", where="ini"),
-    Option(
-        "depends_rules",
-        "list",
-        "Rules, a line each, such as 'A depends on B' or 'A runs in order'.",
-        where="ini",
-    ),
-    Option(
-        "depends_rules_file",
-        "text",
-        "Read rules from FILE (default: xdepends.rules in rootdir), or from none.",
-    ),
-    Option("depends_locks", "list", "Locks with more than one slot, as NAME=SLOTS.", where="ini"),
-    Option(
-        "depends_keep",
-        "flag",
-        "Leave the cleanups unrun, and start from what passed with this flag before.",
-        where="cli",
-    ),
-    Option(
-        "depends_cleanup",
-        "flag",
-        "Run the cleanups that --depends-keep has left, and forget its results.",
-        where="cli",
-    ),
-    Option("depends_save", "text", "Write the run record to FILE.", in_report="write the merged record"),
-    Option("depends_resume", "list", "Go on from the run record in FILE, or those in a folder. Repeatable."),
-    Option(
-        "depends_retry",
-        "text",
-        "Leave out what has passed in FILE. With no such file yet, run everything.",
-    ),
-    Option("depends_shard", "text", "Run the K-th of N self-contained shards.", metavar="K/N"),
-    Option(
-        "depends_durations",
-        "list",
-        "Take test durations from the run record in FILE, or those in a folder. Repeatable.",
-    ),
-    Option(
-        "depends_graph",
-        "text",
-        "Write the graph to FILE, for Graphviz (.dot) or Mermaid (.mmd).",
-        in_report="write the graph, for Graphviz (.dot) or Mermaid (.mmd)",
-    ),
-    Option(
-        "depends_trace", "text", "Write a Chrome trace of the run to FILE.", in_report="write a Chrome trace"
-    ),
-    Option(
-        "depends_markdown",
-        "text",
-        "Append a summary in Markdown to FILE, such as $GITHUB_STEP_SUMMARY.",
-        in_report="append a summary in Markdown",
-    ),
-    Option(
-        "depends_html",
-        "text",
-        "Write a page with the graph and the timeline to FILE.",
-        in_report="write a page with the graph and each job's workers",
-    ),
-    Option("depends_live", "flag", "Make the --depends-html page follow the run."),
-    Option("list_dependency_names", "flag", "List the names that references can use.", where="cli"),
-    Option("list_processed_dependencies", "flag", "List each test's prerequisites.", where="cli"),
-    Option(
-        "ignore_unknown_dependency",
-        "flag",
-        "Run a test whose 'dependency' mark names a test that is not there.",
-        where="cli",
-    ),
-    Option("automark_dependency", "flag", "Has no effect: a prerequisite needs no marker.", where="ini"),
-)
+}
+OPTIONS = tuple(option for options in TASKS.values() for option in options)
 OUTPUTS = {option.name.removeprefix("depends_"): option for option in OPTIONS if option.in_report}
 
 
 def add_options(parser: pytest.Parser, *, after_rivals: bool) -> None:
-    group = parser.getgroup("xdepends", "test dependencies")
-    for option in OPTIONS:
+    for task, options in TASKS.items():
+        _add_group(parser, parser.getgroup(f"xdepends: {task}"), options, after_rivals=after_rivals)
+
+
+def _add_group(
+    parser: pytest.Parser, group: pytest.OptionGroup, options: Sequence[Option], *, after_rivals: bool
+) -> None:
+    for option in options:
         if option.where != "cli":
             types: dict[str, Any] = {"flag": "bool", "list": "linelist"}
             parser.addini(option.name, option.help, type=types.get(option.kind, "string"))

@@ -106,6 +106,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 @pytest.fixture
 def handoff(request: pytest.FixtureRequest) -> Handoff:
     """Values that this test passes to the tests downstream of it, and gets from those upstream."""
+    _allow_in_hypothesis(request)
     clients = request.config.pluginmanager.getplugin("xdepends-handoff")
     return Handoff(clients.for_test() if clients else None)
 
@@ -113,5 +114,13 @@ def handoff(request: pytest.FixtureRequest) -> Handoff:
 @pytest.fixture
 def lock_slots(request: pytest.FixtureRequest) -> dict[str, Any]:
     """For each lock that this test holds, its slot, counted from 0, or a tuple if it has taken several."""
+    _allow_in_hypothesis(request)
     hooks = request.config.pluginmanager.getplugin("xdepends-protocol")
     return dict(hooks.slots) if hooks else {}
+
+
+def _allow_in_hypothesis(request: pytest.FixtureRequest) -> None:
+    if "hypothesis" in sys.modules:
+        from .compat.hypothesis import allow_our_fixtures
+
+        allow_our_fixtures(request)

@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
+import statistics
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +33,7 @@ class Kind(NamedTuple):
     files: dict
     workers: int = 2
     rest: tuple = (4, 10, 0.01)  # innocent files, the tests in each, and the seconds of each test
+    conftest: str = ""
 
 
 MAKE, USE = case("make", "own.append(1)"), case("use", "assert own")
@@ -41,64 +45,83 @@ UNSEEN = [
     "@pytest.mark.depends(on='test_make')\n@pytest.mark.parametrize('n', range(4))\n"
     "def test_use(work, n): work(0.01); assert eval('own')\n",
 ]
+SLOW_START = "\n@pytest.fixture(scope='session', autouse=True)\ndef boot(): time.sleep(2)\n"
 KINDS = {
+    "a suite that works": Kind({}),
     "a need in its file": Kind({"a": [MAKE, *innocent(2), USE]}),
     "a need in another file": Kind({"a": [SPOIL, *innocent(2)], "z": [*innocent(2), SHARED]}),
-    "a spoiler in its file": Kind({"a": [CLEAN, *innocent(2), SPOIL]}),
-    "a spoiler in another file": Kind({"a": [CLEAN, *innocent(2)], "z": [*innocent(2), SPOIL]}),
+    "a later spoiler, which needs no rule": Kind({"a": [CLEAN, *innocent(2)], "z": [*innocent(2), SPOIL]}),
     "a test that tidies up": Kind({"a": [SPOIL, TIDY, *innocent(1), CLEAN]}),
     "a clash over a file": Kind({"a": [writer("a")], "z": [writer("z")]}),
     "marks, and unseen state": Kind({"a": UNSEEN}),
     "a need in the slowest file": Kind({"a": [MAKE, *innocent(16, 0.1), USE]}, workers=4),
     "large innocent files": Kind({"a": [MAKE, *innocent(2), USE]}, workers=8, rest=(2, 24, 0.08)),
+    "a need, and a 2 s session fixture": Kind({"a": [MAKE, *innocent(2), USE]}, conftest=SLOW_START),
 }
 
 
+class Run(NamedTuple):
+    code: int
+    output: str
+    seconds: float
+    tests: list  # the start and end of every test that ran, in whatever process
+
+    @property
+    def span(self):
+        return max(end for _, end in self.tests) - min(start for start, _ in self.tests)
+
+
 def pytest(python, suite, *args):
-    """Returns the exit code, and the start and end of every test that ran, in whatever process."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PYTEST", "PYTHON"))}
     with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
         done = subprocess.run(
             [python, "-m", "pytest", "-q", *args],
             cwd=suite,
             env=inherited | {"NOTES": folder},
-            stdout=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
             timeout=TIMEOUT,
         )
+        seconds = time.perf_counter() - started
         notes = [note for path in Path(folder).iterdir() for note in json.loads(path.read_text())]
-    return done.returncode, [(start, end) for name, start, end in notes if name == "whole test"]
+    tests = [(start, end) for name, start, end in notes if name == "whole test"]
+    return Run(done.returncode, done.stdout, seconds, tests)
 
 
-def span(times):
-    return max(end for _, end in times) - min(start for start, _ in times)
-
-
-def row(python, folder, name, kind):
+def measure(python, folder, name, kind):
+    """Returns the cost in serial runs' worth of tests, and the table's row."""
     number, size, seconds = kind.rest
     files = kind.files | {f"m{n}": innocent(size, seconds) for n in range(number)}
-    suite = write_suite(folder / name, {file: [HEAD, *tests] for file, tests in files.items()}, CONFTEST)
+    files = {file: [HEAD, *tests] for file, tests in files.items()}
+    suite = write_suite(folder / name, files, CONFTEST + kind.conftest)
     (suite / "shared.py").write_text("state = []\n")
     workers = f"-n{kind.workers}"
-    loadfile_code, loadfile = pytest(python, suite, workers, "--dist=loadfile", "-pno:xdepends")
-    code, experiments = pytest(python, suite, workers, "--depends-discover")
-    final_code, final = pytest(python, suite, workers)
+    serial = pytest(python, suite, "-pno:cacheprovider")
+    loadfile = pytest(python, suite, workers, "--dist=loadfile", "-pno:xdepends")
+    search = pytest(python, suite, workers, "--depends-discover")
+    final = pytest(python, suite, workers)
     rules = suite / "xdepends.rules"
     lines = rules.read_text("utf-8").splitlines() if rules.exists() else []
-    return [
+    cost = len(search.tests) / len(serial.tests)
+    return cost, [
         name,
         kind.workers,
-        "yes" if code == final_code == 0 and lines else "no",
+        "yes" if search.code == final.code == 0 else "no",
         sum(bool(line) and not line.startswith("#") for line in lines),
-        f"{len(experiments) / len(final):.1f}",
-        f"{span(final):.2f} s",
-        f"{span(loadfile):.2f} s" + ", fails" * bool(loadfile_code),
-        f"{span(final) / span(loadfile):.2f}",
+        f"{cost:.1f}",
+        re.search(r"in (\d+) processes", search.output)[1],
+        f"{search.seconds / serial.seconds:.0f}",
+        f"{final.span / loadfile.span:.2f}" + ", which fails" * bool(loadfile.code),
     ]
 
 
 def report(environments, folder, options):
-    yield "| suite | workers | cured | rules | cost in runs | span | span of loadfile | ratio |"
+    yield "| suite | workers | passes | rules | cost | processes | time over serial | span over loadfile |"
     yield "| --- " * 8 + "|"
+    costs = []
     for name, kind in KINDS.items():
-        yield f"| {' | '.join(map(str, row(environments.python('ours'), folder, name, kind)))} |"
-    yield ""
+        cost, row = measure(environments.python("ours"), folder, name, kind)
+        costs.append(cost)
+        yield f"| {' | '.join(map(str, row))} |"
+    yield f"\nThe median cost is {statistics.median(costs):.1f}.\n"

@@ -43,7 +43,8 @@ def test_needs_and_tidiers_get_rules_with_evidence_and_a_later_spoiler_gets_none
     project.write("test_a.py", NEED)
     project.write(
         "test_b.py",
-        "import store\ndef test_0(): pass\ndef test_spoil(): store.dirt.append(1)\ndef test_tidy(): store.dirt.clear()",
+        "import store\ndef test_0(): pass\n"
+        "def test_spoil(): store.dirt.append(1)\ndef test_tidy(): store.dirt.clear()",
     )
     project.write("test_c.py", "import store\n" + innocent(6).replace("pass", "assert not store.dirt"))
     project.write("test_m.py", innocent(60) + "def test_broken(): assert False")
@@ -123,7 +124,7 @@ def test_a_lock_covers_every_user_of_the_file_and_is_added_to_the_users_lines(pr
         def test_a(): use("a")
         def test_b(): use("b")
         def test_wipe(): DB.unlink(missing_ok=True)
-        def test_other(): pass
+        def test_other(): open("left", "w").close()
     """)
     own = b"# mine\r\ntest_x.py::test_other  locks printer  # keep"
     (project.root / RULES).write_bytes(own)

@@ -135,3 +135,17 @@ def test_a_message_is_kept_unless_it_holds_a_value(both):
     both.run("--depends-html=p.html", "--depends-markdown=s.md").expect(1, failed="kept whole shortened")
     for text in map(both.read, ("p.html", "s.md")):
         assert "warehouse" in text and "90210" not in text and "hunter" not in text
+
+
+def test_hypothesis_lets_handoff_through_but_no_other_fixture(project):
+    project.plugins.append("hypothesispytest")
+    project.tests("""
+        from hypothesis import given, settings, strategies
+        def test_a(handoff): handoff["n"] = 1
+        @depends("test_a")
+        @settings(max_examples=2, deadline=None, database=None)
+        @given(strategies.booleans())
+        def test_b(handoff, flag): assert handoff["n"] == 1
+        @given(strategies.booleans())
+        def test_c(handoff, tmp_path, flag): pass
+    """).run().expect(1, passed="a b", failed="c")

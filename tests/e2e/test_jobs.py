@@ -189,5 +189,6 @@ def test_shared_fixtures_retries_and_slots_in_shards_and_after_a_resume(both):
     for run in runs:
         assert (run.code, len(run.notes("up")), len(run.notes("down"))) == (0, 1, 1), run
         run.has("1 flaky test")
-    last = both.run("-ktest_report", "--depends-resume=records").expect(passed="report", skipped="optional")
+    # The report needs the shared fixture again, so the results that were made with another instance are void.
+    last = both.run("-ktest_report", "--depends-resume=records").has("5 passed, 1 skipped")
     assert (len(last.notes("up")), len(last.notes("down"))) == (1, 1)

@@ -70,7 +70,7 @@ def test_report_code_is_imported_only_when_asked_for(project):
             probe.note("loaded", [name.split(".")[-1] for name in sys.modules if "xdepends.report" in name])
     """,
     )
-    ((loaded, _),) = project.tests(SUITE).run().has("1 failed, 2 passed, 1 skipped").notes("loaded")
+    ((loaded, _),) = project.cold().tests(SUITE).run().has("1 failed, 2 passed, 1 skipped").notes("loaded")
     assert set(loaded) <= {"report", "outputs", "totals"}
 
 
@@ -125,3 +125,10 @@ def test_a_real_run_records_its_waits(project, mark, reason):
     project.run("-n2", "--depends-save=r.json").expect(passed="a[x] a[y]").has("limited by ", "best remedy: ")
     (record,) = load_all([project.root / "r.json"]).values()
     assert sorted(entry.waited_for for entry in record.tests) == ["", reason]
+
+
+def test_a_file_that_a_reader_has_open_is_still_written(project):
+    project.tests("def test_a(): pass").write("r.json", "old")
+    with open(project.root / "r.json"):
+        project.run("--depends-save=r.json").expect(passed="a")
+    assert project.json("r.json")["exit_status"] == 0

@@ -1,9 +1,13 @@
 """Signals, `pytest.exit` and the debugging loop: whatever was started gets cleaned up."""
 
+import contextlib
 import os
 import signal
+import subprocess
 
 import pytest
+
+from pytest_xdepends.run.state import ECHO, RunState
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends signals")
 SUITE = """
@@ -22,14 +26,13 @@ HANGS = 'probe.meet("running", "never")'
 
 
 def start(project, *args):
-    process = project.start(*args, start_new_session=True)
+    process = project.cold().start(*args, start_new_session=True)
     project.wait_for("running")
     return process
 
 
 @posix
-@pytest.mark.parametrize("send", ["killpg", "kill"])
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize(("name", "send"), [("SIGINT", "killpg"), ("SIGTERM", "kill")])
 def test_the_first_signal_cleans_up(both, name, send):
     process = start(
         both.tests(SUITE.format(HANGS, "assert handoff['pid'] == 7")),
@@ -56,6 +59,8 @@ def test_the_second_signal_stops_at_once_and_names_what_is_left(both):
     process = start(both.tests(SUITE.format(HANGS, 'probe.meet("cleaning", "never")')))
     os.kill(process.pid, signal.SIGTERM)
     both.wait_for("cleaning")
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(2 * ECHO)
     os.kill(process.pid, signal.SIGINT)
     run = (
         both.finish(process)
@@ -63,6 +68,78 @@ def test_the_second_signal_stops_at_once_and_names_what_is_left(both):
         .has("did not run", "test_x.py::test_stop\nthe teardown of the shared fixture server")
     )
     assert run.notes("down") == []
+
+
+def test_an_echo_of_a_signal_is_no_second_one():
+    state = RunState({})
+    assert [state.signalled(at) for at in (7, 7.01, 7.4)] == [True, False, False] and not state.is_in_a_hurry
+    assert state.signalled(8) and state.is_in_a_hurry
+
+
+@posix
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_that_a_wrapper_forwards_too_cleans_up(both, name):
+    # The echo counts as one however late this machine delivers it.
+    both.write("conftest.py", "import pytest_xdepends.run.state as state\nstate.ECHO = 600")
+    process = start(both.tests(SUITE.format(HANGS, "probe.meet('cleaning', 'echo')")))
+    os.killpg(process.pid, getattr(signal, name))
+    os.kill(process.pid, getattr(signal, name))
+    both.wait_for("cleaning")
+    os.killpg(process.pid, getattr(signal, name))
+    both.signal("echo")
+    both.finish(process).expect(2, passed="start stop")
+
+
+@posix
+@pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: None"])
+def test_a_handler_that_a_test_has_replaced_comes_back(project, handler):
+    suite = SUITE.replace('handoff["pid"] = 7', f"import signal; signal.signal(signal.SIGTERM, {handler})")
+    process = start(project.tests(suite.format(HANGS, "pass")))
+    os.kill(process.pid, signal.SIGTERM)
+    project.finish(process).expect(2, passed="start stop")
+
+
+def test_a_test_can_catch_its_own_ctrl_c(both):
+    both.tests("""
+        import signal
+        @pytest.mark.parametrize("n", "xy")
+        def test_a(n):
+            assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+            with pytest.raises(KeyboardInterrupt): signal.raise_signal(signal.SIGINT)
+        @depends(cleans_up="test_a")
+        def test_b(): pass
+    """).run("--depends-save=r.json").expect(passed="a[x] a[y] b")
+
+
+@posix
+def test_interrupted_tests_are_torn_down_before_a_cleanup_starts(project):
+    project.tests("""
+        @pytest.fixture
+        def slow(request):
+            yield; probe.meet(request.node.name, "test_n[x]", "test_n[y]"); probe.note("order", "down")
+        def test_start(): pass
+        @depends("test_start")
+        @pytest.mark.parametrize("n", "xy")
+        def test_n(slow, n): probe.meet(n, "x", "y"); probe.meet("running", "never")
+        @depends(cleans_up="test_start")
+        def test_stop(): probe.note("order", "cleanup")
+    """)
+    process = start(project, "-n3")
+    os.kill(process.pid, signal.SIGTERM)
+    assert [event for event, _ in project.finish(process).notes("order")] == ["down", "down", "cleanup"]
+
+
+def test_an_internal_error_cleans_up(project):
+    project.write(
+        "conftest.py",
+        "def pytest_runtest_logstart(nodeid): assert probe.worker() == 'main' or 'long' not in nodeid",
+    )
+    run = (
+        project.tests(SUITE.format("pass", "pass"))
+        .run("-n2")
+        .has("an internal error during test_x.py::test_long")
+    )
+    assert run.code and run.outcomes == {"start": "passed", "stop": "passed"}
 
 
 def test_pytest_exit_cleans_up(both):
@@ -107,6 +184,10 @@ def test_a_forked_child_still_dies_of_sigterm(project):
             child = multiprocessing.get_context("fork").Process(target=probe.meet, args=("child", "never"))
             child.start(); probe.wait_for("child"); child.terminate(); child.join()
             assert child.exitcode == -15
+            for _ in range(20):  # before it has begun to run
+                child = multiprocessing.get_context("fork").Process(target=probe.wait_for, args=["never"])
+                child.start(); child.terminate(); child.join()
+                assert child.exitcode == -15
     """)
     project.run("--depends-save=s.json").expect(passed="a")
 

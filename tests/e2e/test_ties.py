@@ -261,7 +261,7 @@ def test_only_the_ties_made_out_of_caution_are_cut(project):
     )
     assert list(ties(project.run("--depends-plan", "--depends-same-worker=seen"))) == ["a b"]
     project.run("-n2", "--depends-same-worker=seen", "--depends-save=r.json").has("7 passed")
-    assert [tie["kind"][:14] for tie in project.json("r.json")["ties"]] == ["out of caution"]
+    assert [tie["kind"] for tie in project.json("r.json")["ties"]] == ["seen or declared"]
 
 
 BROKEN_READER = """

@@ -115,7 +115,7 @@ def test_a_suite_that_declares_nothing_keeps_xdist(project):
             probe.note("loaded", loaded)
     """,
     )
-    project.tests("def test_b(): pass\ndef test_a(): pass").ini("markers = depends")
+    project.cold().tests("def test_b(): pass\ndef test_a(): pass").ini("markers = depends")
     run = (
         project.run("-n2", "-v", "--depends-schedule=batches").expect(passed="a b").has("via LoadScheduling")
     )
@@ -251,7 +251,7 @@ def test_a_parametrized_session_fixture_is_not_rebuilt_for_priority(project):
 
 
 def test_a_private_name_that_pytest_has_dropped_stops_only_a_suite_with_marks(both):
-    both.write("conftest.py", "import _pytest.compat\ndel _pytest.compat.legacy_path")
+    both.cold().write("conftest.py", "import _pytest.compat\ndel _pytest.compat.legacy_path")
     both.tests("def test_a(): pass").run().expect(passed="a")
     both.tests("def test_a(): pass\n@depends('test_a')\ndef test_b(): pass")
     both.run().usage_error(f"pytest {pytest.__version__}", "pytest-xdist 3.", "legacy_path")
@@ -331,3 +331,35 @@ def test_the_process_title_follows_the_test(project):
         "[pytest-xdist running] test_x.py::test_a",
         "[pytest-xdist idle]",
     ]
+
+
+SESSION = """
+    @pytest.fixture(scope="session", autouse=True)
+    def output(): probe.note("session"); probe.signal(probe.worker())
+"""
+
+
+def test_a_worker_that_has_to_wait_sets_up_its_session_at_the_start(project):
+    project.write("conftest.py", SESSION).tests("""
+        def test_first(): probe.wait_for("gw0", "gw1")
+        @depends(after="test_first")
+        @pytest.mark.parametrize("n", "xy")
+        def test_later(n): pass
+    """)
+    assert len(project.run("-n2").expect(passed="first later[x] later[y]").notes("session")) == 2
+
+
+def test_a_stop_keeps_the_session_for_a_cleanup(project):
+    project.write("conftest.py", SESSION).tests(
+        "def test_a(): assert 0\n@depends(cleans_up='test_a')\ndef test_b(): pass"
+    )
+    assert len(project.run("-x").expect(1, failed="a", passed="b").notes("session")) == 1
+
+
+def test_a_property_that_xdist_cannot_send_goes_as_text(project):
+    project.tests("""
+        import pathlib
+        @depends(lock="any")
+        def test_a(record_property): record_property("log", pathlib.PurePosixPath("a/b"))
+    """).run("-n1", "--junitxml=j.xml").expect(passed="a")
+    assert 'value="a/b"' in project.read("j.xml")

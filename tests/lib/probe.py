@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -18,8 +19,17 @@ def worker():
     return os.environ.get("PYTEST_XDIST_WORKER", "main")
 
 
+def _turn():
+    """On Windows, appends from several processes overwrite each other."""
+    if os.name != "nt":
+        return nullcontext()
+    from pytest_xdepends.record.file_lock import locked
+
+    return locked(folder() / "events.lock")
+
+
 def note(event, name=""):
-    with open(folder() / "events", "a", encoding="utf-8") as file:
+    with _turn(), open(folder() / "events", "a", encoding="utf-8") as file:
         file.write(json.dumps([event, name, worker()]) + "\n")
 
 

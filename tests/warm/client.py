@@ -1,4 +1,4 @@
-"""Stands in for `python`, and has server.py do the work. It imports next to nothing, so as to start quickly."""
+"""Stands in for `python`, and has server.py do the work. It imports little, so as to start quickly."""
 
 import _signal
 import _socket

@@ -7,6 +7,7 @@ hash seed, a process group that is not their client's, and every module loaded. 
 """
 
 import atexit
+import contextlib
 import gc
 import importlib
 import marshal
@@ -88,7 +89,8 @@ def supervise(connection):
 
     def kill_if_abandoned():
         connection.recv(1)
-        os.kill(child, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(child, signal.SIGKILL)
 
     threading.Thread(target=kill_if_abandoned, daemon=True).start()
     connection.sendall(b"%8d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))

@@ -3,7 +3,28 @@
 from __future__ import annotations
 
 import inspect
+import sys
+from typing import Any
 
 
 def inner_test(function: object) -> object:
     return getattr(inspect.getattr_static(function, "hypothesis", None), "inner_test", None)
+
+
+def allow_our_fixtures(request: Any) -> None:
+    """hypothesis refuses function-scoped fixtures, which it cannot reset. Ours need no reset."""
+    function = getattr(request.function, "__func__", request.function)
+    settings = getattr(function, "_hypothesis_internal_use_settings", None)
+    if settings is None:
+        return
+    from ..internals.pytest import visible_fixtures
+
+    others = inspect.signature(function).parameters.keys() - {"handoff", "lock_slots"}
+    if not any(
+        one.scope == "function" for name in others for one in visible_fixtures(request.node, name)[-1:]
+    ):
+        hypothesis = sys.modules["hypothesis"]
+        checks = {*settings.suppress_health_check, hypothesis.HealthCheck.function_scoped_fixture}
+        function._hypothesis_internal_use_settings = hypothesis.settings(
+            settings, suppress_health_check=checks
+        )

@@ -35,6 +35,21 @@ def database_use(item: Any) -> int:
     return NO_DATABASE
 
 
+def rollback_hint(item: Any, earlier: Sequence[Any]) -> str | None:
+    """For a test that has failed, given the tests that it depends on directly."""
+    if (
+        not is_active()
+        or all(database_use(one) == NO_DATABASE for one in earlier)
+        or database_use(item) == NO_DATABASE
+    ):
+        return None
+    return (
+        "pytest-django undoes each test's changes to the database, so this test has none of the rows that its"
+        " prerequisites made. To keep rows across steps, leave out django_db and use a class fixture that"
+        " unblocks the database."
+    )
+
+
 def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
     for index, test in enumerate(tests):
         use, unblocks = database_use(test.item), _unblocks(test)

@@ -182,7 +182,7 @@ class Plan(NamedTuple):
     @property
     def keeps_session(self) -> bool:
         """Whether a worker may need its session fixtures even after the last test has been sent."""
-        return self.shares_fixtures or bool(self.retries)
+        return self.has_cleanups or bool(self.retries)
 
     @property
     def has_cleanups(self) -> bool:
@@ -197,7 +197,8 @@ class Plan(NamedTuple):
         return bool(
             self.errors
             or self.ties
-            or self.keeps_session
+            or self.shares_fixtures
+            or self.retries
             or self.has_isolated
             or self.holders
             or any(self.edges)

@@ -7,8 +7,8 @@ First it runs with nothing but what it is declared to need. If it fails so, it n
 - a *spoiler* has run before it, without the *tidier* that follows in the serial order, or in that order too;
 - a test or a fixture has clashed with it at the same moment.
 
-If one experiment gives two outcomes, it is flaky. The likely tests are tried first, and a search among the rest
-runs each about once.
+If one experiment gives two outcomes, it is flaky. The likely tests are tried first, and a search among
+the rest runs each about once.
 """
 
 from __future__ import annotations
@@ -261,9 +261,11 @@ class _Case:
 
         if found := search.at_an_end(near[::-1], tidies):
             return found, False
+        if not self._passes_serially and not tidies([*own, *between]):
+            return (), True
         if len(near) > 2 and tidies(near):
             return self._suite.sorted(search.fewest(near, tidies)), False
-        return (), not (self._passes_serially or tidies([*own, *between]))
+        return (), False
 
     def _spoilt_from_outside(self, ended: Sequence[str]) -> Explanation | None:
         """By a test of another process, which may well be a later one."""

@@ -88,9 +88,7 @@ def _cache_folder(config: pytest.Config) -> Path:
 
 
 def _discover(config: pytest.Config, experiments: Experiments, cures: Cures, path: Path) -> int:
-    say(
-        "xdepends: finding the rules that this suite needs. Its tests will run many times, apart and together."
-    )
+    say("xdepends: finding the rules that this suite needs. Its tests will run many times.")
     root, processes = config.rootpath, experiments.processes
     processes.reset()
     files = leftovers.snapshot(root)

@@ -1,7 +1,7 @@
-"""The rules for a cause. Each is about the cause, so that it also covers the victims that have not failed yet.
+"""The rules for a cause. Each is about the cause, so that it covers victims that have not failed yet.
 
-A cause within one file puts that whole file in order. Only a file that would then decide the length of the run
-gets narrower rules.
+A cause within one file puts that whole file in order. Only a file that would then decide the length of the
+run gets narrower rules.
 """
 
 from __future__ import annotations
@@ -87,7 +87,7 @@ class Cures:
         return self._each(suite, [spoiler], RUNS_AFTER, earlier or [victim])
 
     def for_interloper(self, suite: Suite, unit: Sequence[str], other: str, resource: str) -> list[str]:
-        """Tied tests pass something on in a file. A lock lasts from one to the next only if they run in order."""
+        """Tied tests pass a file on. A lock lasts from one to the next only if they run in order."""
         if container := self.container(suite, unit):
             return [f"{quoted(container)} {IN_ORDER}", *self._locks(suite, [resource])]
         if suite.position[other] > suite.position[unit[0]]:

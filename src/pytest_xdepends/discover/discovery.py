@@ -69,9 +69,7 @@ class Discovery:
         self.serial_seconds = serial.seconds
         self.failing = [test for test, outcome in serial.outcomes.items() if outcome in (FAILED, HUNG)]
         most = as_time(USUAL_COST * serial.seconds + 20 * experiments.processes.startup_seconds)
-        say(
-            f"  It took {as_time(serial.seconds)}. Expect 5 to 7 runs' worth of tests, in about {most} or less."
-        )
+        say(f"  It took {as_time(serial.seconds)}. Expect 5 to 7 runs' worth of tests, in about {most}.")
         for line in old_rules.unneeded(experiments, self._written):
             say(f"  No longer needed: {line}.")
         self._probe(3, heads_apart=True)
@@ -135,14 +133,15 @@ class Discovery:
         victims, known = self._victims(run), len(self._causes.known)
         if victims:
             experiments.step(f"explaining {count(len(victims), 'failure')}")
+        protected = []
         for victim in victims:
             seen = sighting_in(victim, run)
             cured = [one for one in self._causes.known[known:] if one.kind == SPOILT and one.rules]
-            is_covered = experiments.selection.protection(victim) != suite.protection(victim) or any(
-                set(one.culprits) <= set(seen.before) for one in cured
-            )
-            if is_covered or self._is_spent:  # the next run shows whether a new rule has cured it
+            if experiments.selection.protection(victim) != suite.protection(victim):
+                protected.append(victim)
                 continue
+            if self._is_spent or any(set(one.culprits) <= set(seen.before) for one in cured):
+                continue  # the next run shows whether a new rule has cured it
             explanation = self._causes.explain(victim, seen, passes_serially=True)
             if explanation.kind == FLAKY:
                 self.flaky.append(victim)
@@ -150,6 +149,8 @@ class Discovery:
                 del self._unexplained[victim]
             else:
                 self._unexplained[victim] += 1
+        if protected and not self._is_spent:  # a rule for another victim may not give these all they need
+            self._explain_all(experiments.run(Experiment([experiments.selection.with_needs(*protected)])))
         return victims
 
     def _add(self, explanation: Explanation) -> bool:
@@ -178,7 +179,7 @@ class Discovery:
         self._save(findings)
 
     def _drop_implied_rules(self) -> None:
-        """Ask the planner whether the suite is as safe without a finding. The last one was needed when made."""
+        """Ask the planner if the suite is as safe without a finding. The last one was needed when made."""
         experiments = self._experiments
         for finding in self.findings[:-1]:
             suite = experiments.selection
@@ -224,7 +225,7 @@ class Discovery:
                 return
 
     def _explain_failing(self, serial: RunLog) -> None:
-        """A test that fails serially may be spoilt there, or need one that is not selected. It gets no rule."""
+        """Such a test may be spoilt serially, or need one that is not selected. It gets no rule."""
         experiments = self._experiments
         doubtful = [
             test for test in self.failing if experiments.has_selection or test in self._passed_elsewhere

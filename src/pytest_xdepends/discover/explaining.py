@@ -41,9 +41,8 @@ def explain(experiments: Experiments, cures: Cures, target: str, directory: Path
         explanations.append(causes.explain(victim, _seen(victim, suite, record), passes_serially=False))
         show(explanations[-1])
     if len(victims) > MOST_EXPLAINED:
-        say(
-            f"\nThat leaves {count(len(victims) - MOST_EXPLAINED, 'failure')}: {some(victims[MOST_EXPLAINED:])}"
-        )
+        rest = victims[MOST_EXPLAINED:]
+        say(f"\nThat leaves {count(len(rest), 'failure')}: {some(rest)}")
     say(f"\nThis took {experiments.bill()}.")
     if len(explanations) == len(victims[:MOST_EXPLAINED]) and all(
         one.kind != UNKNOWN for one in explanations

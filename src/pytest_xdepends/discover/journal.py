@@ -1,8 +1,8 @@
 """The experiments of a search that has not ended, so that the same command can go on where it stopped.
 
-The search is deterministic given its experiments' results. So it simply starts over, from the rules file as it
-first was, and is told the results that are known. That holds only while no source file has changed, and the
-rules file is as the search has left it. Otherwise the journal is dropped, and the rules so far still count.
+The search is deterministic given its experiments' results. So it simply starts over, from the rules file as
+it first was, and is told the results that are known. That holds only while no source file has changed, and
+the rules file is as the search has left it. Otherwise the journal is dropped, and the rules so far count.
 """
 
 from __future__ import annotations

@@ -33,7 +33,7 @@ def unneeded(experiments: Experiments, text: str) -> Iterator[str]:
                 yield f"{rule}: the failure that it was written for no longer shows"
         elif rule.endswith(IN_ORDER) and experiments.tests_run + len(subjects) <= limit:
             if _pass_apart(experiments, rule, subjects):
-                yield f"{rule}: its {count(len(subjects), 'test')} pass apart, though they may tidy up for others"
+                yield f"{rule}: its {count(len(subjects), 'test')} pass apart, but may tidy up for others"
 
 
 def _with_evidence(text: str) -> Iterator[tuple[str, str]]:
@@ -47,7 +47,7 @@ def _with_evidence(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _passes_now(experiments: Experiments, command: str) -> bool:
-    """Only a command of plain serial runs is repeated. It is read for its tests, and never run as it stands."""
+    """Only plain serial runs are repeated. A command is read for its tests, and never run as it stands."""
     try:
         words = [word.strip('"') for word in shlex.split(command, posix=os.name != "nt")]
     except ValueError:

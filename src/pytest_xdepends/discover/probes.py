@@ -1,8 +1,8 @@
 """Making the failures happen that a parallel run would show only by chance.
 
 A worker runs the serial order with gaps. So a probe deals the tests out to a few processes, which parts each
-from its neighbours, and from its prerequisites where the plan allows. Tests that use the same file or port are
-tried in pairs, at the same moment and in the wrong order.
+from its neighbours, and from its prerequisites where the plan allows. Tests that use the same file or port
+are tried in pairs, at the same moment and in the wrong order.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ MOST_RESOURCES, MOST_USERS, MOST_PAIRS = 12, 20, 2  # to try, and the last two f
 def lanes_of(
     suite: Suite, tests: Sequence[str], number: int, *, heads_apart: bool = False
 ) -> list[list[str]]:
-    """With `heads_apart`, one more lane has the first test of each file, which often prepares for the rest."""
+    """With `heads_apart`, one more lane has the first test of each file, which often sets the rest up."""
     lane_of: dict[str, int] = {}
     files: set[str] = set()
     edges = any(suite.plan.edges)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -114,8 +115,25 @@ def finish_fixture(request: pytest.FixtureRequest) -> None:
         definition.finish(request)
 
 
-def request_outside_test(item: Any, definition: pytest.FixtureDef[object]) -> pytest.FixtureRequest:
-    """A request for a session fixture as this item would make it, though the item is not running."""
+def autouse_names(item: Any) -> list[str]:
+    find = item.session._fixturemanager._getautousenames
+    return list(find(item.nodeid if pytest.version_tuple < (8, 1) else item))
+
+
+def switch_off(definition: pytest.FixtureDef[object]) -> None:
+    vars(definition)["func"] = lambda **arguments: None
+
+
+def request_outside_test(
+    item: Any, definition: pytest.FixtureDef[object], *, as_argument: bool = False
+) -> pytest.FixtureRequest:
+    """A request for a session fixture as this item would make it, though the item is not running.
+
+    With `as_argument`, it is that of a nameless fixture, which can ask for this one.
+    """
+    if as_argument:
+        definition = copy.copy(definition)
+        vars(definition)["argname"] = ""
     item.session._setupstate.stack.setdefault(item.session, ([item.session.teardown], None))
     name, callspec = definition.argname, getattr(item, "callspec", None)
     request: Any = SubRequest(

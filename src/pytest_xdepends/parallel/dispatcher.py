@@ -339,7 +339,8 @@ class Dispatcher:
         return self._is_finished()
 
     def schedule(self) -> None:
-        if not self._run_state.has_begun:
+        is_late = self._run_state.has_begun
+        if not is_late:
             self._begin(None if self._is_each else self._xdist.worker_count)
         for handle in self._handles.values():
             if handle.collected and handle not in self._told_to_start:
@@ -347,7 +348,7 @@ class Dispatcher:
                 self._starting.add(handle)
                 model = self._models[self._key(handle.worker)]
                 other_plan = None if model.plan == handle.collected.plan else model.plan
-                handle.send(messages.Start(other_plan))
+                handle.send(messages.Start(other_plan, is_late))
 
     def remove_node(self, node: XdistWorker) -> str | None:
         """The node id of the test that a crash has taken down."""

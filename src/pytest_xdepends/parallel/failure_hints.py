@@ -63,7 +63,7 @@ def _fixture_up_elsewhere(ledger: Ledger, test: int, worker: str) -> str | None:
         if name != worker and (common := [fixture for fixture in own if fixture in theirs]):
             fixture = common[0].partition("@")[0]
             return (
-                f"{name} had the fixture {fixture} up too. If the two share something outside their processes,"
+                f"{name} had the fixture {fixture} up too. If they share something outside their processes,"
                 f" add the rule: fixture:{fixture} locks {fixture}"
             )
     return None

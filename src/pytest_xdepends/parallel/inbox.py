@@ -17,6 +17,8 @@ from ..runtime.handoff_clients import FORKED
 from ..runtime.requests import Request
 from . import encoding, messages
 
+Chore = StartService | EndService | messages.SetUpSession  # which goes ahead of the jobs
+
 
 class Inbox:
     """What the controller has sent, and the runner's connection to it.
@@ -34,7 +36,7 @@ class Inbox:
         self._channel = channel
         self._process = os.getpid()
         self._settles: deque[Settle] = deque()
-        self._services: deque[StartService | EndService] = deque()
+        self._chores: deque[Chore] = deque()
         self._is_in_test = False
         self._serials = count(1)
         self._answers: dict[int, Any] = {}
@@ -61,8 +63,8 @@ class Inbox:
                 case Settle() as settle:
                     self._settles.append(settle)
                     self._answer_settles()
-                case StartService() | EndService():
-                    self._services.append(message)
+                case StartService() | EndService() | messages.SetUpSession():
+                    self._chores.append(message)
                 case messages.Answer(serial, value):
                     self._answers[serial] = value
                 case messages.Interrupt(is_final):
@@ -89,15 +91,15 @@ class Inbox:
             self.is_closed = True
             self.changed.notify_all()
 
-    def take(self) -> Job | Settle | StartService | EndService | None:
+    def take(self) -> Job | Settle | Chore | None:
         """What to do next. Nothing after a shutdown: nothing new starts then."""
         with self.changed:
-            while not (self.jobs or self._settles or self._services or self.is_closed):
+            while not (self.jobs or self._settles or self._chores or self.is_closed):
                 self.changed.wait()
             if self.is_closed:
                 return None
-            if self._services:
-                return self._services.popleft()
+            if self._chores:
+                return self._chores.popleft()
             if self.jobs:
                 return self.jobs.popleft()
             return self._settles.popleft()

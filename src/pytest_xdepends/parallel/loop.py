@@ -6,6 +6,7 @@ test, or else the controller's guess, and makes up for a wrong one with a late t
 
 from __future__ import annotations
 
+import execnet
 import pytest
 
 from ..collect.deselection import without
@@ -14,7 +15,9 @@ from ..core.results import NOT_RUN, Result
 from ..core.scheduling.workers import EndService, Job, StartService
 from ..internals.xdist import Interactor
 from ..runtime.late_teardown import STOPS
+from ..runtime.requests import Fault
 from ..runtime.runner import Runner
+from ..runtime.shared_fixtures import as_text
 from ..signals import Signals
 from . import messages
 from .inbox import Inbox
@@ -34,11 +37,18 @@ class Loop:
         self._unplanned = [item.nodeid for item in without(session.items, suite.items)]
         session.items[:] = suite.items
         inbox.on_interrupt = self._signals.raise_in_main_thread
+        session.config.pluginmanager.register(self)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """A serial run takes any property, and reports show it as text. xdist can send only plain data."""
+        report.user_properties = [(name, _sendable(value)) for name, value in report.user_properties]
 
     def run(self, *, takes_signals: bool) -> None:
         inbox = self._inbox
         if takes_signals:
             self._signals.install()
+            self._runner.share_signals(self._signals)
             self._session.config.add_cleanup(self._signals.remove)
         with inbox.changed:
             inbox.changed.wait_for(lambda: inbox.is_closed, timeout=self._xdist.ramp_delay)
@@ -46,6 +56,8 @@ class Loop:
         while (order := self._inbox.take()) is not None:
             if isinstance(order, Job):
                 self._run(order)
+            elif isinstance(order, messages.SetUpSession):
+                self._runner.set_up_session()
             elif isinstance(order, StartService):
                 self._runner.start_service(order.service)
             elif isinstance(order, EndService):
@@ -81,6 +93,11 @@ class Loop:
                 self._session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         except STOPS as stop:
             runner.interruption = runner.interruption or str(stop) or "a worker was interrupted"
+            runner.tear_down_interrupted()
+        except Exception as error:  # in a hook. xdist would end the run there, without the cleanups
+            inbox.tell(Fault(f"an internal error during {item.nodeid}:\n{as_text(error)}"))
+            runner.interruption = runner.interruption or "an internal error"
+            runner.tear_down_interrupted()
         self._xdist.show(None)
         inbox.set_in_test(False)
         inbox.send(messages.Ended(job.test, runner.result, self._stop_reason()))
@@ -93,3 +110,11 @@ class Loop:
         if test is None and self._plan.keeps_session and len(items) > 1 and not is_isolated:
             test = 0 if job.test else 1  # any other will do, and leaves the session to the late teardown
         return None if test is None else items[test]
+
+
+def _sendable(value: object) -> object:
+    try:
+        execnet.dumps(value)
+    except execnet.DumpError:
+        return str(value)
+    return value

@@ -71,6 +71,11 @@ class Asked(NamedTuple):
 
 class Start(NamedTuple):
     plan: str | None  # the first worker's, if that differs from its own
+    is_late: bool  # tests may have run before this process started
+
+
+class SetUpSession(NamedTuple):
+    """For a worker that has to wait for its first test."""
 
 
 class Answer(NamedTuple):
@@ -83,4 +88,4 @@ class Interrupt(NamedTuple):
 
 
 ToController = HasPlanned | Refused | Ready | Began | Ended | Returned | Settled | Asked
-ToWorker = Start | Send | Recall | Settle | StartService | EndService | Answer | Interrupt
+ToWorker = Start | SetUpSession | Send | Recall | Settle | StartService | EndService | Answer | Interrupt

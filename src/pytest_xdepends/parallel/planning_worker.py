@@ -7,6 +7,7 @@ import pytest
 
 from ..collect.hooks import CollectionHooks
 from ..collect.planning import PlannedSuite, Planning
+from ..compat.playwright import keep_output_folder
 from ..internals.xdist import Interactor
 from ..settings import Settings
 from .encoding import decode_plan, encode_plan
@@ -47,6 +48,8 @@ class PlanningWorker:
             return True
         if inbox.start.plan:
             suite = suite.renumbered(decode_plan(inbox.start.plan))
+        if inbox.start.is_late:
+            keep_output_folder(session)
         loop = Loop(session, suite, inbox, self._xdist)
         loop.run(takes_signals=self._saves_something or suite.plan.has_cleanups)
         return True

@@ -38,6 +38,7 @@ class WorkerPool:
         self.request_handler = RequestHandler(ledger, self.services)
         self.handles: dict[str, WorkerHandle] = {}  # that have joined
         self.retired: set[str] = set()
+        self._newcomers: list[WorkerHandle] = []
 
     def dispatch(self) -> None:
         may_have_freed_locks = False
@@ -57,6 +58,19 @@ class WorkerPool:
                 self._note_head(handle, at)
         if may_have_freed_locks:
             self.dispatch()
+        self._set_up_waiting_workers()
+
+    def _set_up_waiting_workers(self) -> None:
+        """As many of those that have just joined as there are tests left for."""
+        if not self._newcomers:
+            return
+        newcomers, self._newcomers = self._newcomers, []
+        waiting = [
+            handle for handle in newcomers if handle.name in self.handles and self.head(handle) is None
+        ]
+        if not self.scheduler.is_stopped:
+            for handle in waiting[: self.scheduler.progress.open - len(self.ledger.running)]:
+                handle.send(messages.SetUpSession())
 
     def _ask_to_end(self, worker: str, service: str) -> None:
         self.handles[worker].send(EndService(service))
@@ -72,6 +86,7 @@ class WorkerPool:
         self.handles[handle.name] = handle
         if not is_single_use(handle.worker):
             self.ledger.workers[handle.name] = None
+            self._newcomers.append(handle)
         self.scheduler.joined(handle.name, is_single_use=is_single_use(handle.worker))
 
     def ended(self, handle: WorkerHandle, test: int, result: Result, at: float) -> None:

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
+from threading import Event
+
+TRIES, PAUSE = 10, 0.02  # seconds
 
 
 def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
@@ -12,9 +16,18 @@ def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
         # A test's name may hold half a surrogate pair, which UTF-8 cannot.
         with open(descriptor, "w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
             file.write(text)
-        os.replace(temporary, path)
+        _replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _replace(temporary: Path, path: Path) -> None:
+    """Windows refuses while another process has the file open, but lets us write into it."""
+    for _ in range(TRIES):
+        with suppress(PermissionError):
+            return os.replace(temporary, path)
+        Event().wait(PAUSE)
+    path.write_bytes(temporary.read_bytes())
 
 
 def append(path: Path, text: str) -> None:

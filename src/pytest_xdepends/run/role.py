@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from .. import clock
 from ..settings import Settings
 from .history import History
 
@@ -33,7 +34,7 @@ class Role:
         self._failed_collections: list[pytest.CollectReport] = []
         self._state: RunState | None = None
         self._finish: SessionFinish | None = None
-        self._signals: Signals | None = None
+        self.signals: Signals | None = None
         if self.settings.saves_something:
             self.need_state()  # even an interrupted collection leaves a record
             self.take_signals()
@@ -92,15 +93,16 @@ class Role:
     def take_signals(self) -> None:
         from ..signals import Signals
 
-        if self._signals is None:
-            self._signals = Signals(self._on_signal)
-            self._signals.install()
-            self.config.add_cleanup(self._signals.remove)
+        if self.signals is None:
+            self.signals = Signals(self._on_signal)
+            self.signals.install()
+            self.config.add_cleanup(self.signals.remove)
 
     def _on_signal(self, name: str) -> None:
         __tracebackhide__ = True
         run_state = self.need_state()
-        run_state.signalled()
+        if not run_state.signalled(clock.now()):
+            return
         if run_state.is_in_a_hurry or not self._stop_gently(f"{name} received"):
             raise KeyboardInterrupt(name)
 

@@ -74,6 +74,8 @@ class Serial(Role):
         self._loop = SerialLoop(session, suite, run_state, self.settings.slots)
         if suite.plan.has_cleanups:
             self.take_signals()
+        if self.signals:
+            self._loop.share_signals(self.signals)
         self.begin()
         with self._loop.running():
             return (yield)

@@ -20,6 +20,7 @@ from ..internals.pytest import abandon_scopes
 from ..runtime.attempt import Attempt
 from ..runtime.requests import Request
 from ..runtime.runner import Runner
+from ..signals import Signals
 from .request_handler import RequestHandler
 from .service_table import ServiceTable
 from .state import RunState
@@ -112,6 +113,13 @@ class SerialLoop:
             if due:
                 self._runner.start_service(due)
 
+    def share_signals(self, signals: Signals) -> None:
+        def on_escape() -> None:
+            if not self._run_state.signals:
+                self._run_state.signalled(clock.now())
+
+        self._runner.share_signals(signals, on_escape)
+
     def interrupt(self, reason: str) -> None:
         __tracebackhide__ = True
         self._run_state.stop(reason)
@@ -125,7 +133,7 @@ class SerialLoop:
             try:
                 yield
                 self._raise_if_interrupted()
-            except (session.Failed, KeyboardInterrupt, pytest.exit.Exception) as stop:
+            except (Exception, KeyboardInterrupt) as stop:  # an internal error too
                 self._run_state.stop(str(stop) or type(stop).__name__)
                 if not self._run_state.is_in_a_hurry:
                     self._clean_up()

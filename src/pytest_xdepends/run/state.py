@@ -25,6 +25,8 @@ from ..core.results import NOT_RUN
 from ..record.model import Entry
 from .ledger import Ledger
 
+ECHO = 0.5  # seconds after a signal in which another is taken for the same
+
 
 class Phase(Enum):
     COLLECTING = auto()
@@ -50,6 +52,7 @@ class RunState:
         self.stop_reason = ""
         self.why_cut_short: Sequence[str] = ()  # lines for the summary
         self.signals = 0
+        self._signalled_at = 0.0
         self.ledgers: list[Ledger] = []
         self.collection_errors: list[CollectionError] = []
         self.unplanned: Sequence[str] = ()  # items that came too late to be run
@@ -81,8 +84,13 @@ class RunState:
     def abort(self) -> None:
         self.phase = Phase.ABORTED
 
-    def signalled(self) -> None:
+    def signalled(self, at: float) -> bool:
+        """False for an echo: a wrapper such as `timeout` forwards a signal that the whole group has had."""
+        if self.signals and at - self._signalled_at < ECHO:
+            return False
         self.signals += 1
+        self._signalled_at = at
+        return True
 
     def collection_failed(self, error: CollectionError) -> None:
         self.collection_errors.append(error)

@@ -15,7 +15,8 @@ from contextlib import nullcontext
 import pytest
 
 from .. import clock
-from ..core.edges import CARRIES
+from ..compat.pytest_django import rollback_hint
+from ..core.edges import CARRIES, REQUIRES
 from ..core.graph import reach
 from ..core.plan import Plan
 from ..core.results import BLOCKED, Block, Result
@@ -136,10 +137,19 @@ class ProtocolHooks:
         elif call.when == "setup" and self.test in self._tie and report.passed:
             self._note_instances(item)
         self._note_failure(report)
+        if report.failed and call.when == "call" and self.test is not None:
+            self._hint_at_rollback(item, self.test, report)
         if report.failed and own_wide_fixtures(item):
             # For the controller's hint about lost state.
             vars(report)["xdepends_sharers"] = self._sharers(item)
         return report
+
+    def _hint_at_rollback(self, item: pytest.Item, test: int, report: pytest.TestReport) -> None:
+        needs = [
+            other for other, kind in self._plan.edges[test] if kind in REQUIRES and other < len(self._items)
+        ]
+        if hint := rollback_hint(item, [self._items[other] for other in needs]):
+            report.sections.append(("xdepends", hint))
 
     def _note_failure(self, report: pytest.TestReport) -> None:
         """Some plugins log the failure of an attempt under an outcome of their own, and some not at all."""

@@ -12,6 +12,7 @@ and calls `finish` after the last.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -28,6 +29,7 @@ from ..core.plan import fixture_id
 from ..core.results import BLOCKED, ERROR, INTERRUPTED, NOT_RUN, Block, Result
 from ..core.scheduling.locks import Slots
 from ..internals.pytest import end_scopes, has_leftovers, is_skipped_by_mark, reset_item
+from ..signals import Signals
 from .attempt import Message, safe_message
 from .handoff_clients import HandoffClients
 from .held_fixtures import HeldFixtures
@@ -36,7 +38,9 @@ from .protocol_hooks import ProtocolHooks
 from .requests import Connection, Fault, Forget, LateTeardown, Owing, Revised
 from .retries import Scenario
 from .service_reports import ServiceReports
+from .session_start import set_up_autouse_fixtures
 from .shared_fixtures import SharedFixtures, as_text
+from .signal_hooks import SignalHooks
 from .wide_arguments import WideArguments, as_lock_slots
 
 
@@ -89,18 +93,33 @@ class Runner:
             )
             dynamic.install(session.config)
 
+    def share_signals(self, signals: Signals, on_escape: Callable[[], None] = lambda: None) -> None:
+        """`on_escape` hears of a Ctrl-C that a test has got, and has not caught."""
+
+        def escaped() -> None:
+            self.interruption = self.interruption or "SIGINT received"
+            on_escape()
+
+        SignalHooks(
+            self._session.config,
+            signals,
+            may_be_cut_short=lambda: self._may_be_cut_short() and not self.interruption,
+            on_escape=escaped,
+            owes_cleanups=self._plan.has_cleanups,
+        )
+
+    def _may_be_cut_short(self) -> bool:
+        test = self._protocol_hooks.test
+        return not (test is None or self._protocol_hooks.is_tearing_down or self._plan.tests[test].cleanup)
+
     def interrupt(self, reason: str) -> None:
         """From a signal handler: cut the running test short, once. A cleanup or teardown may finish."""
         __tracebackhide__ = True
         if self.interruption:
             return
         self.interruption = reason
-        test = self._protocol_hooks.test
-        if (
-            test is not None
-            and not self._protocol_hooks.is_tearing_down
-            and not self._plan.tests[test].cleanup
-        ):
+        is_unwinding = isinstance(sys.exc_info()[1], KeyboardInterrupt)  # from the same Ctrl-C
+        if self._may_be_cut_short() and not is_unwinding:
             raise KeyboardInterrupt
 
     def _scope_of(self, test: int) -> Any:
@@ -188,6 +207,17 @@ class Runner:
             session_seconds=max(0.0, result.session_seconds - services.seconds),
             rests_on=services.tokens(),
         )
+
+    def set_up_session(self) -> None:
+        with self._outside_tests("the setup of a session fixture"):
+            set_up_autouse_fixtures(self.items)
+
+    def tear_down_interrupted(self) -> None:
+        """Before the test counts as ended, or a cleanup or the next holder of a lock would overtake that."""
+        assert self._last is not None
+        item, planned = self.items[self._last], self._plan.tests[self._last]
+        scope = item.getparent(pytest.Module) if planned.locks or planned.alone else item
+        self.tear_down_for(self._last, scope)
 
     def start_service(self, key: str) -> None:
         assert self._sharing
