@@ -18,6 +18,7 @@ from .record.combine import combine
 from .record.format import load_all
 from .record.model import Entry, Record
 from .report import outputs, totals
+from .report.timing import span_of
 
 MOST_CAUSES = 50
 MOST_ERRORS = 3  # of one test
@@ -93,7 +94,7 @@ def _merged(records: Mapping[Path, Record]) -> Record:
 
 def _findings(jobs: Mapping[str, Record]) -> list[str]:
     """What limited the time of the longest job."""
-    spans = {name: max((entry.end for entry in record.tests), default=0.0) for name, record in jobs.items()}
+    spans = {name: span_of(record) for name, record in jobs.items()}
     name = max(spans, key=spans.__getitem__)
     record = jobs[name]
     if record.jobs:

@@ -41,7 +41,7 @@ def test_x_starts_nothing_new_and_tears_down(both):
         def test_b(n): pass
     """)
     run = both.run("-x").expect(2 if both.mode else 1, failed="a")
-    assert len(run.notes("up")) == len(run.notes("down")) == 1
+    assert sorted(run.notes("up")) == sorted(set(run.notes("down"))) != []  # once in each process
 
 
 def test_pytest_exit_ends_the_run(both):

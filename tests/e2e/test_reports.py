@@ -1,5 +1,6 @@
 """The summary, the trace and the files' contents. tests/browser has the programs that read them."""
 
+import itertools
 from itertools import pairwise
 
 import pytest
@@ -132,3 +133,27 @@ def test_a_file_that_a_reader_has_open_is_still_written(project):
     with open(project.root / "r.json"):
         project.run("--depends-save=r.json").expect(passed="a")
     assert project.json("r.json")["exit_status"] == 0
+
+
+def test_a_retry_is_charged_to_the_steps_that_spent_it(both):
+    both.tests("""
+        @depends(steps=True, retries=1)
+        class TestOrder:
+            def test_place(self): pass
+            def test_pay(self): assert not probe.first_time("pay")
+    """)
+    both.run("--depends-save=r.json", "--depends-trace=trace.json").has("1 flaky test")
+    slices = sorted(
+        (one["ts"], one["dur"], one["name"][-3:], one["cat"])
+        for one in both.json("trace.json")["traceEvents"]
+        if one["ph"] == "X"
+    )
+    assert [one[2:] for one in slices] == [
+        ("ace", "passed"),
+        ("pay", "failed"),
+        ("ace", "passed"),
+        ("pay", "passed"),
+    ]
+    assert all(one[0] + one[1] <= later[0] for one, later in itertools.pairwise(slices))
+    both.report("r.json", "--trace=again.json")
+    assert sum(one["ph"] == "X" for one in both.json("again.json")["traceEvents"]) == 4

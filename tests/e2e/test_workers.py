@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from support import TIMEOUT
-
 
 def test_a_test_starts_the_moment_that_it_is_ready(project):
     project.tests("""
@@ -93,14 +91,12 @@ def test_a_failed_teardown_is_reported_though_its_worker_dies_next(project):
     project.run("-n1", "--depends-always").expect(1, **{"passed+error+failed": "a"}).has("left open")
 
 
-def test_an_object_in_a_report_is_refused_as_under_xdist(project):
+def test_an_object_in_a_report_arrives_as_text(project):
     project.write("conftest.py", "import sys\ndef pytest_unconfigure(): print('test_x' in sys.modules)")
     project.tests("class Own: pass\ndef test_a(record_property): record_property('own', Own())")
-    with project.start("-n1", "--depends-always") as process:
-        output, _ = process.communicate(timeout=TIMEOUT)
-    assert (
-        process.returncode and "can't serialize <class 'test_x.Own'>" in output and output.endswith("False\n")
-    )
+    run = project.run("-n1", "--depends-always", "--junitxml=out.xml").expect(passed="a")
+    assert run.output.endswith("False\n")  # the controller has imported nothing for it
+    assert "test_x.Own object" in project.read("out.xml")
 
 
 def test_a_suite_that_declares_nothing_keeps_xdist(project):

@@ -84,6 +84,7 @@ class Result(NamedTuple):
     rests_on: Sequence[str] = ()  # the tokens of the services that it was given
     errors: Sequence[str] = ()  # the messages of failures beside that in `reason`
     failed_attempts: Sequence[str] = ()  # the messages of failures before the last attempt
+    repeats: Sequence[tuple[int, float, str]] = ()  # of a retry: each test run, its seconds and verdict
 
     def as_cause(self, test: str) -> Cause | None:
         """What the dependents of the test with this id are told, unless it has passed."""

@@ -25,21 +25,26 @@ MOST_RESOURCES, MOST_USERS, MOST_PAIRS = 12, 20, 2  # to try, and the last two f
 def lanes_of(
     suite: Suite, tests: Sequence[str], number: int, *, heads_apart: bool = False
 ) -> list[list[str]]:
-    """With `heads_apart`, one more lane has the first test of each file, which often sets the rest up."""
+    """With `heads_apart`, one more lane has the first test of each file, which often sets the rest up.
+
+    The dealing skips a lane at each new file, so that files of like size do not keep their tests together.
+    """
     lane_of: dict[str, int] = {}
     files: set[str] = set()
     edges = any(suite.plan.edges)
     for turn, unit in enumerate(suite.units(tests)):
-        lane = turn % number
+        is_head = file_of(unit[0]) not in files
+        files.update(map(file_of, unit))
+        lane = (turn + len(files)) % number
         nearest = suite.upstream(unit[0])[-1:] if edges else []
-        if heads_apart and file_of(unit[0]) not in files:
+        if heads_apart and is_head:
             lane = number
         if any(lane_of.get(test) == lane for test in nearest):
             lane = (lane + 1) % number
-        files.update(map(file_of, unit))
         lane_of.update(dict.fromkeys(unit, lane))
-    lanes = [[test for test in tests if lane_of[test] == lane] for lane in range(number + 1)]
-    return [lane for lane in lanes if lane]
+    *lanes, heads = ([test for test in tests if lane_of[test] == lane] for lane in range(number + 1))
+    lanes = sorted(filter(None, lanes), key=lambda lane: suite.position[lane[-1]])
+    return [heads, *lanes] if heads else lanes
 
 
 def run_lanes(

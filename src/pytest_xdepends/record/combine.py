@@ -7,14 +7,15 @@ that was absent from one job is the test of that name in another, which is how t
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from ..core.edges import Edges
 from ..core.graph import CyclicError, batches, components, prerequisites, topological
-from ..core.plan import Join, Tie
+from ..core.plan import Holder, Join, Tie
 from ..core.text import some
-from .model import Entry, Record, merge
+from .model import Entry, Execution, Record, merge
 
 
 def combine(jobs: Mapping[str, Record]) -> Record:
@@ -22,11 +23,11 @@ def combine(jobs: Mapping[str, Record]) -> Record:
     records = dict(sorted(jobs.items(), key=lambda job: (job[1].started, job[0])))
     results = merge(entry for record in records.values() for entry in (*record.tests, *record.earlier))
     graph = _Graph(results)
-    zero = min(map(_moment, records.values()))
+    offsets = _offsets(records)
     for name, record in records.items():
         has_distinct_workers = record.jobs or len(records) == 1
         prefix = "" if has_distinct_workers else f"{name}/"
-        graph.add(record, prefix, _moment(record) - zero)
+        graph.add(record, prefix, offsets[name])
     graph.finish()
     every = list(records.values())
     superseded = {run for record in every for run in record.resumed}
@@ -45,6 +46,7 @@ def combine(jobs: Mapping[str, Record]) -> Record:
         files=list(files.values()),
         ties=graph.ties,
         fixtures=graph.fixtures,
+        holders=graph.holders,
         slots={lock: size for record in every for lock, size in record.slots.items()},
         capacity=len(graph.workers),
         faults=[*_faults_of_jobs(standing, retried.union(record.run for record in every)), *_mixed(standing)],
@@ -82,6 +84,22 @@ def _left_out(record: Record) -> list[str]:
     return [*record.unselected, *record.in_other_shards]
 
 
+def _offsets(jobs: Mapping[str, Record]) -> dict[str, float]:
+    """What to add to each job's times. The stretches in which no job ran a test are left out."""
+    stretches = []
+    for name, record in jobs.items():
+        timed = [one for entry in (*record.tests, *record.fixtures) for one in entry.all_executions]
+        first = min((one.start for one in timed), default=0.0)
+        last = max((one.end for one in timed), default=0.0)
+        stretches.append((_moment(record) + first, _moment(record) + last, name))
+    offsets, skipped, busy_until = {}, 0.0, 0.0
+    for start, end, name in sorted(stretches):
+        skipped += max(0.0, start - busy_until)
+        busy_until = max(busy_until, end)
+        offsets[name] = _moment(jobs[name]) - skipped
+    return offsets
+
+
 def _moment(record: Record) -> float:
     try:
         return datetime.fromisoformat(record.started).timestamp()
@@ -98,7 +116,9 @@ class _Graph:
         self.ties: list[Tie] = []
         self.fixtures: list[Entry] = []
         self.workers: dict[str, None] = {}
+        self.holders: list[Holder] = []
         self._placed = bytearray(len(self.tests))
+        self._executions: dict[int, list[Execution]] = defaultdict(list)  # also those that were replaced
 
     def add(self, record: Record, prefix: str, offset: float) -> None:
         number = [self._number[entry.id] for entry in record.tests]
@@ -116,11 +136,14 @@ class _Graph:
         first_service = len(self.tests) + len(self.fixtures)
         timed = [*number[: len(record.tests)], *range(first_service, first_service + len(record.fixtures))]
 
+        def later(seconds: float) -> float:
+            return max(0.0, round(seconds + offset, 6))
+
         def moved(result: Entry, entry: Entry) -> Entry:
             return result._replace(
                 worker=entry.worker and prefix + entry.worker,
-                start=entry.start + offset,
-                end=entry.end + offset,
+                start=later(entry.start),
+                end=later(entry.end),
                 waited_on=None if entry.waited_on is None else timed[entry.waited_on],
                 node=None if entry.node is None else number[entry.node],
             )
@@ -128,11 +151,20 @@ class _Graph:
         own = set()
         for node, entry in enumerate(record.tests):
             test = number[node]
+            self._executions[test] += (
+                Execution(prefix + one.worker, later(one.start), later(one.end), one.verdict)
+                for one in entry.all_executions
+            )
             if self.tests[test].run == entry.run and not self._placed[test]:
                 self._placed[test] = True
                 own.add(node)
                 self.edges[test] = [(number[other], kind) for other, kind in record.edges[node]]
                 self.tests[test] = moved(self.tests[test], entry)
+        self.holders += (
+            holder._replace(tests=[number[test] for test in holder.tests])
+            for holder in record.holders
+            if own.issuperset(holder.tests)
+        )
         self.fixtures += [moved(entry, entry) for entry in record.fixtures]
         ties = (Tie([number[test] for test in tie.tests if test in own], tie.reasons) for tie in record.ties)
         self.ties += (tie for tie in ties if len(tie.tests) > 1)
@@ -154,6 +186,11 @@ class _Graph:
         for test, entry in enumerate(self.tests):
             if not self._placed[test]:  # from a job whose own record is not here, so its times mean nothing
                 entry = entry._replace(worker="", start=0.0, end=0.0, waited_for="", waited_on=None)
+            executions = self._executions[test]
+            if self._placed[test] and len(executions) > 1:
+                entry = entry._replace(executions=executions)
+            elif entry.executions:
+                entry = entry._replace(executions=())
             if entry.batch == batch[test]:
                 self.tests[test] = entry
             else:

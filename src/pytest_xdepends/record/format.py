@@ -35,7 +35,7 @@ from .checks import (
     tuples,
 )
 from .files import write_atomically
-from .model import Entry, Record
+from .model import Entry, Execution, Record
 
 FORMAT = "pytest-xdepends-run"
 VERSION = 3
@@ -48,7 +48,9 @@ LATER_FIELDS = {name: Entry._field_defaults[name] for name in Entry._fields[len(
 ENTRY: Mapping[str, Check] = {
     **dict.fromkeys(("id", "reason", "worker", "stage", "run", "retried", "series", "waited_for"), TEXT),
     **dict.fromkeys(("start", "end", "fixture_seconds", "session_seconds"), are_seconds),
-    **dict.fromkeys(("cleaned_up", "teardown_error", "cleanup", "alone", "eager", "pulled"), of(bool)),
+    **dict.fromkeys(
+        ("cleaned_up", "teardown_error", "cleanup", "alone", "eager", "pulled", "isolated"), of(bool)
+    ),
     **dict.fromkeys(
         ("replaces", "outlives", "locks", "shared", "rests_on", "errors", "failed_attempts"), TEXTS
     ),
@@ -59,6 +61,7 @@ ENTRY: Mapping[str, Check] = {
     "handoff": of(dict),
     "waited_on": of(int, NoneType),
     "node": of(int, NoneType),
+    "executions": LIST,
 }
 FIRST_NEW_FIELD = {1: "files", 2: "fixtures"}  # by version: where the fields of a record begin that it lacks
 
@@ -97,6 +100,7 @@ def _fields(holder: Entry | Join) -> dict[str, Any]:
 def _entry_fields(entry: Entry) -> dict[str, Any]:
     fields = _fields(entry)
     fields["handoff"] = {key: json.loads(text) for key, text in entry.handoff.items()}
+    fields["executions"] = [one._asdict() for one in entry.executions]
     for name, default in LATER_FIELDS.items():
         if fields[name] == default or fields[name] == []:
             del fields[name]
@@ -269,6 +273,8 @@ def _entries(tests: list[Any]) -> list[Entry]:
     defaults = {**LATER_FIELDS, "duration": None}
     columns = {name: column(tests, name, ENTRY[name], defaults.get(name, REQUIRED)) for name in Entry._fields}
     columns["cause"] = _causes(columns["cause"])
+    checks = [ENTRY[name] for name in Execution._fields]
+    columns["executions"] = [own and tuples(Execution, own, *checks) for own in columns["executions"]]
     for place, values in enumerate(columns["handoff"]):
         try:
             columns["handoff"][place] = values and {key: encode(value) for key, value in values.items()}

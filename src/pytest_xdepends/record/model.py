@@ -13,6 +13,15 @@ from ..core.results import BLOCKED, FAILING, NOT_RUN, PASSED, PASSING, Cause
 EXCUSED = "the run was ended early, with exit code 0"  # the reason of a test that is no fault of the run
 
 
+class Execution(NamedTuple):
+    """One time that a test ran."""
+
+    worker: str
+    start: float
+    end: float
+    verdict: str
+
+
 class Entry(NamedTuple):
     """A test's result, or that of a service or of a file that failed to import."""
 
@@ -50,6 +59,21 @@ class Entry(NamedTuple):
     pulled: bool = False
     node: int | None = None  # of a service: its join
     eager: bool = False  # of a service: it was set up in the background
+    isolated: bool = False
+    executions: Sequence[Execution] = ()  # if it ran more than once, by `retries=` or in merged jobs
+
+    @property
+    def all_executions(self) -> Sequence[Execution]:
+        if self.executions or not self.worker:
+            return self.executions
+        return [Execution(self.worker, self.start, self.end, self.verdict)]
+
+    @property
+    def seconds(self) -> float:
+        """Its own. From `start` to `end`, a step that is retried also has the steps before it."""
+        if self.executions:
+            return sum(one.end - one.start for one in self.executions)
+        return self.end - self.start
 
     @property
     def is_service(self) -> bool:

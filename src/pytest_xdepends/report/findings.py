@@ -121,7 +121,7 @@ def _cause(record: Record, times: timing.Timing, limit: Limit) -> str:
     for entry in map(record.tests.__getitem__, times.critical_path):
         if entry.waited_on is not None and entry.waited_for != named:
             other = record.tests[entry.waited_on]
-            waited[entry.waited_for] += other.end - other.start
+            waited[entry.waited_for] += other.seconds
     most = max(waited, key=waited.__getitem__, default="")
     if waited[most] < (times.span - times.bound) / 2:
         return _in_words(record, limit)
@@ -149,10 +149,10 @@ def lines(record: Record, *, whole: bool) -> list[str]:
     if whole:
         steps = []
         for one in path:
-            steps.append(f"  {one.end - one.start:6.2f}s {one.id}")
+            steps.append(f"  {one.seconds:6.2f}s {one.id}")
             if one.waited_for:
                 steps[-1] += f"  (waited for: {one.waited_for})"
     else:
-        slowest = sorted(path, key=lambda entry: entry.start - entry.end)[:SLOWEST]
-        steps = ["slowest on it: " + ", ".join(f"{one.id} ({one.end - one.start:.2f}s)" for one in slowest)]
+        slowest = sorted(path, key=lambda entry: -entry.seconds)[:SLOWEST]
+        steps = ["slowest on it: " + ", ".join(f"{one.id} ({one.seconds:.2f}s)" for one in slowest)]
     return [*head, *steps, *record.findings]

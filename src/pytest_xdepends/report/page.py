@@ -9,6 +9,7 @@ from importlib.resources import files
 from typing import Literal
 
 from ..core.edges import CARRIES, REQUIRES, USES
+from ..core.plan import fixture_id
 from ..core.results import NOT_RUN
 from ..record import verdict
 from ..record.model import Entry, Record
@@ -16,12 +17,17 @@ from . import totals
 from .services import services_as_tests
 from .timing import Timing, measure
 
-SCRIPTS = "model folds labels layout graph timeline place causes panel live main".split()
+SCRIPTS = "model traits folds labels layout graph timeline place causes panel details live main".split()
 
 
 def _json(data: object) -> str:
     # With no "<", no text can end the script element that holds it.
     return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _plain(text: str) -> str:
+    """Without a terminal's colour codes."""
+    return re.sub(r"\x1b\[[0-9;]*m", "", text)
 
 
 def _result(test: int, entry: Entry) -> list[object]:
@@ -31,12 +37,13 @@ def _result(test: int, entry: Entry) -> list[object]:
         test,
         entry.verdict,
         cause,
-        entry.failure_text if entry.is_failure else entry.reason,
+        _plain(entry.failure_text if entry.is_failure else entry.reason),
         entry.worker,
         entry.start,
         entry.end,
     ]
-    return [*row, entry.waited_for, entry.waited_on, entry.teardown_error, entry.failed_attempts]
+    failures = list(map(_plain, entry.failed_attempts))
+    return [*row, entry.waited_for, entry.waited_on, entry.teardown_error, failures, entry.executions]
 
 
 def _traits(entry: Entry) -> dict[str, object]:
@@ -46,6 +53,7 @@ def _traits(entry: Entry) -> dict[str, object]:
         "locks": entry.locks,
         "alone": entry.alone,
         "shared": entry.shared,
+        "isolated": entry.isolated,
         "isFixture": entry.is_service,
     }
     return {name: value for name, value in traits.items() if value}
@@ -60,7 +68,7 @@ def _problems(record: Record) -> list[str]:
         for entry in record.files
         if entry.is_failure and not any(entry.reason in text for text in record.problems)
     ]
-    return list(dict.fromkeys(problems))
+    return list(dict.fromkeys(map(_plain, problems)))
 
 
 def page(record: Record, title: str, mode: Literal["plan", "live", "done"], script: str = "") -> str:
@@ -100,6 +108,11 @@ def page(record: Record, title: str, mode: Literal["plan", "live", "done"], scri
         "cycles": record.cycles,
         "ties": [(tie.tests, tie.reasons) for tie in record.ties],
         "slots": record.slots,
+        "holders": [
+            (holder.tests, list(holder.locks), holder.service and fixture_id(holder.service))
+            for holder in record.holders
+        ],
+        "inNoJob": verdict.in_no_job(record) if record.jobs else [],
         "isPartial": record.is_partial,
         "timing": times._asdict(),
         "findings": record.findings,
@@ -123,12 +136,14 @@ class LiveState:
     def __init__(self, run: str) -> None:
         self._run = run
         self._rows: dict[int, str] = {}
+        self._encoded: dict[int, Entry] = {}
 
     def script(
         self, entries: Sequence[Entry | None], running: Mapping[str, tuple[int, float]], now: float
     ) -> str:
         for test, entry in enumerate(entries):
-            if entry and test not in self._rows:
+            if entry and self._encoded.get(test) is not entry:  # a retry may revise a result
+                self._encoded[test] = entry
                 self._rows[test] = _json(_result(test, entry))
         head = _json({"run": self._run, "now": now, "running": running})
         return f"xdependsLive({head},[{','.join(self._rows.values())}]);\n"

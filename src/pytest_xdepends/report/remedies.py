@@ -164,7 +164,7 @@ def _joined_stages(record: Record) -> Iterator[tuple[str, Edges]]:
     starts = {stage: min(tests[test].start for test in own) for stage, own in stages.items()}
 
     def idle(pair: tuple[str, str]) -> float:
-        work = sum(tests[test].end - tests[test].start for test in stages[pair[0]])
+        work = sum(tests[test].seconds for test in stages[pair[0]])
         return (starts[pair[1]] - starts[pair[0]]) * record.capacity - work
 
     if pairs := list(pairwise(sorted(stages, key=starts.__getitem__))):

@@ -44,7 +44,7 @@ def measure(record: Record) -> Timing:
     ran = [test for test, entry in enumerate(tests) if entry.worker]
     if not ran:
         return Timing()
-    span = max(tests[test].end for test in ran) - min(tests[test].start for test in ran)
+    span = span_of(record)
     backwards = {max(ran, key=lambda test: tests[test].end): None}
     while (other := tests[next(reversed(backwards))].waited_on) is not None and other not in backwards:
         backwards[other] = None
@@ -57,13 +57,19 @@ def measure(record: Record) -> Timing:
     return Timing(span, bound, busy, sum(seconds[test] for test in path), path)
 
 
+def span_of(record: Record) -> float:
+    timed = [entry for entry in (*record.tests, *record.fixtures) if entry.worker]
+    firsts = (entry.executions[0].start if entry.executions else entry.start for entry in timed)
+    return max((entry.end for entry in timed), default=0.0) - min(firsts, default=0.0)
+
+
 def seconds_of(record: Record) -> list[float]:
-    return [entry.end - entry.start for entry in record.tests]
+    return [entry.seconds for entry in record.tests]
 
 
 def work_of(record: Record) -> float:
     """The time that workers were busy. An eager service needs none."""
-    return sum(entry.end - entry.start for entry in record.tests if not entry.eager)
+    return sum(entry.seconds for entry in record.tests if not entry.eager)
 
 
 def limit_of(record: Record) -> Limit:

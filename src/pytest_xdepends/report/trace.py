@@ -21,29 +21,24 @@ def trace(record: Record) -> str:
         events.append({"ph": "M", "name": "thread_name", "pid": 1, "tid": track, "args": {"name": worker}})
     starts: dict[int, dict[str, int]] = {}
     for test, entry in enumerate(record.tests):
-        if entry.worker:
-            start, end = round(entry.start * 1e6), round(entry.end * 1e6)
-            starts[test] = {"pid": 1, "tid": tracks[entry.worker], "ts": start}
+        for worker, start, end, verdict in entry.all_executions:
+            place = {"pid": 1, "tid": tracks[worker], "ts": round(start * 1e6)}
+            starts.setdefault(test, place)
             details = {
-                "verdict": entry.verdict,
-                "reason": entry.reason,
+                "verdict": verdict,
+                "reason": entry.reason if verdict == entry.verdict else "".join(entry.failed_attempts[:1]),
                 "batch": entry.batch,
                 "waited for": entry.waited_for,
             }
+            length = round(end * 1e6) - place["ts"]
             events.append(
-                {
-                    "ph": "X",
-                    "name": entry.id,
-                    "cat": entry.verdict,
-                    **starts[test],
-                    "dur": end - start,
-                    "args": details,
-                }
+                {"ph": "X", "name": entry.id, "cat": verdict, **place, "dur": length, "args": details}
             )
     for number, (prerequisite, dependent) in enumerate(_arrows(record), 1):
         flow = {"name": "dependency", "cat": "dependency", "id": number}
         # Each end lies just inside its slice, which is how a viewer finds the slice.
-        leaves = max(starts[prerequisite]["ts"], round(record.tests[prerequisite].end * 1e6) - 1)
+        end = record.tests[prerequisite].all_executions[0].end
+        leaves = max(starts[prerequisite]["ts"], round(end * 1e6) - 1)
         events.append({"ph": "s", **flow, **starts[prerequisite], "ts": leaves})
         events.append({"ph": "f", "bp": "e", **flow, **starts[dependent]})
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}, separators=(",", ":")) + "\n"

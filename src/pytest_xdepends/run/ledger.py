@@ -6,7 +6,7 @@ Every result is given to the ledger once, and it passes the result on to whoever
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from .. import clock
@@ -16,7 +16,7 @@ from ..core.plan import Plan, fixture_id, shared_name
 from ..core.results import BLOCKED, ERROR, INTERRUPTED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, Result
 from ..core.scheduling.progress import Progress
 from ..core.values import Values
-from ..record.model import Entry
+from ..record.model import Entry, Execution
 from ..runtime.requests import Provided
 
 GONE = "it is no longer in the suite"
@@ -48,6 +48,7 @@ class Ledger:
         self.warnings: dict[str, None] = {}
         self.on_owing: Callable[[int], None] = lambda setup: None  # a setup starts, or has written a value
         self._earlier = earlier
+        self._isolated = {test for unit in plan.units if unit.is_isolated for test in unit.tests}
         self._late_errors: dict[int, list[str]] = defaultdict(list)
         self._crashes: dict[int, list[str]] = defaultdict(list)  # after which a plugin has run a test again
         self._follower: Follower | None = None
@@ -78,14 +79,31 @@ class Ledger:
         _, sent = self.running.pop(worker, (test, 0.0))
         end = max(sent, at - self._zero)
         entry = self._entry(test, result, worker, round(max(sent, end - result.seconds), 6), round(end, 6))
+        if result.repeats:
+            entry = self._share_out(test, entry, result.repeats)
         self._enter(test, entry)
         for fixture in result.rebuilt:
             self.rebuilt[fixture].append(test)
 
+    def _share_out(self, test: int, entry: Entry, repeats: Sequence[tuple[int, float, str]]) -> Entry:
+        """Charge the time of a retry to the steps that have spent it."""
+        start, own = entry.start, []
+        for step, seconds, verdict in repeats:
+            end = min(entry.end, round(start + seconds, 6))
+            execution, start = Execution(entry.worker, start, end, verdict), end
+            if step == test:
+                own.append(execution)
+            elif earlier := self.entries[step]:
+                self.entries[step] = earlier._replace(executions=[*earlier.all_executions, execution])
+        return entry._replace(executions=own, duration=round(own[-1].end - own[-1].start, 6))
+
     def revised(self, test: int, result: Result) -> None:
         if entry := self.entries[test]:
             new = self._entry(test, result, entry.worker, entry.start, entry.end)
-            self._enter(test, new._replace(duration=entry.duration, retried=entry.retried))
+            new = new._replace(
+                duration=entry.duration, retried=entry.retried, executions=entry.all_executions
+            )
+            self._enter(test, new)
         if self._follower:
             self._follower.progress.revise(test, result)
 
@@ -173,6 +191,7 @@ class Ledger:
             cleanup=planned.cleanup,
             locks=planned.locks,
             alone=planned.alone,
+            isolated=test in self._isolated,
             shared=planned.shared and list(map(shared_name, planned.shared)),
             series=self.plan.fixture_groups[planned.fixture_group].label,
         )

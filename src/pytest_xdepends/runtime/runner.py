@@ -246,7 +246,7 @@ class Runner:
     def _retry(self, scenario: Scenario, test: int, slots: Slots, following: pytest.Item | None) -> None:
         """After a step: run its scenario again up to here, for as long as that fails and may."""
         first, retries_left = self.result, scenario.retries_left
-        seconds = first.seconds
+        repeats = [(test, first.seconds, first.verdict)]
         try:
             while scenario.has_failed and scenario.may_start_over and not self.interruption:
                 scenario.start_over()
@@ -254,7 +254,8 @@ class Runner:
                 self._start_afresh(steps, is_scenario=scenario.is_scenario)
                 next_items = [*(self.items[step] for step in steps[1:]), following]
                 for step, nextitem in zip(steps, next_items, strict=True):
-                    seconds += self._repeat(scenario, step, slots, nextitem)
+                    self._repeat(scenario, step, slots, nextitem)
+                    repeats.append((step, self.result.seconds, self.result.verdict))
                     if step != test:
                         self._connection.tell(Revised(step, self.result))
                     if scenario.has_failed and scenario.may_start_over:
@@ -263,7 +264,8 @@ class Runner:
             if scenario.retries_left < retries_left:
                 last = scenario.results.get(test, Result(NOT_RUN, reason=INTERRUPTED))
                 retried = f"{self._plan.label(test)}: {first.reason or first.verdict}"
-                self.result = last._replace(seconds=seconds, retried=retried, started=True)
+                seconds = sum(own for _, own, _ in repeats)
+                self.result = last._replace(seconds=seconds, retried=retried, repeats=repeats, started=True)
         if test == scenario.steps[-1] or not scenario.may_start_over:
             self._report(scenario)
 
@@ -291,7 +293,7 @@ class Runner:
             for test in tie.tests
         )
 
-    def _repeat(self, scenario: Scenario, step: int, slots: Slots, following: pytest.Item | None) -> float:
+    def _repeat(self, scenario: Scenario, step: int, slots: Slots, following: pytest.Item | None) -> None:
         self.tear_down_for(step)
         self.is_repeating = True
         try:
@@ -299,7 +301,6 @@ class Runner:
                 self._session.config.hook.pytest_runtest_protocol(item=self.items[step], nextitem=following)
         finally:
             self.is_repeating = False
-        return self.result.seconds
 
     def _report(self, scenario: Scenario) -> None:
         withheld, scenario.withheld = scenario.withheld, []

@@ -5,6 +5,8 @@ const ZOOM_KEYS = { "+": 1, "=": 1, "-": -1 };
 
 const firstBatchOf = new Map(batches.flatMap(({ number, members }) => members.map((test) => [test.stage, number])).reverse());
 
+const stageLabels = distinctLabels([...firstBatchOf.keys()], 15);
+
 const graph = {
   pane: byId("graph"),
   layout: null,
@@ -62,14 +64,18 @@ const graph = {
   },
 
   heading({ number, members }, column) {
-    const stages = [...new Set(members.map((test) => test.stage).filter(Boolean))];
-    const note = [count(members.length, "test"), ...stages].join(" · ");
+    const byStage = groupBy(members.filter((test) => test.stage), (test) => test.stage);
+    const stages = [...byStage.keys()];
+    const share = (stage) => (byStage.get(stage).length < members.length ? `${byStage.get(stage).length} in ` : "");
+    const fixtures = members.filter((test) => test.isFixture).length;
+    const sizes = [members.length > fixtures && count(members.length - fixtures, "test"), fixtures && count(fixtures, "fixture")];
+    const note = [...sizes.filter(Boolean), ...stages.map((stage) => share(stage) + stageLabels.get(stage))].join(" · ");
     const inset = (BOX.pitch - BOX.width) / 2;
     const style = `left:${BOX.left + column * BOX.pitch - inset}px;width:${BOX.pitch}px;padding-left:${inset}px`;
     const title = number ? `Batch ${number}` : "Not in this run";
     const begun = stages.find((stage) => firstBatchOf.get(stage) === number);
     const classes = ["column", column % 2 && "odd", begun && "stage-start"].filter(Boolean).join(" ");
-    return element("div", { class: classes, style }, title, begun && element("em", {}, `stage ${begun}`), element("span", {}, note));
+    return element("div", { class: classes, style, title: stages.join("\n") }, title, begun && element("em", {}, `stage ${stageLabels.get(begun)}`), element("span", {}, note));
   },
 
   box(row) {
@@ -80,7 +86,8 @@ const graph = {
     const isSelected = !row.isOpen && unit.tests.some((test) => test.index === view.selected);
     const isCleanup = unit.tests.every((test) => test.cleanup);
     const isInCycle = unit.tests.some((test) => test.isInCycle);
-    const kind = isInCycle ? "↻ in a cycle" : isCleanup && "↩ cleanup";
+    const traits = traitsOf(unit.tests[0]).filter((name) => name !== "shared fixture" && unit.tests.every(TRAITS[name]));
+    const kind = [isInCycle && "↻ in a cycle", isCleanup && "↩ cleanup", ...traits].filter(Boolean).join(" · ");
     const note = (counts.length === 1 && !unit.isCase && unit.shortPlace) || (unit.children ? summary : verdict);
     const classes = {
       fold: unit.children, selected: isSelected, cursor: unit === this.cursor, cleanup: isCleanup, cycle: isInCycle,
@@ -144,7 +151,7 @@ const graph = {
 
   onKey(event) {
     const { columns } = this.layout;
-    if (!this.cursor) return;
+    if (!this.cursor || isBrowserKey(event)) return;
     const row = this.rowOf(this.cursor);
     const nearest = (rows) => rows?.reduce((best, one) => (Math.abs(one.y - row.y) < Math.abs(best.y - row.y) ? one : best));
     const own = columns[row.column];

@@ -1,14 +1,19 @@
 // Following a run. A page on disk cannot fetch, but it can load a script again and again.
 
-const live = { status: "", now: null, stillFor: 0, heard: false };
+const live = { status: "", now: null, stillFor: 0, heard: false, isPressed: false };
+
+// A redraw between the press of a button and its release would lose the click.
+addEventListener("pointerdown", () => (live.isPressed = true));
+for (const name of ["pointerup", "pointercancel", "blur"]) addEventListener(name, () => (live.isPressed = false));
 
 /** Called by the state script. */
 function xdependsLive({ run, now, running }, results) {
   if (run !== data.run) return reloadInPlace();
+  if (live.isPressed) return;
   live.stillFor = now === live.now ? live.stillFor + 1 : 0;
   live.status = live.stillFor > 10 ? "No news from the run" : `Running for ${duration(Math.floor(now) || now)}`;
   Object.assign(live, { now, heard: true });
-  for (const test of tests) if (test.verdict === "running") Object.assign(test, { verdict: "waiting", worker: null });
+  for (const test of tests) if (test.verdict === "running") Object.assign(test, { verdict: "waiting", worker: null, executions: [] });
   applyResults(Object.entries(running).map(([worker, [test, start]]) => [test, "running", null, "", worker, start, now]));
   applyResults(results);
   refresh(() => timeline.draw());

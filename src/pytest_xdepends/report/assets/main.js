@@ -6,6 +6,7 @@ function refresh(change) {
   change?.();
   const lit = litNodes();
   document.body.classList.toggle("focused", Boolean(lit));
+  document.body.classList.toggle("chosen", view.selected !== null);
   if (view.theme) document.documentElement.dataset.theme = view.theme;
   drawHeader(data.mode === "plan" ? "Plan" : live.status);
   drawFound();
@@ -22,6 +23,7 @@ function select(test) {
   if (test) graph.reveal(test);
   refresh();
   for (const part of test ? [".facts", ".name"] : []) byId("details").querySelector(part).scrollIntoView({ block: "nearest" });
+  if (document.activeElement.matches("#details button")) document.activeElement.scrollIntoView({ block: "nearest" });
 }
 
 const search = byId("search");
@@ -44,6 +46,7 @@ byId("theme").onclick = () => {
 };
 
 document.onkeydown = (event) => {
+  if (isBrowserKey(event)) return;
   if (event.key === "/" && event.target !== search) {
     event.preventDefault();
     search.focus();

@@ -16,6 +16,7 @@ const OUTCOMES = {
   "passed": { sign: "✓", style: "passed" },
   "skipped": { sign: "–", style: "skipped" },
   "xfailed": { sign: "~", style: "skipped" },
+  "in no job": { sign: "?", style: "blocked" },
   "not in this run": { sign: "·", style: "waiting" },
 };
 const DECLARED = new Set(data.declaredKinds);
@@ -25,7 +26,7 @@ function makeTest(id, batch, verdict, traits = {}) {
   const cut = id.includes("::") ? id.indexOf("::") : id.length;
   const name = traits.isFixture ? id : id.slice(cut + 2) || id;
   const file = traits.isFixture ? "shared fixtures" : id.slice(0, cut);
-  const defaults = { stage: "", locks: [], shared: [], isTest: true };
+  const defaults = { stage: "", locks: [], shared: [], holders: [], executions: [], isTest: true };
   return { ...defaults, ...traits, id, batch, verdict, name, file, bare: name.split("[")[0] };
 }
 
@@ -36,6 +37,9 @@ const nodes = [
   ...data.joins.map(([label, absent, cause]) =>
     absent ? { ...makeTest(label, 0, "not in this run"), reason: cause?.[0], isAbsent: true } : { isTest: false }),
 ];
+const inNoJob = new Set(data.inNoJob);
+const knownIds = new Set(nodes.map((node) => node.id));
+for (const id of inNoJob) if (!knownIds.has(id)) nodes.push(makeTest(id, 0, "in no job"));
 nodes.forEach((node, index) => Object.assign(node, { index, needs: [], neededBy: [] }));
 data.edges.forEach((own, index) => {
   for (const [other, kind] of own) {
@@ -54,13 +58,40 @@ const cycleEdges = data.cycles.map((pair) => pair.map((index) => nodes[index]));
 for (const [test] of cycleEdges) test.isInCycle = true;
 
 function applyResults(rows) {
-  for (const [index, verdict, cause, reason, worker, start, end, waitedFor, waitedOn, teardownError, attempts] of rows) {
-    const wait = { waitedFor, waitedOn: nodes[waitedOn] };
-    const outcome = verdict === "passed" && attempts?.length ? "flaky" : verdict;
-    Object.assign(nodes[index], { verdict: outcome, cause, reason, worker, start, end, teardownError, attempts }, wait);
+  for (const [index, verdict, cause, reason, worker, start, end, waitedFor, waitedOn, teardownError, failures, repeated] of rows) {
+    const test = nodes[index];
+    const outcome = verdict === "passed" && failures?.length ? "flaky" : verdict;
+    const times = repeated?.length ? repeated : worker ? [[worker, start, end, outcome]] : [];
+    const executions = times.map(([worker, start, end, verdict]) => ({ test, worker, start, end, verdict }));
+    if (outcome === "flaky" && worker) executions.at(-1).verdict = outcome;
+    const seconds = executions.reduce((sum, one) => sum + one.end - one.start, 0);
+    Object.assign(test, { verdict: outcome, cause, reason, worker, start, end, seconds, teardownError, failures, executions });
+    Object.assign(test, { waitedFor, waitedOn: nodes[waitedOn] });
   }
 }
+
+/** A plan has the tests that are blocked from the start, such as those of a cycle. A run would block their dependents. */
+function blockDependents() {
+  const causes = new Map(tests.filter((test) => test.cause).map((test) => [test, test.cause]));
+  for (const [node, cause] of causes) {
+    if (node.verdict === "planned") Object.assign(node, { verdict: "blocked", cause, reason: `blocked by ${cause[1]}` });
+    for (const [other, kind] of node.neededBy) if (REQUIRED.has(kind) && !causes.has(other)) causes.set(other, cause);
+  }
+}
+
 applyResults(data.results);
+if (data.mode === "plan") blockDependents();
+for (const test of drawn) if (inNoJob.has(test.id)) test.verdict = "in no job";
+
+// A holder is what keeps some locks: one test, the steps of a scenario, or a fixture for all its users.
+const services = groupBy(tests.filter((test) => test.isFixture), (test) => test.id);
+const holders = data.holders.filter(([, locks]) => locks.length).map(([members, locks, fixture]) => {
+  const users = members.map((index) => nodes[index]);
+  const service = services.get(fixture)?.find((one) => !one.holders.length);
+  const holder = { locks, service, tests: service ? [service, ...users] : users };
+  for (const test of holder.tests) test.holders.push(holder);
+  return holder;
+});
 
 // All that makes up the reader's place. It survives the reload at the end of a live run.
 const view = {
@@ -78,16 +109,6 @@ function reach(start, direction, { kinds, throughTests = true }) {
   }
   seen.delete(start);
   return seen;
-}
-
-function matches() {
-  const query = view.query.trim().toLowerCase();
-  if (!query && !view.outcome) return null;
-  const found = drawn.filter((test) =>
-    test.id.toLowerCase().includes(query) && (!view.outcome || test.verdict === view.outcome));
-  const typed = view.query.trim();
-  const distance = ({ id, name }) => [id === typed, name === typed, id.toLowerCase().endsWith(query), true].indexOf(true);
-  return found.sort((one, other) => distance(one) - distance(other));
 }
 
 /** What a cleanup waits for beside its setup: all that is built on that. */
@@ -129,6 +150,29 @@ function element(tag, attributes = {}, ...children) {
   return made;
 }
 
+/** Gives an element new children. What is the same stays, and with it any text that the reader has selected. */
+function patch(parent, children) {
+  const old = [...parent.childNodes];
+  children.forEach((made, at) => {
+    const kept = old[at];
+    if (!kept) {
+      parent.append(made);
+    } else if (kept.nodeName !== made.nodeName || kept.dataset?.key !== made.dataset?.key) {
+      kept.replaceWith(made);
+    } else if (made.nodeType === Node.TEXT_NODE) {
+      if (kept.data !== made.data) kept.data = made.data;
+    } else {
+      for (const { name } of [...kept.attributes]) if (!made.hasAttribute(name)) kept.removeAttribute(name);
+      for (const { name, value } of made.attributes) kept.setAttribute(name, value);
+      kept.onclick = made.onclick;
+      patch(kept, [...made.childNodes]);
+    }
+  });
+  for (const rest of old.slice(children.length)) rest.remove();
+}
+
+const redraw = (id, ...children) => patch(byId(id), [...element("div", {}, ...children).childNodes]);
+const isBrowserKey = (event) => event.ctrlKey || event.metaKey || event.altKey;
 const byId = (id) => document.getElementById(id);
 const styleOf = (verdict) => OUTCOMES[verdict].style;
 const sign = (verdict) =>

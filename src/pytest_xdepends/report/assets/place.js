@@ -40,7 +40,7 @@ function markStops() {
 function moveInGroup(event) {
   const stops = stopsOf(event.currentTarget);
   const step = { ArrowUp: -1, ArrowLeft: -1, ArrowDown: 1, ArrowRight: 1, Home: -stops.length, End: stops.length }[event.key];
-  if (!step) return;
+  if (!step || isBrowserKey(event)) return;
   event.preventDefault();
   stops[Math.min(Math.max(stops.indexOf(event.target) + step, 0), stops.length - 1)]?.focus();
 }

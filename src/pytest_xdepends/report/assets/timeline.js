@@ -1,24 +1,47 @@
-// The timeline: a lane for each worker, under one for the critical path.
+// The timeline: a lane for each worker, under one for the critical path and above those of the locks.
+// A slice is one execution of a test, so a test that was retried has several.
 
 const NARROWEST = 4; // pixels
 const LETTER = 6.8; // pixels
 
 /** A slice has its test's name, or the graph's label where the name would be cut to its neighbours'. */
-function sliceLabel(test, width) {
+function sliceLabel({ test, verdict }, width) {
   const name = test.name.replace(/^test_/, "");
   const isCut = (name.length + 3) * LETTER > width;
-  return `${OUTCOMES[test.verdict].sign} ${isCut && test.unit.text.includes("…") ? test.unit.text : name}`;
+  return `${OUTCOMES[verdict].sign} ${isCut && test.unit.text.includes("…") ? test.unit.text : name}`;
 }
 
-/** Why a worker was idle between two of its tests, either of which may be missing: a label, a sentence and a test. */
-function whyIdle(before, after, ran) {
-  if (before?.reason.endsWith(`${before.worker} crashed`)) return ["crashed", "the worker had crashed", before];
+/** Why a worker was idle between two executions, either of which may be missing: a label, a sentence and a test. */
+function whyIdle(before, execution, ran) {
+  if (before?.test.reason.endsWith(`${before.worker} crashed`)) return ["crashed", "the worker had crashed", before.test];
+  const after = execution?.test;
   const isHeld = (test) => test.waitedOn && test.waitedFor !== "worker";
   // After a worker's last test, the next one to start on any worker explains it.
-  const next = after ?? ran.find((test) => test.start > (before?.end ?? 0) && isHeld(test));
+  const next = after ?? ran.find(({ test, start }) => start > (before?.end ?? 0) && isHeld(test))?.test;
   if (next && isHeld(next)) return [`waits: ${next.waitedFor}`, `${next.name} waited for ${waitInWords(next)}`, next];
   if (next) return before ? ["between tests", `${next.name} was being handed to it`, next] : ["starting", "the worker was starting"];
   return data.isPartial ? ["stopped", "the run was stopped"] : ["nothing left", "no test was left for it"];
+}
+
+const MOST_LOCK_LANES = 8;
+
+/** For each lock, a row for each slot that was in use at once, with the stretches for which it was held. */
+function lockRows() {
+  const stretches = holders.flatMap((holder) => {
+    const ran = holder.tests.filter((test) => test.worker);
+    const start = ran.reduce((first, test) => Math.min(first, test.start), Infinity);
+    const end = ran.reduce((last, test) => Math.max(last, test.end), 0);
+    return ran.length ? holder.locks.map((lock) => ({ lock, start, end, tests: holder.tests })) : [];
+  });
+  return [...groupBy(stretches.sort((one, other) => one.start - other.start), (one) => one.lock)].flatMap(([lock, own]) => {
+    const rows = [];
+    for (const stretch of own) {
+      const free = rows.find((row) => row.at(-1).end <= stretch.start);
+      if (free) free.push(stretch);
+      else rows.push([stretch]);
+    }
+    return rows.map((row) => [`lock ${lock}`, row]);
+  }).slice(0, MOST_LOCK_LANES);
 }
 
 const timeline = {
@@ -27,7 +50,7 @@ const timeline = {
   slices: [],
 
   draw() {
-    const ran = tests.filter((test) => test.worker).sort((one, other) => one.start - other.start);
+    const ran = tests.flatMap((test) => test.executions).sort((one, other) => one.start - other.start);
     const zero = ran[0]?.start ?? 0;
     const span = ran.reduce((latest, test) => Math.max(latest, test.end - zero), 0.001);
     const critical = new Set(data.timing.critical_path.map((index) => nodes[index]));
@@ -41,27 +64,34 @@ const timeline = {
     const pixels = (seconds) => ((this.pane.clientWidth - margin - 22) * view.timelineZoom * seconds) / span;
 
     this.slices = [];
-    const slice = (some) => {
-      const [test] = some;
-      const seconds = some.at(-1).end - test.start;
+    const box = (style, start, end, title, label, some) => {
       const made = element("div", {
-        class: `slice ${styleOf(test.verdict)}${critical.has(test) ? " critical" : ""}`,
-        style: `left:${percent(test.start - zero)};width:${percent(seconds)}`,
-        title: `${some.length > 1 ? count(some.length, "test") : test.id}\n${test.verdict}, ${duration(seconds)}`,
-      }, pixels(seconds) > 44 && sliceLabel(test, pixels(seconds)));
+        class: `slice ${style}`, style: `left:${percent(start - zero)};width:${percent(end - start)}`, title,
+      }, pixels(end - start) > 44 && label());
       this.slices.push(Object.assign(made, { tests: some }));
       return made;
+    };
+    const slice = (some) => {
+      const [{ test, start, verdict }] = some;
+      const { end } = some.at(-1);
+      const style = [styleOf(verdict), verdict === "flaky" && "flaky", critical.has(test) && "critical"].filter(Boolean).join(" ");
+      const title = `${some.length > 1 ? count(some.length, "test") : test.id}\n${verdict}, ${duration(end - start)}`;
+      return box(style, start, end, title, () => sliceLabel(some[0], pixels(end - start)), some.map((one) => one.test));
     };
     // Like neighbours too narrow to tell apart share a slice, until the reader zooms in.
     const slices = (inOrder) => {
       const groups = [];
-      for (const test of inOrder) {
+      for (const one of inOrder) {
         const first = groups.at(-1)?.[0];
-        const isLike = first?.verdict === test.verdict && critical.has(first) === critical.has(test);
-        if (isLike && pixels(test.end - first.start) < NARROWEST) groups.at(-1).push(test);
-        else groups.push([test]);
+        const isLike = first?.verdict === one.verdict && critical.has(first.test) === critical.has(one.test);
+        if (isLike && pixels(one.end - first.start) < NARROWEST) groups.at(-1).push(one);
+        else groups.push([one]);
       }
       return groups.map(slice);
+    };
+    const held = ({ lock, start, end, tests: some }) => {
+      const holder = some[0].name + (some.length > 1 && !some[0].isFixture ? ` and ${some.length - 1} more` : "");
+      return box("held", start, end, `${holder}\nheld the lock ${lock} for ${duration(end - start)}`, () => holder, some);
     };
     const idle = (inOrder) => [null, ...inOrder].flatMap((before, at) => {
       const [from, to] = [before?.end ?? zero, inOrder[at]?.start ?? zero + span];
@@ -80,19 +110,21 @@ const timeline = {
     const ticks = Array.from({ length: Math.ceil((span * 0.97) / step) }, (_, at) =>
       element("span", { class: "tick", style: `left:${percent(at * step)}` }, at ? duration(at * step) : "0"));
 
-    this.lanes = workers.map((worker) => byWorker.get(worker) ?? []);
+    const executions = workers.map((worker) => byWorker.get(worker) ?? []);
+    this.lanes = executions.map((own) => [...new Set(own.map((one) => one.test))]);
     const lanes = byId("lanes");
     lanes.style.width = `${100 * view.timelineZoom}%`;
     lanes.style.setProperty("--margin", `${margin}px`);
     lanes.classList.toggle("dense", pixels(span) * workers.length < 6 * ran.length);
     lanes.replaceChildren(
       lane("", ticks, "axis"),
-      ...(critical.size ? [lane(data.isPartial ? "partial path" : "critical path", slices(critical), "path")] : []),
-      ...workers.map((worker, at) => lane(worker, [...idle(this.lanes[at]), ...slices(this.lanes[at])])),
+      ...(critical.size ? [lane(data.isPartial ? "partial path" : "critical path", slices(ran.filter((one) => critical.has(one.test))), "path")] : []),
+      ...workers.map((worker, at) => lane(worker, [...idle(executions[at]), ...slices(executions[at])])),
+      ...lockRows().map(([name, row]) => lane(name, row.map(held), "lock")),
     );
     byId("timeline-note").textContent = critical.size
       ? `Outlined: the ${data.isPartial ? "partial " : ""}critical path, from the last test back along what each waited for.`
-      : "";
+      : data.jobs.length > 1 ? "The time between jobs is left out." : "";
   },
 
   light(lit) {
@@ -103,6 +135,7 @@ const timeline = {
   },
 
   onKey(event) {
+    if (isBrowserKey(event)) return;
     const lanes = this.lanes.filter((lane) => lane.length);
     const test = nodes[view.selected];
     const at = lanes.findIndex((lane) => lane.includes(test));
@@ -117,7 +150,7 @@ const timeline = {
     if (!(event.key in moves) || !lanes.length) return;
     event.preventDefault();
     select(at < 0 ? lanes[0][0] : moves[event.key]() ?? test);
-    this.slices.findLast((slice) => slice.tests.includes(nodes[view.selected]))
+    this.slices.findLast((slice) => !slice.matches(".held") && slice.tests.includes(nodes[view.selected]))
       .scrollIntoView({ block: "nearest", inline: "nearest" });
   },
 
