@@ -11,6 +11,7 @@ import costs
 import discovery
 import estimates
 import growth
+import remedies
 import resources
 import scheduler_alone
 import spans
@@ -23,6 +24,7 @@ PARTS = {
     "resources": resources.report,
     "unmarked": unmarked.report,
     "discovery": discovery.report,
+    "remedies": remedies.report,
     "growth": growth.growth,
     **costs.PARTS,
     "merge": growth.merge,
