@@ -3,6 +3,6 @@
 from .handoff import DependsWarning, Handoff, HandoffError
 from .shared import attach_log, shared_fixture
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 __all__ = ["DependsWarning", "Handoff", "HandoffError", "__version__", "attach_log", "shared_fixture"]

@@ -1,4 +1,4 @@
-"""The benchmark: `tox -e benchmark`. It prints the tables of docs/performance.md."""
+"""The benchmark: `tox -e benchmark`. It prints the tables of docs/benchmarks.md."""
 
 import argparse
 import os

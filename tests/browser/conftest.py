@@ -1,4 +1,4 @@
-"""These tests need chromium, dot and npm on PATH. Run them with `tox -e browser`."""
+"""These tests need chromium, firefox, dot and npm on PATH. Run them with `tox -e browser`."""
 
 import shutil
 

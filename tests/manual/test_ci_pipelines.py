@@ -149,7 +149,7 @@ def test_githubs_first_signal_stops_the_service_and_leaves_a_record(tmp_path):
     assert "cleanups that did not run" not in job.output
 
 
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="`tox -e manual` installs it")
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="it needs actionlint on PATH, as .ci/run has it")
 def test_the_workflows_pass_actionlint(tmp_path):
     (tmp_path / "manual.yml").write_text(WORKFLOWS[0], encoding="utf-8")
     own = DOCS.parent.glob(".github/workflows/*.yml")

@@ -9,7 +9,7 @@ from pytest_xdepends.core.marks import KEYWORDS
 from pytest_xdepends.options import OPTIONS
 from support import DOCS
 
-PAGES = [DOCS.parent / "README.md", DOCS.parent / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [*sorted(DOCS.parent.glob("*.md")), *sorted(DOCS.rglob("*.md"))]
 TEXTS = {page: page.read_text(encoding="utf-8") for page in PAGES if ".pytest_cache" not in page.parts}
 EXAMPLE = re.compile(r"<!-- example: (\w+) -->")
 
