@@ -286,3 +286,15 @@ def test_a_hang_is_explained_and_a_killed_search_goes_on_where_it_stopped(projec
 )
 def test_a_search_that_cannot_start_says_why(project, args, code, text):
     assert discover(project.tests(NEED), *args).has(text).code == code
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "last", "distance"),
+    [("dirt.append(1)", "dirt.clear()", "assert not dirt", 3), ("dirt.append(1)", "pass", "assert dirt", 6)],
+    ids=["a tidier", "a need six tests on"],
+)
+def test_a_lone_victim_of_a_files_first_test(project, first, second, last, distance):
+    bodies = [first, second, *["pass"] * (distance - 2), last]
+    project.tests("\n".join(["dirt = []", *(f"def test_{n}(): {body}" for n, body in enumerate(bodies))]))
+    discover(project).has(PROOF)
+    assert rules(project) == ["test_x.py runs in order"]

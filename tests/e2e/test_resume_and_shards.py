@@ -96,6 +96,23 @@ def test_a_version_1_record_opens_whole(project):
     project.tests(PIPELINE).run("-mapi", f"--depends-resume={VERSION_1}").expect(passed="api")
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_later_version_opens_whole(project, version):
+    """These were written by the releases 0.2.0 and 0.3.0."""
+    path = VERSION_1.with_name(f"record-v{version}.json")
+    record = load(path)
+    assert [(test.id[11:], test.verdict, test.is_flaky) for test in record.tests] == [
+        ("TestOrder::test_place", "passed", False),
+        ("TestOrder::test_pay", "passed", True),
+        ("test_ship", "failed", False),
+        ("test_track", "blocked", False),
+    ]
+    assert (record.tests[0].handoff, list(record.tests[2].locks)) == ({"order": "7"}, ["van"])
+    assert [list(tie.tests) for tie in record.ties] == [[0, 1]]
+    run = project.report(path, "--html=p.html", "--trace=t.json", "--junitxml=j.xml", "--save=again.json")
+    run.expect(1).has("4 tests in 1 job: 1 failed, 1 blocked, 1 flaky, 1 passed")
+
+
 def changed(**fields):
     return lambda text: json.dumps({**json.loads(text), **fields})
 
@@ -103,7 +120,7 @@ def changed(**fields):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (None, "No such file"),
+        (None, "cannot use"),
         (lambda text: text[:200], "cut off"),
         (lambda text: "", "cut off"),
         (lambda text: '{"tests": []}', "not a run record"),

@@ -62,7 +62,7 @@ def _findings(experiments: Experiments, cures: Cures) -> Iterator[Explanation]:
     for number in LANES:
         suite = experiments.selection
         tests = [test for test in suite.tests if seen.isdisjoint(suite.with_needs(test))]
-        lanes = lanes_of(suite, tests, number, heads_apart=number == LANES[0])
+        lanes = lanes_of(suite, tests, number)
         if len(lanes) < 2:
             break
         for run in run_lanes(experiments, suite, lanes):

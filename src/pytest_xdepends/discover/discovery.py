@@ -1,7 +1,7 @@
 """`--depends-discover`: explaining in a loop, and a proof.
 
 1. Run the suite serially, for the outcomes that every other run must match.
-2. Probe it in four processes, try the pairs that share a file, and probe it in two processes.
+2. Probe it in three lanes, try the pairs that share a file, and probe it in two lanes.
 3. Run it on several numbers of workers and with several sets of durations, until all of those match.
 
 Whatever differs on the way is explained, and its rules are saved at once.
@@ -72,7 +72,7 @@ class Discovery:
         say(f"  It took {as_time(serial.seconds)}. Expect 5 to 7 runs' worth of tests, in about {most}.")
         for line in old_rules.unneeded(experiments, self._written):
             say(f"  No longer needed: {line}.")
-        self._probe(3, heads_apart=True)
+        self._probe(3)
         if experiments.contested():
             experiments.step("tests that use the same file or port, in pairs")
             for explanation in PairTrials(experiments, self._cures, self._left_out).findings():
@@ -103,12 +103,12 @@ class Discovery:
 
     # Finding rules
 
-    def _probe(self, number: int, *, heads_apart: bool = False) -> None:
+    def _probe(self, number: int) -> None:
         experiments, suite = self._experiments, self._experiments.selection
         tests = suite.tests
-        if not (self.findings or heads_apart):  # a suite that works so far has only what is left of its cost
+        if not self.findings:  # a suite that works so far has only what is left of its cost
             tests = suite.tests[: max(0, (WORKING_COST - LEAST_PROOFS) * len(tests) - experiments.tests_run)]
-        lanes = lanes_of(suite, tests, number, heads_apart=heads_apart)
+        lanes = lanes_of(suite, tests, number)
         if len(lanes) > 1:
             experiments.step(f"dealt out to {len(lanes)} processes")
             for run in run_lanes(experiments, suite, lanes):

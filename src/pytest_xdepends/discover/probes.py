@@ -22,29 +22,27 @@ from .suite import Suite, file_of
 MOST_RESOURCES, MOST_USERS, MOST_PAIRS = 12, 20, 2  # to try, and the last two for each resource
 
 
-def lanes_of(
-    suite: Suite, tests: Sequence[str], number: int, *, heads_apart: bool = False
-) -> list[list[str]]:
-    """With `heads_apart`, one more lane has the first test of each file, which often sets the rest up.
+def lanes_of(suite: Suite, tests: Sequence[str], number: int) -> list[list[str]]:
+    """Deal tests out like cards. The lane with the last test comes last.
 
-    The dealing skips a lane at each new file, so that files of like size do not keep their tests together.
+    A lane is skipped at each new file, so that files of like size do not keep their tests together. Three
+    lanes and then two would both leave every sixth test of a file with the first, which often sets the rest
+    up. So with two, those get a third.
     """
     lane_of: dict[str, int] = {}
-    files: set[str] = set()
+    first_turns: dict[str, int] = {}  # by file
     edges = any(suite.plan.edges)
     for turn, unit in enumerate(suite.units(tests)):
-        is_head = file_of(unit[0]) not in files
-        files.update(map(file_of, unit))
-        lane = (turn + len(files)) % number
-        nearest = suite.upstream(unit[0])[-1:] if edges else []
-        if heads_apart and is_head:
+        place = turn - first_turns.setdefault(file_of(unit[0]), turn)
+        lane = (turn + len(first_turns)) % number
+        if number == 2 and place and place % 6 == 0:
             lane = number
+        nearest = suite.upstream(unit[0])[-1:] if edges else []
         if any(lane_of.get(test) == lane for test in nearest):
             lane = (lane + 1) % number
         lane_of.update(dict.fromkeys(unit, lane))
-    *lanes, heads = ([test for test in tests if lane_of[test] == lane] for lane in range(number + 1))
-    lanes = sorted(filter(None, lanes), key=lambda lane: suite.position[lane[-1]])
-    return [heads, *lanes] if heads else lanes
+    lanes = ([test for test in tests if lane_of[test] == lane] for lane in range(number + 1))
+    return sorted(filter(None, lanes), key=lambda lane: suite.position[lane[-1]])
 
 
 def run_lanes(
