@@ -31,7 +31,7 @@ def edit(path, old, new):
 
 @pytest.fixture
 def portal(project):
-    project.plugins += ["playwright", "base_url", "asyncio"]
+    project.plugins += ["playwright", "asyncio"]
     return project.copy_example("portal")
 
 

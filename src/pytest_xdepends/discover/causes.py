@@ -122,7 +122,8 @@ class _Case:
                 return explanation
         self._experiments.fails(self._victim, [self.base], times=max(2, LAST_CHANCES // len(self.base)))
         sentence = (
-            f"{self._victim} has passed in every experiment, so it is rarely flaky, or the cause is rare."
+            f"{self._victim} has passed in every experiment, each with what it is declared to need."
+            " It fails only seldom, or only in a selection that lacks those tests."
         )
         return Explanation(UNKNOWN, self._victim, sentence)
 

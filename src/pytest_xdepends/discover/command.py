@@ -133,8 +133,8 @@ def _discover(config: pytest.Config, experiments: Experiments, cures: Cures, pat
         for test in tests:
             say(f"  {test}")
     say(
-        f"The search cost {experiments.cost:.1f} serial runs' worth: {experiments.bill()},"
-        f" which is {experiments.elapsed / discovery.serial_seconds:.1f} times the serial run's."
+        f"The search cost {experiments.cost:.1f} serial runs' worth of tests: {experiments.bill()}."
+        f" That is {experiments.elapsed / discovery.serial_seconds:.1f} times as long as the serial run."
     )
     for line in discovery.conclusion():
         say(line)

@@ -70,6 +70,7 @@ class Discovery:
         self.failing = [test for test, outcome in serial.outcomes.items() if outcome in (FAILED, HUNG)]
         most = as_time(USUAL_COST * serial.seconds + 20 * experiments.processes.startup_seconds)
         say(f"  It took {as_time(serial.seconds)}. Expect 5 to 7 runs' worth of tests, in about {most}.")
+        say("  A suite with many causes takes longer.")
         for line in old_rules.unneeded(experiments, self._written):
             say(f"  No longer needed: {line}.")
         self._probe(3)
@@ -185,10 +186,9 @@ class Discovery:
             suite = experiments.selection
             others = [one for one in self.findings if one is not finding]
             tests = {test for rule in finding.rules for test in suite.subjects.get(rule, ())}
-            meets = any(
-                not tests.isdisjoint(suite.subjects.get(rule, ())) for one in others for rule in one.rules
-            )
-            if meets and experiments.suite_under(self._text(others)).guarantees(suite, tests):
+            covered = {test for one in others for rule in one.rules for test in suite.subjects.get(rule, ())}
+            # What is implied only by way of a third file would be lost in a selection without that file.
+            if tests <= covered and experiments.suite_under(self._text(others)).guarantees(suite, tests):
                 say(f"  Dropped, since other rules imply it: {some(finding.rules)}")
                 self._set_findings(others)
 

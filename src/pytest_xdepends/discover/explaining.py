@@ -10,7 +10,7 @@ from ..core.text import bare, count, some
 from ..record.checks import RecordError
 from ..record.format import load
 from ..record.model import Record
-from .causes import ITSELF, UNKNOWN, Causes, Explanation, Sighting, sighting
+from .causes import ITSELF, NEED, UNKNOWN, Causes, Explanation, Sighting, sighting
 from .cures import Cures
 from .experiments import Experiments, say
 from .suite import Suite
@@ -91,3 +91,6 @@ def show(explanation: Explanation) -> None:
         say("  No rule can cure it.")
     for rule in explanation.rules:
         say(f"    {rule}")
+    if explanation.kind == NEED and explanation.rules and explanation.culprits:
+        mark = f"depends(on={explanation.culprits[-1]!r})"
+        say(f"  That holds in a full run. To select the test by itself too, give it the mark {mark}.")

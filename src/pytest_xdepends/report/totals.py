@@ -80,11 +80,14 @@ def flaky_lines(entries: Iterable[Entry]) -> list[str]:
 def stage_lines(entries: Sequence[Entry]) -> list[str]:
     """The totals of each stage, in the order of the stages."""
     stages: dict[str, list[Entry]] = defaultdict(list)
-    for entry in sorted(entries, key=lambda entry: (not entry.stage, entry.batch)):
-        stages[entry.stage].append(entry)
-    if not any(stages):
+    for entry in sorted(entries, key=lambda entry: (not entry.stage, entry.cleanup, entry.batch)):
+        if entry.stage:
+            stages[f"stage {entry.stage}"].append(entry)
+        else:
+            stages["cleanups, which are in no stage" if entry.cleanup else "in no stage"].append(entry)
+    if not any(entry.stage for entry in entries):
         return []
-    return [f"{f'stage {stage}' if stage else 'in no stage'}: {totals(own)}" for stage, own in stages.items()]
+    return [f"{title}: {totals(own)}" for title, own in stages.items()]
 
 
 def root_causes(record: Record) -> list[RootCause]:

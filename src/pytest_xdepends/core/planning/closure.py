@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from ..declarations import Options, Test
-from ..edges import BUILDS_ON, KINDS, ON, REQUIRES, BlockedBy
+from ..edges import BUILDS_ON, CLEANS_UP, KINDS, ON, REQUIRES, BlockedBy
 from ..graph import reach
 from ..linking.groups import Group
 from ..linking.linker import Link, Linker, Target
@@ -157,13 +157,13 @@ class Selection:
         return gone
 
     def _closure(self, roots: Iterable[Test], admits: Callable[[Test], bool]) -> list[Test]:
-        links, doomed = self.linker.links, self._doomed
+        doomed = self._doomed
         found: dict[Target, None] = dict.fromkeys(roots)
         todo = list(found)
         while todo:
             for target in todo:
-                for other, kind in links(target):
-                    if other in found or kind not in REQUIRES or self._options.only_selected:
+                for other in self._needs(target, found):
+                    if other in found or self._options.only_selected:
                         continue
                     is_wanted = target not in doomed or other in doomed
                     if is_wanted and (isinstance(other, Group) or admits(other)):
@@ -173,6 +173,15 @@ class Selection:
             todo = list(dict.fromkeys(self._cleanups(found)))
             found.update(dict.fromkeys(todo))
         return [target for target in found if isinstance(target, Test)]
+
+    def _needs(self, target: Target, found: Mapping[Target, None]) -> Iterator[Target]:
+        """A cleanup may be selected by itself, to remove what an earlier run has left. But a test that
+        depends on it needs it to have something to undo. `found` may grow between two items."""
+        for other, kind in self.linker.links(target):
+            if kind in REQUIRES:
+                yield other
+                if isinstance(other, Test) and other in found:
+                    yield from (setup for setup, kind in self.linker.links(other) if kind == CLEANS_UP)
 
     def _cleanups(self, found: Mapping[Target, None]) -> Iterator[Test]:
         if not self._options.only_selected:

@@ -35,6 +35,11 @@ def test_what_is_pulled_in(select, options, expected):
     assert Planning(*suite(), select=select, **options).order == expected
 
 
+@pytest.mark.parametrize("select", ["gone", "drop gone"])
+def test_a_dependent_of_a_cleanup_pulls_in_the_setup(select):
+    assert Planning(*suite(), case("gone", depends("drop")), select=select).order == "db drop gone"
+
+
 def test_what_was_ruled_out_stays_out_and_blocks():
     plan = Planning(*suite("seed"), select="order")
     assert (plan.order, plan.absent_causes("login")) == ("login order", ["f.py::seed (ruled out by -k)"])
