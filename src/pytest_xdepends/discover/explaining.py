@@ -92,5 +92,4 @@ def show(explanation: Explanation) -> None:
     for rule in explanation.rules:
         say(f"    {rule}")
     if explanation.kind == NEED and explanation.rules and explanation.culprits:
-        mark = f"depends(on={explanation.culprits[-1]!r})"
-        say(f"  That holds in a full run. To select the test by itself too, give it the mark {mark}.")
+        say("  A rule of order pulls nothing in. To select the test alone, name its needs in depends(on=...).")

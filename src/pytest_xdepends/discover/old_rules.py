@@ -73,5 +73,5 @@ def _pass_apart(experiments: Experiments, rule: str, subjects: list[str]) -> boo
         line for line in experiments.rules.splitlines() if line.partition(" #")[0].strip() != rule
     )
     suite = experiments.suite_under(others)
-    lanes = lanes_of(suite, suite.with_needs(*subjects), MOST_LANES, heads_apart=True)
+    lanes = lanes_of(suite, suite.with_needs(*subjects), MOST_LANES)
     return not any(experiments.wrong(run) for run in run_lanes(experiments, suite, lanes, [rule]))
