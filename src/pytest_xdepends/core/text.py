@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 
@@ -20,3 +21,7 @@ def bare(test: str) -> str:
     """A node id without the id of its case."""
     file, separator, name = test.partition("::")
     return file + separator + name.partition("[")[0]
+
+
+def without_colours(text: str) -> str:
+    return re.sub(r"\x1b\[[0-9;]*m", "", text)

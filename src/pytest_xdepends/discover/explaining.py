@@ -92,4 +92,4 @@ def show(explanation: Explanation) -> None:
     for rule in explanation.rules:
         say(f"    {rule}")
     if explanation.kind == NEED and explanation.rules and explanation.culprits:
-        say("  A rule of order pulls nothing in. To select the test alone, name its needs in depends(on=...).")
+        say("  A rule of order pulls nothing in. To run the test alone, name its needs in depends(on=...).")

@@ -11,6 +11,7 @@ from typing import Literal
 from ..core.edges import CARRIES, REQUIRES, USES
 from ..core.plan import fixture_id
 from ..core.results import NOT_RUN
+from ..core.text import without_colours
 from ..record import verdict
 from ..record.model import Entry, Record
 from . import totals
@@ -25,11 +26,6 @@ def _json(data: object) -> str:
     return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
 
 
-def _plain(text: str) -> str:
-    """Without a terminal's colour codes."""
-    return re.sub(r"\x1b\[[0-9;]*m", "", text)
-
-
 def _result(test: int, entry: Entry) -> list[object]:
     """A row of what the page shows of a result. Handoff values are never part of it."""
     cause = entry.cause and [entry.cause.id, str(entry.cause), entry.cause.failure]
@@ -37,12 +33,12 @@ def _result(test: int, entry: Entry) -> list[object]:
         test,
         entry.verdict,
         cause,
-        _plain(entry.failure_text if entry.is_failure else entry.reason),
+        without_colours(entry.failure_text if entry.is_failure else entry.reason),
         entry.worker,
         entry.start,
         entry.end,
     ]
-    failures = list(map(_plain, entry.failed_attempts))
+    failures = list(map(without_colours, entry.failed_attempts))
     return [*row, entry.waited_for, entry.waited_on, entry.teardown_error, failures, entry.executions]
 
 
@@ -54,6 +50,7 @@ def _traits(entry: Entry) -> dict[str, object]:
         "alone": entry.alone,
         "shared": entry.shared,
         "isolated": entry.isolated,
+        "eager": entry.eager,
         "isFixture": entry.is_service,
     }
     return {name: value for name, value in traits.items() if value}
@@ -68,7 +65,7 @@ def _problems(record: Record) -> list[str]:
         for entry in record.files
         if entry.is_failure and not any(entry.reason in text for text in record.problems)
     ]
-    return list(dict.fromkeys(map(_plain, problems)))
+    return list(dict.fromkeys(map(without_colours, problems)))
 
 
 def page(record: Record, title: str, mode: Literal["plan", "live", "done"], script: str = "") -> str:

@@ -53,7 +53,10 @@ def _after_their_services(record: Record) -> list[Entry]:
     for entry, edges in zip(record.tests, record.edges, strict=False):
         is_up_at = max((ends.get(other, 0.0) for other, kind in edges if kind == USES), default=0.0)
         if entry.start < is_up_at <= entry.end:
-            later = [one._replace(start=min(max(one.start, is_up_at), one.end)) for one in entry.executions]
+            later = [
+                one._replace(start=is_up_at) if one.start < is_up_at <= one.end else one
+                for one in entry.executions
+            ]
             entry = entry._replace(start=is_up_at, executions=later)
         tests.append(entry)
     return tests

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..core.edges import BLOCKS
 from ..core.graph import dependents, reach
 from ..core.results import BLOCKED, ERROR, FAILED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, XFAILED
-from ..core.text import count
+from ..core.text import count, without_colours
 from ..record.model import Entry, Record
 
 FLAKY = "flaky"
@@ -63,7 +63,7 @@ def blocked_lines(entries: Iterable[Entry]) -> list[str]:
 
 
 def first_line(message: str) -> str:
-    line = message.partition("\n")[0]
+    line = without_colours(message.partition("\n")[0])
     if len(line) <= LONGEST_LINE:
         return line
     return line[:LONGEST_LINE] + " [...]"

@@ -66,8 +66,8 @@ const graph = {
   heading({ number, members }, column) {
     const byStage = groupBy(members.filter((test) => test.stage), (test) => test.stage);
     const stages = [...byStage.keys()];
-    const share = (stage) => (byStage.get(stage).length < members.length ? `${byStage.get(stage).length} in ` : "");
     const fixtures = members.filter((test) => test.isFixture).length;
+    const share = (stage) => (byStage.get(stage).length < members.length - fixtures ? `${byStage.get(stage).length} in ` : "");
     const sizes = [members.length > fixtures && count(members.length - fixtures, "test"), fixtures && count(fixtures, "fixture")];
     const note = [...sizes.filter(Boolean), ...stages.map((stage) => share(stage) + stageLabels.get(stage))].join(" · ");
     const inset = (BOX.pitch - BOX.width) / 2;

@@ -23,6 +23,9 @@ function whyIdle(before, execution, ran) {
   return data.isPartial ? ["stopped", "the run was stopped"] : ["nothing left", "no test was left for it"];
 }
 
+/** An eager shared fixture has a lane of its own, which is no worker. */
+const isInBackground = ([first]) => first?.test.eager;
+
 const MOST_LOCK_LANES = 8;
 
 /** For each lock, a row for each slot that was in use at once, with the stretches for which it was held. */
@@ -119,7 +122,7 @@ const timeline = {
     lanes.replaceChildren(
       lane("", ticks, "axis"),
       ...(critical.size ? [lane(data.isPartial ? "partial path" : "critical path", slices(ran.filter((one) => critical.has(one.test))), "path")] : []),
-      ...workers.map((worker, at) => lane(worker, [...idle(executions[at]), ...slices(executions[at])])),
+      ...workers.map((worker, at) => lane(worker, [...(isInBackground(executions[at]) ? [] : idle(executions[at])), ...slices(executions[at])])),
       ...lockRows().map(([name, row]) => lane(name, row.map(held), "lock")),
     );
     byId("timeline-note").textContent = critical.size
