@@ -33,6 +33,7 @@ def test_the_last_attempt_decides(both):
     both.tests(FLAKY)
     run = both.run("--reruns=1")
     assert run.outcomes == {"flaky": "rerun+passed", "a": "passed", "broken": "rerun+failed", "b": "skipped"}
+    run.has("1 flaky test", "test_x.py::test_flaky passed after it had failed with assert 1 == 2")
 
 
 def test_a_crash_is_retried(project):
@@ -48,7 +49,7 @@ def test_a_crash_is_retried(project):
         @depends("test_always")
         def test_b(): pass
     """)
-    run = project.run("-n2", "--reruns=1")
+    run = project.run("-n2", "--reruns=1").has("1 flaky test")
     assert run.outcomes == {"once": "rerun+passed", "a": "passed", "always": "rerun+failed", "b": "skipped"}
 
 
@@ -89,4 +90,4 @@ def test_other_plugins_that_rerun(both, plugin, mark):
         class TestSteps:
             def test_c(self): assert not probe.first_time("c")
     """)
-    both.run().has("1 failed, 3 passed, 1 skipped")
+    both.run().has("1 failed, 3 passed, 1 skipped", "2 flaky tests")

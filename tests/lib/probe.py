@@ -25,7 +25,7 @@ def _turn():
         return nullcontext()
     from pytest_xdepends.record.file_lock import locked
 
-    return locked(folder() / "events.lock")
+    return locked(folder() / "lock.pyc")  # a name that discovery does not take for the tests' own state
 
 
 def note(event, name=""):
