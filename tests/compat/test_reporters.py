@@ -91,6 +91,7 @@ def test_syrupy_in_a_scenario_that_retries(both):
 
 
 def test_the_title_of_a_worker_follows_its_test(project):
+    project.cold()
     project.tests("""
         from setproctitle import getproctitle
         def test_a(): assert getproctitle() == "[pytest-xdist running] test_x.py::test_a"

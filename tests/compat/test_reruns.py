@@ -33,7 +33,7 @@ def test_the_last_attempt_decides(both):
     both.tests(FLAKY)
     run = both.run("--reruns=1")
     assert run.outcomes == {"flaky": "rerun+passed", "a": "passed", "broken": "rerun+failed", "b": "skipped"}
-    run.has("1 flaky test", "test_x.py::test_flaky passed after it had failed with assert 1 == 2")
+    run.has("1 flaky test", "test_x.py::test_flaky passed after it had failed with AssertionError")
 
 
 def test_a_crash_is_retried(project):

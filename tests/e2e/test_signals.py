@@ -70,6 +70,12 @@ def test_the_second_signal_stops_at_once_and_names_what_is_left(both):
     assert run.notes("down") == []
 
 
+@pytest.mark.skipif(os.name != "nt", reason="Ctrl-Break is Windows'")
+def test_ctrl_break_cleans_up(project):
+    breaks = "import signal; signal.raise_signal(signal.SIGBREAK)"
+    project.tests(SUITE.format(breaks, "pass")).run().expect(2, passed="start stop")
+
+
 def test_an_echo_of_a_signal_is_no_second_one():
     state = RunState({})
     assert [state.signalled(at) for at in (7, 7.01, 7.4)] == [True, False, False] and not state.is_in_a_hurry

@@ -244,7 +244,8 @@ def _events(logs: Iterable[Path]) -> Iterator[tuple[str, list[Any]]]:
 def _end(process: subprocess.Popen[bytes]) -> None:
     if process.poll() is not None:
         return
-    with suppress(subprocess.TimeoutExpired, KeyboardInterrupt, OSError):
+    # With no console, Windows refuses the signal, and Python before 3.12 reports that as a SystemError.
+    with suppress(subprocess.TimeoutExpired, KeyboardInterrupt, OSError, SystemError):
         if sys.platform == "win32":
             process.send_signal(signal.CTRL_BREAK_EVENT)  # `terminate` would give no grace
         else:
