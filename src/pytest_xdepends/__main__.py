@@ -118,9 +118,9 @@ def _lines(record: Record) -> Iterator[str]:
     for cause in causes[:MOST_CAUSES]:
         message = totals.first_line(cause.message)
         if message:
-            yield (f"{cause.title}: {message}")
+            yield f"{cause.title}: {message}"
         else:
-            yield (cause.title)
+            yield cause.title
         if cause.node is not None:
             yield from (
                 f"  also in {totals.first_line(error)}" for error in _further_errors(record.tests[cause.node])

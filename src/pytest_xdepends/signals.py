@@ -57,9 +57,8 @@ class Signals:
 
     def raise_in_main_thread(self) -> None:
         """From another thread. Where the system can, it also ends a sleep or a wait there."""
-        numbers = [
-            number for number in self.in_place() if number != signal.SIGINT
-        ]  # which a test may get next
+        # Not SIGINT, whose handler a test may be about to get back.
+        numbers = [number for number in self.in_place() if number != signal.SIGINT]
         if sys.platform == "win32" or not numbers:
             if signal.getsignal(signal.SIGINT) in (self._handle, signal.default_int_handler):
                 _thread.interrupt_main()

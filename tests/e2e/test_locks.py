@@ -132,3 +132,25 @@ def test_markers_fixtures_and_stages_as_references(both):
     both.run("test_x.py::test_gpu").expect(passed="queue smoke gpu undo").in_order("queue", "gpu", "undo")
     if not both.mode:
         both.run("-o", "depends_rules=gpu locks gpu").expect(2).has("Closest names: marker:gpu")
+
+
+def test_holders_that_cannot_take_turns_are_refused(both):
+    both.tests("""
+        @depends(steps=True, lock="phone")
+        class TestCall:
+            def test_dial(self): pass
+            @depends(on="test_ring")
+            def test_talk(self): pass
+        @depends(on="TestCall::test_dial", lock="phone")
+        def test_ring(): pass
+    """)
+    both.run().expect(2).has("phone", "test_ring", "TestCall")
+    both.run("-o", "depends_locks=phone=2").has("3 passed")
+
+
+def test_a_rule_takes_the_arguments_of_a_mark(both):
+    both.write("xdepends.rules", "test_x.py runs as steps with allow_skipped=True, retries=1").tests("""
+        def test_a(): pytest.skip()
+        def test_b(): assert not probe.first_time("b")
+    """)
+    both.run().has("1 passed, 1 skipped", "1 flaky test")

@@ -138,7 +138,7 @@ class Planning:
         self._cut_ties = list(pull_in.cut_ties(selection)) if pull_in.deselection.foreign_selectors else []
         plan = self._describe(layout, selection, problems, pulled)
         if self._settings.why:
-            explanation = why.Explanation(plan, layout.tests, selection, set(chosen) - pulled, pull_in.locate)
+            explanation = why.WhyReport(plan, layout.tests, selection, set(chosen) - pulled, pull_in.locate)
             lines = [
                 line
                 for one in self._settings.why

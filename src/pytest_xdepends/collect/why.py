@@ -38,7 +38,7 @@ def find(reference: str, selection: Selection) -> list[Test]:
     return found
 
 
-class Explanation:
+class WhyReport:
     def __init__(
         self,
         plan: Plan,

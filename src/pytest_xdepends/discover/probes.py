@@ -88,9 +88,8 @@ class PairTrials:
     def _lanes(self, users: dict[User, int]) -> list[list[str]]:
         """What to run for each user, with the writers first. A fixture gets tests that need it to stay up."""
         suite = self._experiments.selection
-        found: dict[
-            str, list[list[str]]
-        ] = {}  # by file, since other files are likeliest to write other things
+        # By file, since other files are likeliest to write other things.
+        found: dict[str, list[list[str]]] = {}
         for test, fixture in sorted(users, key=lambda user: not users[user] & WRITES):
             lanes = [[test]]
             if fixture and fixture in suite.fixtures.get(test, ()):

@@ -64,9 +64,8 @@ class RunLog:
         self.outcomes: dict[str, str] = {}
         self.spans: dict[str, Span] = {}  # in the order of the starts
         self.running: set[str] = set()
-        self.uses: dict[
-            str, dict[str, dict[str, int]]
-        ] = {}  # by test, by wide fixture or "", by file or port
+        # By test, by wide fixture or "", by file or port.
+        self.uses: dict[str, dict[str, dict[str, int]]] = {}
         self.teardown_errors: set[str] = set()
         self.plan: list[Any] = []
         for process, event in raw["events"]:

@@ -22,7 +22,7 @@ def combine(jobs: Mapping[str, Record]) -> Record:
     """`jobs` is by name."""
     records = dict(sorted(jobs.items(), key=lambda job: (job[1].started, job[0])))
     results = merge(entry for record in records.values() for entry in (*record.tests, *record.earlier))
-    graph = _Graph(results)
+    graph = _MergedGraph(results)
     offsets = _offsets(records)
     for name, record in records.items():
         has_distinct_workers = record.jobs or len(records) == 1
@@ -107,7 +107,7 @@ def _moment(record: Record) -> float:
         return 0.0
 
 
-class _Graph:
+class _MergedGraph:
     def __init__(self, results: Mapping[str, Entry]) -> None:
         self._number = {test: number for number, test in enumerate(results)}
         self.tests = list(results.values())

@@ -151,6 +151,15 @@ def test_in_any_order_the_longest_time_goes_first():
     assert world_of("a b:a c:b slow", 1, seconds={"slow": 5}, any_order=True).now_running() == ts("slow")
 
 
+def test_light_tests_do_not_starve_one_that_takes_all_slots():
+    extras = {f"a b {loose(12)}": {"locks": ["cpu"]}, "heavy": {"locks": ["cpu", "cpu"]}}
+    world = world_of(f"a b heavy {loose(12)}", 4, extras, slots={"cpu": 2})
+    world.end(t("a"))
+    assert world.started() == ts("a b")  # the free slot is saved up
+    world.end(t("b"))
+    assert world.started() == ts("a b heavy")
+
+
 def test_the_work_behind_a_lock_is_a_chain_too():
     options = {
         "extras": {"a b c d": {"locks": ["x"]}},
