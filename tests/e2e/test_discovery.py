@@ -49,7 +49,7 @@ def test_needs_and_tidiers_get_rules_with_evidence_and_a_later_spoiler_gets_none
     project.write("test_c.py", "import store\n" + innocent(6).replace("pass", "assert not store.dirt"))
     project.write("test_m.py", innocent(60) + "def test_broken(): assert False")
     project.write("test_z.py", "import store\ndef test_spoil(): store.dirt.append(1)")
-    run = discover(project, "-x").has("Expect 5 to 7 runs", "Serial: ", "times the serial run's")
+    run = discover(project, "-x").has("Expect 5 to 7 runs", "Serial: ", "times as long as the serial run")
     assert run.code == 0 and run.output.endswith(f"{PROOF} 72 tests; left out: test_m.py::test_broken.\n")
     assert rules(project) == ["test_a.py runs in order", "test_b.py runs in order"]
     assert cost(run) == pytest.approx(len(run.order) / 73, abs=0.06) and cost(run) <= 6.5
@@ -164,7 +164,9 @@ def test_unseen_state_of_a_prerequisite_and_a_spoiler_that_other_files_tidy_up_a
         "test_a.py", "import store\ndef test_spoil(): eval('store.dirt.append(1)')"
     )
     project.write("test_b.py", "import store\ndef test_0(): pass\ndef test_tidy(): store.dirt.clear()")
-    project.write("test_c.py", "import store\ndef test_clean(): assert not store.dirt").tests("""
+    project.write(
+        "test_c.py", "import store\n" + innocent(3).replace("pass", "assert not store.dirt")
+    ).tests("""
         token = []
         def test_login(): eval("token.append(1)")
         @depends(on="test_login")
@@ -225,10 +227,10 @@ def test_the_file_that_decides_the_time_gets_narrow_rules(project):
         + "class TestSteps:\n  def test_one(self): steps.append(1)\n  def test_two(self): assert steps"
     )
     assert discover(project).code == 0
-    assert rules(project) == [
+    assert sorted(rules(project)) == [
+        "test_x.py::TestSteps runs in order",
         "test_x.py::test_use runs after test_x.py::test_make",
         "test_x.py::test_use shares a worker with test_x.py::test_make",
-        "test_x.py::TestSteps runs in order",
     ]
 
 

@@ -153,7 +153,7 @@ def test_in_any_order_the_longest_time_goes_first():
 
 def test_light_tests_do_not_starve_one_that_takes_all_slots():
     extras = {f"a b {loose(12)}": {"locks": ["cpu"]}, "heavy": {"locks": ["cpu", "cpu"]}}
-    world = world_of(f"a b heavy {loose(12)}", 4, extras, slots={"cpu": 2})
+    world = World(plan_of(f"a b heavy {loose(12)}", extras, slots={"cpu": 2}), 4, slots={"cpu": 2})
     world.end(t("a"))
     assert world.started() == ts("a b")  # the free slot is saved up
     world.end(t("b"))
