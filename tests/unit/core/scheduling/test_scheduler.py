@@ -155,9 +155,9 @@ def test_light_tests_do_not_starve_one_that_takes_all_slots():
     extras = {f"a b {loose(12)}": {"locks": ["cpu"]}, "heavy": {"locks": ["cpu", "cpu"]}}
     world = World(plan_of(f"a b heavy {loose(12)}", extras, slots={"cpu": 2}), 4, slots={"cpu": 2})
     world.end(t("a"))
-    assert world.started() == ts("a b")  # the free slot is saved up
+    assert set(world.started()) == ts("a b")  # the free slot is saved up
     world.end(t("b"))
-    assert world.started() == ts("a b heavy")
+    assert set(world.started()) == ts("a b heavy")
 
 
 def test_the_work_behind_a_lock_is_a_chain_too():
