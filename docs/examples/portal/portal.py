@@ -18,3 +18,6 @@ class Portal(BaseHTTPRequestHandler):
         self.end_headers()
         is_logged_in = self.headers["Cookie"] == "session=open"
         self.wfile.write(SHOP.encode() if is_logged_in else b"<h1>Please log in</h1>")
+
+    def log_message(self, *args):
+        """It would print each request."""

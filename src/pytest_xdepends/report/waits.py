@@ -37,9 +37,11 @@ class _Ends:
         self._ends = [entries[test].end for test in self._tests]
         self._starts = sorted(entries[test].start for test in self._tests)
 
-    def last_before(self, moment: float, but: int) -> int | None:
+    def last_before(self, moment: float, but: int, most: int = 1) -> list[int]:
+        """The latest first."""
         place = bisect_right(self._ends, moment)
-        return next((test for test in self._tests[max(place - 2, 0) : place][::-1] if test != but), None)
+        latest = self._tests[max(place - most - 1, 0) : place][::-1]
+        return [test for test in latest if test != but][:most]
 
     def running_until(self, moment: float) -> int:
         """How many were running just before one of them ended at this moment."""
@@ -96,17 +98,17 @@ class _Waits:
         if self._record.strict_batches:
             yield from self._latest(BATCH, self._ends.get((BATCH, entry.batch - 1)), test)
         for lock in entry.locks:
-            for wait in self._latest(LOCK + lock, self._ends[lock], test):
-                if self._ends[lock].running_until(self._tests[wait[1]].end) >= self._record.slots.get(
-                    lock, 1
-                ):
-                    yield wait
+            # Of slots that come free at nearly one moment, only the first finds them all in use.
+            users, slots = self._ends[lock], self._record.slots.get(lock, 1)
+            for other in users.last_before(entry.start, test, slots):
+                if users.running_until(self._tests[other].end) >= slots:
+                    yield LOCK + lock, other
         rivals = self._all if entry.alone else self._ends.get((ALONE, True))
         yield from self._latest(ALONE, rivals, test)
 
     def _latest(self, kind: str, among: _Ends | None, test: int) -> Iterator[Wait]:
-        if among and (other := among.last_before(self._tests[test].start, test)) is not None:
-            yield kind, other
+        if among:
+            yield from ((kind, other) for other in among.last_before(self._tests[test].start, test))
 
 
 def with_waits(record: Record) -> Record:

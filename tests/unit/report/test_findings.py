@@ -218,3 +218,9 @@ def test_any_order_is_named_with_its_risk_only_where_it_would_save_much():
     assert names_it("serial", ["ab"])
     assert not names_it("any", ["ab"])
     assert not names_it("serial", ["ab", "bc", "cd"])
+
+
+def test_two_slots_that_come_free_together():
+    db = {"locks": ["db"]}
+    tests = [ran("a", 0, 0, 1, **db), ran("b", 1, 0, 1.001, **db), ran("c", 2, 1.002, 2, **db)]
+    assert waits(run(*tests, capacity=3, slots={"db": 2})) == {"c": "lock db: a"}

@@ -16,6 +16,9 @@ class AcceptEveryCharge(BaseHTTPRequestHandler):
         self.send_response(204)
         self.end_headers()
 
+    def log_message(self, *args):
+        """It would print each request."""
+
 
 @pytest_xdepends.shared_fixture
 def gateway():

@@ -61,7 +61,8 @@ const timeline = {
     const jobOf = (worker) => data.jobs.indexOf(worker.slice(0, worker.lastIndexOf("/")));
     const workers = [...new Set([...data.workers, ...byWorker.keys()])]
       .sort((one, other) => jobOf(one) - jobOf(other) || one.localeCompare(other, "en", { numeric: true }));
-    const names = distinctLabels(workers, 36);
+    const locks = lockRows();
+    const names = distinctLabels([...workers, ...locks.map(([name]) => name)], 36);
     const margin = 22 + LETTER * Math.min(36, Math.max(12, ...[...names.values()].map((name) => name.length)));
     const percent = (seconds) => `${(100 * seconds) / span}%`;
     const pixels = (seconds) => ((this.pane.clientWidth - margin - 22) * view.timelineZoom * seconds) / span;
@@ -123,7 +124,7 @@ const timeline = {
       lane("", ticks, "axis"),
       ...(critical.size ? [lane(data.isPartial ? "partial path" : "critical path", slices(ran.filter((one) => critical.has(one.test))), "path")] : []),
       ...workers.map((worker, at) => lane(worker, [...(isInBackground(executions[at]) ? [] : idle(executions[at])), ...slices(executions[at])])),
-      ...lockRows().map(([name, row]) => lane(name, row.map(held), "lock")),
+      ...locks.map(([name, row]) => lane(name, row.map(held), "lock")),
     );
     byId("timeline-note").textContent = critical.size
       ? `Outlined: the ${data.isPartial ? "partial " : ""}critical path, from the last test back along what each waited for.`
