@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pytest
 
 from ..core.text import count
-from .causes import Causes, Explanation, Sighting, sighting_in
+from .causes import SPOILT, Causes, Explanation, Sighting, sighting_in
 from .cures import Cures
 from .discovery import run_serially
 from .experiments import Experiments, say
@@ -51,11 +51,12 @@ def _findings(experiments: Experiments, cures: Cures) -> Iterator[Explanation]:
     serial = run_serially(experiments)
     failing = [test for test, outcome in serial.outcomes.items() if outcome in (FAILED, HUNG)]
     cured: set[str] = set()
+    seen.update(failing)
     for victim in failing:
-        explanation = causes.explain(
-            victim, Sighting(sighting_in(victim, serial).before), passes_serially=False
-        )
-        seen.add(victim)
+        before = sighting_in(victim, serial).before
+        if any(one.kind == SPOILT and set(one.culprits) <= set(before) for one in causes.known):
+            continue  # the same spoiler has most likely got this one too
+        explanation = causes.explain(victim, Sighting(before), passes_serially=False)
         if not explanation.rules or not cured.issuperset(explanation.rules):
             cured.update(explanation.rules)
             yield explanation
