@@ -58,7 +58,8 @@ def fixture_keys(session: pytest.Session) -> dict[Definition, str]:
 def arguments_of(definition: Definition, node: Any) -> Iterator[Definition]:
     """The fixtures that one takes, as a test sees them. Its own name means the fixture that it overrides."""
     recipe = recipe_of(definition)
-    for name in recipe.needs if recipe else definition.argnames:
+    names = recipe.needs if recipe else definition.argnames
+    for name in names:
         found = list(visible_fixtures(node, name))
         if definition in found:
             del found[found.index(definition) :]

@@ -202,7 +202,7 @@ class _Case:
             where = "the same process" if in_memory else "any process"
             sentence = f"{victim} fails unless {some(providers, 3)} has run before it, in {where}."
         rules = self._cures.for_need(self._suite, victim, providers, in_memory=in_memory)
-        return Explanation(NEED, victim, sentence, shown_by, rules, providers)
+        return Explanation(NEED, victim, sentence, commands=shown_by, rules=rules, culprits=providers)
 
     def _lost_state(self, seen: Sighting) -> Explanation | None:
         experiments, victim = self._experiments, self._victim
@@ -223,7 +223,11 @@ class _Case:
         ]
         sentence = f"{victim} fails in another process than its prerequisite {some(needed, 3)}."
         return Explanation(
-            NEED, victim, sentence, commands, self._cures.for_lost_state(self._suite, victim, needed)
+            NEED,
+            victim,
+            sentence,
+            commands=commands,
+            rules=self._cures.for_lost_state(self._suite, victim, needed),
         )
 
     def _spoilt(self, spoilers: Sequence[str]) -> Explanation | None:
@@ -245,7 +249,12 @@ class _Case:
             experiments.fails(victim, [self._with([*spoilers, *tidiers])], times=2)  # to leave nothing spoilt
         commands = [experiments.command(self._with(spoilers))]
         return Explanation(
-            SPOILT, victim, sentence, commands, cure(suite, victim, spoilers, tidiers), spoilers
+            SPOILT,
+            victim,
+            sentence,
+            commands=commands,
+            rules=cure(suite, victim, spoilers, tidiers),
+            culprits=spoilers,
         )
 
     def _tidiers(self, spoilers: Sequence[str]) -> tuple[Sequence[str], bool]:
@@ -289,7 +298,7 @@ class _Case:
         commands = [experiments.command(suite.with_needs(*spoilers)), experiments.command(self.base)]
         sentence = f"{victim} fails after {some(spoilers, 3)}, even in another process."
         rules = self._cures.for_spoiler_outside(suite, victim, spoilers, tidiers)
-        return Explanation(SPOILT, victim, sentence, commands, rules, spoilers)
+        return Explanation(SPOILT, victim, sentence, commands=commands, rules=rules, culprits=spoilers)
 
     def _clash(self, beside: Sequence[str]) -> Explanation | None:
         suite, victim = self._suite, self._victim
@@ -318,4 +327,4 @@ def clash(
     over = f", over {resource}" if resource else ""
     sentence = f"{victim} and {other} clash when they run at the same time{over}."
     command = experiments.command(suite.sorted([*lanes[0], *lanes[1]]), "-n2")
-    return Explanation(CLASH, victim, sentence, [command], rules, [other])
+    return Explanation(CLASH, victim, sentence, commands=[command], rules=rules, culprits=[other])

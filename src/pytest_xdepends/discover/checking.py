@@ -13,7 +13,6 @@ from .discovery import run_serially
 from .experiments import Experiments, say
 from .explaining import MOST_EXPLAINED, show
 from .probes import PairTrials, lanes_of, run_lanes
-from .processes import FAILED, HUNG
 
 LANES = (7, 2)  # of its probes; in the first, the tests of a small selection each get a process
 
@@ -49,7 +48,7 @@ def _findings(experiments: Experiments, cures: Cures) -> Iterator[Explanation]:
         return explanation
 
     serial = run_serially(experiments)
-    failing = [test for test, outcome in serial.outcomes.items() if outcome in (FAILED, HUNG)]
+    failing = serial.failing()
     cured: set[str] = set()
     seen.update(failing)
     for victim in failing:

@@ -67,7 +67,7 @@ class Discovery:
         experiments.step("the serial run")
         serial = run_serially(experiments)
         self.serial_seconds = serial.seconds
-        self.failing = [test for test, outcome in serial.outcomes.items() if outcome in (FAILED, HUNG)]
+        self.failing = serial.failing()
         most = as_time(USUAL_COST * serial.seconds + 20 * experiments.processes.startup_seconds)
         say(f"  It took {as_time(serial.seconds)}. Expect 5 to 7 runs' worth of tests, in about {most}.")
         say("  A suite with many causes takes longer.")

@@ -189,7 +189,7 @@ class Experiments:
         say(f"[{as_time(self.elapsed):>7}, {self.cost:4.1f} runs] {title}")
 
     def bill(self) -> str:
-        processes = f"{self.processes_started} process{'es' * (self.processes_started != 1)}"
+        processes = "1 process" if self.processes_started == 1 else f"{self.processes_started} processes"
         return f"{count(self.tests_run, 'test')} in {processes} and {as_time(self.elapsed)}"
 
     def command(self, tests: Sequence[str], *options: str) -> str:

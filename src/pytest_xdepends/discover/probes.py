@@ -137,7 +137,14 @@ class PairTrials:
             return None  # it fails for some other reason
         sentence = f"{victim} fails after {spoiler} has got at {self._cures.shown(resource)}."
         rules = self._cures.for_spoiler_outside(suite, victim, [spoiler], ())
-        return Explanation(SPOILT, victim, sentence, list(map(experiments.command, lanes)), rules, [spoiler])
+        return Explanation(
+            SPOILT,
+            victim,
+            sentence,
+            commands=list(map(experiments.command, lanes)),
+            rules=rules,
+            culprits=[spoiler],
+        )
 
     def _try_coming_between(self, resource: str, users: dict[User, int]) -> Explanation | None:
         """Put another writer between two tied tests, of which the second reads what the first has left."""
@@ -156,4 +163,6 @@ class PairTrials:
             return None
         sentence = f"{victim} fails if {other} gets at {self._cures.shown(resource)} after {some(unit[:1])}."
         rules = self._cures.for_interloper(suite, unit, other, resource)
-        return Explanation(SPOILT, victim, sentence, [experiments.command(order)], rules, [other])
+        return Explanation(
+            SPOILT, victim, sentence, commands=[experiments.command(order)], rules=rules, culprits=[other]
+        )

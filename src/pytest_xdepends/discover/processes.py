@@ -90,6 +90,9 @@ class RunLog:
                 if when == "setup" or self.outcomes.get(test) == PASSED:
                     self.outcomes[test] = outcome
 
+    def failing(self) -> list[str]:
+        return [test for test, outcome in self.outcomes.items() if outcome in (FAILED, HUNG)]
+
 
 Started = tuple["subprocess.Popen[bytes]", Path]
 

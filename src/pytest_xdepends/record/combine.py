@@ -88,9 +88,7 @@ def _offsets(jobs: Mapping[str, Record]) -> dict[str, float]:
     """What to add to each job's times. The stretches in which no job ran a test are left out."""
     stretches = []
     for name, record in jobs.items():
-        timed = [one for entry in (*record.tests, *record.fixtures) for one in entry.all_executions]
-        first = min((one.start for one in timed), default=0.0)
-        last = max((one.end for one in timed), default=0.0)
+        first, last = record.stretch()
         stretches.append((_moment(record) + first, _moment(record) + last, name))
     offsets, skipped, busy_until = {}, 0.0, 0.0
     for start, end, name in sorted(stretches):

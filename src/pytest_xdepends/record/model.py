@@ -154,6 +154,12 @@ class Record(NamedTuple):
     def entries(self) -> list[Entry]:
         return [*self.tests, *self.earlier, *self.files]
 
+    def stretch(self) -> tuple[float, float]:
+        """The first start and the last end of its tests and services."""
+        timed = [entry for entry in (*self.tests, *self.fixtures) if entry.worker]
+        firsts = (entry.executions[0].start if entry.executions else entry.start for entry in timed)
+        return min(firsts, default=0.0), max((entry.end for entry in timed), default=0.0)
+
     def own_entries(self) -> list[Entry]:
         """The present results of this job, from all its attempts. In a merged record, those of all jobs."""
         if self.jobs:

@@ -12,6 +12,7 @@ from ..core.plan import CAUTIOUS, FixtureGroup, Holder, Plan, Planned, Service, 
 from ..core.scheduling.replay import Replay
 from ..core.text import count, some
 from ..record.model import Record
+from .services import first_users
 from .timing import Limit, by_stage, seconds_of
 
 SLOWEST_SERVICES = 4  # each costs a replay
@@ -72,11 +73,11 @@ def _as_run(record: Record) -> Replay:
 
 def _services(record: Record) -> list[Service]:
     """Here a service's key is its id and its node."""
+    if not record.fixtures:
+        return []
     entries = {entry.node: entry for entry in record.fixtures if entry.node is not None}
     keys = {node: f"{entry.id}@{node}" for node, entry in entries.items()}
-    first_user: dict[int, int] = {}
-    for test in reversed(range(len(record.tests) if entries else 0)):
-        first_user.update((other, test) for other, _ in record.edges[test] if other in entries)
+    first_user = first_users(record)
     return [
         Service(
             key=keys[node],

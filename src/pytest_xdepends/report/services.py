@@ -17,9 +17,7 @@ def services_as_tests(record: Record) -> Record:
     )
     joins = [node for node in range(size, len(record.edges)) if node not in number]
     number.update((node, at) for at, node in enumerate(joins, size + len(record.fixtures)))
-    first_user: dict[int, int] = {}
-    for test in reversed(range(size)):
-        first_user.update((other, test) for other, kind in record.edges[test] if kind == USES)
+    first_user = first_users(record)
     edges = list(record.edges[:size])
     for entry in record.fixtures:
         own = [] if entry.node is None else list(record.edges[entry.node])
@@ -37,6 +35,14 @@ def services_as_tests(record: Record) -> Record:
         workers=list(dict.fromkeys([*record.workers, *(entry.worker for entry in services if entry.worker)])),
         fixtures=(),
     )
+
+
+def first_users(record: Record) -> dict[int, int]:
+    """By the join of each service."""
+    found: dict[int, int] = {}
+    for test in reversed(range(len(record.tests))):
+        found.update((other, test) for other, kind in record.edges[test] if kind == USES)
+    return found
 
 
 def _in_own_lane(service: Entry) -> Entry:

@@ -58,9 +58,8 @@ def measure(record: Record) -> Timing:
 
 
 def span_of(record: Record) -> float:
-    timed = [entry for entry in (*record.tests, *record.fixtures) if entry.worker]
-    firsts = (entry.executions[0].start if entry.executions else entry.start for entry in timed)
-    return max((entry.end for entry in timed), default=0.0) - min(firsts, default=0.0)
+    first, last = record.stretch()
+    return last - first
 
 
 def seconds_of(record: Record) -> list[float]:

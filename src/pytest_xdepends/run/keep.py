@@ -70,11 +70,12 @@ class Kept:
     def _migrate(self) -> None:
         """Release 0.2.0 kept a list of cleanups in the cache, and their values among the results."""
         if owed := cache.owed_cleanups(self._config):
-            values = {test: entry.handoff for test, entry in self._load().items()}
+            entries = self._load()
+            values = {test: entry.handoff for test, entry in entries.items()}
             for cleanup in owed:
                 self._debts.write(Debt(cleanup, [], "earlier", values))
             tokens = [debt_token("earlier", cleanup) for cleanup in owed]
-            self._save({test: entry._replace(rests_on=tokens) for test, entry in self._load().items()})
+            self._save({test: entry._replace(rests_on=tokens) for test, entry in entries.items()})
             cache.set_owed_cleanups(self._config, [])
 
     def _load(self) -> dict[str, Entry]:

@@ -1,7 +1,5 @@
 // The chosen test: its result, its facts, and the tests that it has to do with.
 
-const isFailure = (test) => styleOf(test.verdict) === "failed";
-
 function locksInWords(test) {
   return locksOf(test).map((lock) => {
     const holder = test.holders.find((one) => one.locks.includes(lock));

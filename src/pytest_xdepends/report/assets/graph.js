@@ -187,7 +187,7 @@ const graph = {
     const isFirstVisit = view.graphZoom === null;
     this.relayout();
     this.cursor = unitsByKey.get(view.cursor) ?? this.layout.columns[0]?.[0].unit;
-    const failure = tests.find((test) => styleOf(test.verdict) === "failed" || test.isInCycle);
+    const failure = tests.find((test) => isFailure(test) || test.isInCycle);
     if (failure && isFirstVisit) {
       // A few cases are worth opening at once. A big fold would hide the rest of the graph.
       if (foldsAround(failure.unit).every((fold) => fold.tests.length <= TALLEST)) this.reveal(failure);

@@ -175,6 +175,7 @@ const redraw = (id, ...children) => patch(byId(id), [...element("div", {}, ...ch
 const isBrowserKey = (event) => event.ctrlKey || event.metaKey || event.altKey;
 const byId = (id) => document.getElementById(id);
 const styleOf = (verdict) => OUTCOMES[verdict].style;
+const isFailure = (test) => styleOf(test.verdict) === "failed";
 const sign = (verdict) =>
   element("span", { class: `sign ${styleOf(verdict)}`, role: "img", "aria-label": verdict }, OUTCOMES[verdict].sign);
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
