@@ -9,20 +9,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .core.gc import gc_paused
-from .core.results import FAILING
-from .core.text import count, some
+from .core.text import count
 from .options import OUTPUTS
 from .record import verdict
 from .record.checks import RecordError
 from .record.combine import combine
 from .record.format import load_all
-from .record.model import Entry, Record
+from .record.model import Record
 from .report import outputs, totals
+from .report.merged import merged_lines
 from .report.timing import span_of
 
-MOST_CAUSES = 50
-MOST_ERRORS = 3  # of one test
-UNUSABLE = 2  # the exit code, as for a wrong option
+NOT_GREEN, UNUSABLE = 1, 2  # exit codes; the second is also that of a wrong option
 
 
 @gc_paused()
@@ -39,13 +37,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (RecordError, outputs.OutputError, OSError) as error:
         print(f"xdepends: {error}", file=sys.stderr)
         return UNUSABLE
-    lines = [*_lines(record), *(f"wrote {path}" for path in wanted.values())]
+    lines = [*merged_lines(record), *(f"wrote {path}" for path in wanted.values())]
     encoding = sys.stdout.encoding or "utf-8"
     try:
         print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except BrokenPipeError:  # as with `| head`; Python would try to flush again on its way out
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return int(any(verdict.objections(record)))
+    if any(verdict.objections(record)):
+        return NOT_GREEN
+    return 0
 
 
 def _further_faults(record: Record, options: argparse.Namespace) -> Iterator[str]:
@@ -78,18 +78,20 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _merged(records: Mapping[Path, Record]) -> Record:
-    """A job is named by its file, with as much of the path as tells it from the others."""
-    once = {record.run: path for path, record in reversed(list(records.items()))}
-    paths = [path.resolve() for path in once.values()]
-    are_stems_enough = len({path.stem for path in paths}) == len(paths)
-    top = ""
-    if not are_stems_enough:
-        top = os.path.commonpath([path.parent for path in paths])
-    names = [
-        path.stem if are_stems_enough else path.relative_to(top).with_suffix("").as_posix() for path in paths
-    ]
-    jobs = dict(zip(names, map(records.__getitem__, once.values()), strict=True))
+    path_of = {record.run: path for path, record in reversed(list(records.items()))}  # a copy counts once
+    paths = list(path_of.values())
+    jobs = {name: records[path] for name, path in zip(_job_names(paths), paths, strict=True)}
     return combine(jobs)._replace(findings=_findings(jobs))
+
+
+def _job_names(files: Sequence[Path]) -> list[str]:
+    """A job is named by its file, with as much of the path as tells it from the others."""
+    paths = [file.resolve() for file in files]
+    stems = [path.stem for path in paths]
+    if len(set(stems)) == len(stems):
+        return stems
+    top = os.path.commonpath([path.parent for path in paths])
+    return [path.relative_to(top).with_suffix("").as_posix() for path in paths]
 
 
 def _findings(jobs: Mapping[str, Record]) -> list[str]:
@@ -106,45 +108,6 @@ def _findings(jobs: Mapping[str, Record]) -> list[str]:
     if spans[name]:
         return [f"the longest job, {name}, took {spans[name]:.2f}s", *record.findings]
     return []
-
-
-def _lines(record: Record) -> Iterator[str]:
-    causes, faults = totals.root_causes(record), verdict.faults(record)
-    yield (
-        f"{count(len(record.tests), 'test')} in {count(len(record.jobs), 'job')}:"
-        f" {totals.totals(record.tests)}"
-    )
-    yield from totals.stage_lines(record.tests)
-    for cause in causes[:MOST_CAUSES]:
-        message = totals.first_line(cause.message)
-        if message:
-            yield f"{cause.title}: {message}"
-        else:
-            yield cause.title
-        if cause.node is not None:
-            yield from (
-                f"  also in {totals.first_line(error)}" for error in _further_errors(record.tests[cause.node])
-            )
-        if cause.blocked:
-            blocked = [record.tests[test].id for test in cause.blocked]
-            yield f"  blocked {count(len(blocked), 'test')}: {some(blocked, 3)}"
-    if len(causes) > MOST_CAUSES:
-        yield f"and {count(len(causes) - MOST_CAUSES, 'more root cause')}"
-    yield from (f"flaky: {line}" for line in totals.flaky_lines(record.tests)[:MOST_CAUSES])
-    if missed := verdict.in_no_job(record):
-        yield f"{count(len(missed), 'test')} collected, but run in no job: {some(missed, MOST_CAUSES)}"
-    yield from (
-        problem.partition("\n")[0] for problem in record.problems[:MOST_CAUSES] if problem not in faults
-    )
-    yield from faults
-    yield from record.findings
-
-
-def _further_errors(entry: Entry) -> Sequence[str]:
-    """Those that are not the start of its failure's text."""
-    if entry.verdict in FAILING:
-        return entry.errors[:MOST_ERRORS]
-    return entry.errors[1:MOST_ERRORS]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The names that suites import."""
+"""The mapping behind the `handoff` fixture, and the warning and error classes that suites import."""
 
 from __future__ import annotations
 
@@ -86,7 +86,8 @@ class Handoff(MutableMapping[str, Any]):
             )
         if self._exchange:
             self._exchange.write(key, text)
-        self._own[key], self._bytes = text, total
+        self._own[key] = text
+        self._bytes = total
 
     def update(self, other: Any = (), /, **values: Any) -> None:
         __tracebackhide__ = True

@@ -217,30 +217,30 @@ TASKS = {
         Option("automark_dependency", "flag", "Has no effect: a prerequisite needs no marker.", where="ini"),
     ),
 }
+INI_TYPES: dict[str, Any] = {"flag": "bool", "choice": "string", "text": "string", "list": "linelist"}
 OPTIONS = tuple(option for options in TASKS.values() for option in options)
 OUTPUTS = {option.name.removeprefix("depends_"): option for option in OPTIONS if option.in_report}
 
 
 def add_options(parser: pytest.Parser, *, after_rivals: bool) -> None:
+    """With `after_rivals`, a plugin that this one replaces may have added some of the flags already."""
     for task, options in TASKS.items():
-        _add_group(parser, parser.getgroup(f"xdepends: {task}"), options, after_rivals=after_rivals)
+        group = parser.getgroup(f"xdepends: {task}")
+        for option in options:
+            if option.where != "cli":
+                parser.addini(option.name, option.help, type=INI_TYPES[option.kind])
+            if option.where == "ini":
+                continue
+            if after_rivals and adopt_option(parser, option.flag, option.help, option.choices):
+                continue
+            group.addoption(option.flag, dest=option.name, help=option.help, **_argparse_keywords(option))
 
 
-def _add_group(
-    parser: pytest.Parser, group: pytest.OptionGroup, options: Sequence[Option], *, after_rivals: bool
-) -> None:
-    for option in options:
-        if option.where != "cli":
-            types: dict[str, Any] = {"flag": "bool", "list": "linelist"}
-            parser.addini(option.name, option.help, type=types.get(option.kind, "string"))
-        if option.where == "ini" or (
-            after_rivals and adopt_option(parser, option.flag, option.help, option.choices)
-        ):
-            continue
-        how: dict[str, dict[str, Any]] = {
-            "flag": {"action": "store_true"},
-            "choice": {"choices": option.choices},
-            "text": {"metavar": option.metavar},
-            "list": {"metavar": option.metavar, "action": "append"},
-        }
-        group.addoption(option.flag, dest=option.name, help=option.help, **how[option.kind])
+def _argparse_keywords(option: Option) -> dict[str, Any]:
+    if option.kind == "flag":
+        return {"action": "store_true"}
+    if option.kind == "choice":
+        return {"choices": option.choices}
+    if option.kind == "list":
+        return {"metavar": option.metavar, "action": "append"}
+    return {"metavar": option.metavar}

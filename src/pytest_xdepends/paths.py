@@ -20,16 +20,23 @@ def expand(paths: Iterable[Path]) -> list[tuple[Path, bool]]:
     """The JSON files in folders and behind patterns, each with whether it was named itself."""
     found: dict[Path, bool] = {}
     for path in paths:
-        if path.exists():
-            matches = []
-        else:
-            matches = sorted(map(Path, glob.glob(str(path), recursive=True)))
-        for match in matches or [path]:
-            if match.is_dir():
-                inside = sorted(file for file in match.rglob("*.json") if file.is_file())
-            else:
-                inside = []
-            found.update((file, found.get(file, False)) for file in inside)
+        for match in _matches(path):
+            inside = _json_files(match)
+            for file in inside:
+                found.setdefault(file, False)
             if not inside:
                 found[match] = True
     return list(found.items())
+
+
+def _matches(path: Path) -> list[Path]:
+    """A pattern that matches nothing stands for itself, so that the error names it."""
+    if path.exists():
+        return [path]
+    return sorted(map(Path, glob.glob(str(path), recursive=True))) or [path]
+
+
+def _json_files(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        return []
+    return sorted(file for file in folder.rglob("*.json") if file.is_file())

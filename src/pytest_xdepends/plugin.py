@@ -67,9 +67,8 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
 def pytest_configure(config: pytest.Config) -> None:
     for marker in MARKERS:
         config.addinivalue_line("markers", marker)
-    if (config.getoption("depends_plan") or config.getoption("depends_why")) and hasattr(
-        config.option, "dist"
-    ):
+    only_shows_plan = config.getoption("depends_plan") or config.getoption("depends_why")
+    if only_shows_plan and hasattr(config.option, "dist"):
         config.option.dist = "no"  # nothing runs, so no workers are needed
     if hasattr(config, "workerinput"):
         from .parallel.worker import WorkerRole
@@ -108,7 +107,9 @@ def handoff(request: pytest.FixtureRequest) -> Handoff:
     """Values that this test passes to the tests downstream of it, and gets from those upstream."""
     _allow_in_hypothesis(request)
     clients = request.config.pluginmanager.getplugin("xdepends-handoff")
-    return Handoff(clients.for_test() if clients else None)
+    if clients is None:  # a run with no plan
+        return Handoff()
+    return Handoff(clients.for_test())
 
 
 @pytest.fixture
@@ -116,7 +117,9 @@ def lock_slots(request: pytest.FixtureRequest) -> dict[str, Any]:
     """For each lock that this test holds, its slot, counted from 0, or a tuple if it has taken several."""
     _allow_in_hypothesis(request)
     hooks = request.config.pluginmanager.getplugin("xdepends-protocol")
-    return dict(hooks.slots) if hooks else {}
+    if hooks is None:
+        return {}
+    return dict(hooks.slots)
 
 
 def _allow_in_hypothesis(request: pytest.FixtureRequest) -> None:

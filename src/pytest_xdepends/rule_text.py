@@ -64,23 +64,29 @@ def decoded(data: bytes) -> str:
 
 
 def from_file(path: Path, root: Path) -> list[Rule]:
-    lines = enumerate(map(_without_comment, read_text(path).splitlines()), 1)
     file = relative(path, root)
-    return [parse(line, Location(file, number)) for number, line in lines if line]
+    rules = []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        text = _without_comment(line)
+        if text:
+            rules.append(parse(text, Location(file, number)))
+    return rules
 
 
 def from_configuration(lines: Iterable[str], path: Path | None, root: Path) -> list[Rule]:
-    if path:
-        source = path.read_text("utf-8", "replace").splitlines()
-    else:
-        source = []
-    numbers = {text.rpartition("=")[2].strip(" \t,[]\"'"): number for number, text in enumerate(source, 1)}
-    file = relative(path, root) if path else "depends_rules"
+    """pytest does not say where in its file an entry is, so each is looked for there."""
+    if path is None:
+        return [parse(line, Location("depends_rules")) for line in lines]
+    source = list(enumerate(path.read_text("utf-8", "replace").splitlines(), 1))
+    whole_lines = {text.rpartition("=")[2].strip(" \t,[]\"'"): number for number, text in source}
 
-    def number(line: str) -> int:
-        return numbers.get(line) or next((number for number, text in enumerate(source, 1) if line in text), 0)
+    def number_of(line: str) -> int:
+        if line in whole_lines:
+            return whole_lines[line]
+        return next((number for number, text in source if line in text), 0)
 
-    return [parse(line, Location(file, number(line))) for line in lines]
+    file = relative(path, root)
+    return [parse(line, Location(file, number_of(line))) for line in lines]
 
 
 def parse(text: str, location: Location) -> Rule:
@@ -91,10 +97,10 @@ def parse(text: str, location: Location) -> Rule:
     if len(matches) > 1:  # a name may have these words in it
         matches = [match for match in matches if match[1] not in (CLEANS_UP, NAMED)]
     if len(matches) == 1:
-        verb = " ".join(matches[0][1].lower().split())
-        left, right = (
-            side.strip().strip(QUOTES) for side in (line[: matches[0].start()], line[matches[0].end() :])
-        )
+        match = matches[0]
+        verb = " ".join(match[1].lower().split())
+        left = line[: match.start()].strip().strip(QUOTES)
+        right = line[match.end() :].strip().strip(QUOTES)
         takes_object = bool(FORMS[verb])
         if not takes_object and right == ".":  # a full stop
             right = ""
@@ -121,8 +127,9 @@ def _arguments(text: str, location: Location) -> dict[str, object]:
         raise pytest.UsageError(
             f"{location}: after 'with' come arguments as in a mark, such as retries=2, not {text[:200]!r}"
         ) from None
-    for keyword in arguments.keys() - set(KEYWORDS):
-        raise pytest.UsageError(f"{location}: {keyword}= is none of {', '.join(KEYWORDS)}")
+    for keyword in arguments:
+        if keyword not in KEYWORDS:
+            raise pytest.UsageError(f"{location}: {keyword}= is none of {', '.join(KEYWORDS)}")
     return arguments
 
 

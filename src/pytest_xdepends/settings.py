@@ -14,6 +14,9 @@ from .options import OPTIONS, OUTPUTS, Option
 
 QUOTES = "\"'"
 QUOTED = r""""[^"\n]*"|'[^'\n]*'"""
+QUOTED_OR_COMMENT = rf"({QUOTED})|(?:^|[ \t])#.*"
+LIST_ITEM = rf"\s*({QUOTED}|(?:\[[^]\n]*]|[^,\n])+)"  # a comma in a case's id separates nothing
+QUOTED_LINE = r"""^(["'])((?:(?!\1).)*)\1,?$"""
 PAYING = "PYTEST_XDEPENDS_PAYING"  # in the environment: the only debts that --depends-cleanup is to pay
 SECONDS = {"h": 3600, "m": 60, "s": 1}
 RULES_FILE = "xdepends.rules"
@@ -61,7 +64,9 @@ class Settings:
         self.live = bool(self._read("depends_live"))
         if self.live and "html" not in self.outputs:
             raise pytest.UsageError("--depends-live needs --depends-html=FILE")
-        self.paying: list[str] = json.loads(os.environ.get(PAYING, "[]")) if self.cleanup else []
+        self.paying: list[str] = []
+        if self.cleanup:
+            self.paying = json.loads(os.environ.get(PAYING, "[]"))
         if self.paying:  # for another run, whose other settings are not meant for this one
             self.keep = self.live = self.with_dependents = False
             self.shard = self.retry = None
@@ -72,11 +77,11 @@ class Settings:
     @property
     def rules_path(self) -> Path | None:
         """`none` names no file."""
-        if self.rules_file:
-            if self.rules_file.name == "none":
-                return None
-            return self.rules_file
-        return self._config.rootpath / RULES_FILE
+        if self.rules_file is None:
+            return self._config.rootpath / RULES_FILE
+        if self.rules_file.name == "none":
+            return None
+        return self.rules_file
 
     @property
     def runs_nothing(self) -> bool:
@@ -131,16 +136,12 @@ class Settings:
             typed = "\n".join(map(str, value))
         else:
             typed = str(value)
-        text = re.sub(
-            rf"({QUOTED})|(?:^|[ \t])#.*", lambda match: match[1] or "", typed, flags=re.MULTILINE
-        ).strip()
+        text = re.sub(QUOTED_OR_COMMENT, r"\1", typed, flags=re.MULTILINE).strip()
         if text.startswith("[") and text.endswith("]"):
-            lines = re.findall(rf"\s*({QUOTED}|(?:\[[^]\n]*]|[^,\n])+)", text[1:-1])
+            lines = re.findall(LIST_ITEM, text[1:-1])
         else:
             lines = text.splitlines()
-        return [
-            re.sub(r"""^(["'])((?:(?!\1).)*)\1,?$""", r"\2", line.strip()) for line in lines if line.strip()
-        ]
+        return [re.sub(QUOTED_LINE, r"\2", line.strip()) for line in lines if line.strip()]
 
     def _words(self, name: str) -> list[str]:
         return [word.strip(QUOTES) for entry in self._entries(name) for word in entry.split()]
@@ -171,8 +172,10 @@ def _slots(entries: list[str]) -> dict[str, int]:
             match = re.fullmatch(r"([^=]*[^=\s])\s*=\s*0*([1-9]\d{0,8})", part)
             if not match:
                 raise pytest.UsageError(f"depends_locks: {part!r} is not NAME=SLOTS with 1 or more slots")
-            if slots.setdefault(match[1], int(match[2])) != int(match[2]):
-                raise pytest.UsageError(f"depends_locks: {part!r} contradicts {match[1]}={slots[match[1]]}")
+            name, number = match[1], int(match[2])
+            if name in slots and slots[name] != number:
+                raise pytest.UsageError(f"depends_locks: {part!r} contradicts {name}={slots[name]}")
+            slots[name] = number
     return slots
 
 

@@ -83,14 +83,18 @@ def shared_fixture(
     :param eager: Set it up in the background, as soon as its prerequisites allow.
     :param keep: Leave it up under `--depends-keep`, until `--depends-cleanup`.
     """
-    for keyword in options.keys() - {"name", "autouse", "params", "ids"}:
+    unknown = sorted(options.keys() - {"name", "autouse", "params", "ids"})
+    if unknown:
         raise TypeError(
-            f"shared_fixture() takes no {keyword}=, only name, autouse, params, ids, on, lock, eager and keep"
+            f"shared_fixture() takes no {unknown[0]}=,"
+            " only name, autouse, params, ids, on, lock, eager and keep"
         )
     if function is None:
         return functools.partial(shared_fixture, on=on, lock=lock, eager=eager, keep=keep, **options)
     arguments = {keyword: value for keyword, value in {"on": on, "lock": lock}.items() if value is not None}
-    recipe = Recipe(options.get("name") or function.__name__, function, arguments, eager, keep)
+    recipe = Recipe(
+        options.get("name") or function.__name__, function, arguments, is_eager=eager, is_kept=keep
+    )
     if recipe.needs[:1] in (["self"], ["cls"]):
         raise TypeError(
             f"the shared fixture {recipe.name} cannot be a method: define it in a module or conftest"
@@ -103,7 +107,9 @@ def shared_fixture(
         __tracebackhide__ = True
         sharing = request.config.pluginmanager.getplugin("xdepends-sharing")
         if sharing is None:
-            pytest.fail(f"the shared fixture {recipe.name} needs the pytest-xdepends plugin in charge", False)
+            pytest.fail(
+                f"the shared fixture {recipe.name} needs the pytest-xdepends plugin in charge", pytrace=False
+            )
         return sharing.provide(recipe, request)
 
     request = inspect.Parameter("request", inspect.Parameter.POSITIONAL_OR_KEYWORD)

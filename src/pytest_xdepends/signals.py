@@ -22,7 +22,10 @@ class Signals:
         """`on_signal` gets the signal's name, in the main thread, and may raise KeyboardInterrupt there."""
         self._on_signal = on_signal
         self._defaults: dict[int, Any] = {signal.SIGINT: signal.default_int_handler}
-        for name in ("SIGTERM", "SIGBREAK", *(["SIGHUP"] if hang_up_too else [])):
+        names = ["SIGTERM", "SIGBREAK"]
+        if hang_up_too:
+            names.append("SIGHUP")
+        for name in names:
             if hasattr(signal, name):
                 self._defaults[getattr(signal, name)] = signal.SIG_DFL
         if hasattr(os, "register_at_fork"):

@@ -5,12 +5,14 @@ from collections import Counter, defaultdict
 from pytest_xdepends.core.declarations import Declaration, Location, Options, Place, SharedInstance, Test
 from pytest_xdepends.core.linking.catalog import Catalog
 from pytest_xdepends.core.linking.linker import Linker
+from pytest_xdepends.core.planning.bonds import Reason
 from pytest_xdepends.core.planning.builder import Scopes, Traits, build_plan
 from pytest_xdepends.core.planning.closure import Selection
 from pytest_xdepends.core.planning.planner import Planner, Sources
 from pytest_xdepends.core.planning.problems import Problems
+from pytest_xdepends.core.planning.shard_choice import choose_shard
+from pytest_xdepends.core.planning.shared_state import Use
 from pytest_xdepends.core.planning.stages import Stages
-from pytest_xdepends.core.planning.ties import Reason, Use
 from pytest_xdepends.core.results import BLOCKED, FAILED, PASSED, Result
 from pytest_xdepends.core.scheduling.scheduler import Scheduler
 from pytest_xdepends.core.scheduling.workers import EndService, Recall, Retire, Settle, StartService
@@ -71,7 +73,9 @@ def lay_out(tests, *, stages=None, uses=lambda tests: (), durations=None, **opti
     for test in selection.run:
         problems.check(test)
     planner = Planner(selection, options, sources)
-    run = planner.cut(selection.run, problems, durations or {}).tests if options.shard else selection.run
+    run = selection.run
+    if options.shard:
+        run = choose_shard(planner, run, options.shard, problems, durations or {}).tests
     return planner.lay_out(run, problems, lambda test: True), problems
 
 

@@ -15,11 +15,14 @@ def checksums(collected: Sequence[pytest.Item], plan: Plan, tests: Sequence[Test
     """`tests` are those of the plan."""
     values = cases = 0
     for unit in plan.units:
-        if unit.is_isolated:
-            for test in map(tests.__getitem__, unit.tests):
-                text = _plain_text(list((test.params or {}).values()))
-                values += _checksum(test.bare + text)
-                cases += _checksum(test.id + text)
+        if not unit.is_isolated:
+            continue
+        for number in unit.tests:
+            test = tests[number]
+            params = test.params or {}
+            text = _plain_text(list(params.values()))
+            values += _checksum(test.bare + text)
+            cases += _checksum(test.id + text)
     return Checksums(_checksum("\n".join(item.nodeid for item in collected)), values, cases)
 
 

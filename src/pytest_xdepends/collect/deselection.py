@@ -61,20 +61,23 @@ class Deselection:
         self.note_changes(collection.collected or [], self.selected, is_silence_choice=may_be_silent)
         typed = (("-k", config.option.keyword), ("-m", config.option.markexpr))
         self._expressions = {flag: text for flag, text in typed if text.strip()}
-        self._negations: list[tuple[str, Callable[[pytest.Item], bool]]] = [
-            (f'{flag} "{text}"', expression_test(flag, negations))
-            for flag, text in self._expressions.items()
-            if (negations := negations_only(text))
-        ]
+        self._negations: list[tuple[str, Callable[[pytest.Item], bool]]] = []
+        for flag, text in self._expressions.items():
+            negations = negations_only(text)
+            if negations:
+                self._negations.append((f'{flag} "{text}"', expression_test(flag, negations)))
         self._passed = passed_before
         if self.stepwise_resumed:
             self._resume_stepwise()
 
     def ruled_out_by(self, item: pytest.Item) -> str | None:
-        """For an item that is not selected."""
-        return self._removed.get(id(item)) or next(
-            (by for by, allows in self._negations if not allows(item)), None
-        )
+        """What has ruled out an item that is not selected, if anything has."""
+        if id(item) in self._removed:
+            return self._removed[id(item)]
+        for option, allows in self._negations:
+            if not allows(item):
+                return option
+        return None
 
     def narrow(self, is_wanted: Callable[[pytest.Item], bool]) -> None:
         """Deselect what is not wanted."""
@@ -93,21 +96,23 @@ class Deselection:
             if id(item) in self._cut_off:
                 by_selector[self._cut_off.pop(id(item))].append(item)
         by_selector.pop(LAST_FAILED, None)  # it chooses last of all
-        extra_conftests = {
-            id(plugin) for plugins in self._file_collector.extra_conftests.values() for plugin in plugins
-        }
         for selector, offered in by_selector.items():
-            # The last of these is called first.
-            hooks = self._config.hook.pytest_collection_modifyitems.get_hookimpls()
-            names = [hook.plugin_name for hook in hooks]
-            called = names.index(selector) if selector in names else len(hooks)
-            missed = [
-                hook.plugin
-                for at, hook in enumerate(hooks)
-                if at < called or hook.wrapper or hook.hookwrapper
-            ]
-            self._show(offered, [plugin for plugin in missed if id(plugin) not in extra_conftests])
+            self._show(offered, self._plugins_after(selector))
         return bool(by_selector)
+
+    def _plugins_after(self, selector: str) -> list[object]:
+        """Those of pytest's own loading whose hooks come after a selector's, or around it."""
+        extra: set[int] = set()
+        for plugins in self._file_collector.extra_conftests.values():
+            extra.update(map(id, plugins))
+        found = []
+        is_after = True
+        for hook in self._config.hook.pytest_collection_modifyitems.get_hookimpls():  # the last called first
+            if hook.plugin_name == selector:
+                is_after = False
+            if (is_after or hook.wrapper or hook.hookwrapper) and id(hook.plugin) not in extra:
+                found.append(hook.plugin)
+        return found
 
     def introduce(self, items: Sequence[pytest.Item], *, are_needed: bool) -> bool:
         """Show the items to the extra conftests above them. False if there are none.
@@ -116,28 +121,27 @@ class Deselection:
         """
         any_shown = False
         for path, plugins in list(self._file_collector.extra_conftests.items()):
-            new = [
-                item
-                for item in items
-                if (path, id(item)) not in self._introduced and item.path.is_relative_to(path)
-            ]
-            if new and any(hasattr(plugin, "pytest_collection_modifyitems") for plugin in plugins):
-                try:
-                    self._show(new, plugins)
-                except (Exception, pytest.fail.Exception, pytest.skip.Exception):
-                    if are_needed:
-                        raise
-                else:
-                    self._introduced.update((path, id(item)) for item in new)
-                    any_shown = True
+            if not any(hasattr(plugin, "pytest_collection_modifyitems") for plugin in plugins):
+                continue
+            below = [item for item in items if item.path.is_relative_to(path)]
+            new = [item for item in below if (path, id(item)) not in self._introduced]
+            if not new:
+                continue
+            try:
+                self._show(new, plugins)
+            except (Exception, pytest.fail.Exception, pytest.skip.Exception):
+                if are_needed:
+                    raise
+            else:
+                self._introduced.update((path, id(item)) for item in new)
+                any_shown = True
         return any_shown
 
     def dismiss_extra_conftests(self, running: Iterable[pytest.Item]) -> None:
         """Unregister the extra conftests that no test of the run lies under."""
-        if self._file_collector.extra_conftests:
-            files = {item.path for item in running}
-        else:
-            files = set()
+        if not self._file_collector.extra_conftests:
+            return
+        files = {item.path for item in running}
         for path, plugins in self._file_collector.extra_conftests.items():
             if not any(file.is_relative_to(path) for file in files):
                 for plugin in filter(self._config.pluginmanager.is_registered, plugins):
@@ -154,8 +158,11 @@ class Deselection:
         self, before: Sequence[pytest.Item], after: Sequence[pytest.Item], *, is_silence_choice: bool = False
     ) -> None:
         """Note what hooks have made of a list: which items they replaced, and who dropped the others."""
-        by = {id(item): plugin for plugin, items in self._collection.deselections for item in items}
-        deselected = {id(item): item for _, items in self._collection.deselections for item in items}
+        by, deselected = {}, {}
+        for plugin, items in self._collection.deselections:
+            for item in items:
+                by[id(item)] = plugin
+                deselected[id(item)] = item
         self._collection.deselections.clear()
         # One hook may deselect what another has made.
         made = [item for item in deselected.values() if not self._file_collector.knows(item)]
@@ -175,20 +182,14 @@ class Deselection:
             elif plugin == "main":
                 self._removed[id(item)] = "--deselect"
             else:
-                # A conftest is named by its full path, and a plugin object by its id.
-                if plugin and not plugin.isdigit():
-                    self._removed[id(item)] = Path(plugin).name
-                else:
-                    self._removed[id(item)] = SOMEONE
-                self.removers.add(self._removed[id(item)])
+                self._removed[id(item)] = _short_name(plugin)
+                self.removers.add(_short_name(plugin))
 
     def resume_stepwise_at(self, failed: object, running: Iterable[pytest.Item]) -> bool:
         """Resume at a failure that pytest could not find, because it was pulled in. False otherwise."""
-        if (
-            not failed
-            or self.stepwise_resumed
-            or any(item.nodeid == failed for item in self._collection.collected or ())
-        ):
+        if not failed or self.stepwise_resumed:
+            return False
+        if any(item.nodeid == failed for item in self._collection.collected or ()):
             return False
         self.stepwise_resumed = any(item.nodeid == failed for item in running)
         if self.stepwise_resumed:
@@ -205,8 +206,15 @@ class Deselection:
             unproven = list(filter(expression_test(flag, text), unproven))
         left_out = sum(item.nodeid in passed for item in (*early, *self.selected))
         self.narrow(lambda item: item.nodeid not in passed)
-        self.selected[:0] = [item for item in unproven if id(item) not in self._removed]
+        self.selected = [item for item in unproven if id(item) not in self._removed] + self.selected
         set_stepwise_status(self._config, f"skipping {left_out} already passed items.")
+
+
+def _short_name(plugin: str) -> str:
+    """pluggy names a conftest by its full path, and a plugin object by its id."""
+    if not plugin or plugin.isdigit():
+        return SOMEONE
+    return Path(plugin).name
 
 
 def _pass_on_marks(replaced: Sequence[pytest.Item], new: Sequence[pytest.Item]) -> None:

@@ -65,11 +65,10 @@ class FileCollector:
         items, uncollected = len(self.items), len(self.uncollected)
         for node in self._locate(target, target):
             self._walk(node)
+        tests = self.reader.tests(self.items[items:])
         if len(self.uncollected) > uncollected:
-            new_stand_ins = list(self.uncollected.values())[uncollected:]
-        else:
-            new_stand_ins = []
-        return [*self.reader.tests(self.items[items:]), *new_stand_ins]
+            tests += list(self.uncollected.values())[uncollected:]
+        return tests
 
     def suite(self) -> Sequence[str]:
         return self._suite
@@ -77,14 +76,14 @@ class FileCollector:
     @cached_property
     def _suite(self) -> list[str]:
         entries = self._config.getini("testpaths")
-        if self._config.getoption("pyargs"):
-            return [relative(pyarg_path(self._config, entry), self._root) for entry in entries] or ["."]
-        found = [
-            path
-            for entry in entries
-            for path in sorted(glob.glob(entry, root_dir=self._root, recursive=True))
-        ]
-        return [relative(self._root / path, self._root) for path in found] or ["."]
+        paths = []
+        for entry in entries:
+            if self._config.getoption("pyargs"):
+                paths.append(pyarg_path(self._config, entry))
+            else:
+                matches = glob.glob(entry, root_dir=self._root, recursive=True)
+                paths += [self._root / match for match in sorted(matches)]
+        return [relative(path, self._root) for path in paths] or ["."]
 
     def glob(self, pattern: str) -> Sequence[str]:
         escaped = "*".join(map(glob.escape, pattern.split("*")))
@@ -95,10 +94,10 @@ class FileCollector:
         def in_suite(path: Path) -> bool:
             if "*" not in pattern:
                 return True
-            ends = range(named + 1, len(path.parts) + 1)
-            return not any(
-                self._ignoring.is_outside_suite(self._root.joinpath(*path.parts[:end])) for end in ends
-            )
+            for end in range(named + 1, len(path.parts) + 1):
+                if self._ignoring.is_outside_suite(self._root.joinpath(*path.parts[:end])):
+                    return False
+            return True
 
         return sorted(path.as_posix() for path in found if in_suite(path))
 
@@ -190,9 +189,10 @@ class FileCollector:
             if found := self._listing(folder).get(path):
                 return found
             report = self._collect(folder)
-            if report.passed and (found := self._passed_over(path, folder, is_named=target.suffix == ".py")):
-                return found
             if report.passed:
+                found = self._passed_over(path, folder, is_named=target.suffix == ".py")
+                if found:
+                    return found
                 cause = self._ignoring.cause(path)
             else:
                 cause = _broken(report)
@@ -240,19 +240,20 @@ class FileCollector:
         children = [child for own in listing.values() for child in own]
         for path in sorted(folder.path.iterdir()):
             if path not in listing and not self._ignoring.is_outside_suite(path):
-                children += (found := self._passed_over(path, folder, is_named=False))
+                found = self._passed_over(path, folder, is_named=False)
+                children += found
                 if not found:
                     self._add_stand_ins(path, self._ignoring.cause(path), folder)
         return children
 
     @cached_property
     def _names(self) -> set[object]:
-        return {(item.path, item.parent and item.parent.nodeid, item.name) for item in self._first}
+        return {_full_name(item) for item in self._first}
 
     def _add_item(self, item: pytest.Item) -> None:
         self._known[id(item)] = item
         # pytest may have collected the file twice, and then has this test as another object.
-        if (item.path, item.parent and item.parent.nodeid, item.name) not in self._names:
+        if _full_name(item) not in self._names:
             item.ihook.pytest_itemcollected(item=item)
             self.items.append(item)
 
@@ -273,7 +274,8 @@ class FileCollector:
         unreported = None
         if cause.failure and node not in self._reported:
             unreported = self._reports[node]
-        stand_in = self.uncollected[place.address] = Test(place, "", declarations, unreported)
+        stand_in = Test(place, "", declarations, item=unreported)
+        self.uncollected[place.address] = stand_in
         stand_in.out = cause._replace(id=place.address)
 
 
@@ -282,13 +284,17 @@ def origin(item: pytest.Item) -> object:
     return id(item.parent), getattr(item, "originalname", item.name)
 
 
+def _full_name(item: pytest.Item) -> object:
+    return item.path, item.parent and item.parent.nodeid, item.name
+
+
 def _broken(report: pytest.CollectReport) -> Cause:
     if isinstance(report.longrepr, tuple):
-        return Cause("", SKIPPED, False, report.longrepr[2].removeprefix("Skipped: "))
+        return Cause("", SKIPPED, detail=report.longrepr[2].removeprefix("Skipped: "))
     lines = [line[1:].strip() for line in report.longreprtext.splitlines() if line.startswith("E ")]
     # Only the exception's name: its text may hold paths, which differ between machines.
     raised = re.match(r"[\w.]+(?=:|$)", lines[-1]) if lines else None
     detail = "failed to import"
     if raised:
         detail += f" with {raised[0]}"
-    return Cause("", ERROR, True, detail)
+    return Cause("", ERROR, failure=True, detail=detail)

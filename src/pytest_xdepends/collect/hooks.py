@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Generator, Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -83,14 +84,16 @@ class CollectionHooks:
         while frame and frame.f_code not in plugins:
             frame = frame.f_back
         real = [item for item in items if isinstance(item, pytest.Item)]  # some plugins pass stand-ins
-        self.deselections.append((plugins[frame.f_code] if frame else "", real))
+        caller = plugins[frame.f_code] if frame else ""
+        self.deselections.append((caller, real))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_finish(self) -> Generator[None, object, object]:
         config = self.session.config
         try:
-            # With nothing collected, collection has failed and pytest is on its way out.
-            confirm = None if self.collected is None else self._plan(self)
+            if self.collected is None:  # collection has failed, and pytest is on its way out
+                return (yield)
+            confirm = self._plan(self)
             if confirm is None:
                 return (yield)
             from ..internals.pytest import called_last
@@ -106,20 +109,17 @@ class CollectionHooks:
     def sees_declarations(self, order_marks: str) -> bool:
         config = self.session.config
         items = [*(self.collected or ()), *self.session.items]
-        parents = {
-            node for parent in {item.parent for item in items} if parent for node in parent.listchain()
-        }
+        parents: set[object] = set()
+        for parent in {item.parent for item in items}:
+            if parent:
+                parents.update(parent.listchain())
         in_force = detection.order_marks_in_force(config, order_marks)
+        if _is_marked(items, in_force) or _is_marked(parents, in_force):
+            return True
+        if self._has_our_fixtures() or self._may_have_missed_a_cleanup():
+            return True
         modules = (node.obj for node in parents if type(node) is pytest.Module)
-        return (
-            _is_marked(items, in_force)
-            or _is_marked(parents, in_force)
-            or self._has_our_fixtures()
-            or self._may_have_missed_a_cleanup()
-            or detection.imports_depends(
-                config, (one for own in (modules, _conftests(config).values()) for one in own)
-            )
-        )
+        return detection.imports_depends(config, chain(modules, _conftests(config).values()))
 
     def _has_our_fixtures(self) -> bool:
         """Only private names can tell, so they are asked only if there is a sign of such a fixture."""
@@ -139,13 +139,20 @@ class CollectionHooks:
         if not (self.recorder.last_failed_only or any("::" in str(arg) for arg in config.args)):
             return False
         nodes = [node for report in reports.values() for node in report.result]
-        classes = [base for node in nodes if isinstance(node, pytest.Class) for base in node.obj.__mro__]
-        methods = [member for cls in classes for member in vars(cls).values() if inspect.isfunction(member)]
-        return (
-            _is_marked(nodes, "none")
-            or any(mark.name == "depends" for method in methods for mark in getattr(method, "pytestmark", ()))
-            or any(b"cleans_up" in Path(name).read_bytes() for name in _conftests(config))
-        )
+        if _is_marked(nodes, "none"):
+            return True
+        if any(_has_marked_method(node.obj) for node in nodes if isinstance(node, pytest.Class)):
+            return True
+        return any(b"cleans_up" in Path(name).read_bytes() for name in _conftests(config))
+
+
+def _has_marked_method(cls: type) -> bool:
+    """A class that was not selected has no items yet, but its methods have their marks."""
+    for base in cls.__mro__:
+        for method in filter(inspect.isfunction, vars(base).values()):
+            if any(mark.name == "depends" for mark in getattr(method, "pytestmark", ())):
+                return True
+    return False
 
 
 def _conftests(config: pytest.Config) -> dict[str, Any]:

@@ -25,10 +25,10 @@ class Ignoring:
         if not path.is_dir():
             patterns = self._config.getini("python_files")
             return path.suffix != ".py" or not any(fnmatch_ex(pattern, path) for pattern in patterns)
-        skipped = any(
-            fnmatch_ex(pattern, path) for pattern in ("__pycache__", *self._config.getini("norecursedirs"))
-        )
-        return skipped or os.path.exists(path / "pyvenv.cfg") or os.path.exists(path / "conda-meta")
+        patterns = ["__pycache__", *self._config.getini("norecursedirs")]
+        if any(fnmatch_ex(pattern, path) for pattern in patterns):
+            return True
+        return os.path.exists(path / "pyvenv.cfg") or os.path.exists(path / "conda-meta")
 
     def is_ruled_out(self, path: Path, folder: pytest.Collector) -> bool:
         """Whether anyone but a selector ignores a path."""
@@ -36,11 +36,11 @@ class Ignoring:
 
     def cause(self, path: Path) -> Cause:
         here, option = self._config.invocation_params.dir, self._config.option
-        if any(Path(os.path.normpath(here / entry)) == path for entry in option.ignore or ()):
+        paths = [Path(os.path.normpath(here / entry)) for entry in option.ignore or ()]
+        patterns = [os.path.normpath(here / entry) for entry in option.ignore_glob or ()]
+        if path in paths:
             by = "--ignore"
-        elif any(
-            fnmatch.fnmatch(str(path), os.path.normpath(here / entry)) for entry in option.ignore_glob or ()
-        ):
+        elif any(fnmatch.fnmatch(str(path), pattern) for pattern in patterns):
             by = "--ignore-glob"
         elif path.is_dir() and self.is_outside_suite(path):
             by = "norecursedirs"

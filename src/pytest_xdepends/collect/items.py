@@ -21,6 +21,10 @@ from .services import ServiceReader
 Declarations = tuple[Declaration, ...]
 
 
+def items_of(tests: Iterable[Test]) -> list[pytest.Item]:
+    return [test.item for test in tests]
+
+
 def is_file(node: object) -> bool:
     """Whether a node is a file. A plugin's block inside a module may have the module's type."""
     return isinstance(node, pytest.File) and isinstance(node.parent, (pytest.Directory, pytest.Session))
@@ -78,11 +82,14 @@ class ItemReader:
     def _declarations(self, node: Any, inherited: Declarations, *, is_case: bool = False) -> Declarations:
         own: Declarations = ()
         for mark in node.own_markers:
-            if mark.name in MARK_NAMES:
-                declaration = self._read.get(id(mark)) if is_case else None
-                own += (declaration or self._declaration(mark, node),)
-                if is_case:
-                    self._read[id(mark)] = own[-1]
+            if mark.name not in MARK_NAMES:
+                continue
+            if is_case:
+                if id(mark) not in self._read:
+                    self._read[id(mark)] = self._declaration(mark, node)
+                own += (self._read[id(mark)],)
+            else:
+                own += (self._declaration(mark, node),)
         if len(own) + len(inherited) < 2:
             return own or inherited
         # Our marks add up, but only the closest of a dialect's counts, as in its own plugin.
@@ -103,7 +110,10 @@ class ItemReader:
 
     def _parent(self, node: Any) -> tuple[Place, Declarations]:
         if node not in self._parents:
-            outer, inherited = self._parent(node.parent) if node.parent else (ROOT, ())
+            outer = ROOT
+            inherited: Declarations = ()
+            if node.parent:
+                outer, inherited = self._parent(node.parent)
             if is_file(node) or isinstance(node, (pytest.Directory, pytest.Session)):
                 place = self._file_place(node)
             else:
@@ -115,8 +125,9 @@ class ItemReader:
 
     def _file_place(self, node: Any) -> Place:
         path = relative(node.path, self._root)
-        is_outside = path.startswith("../") and node.nodeid and path.endswith("/" + node.nodeid)
-        base = path.removesuffix("/" + node.nodeid) if is_outside else ""
+        base = ""
+        if path.startswith("../") and node.nodeid and path.endswith("/" + node.nodeid):
+            base = path.removesuffix("/" + node.nodeid)
         package = posixpath.dirname(path) or "."
         if package_node := node.getparent(pytest.Package):
             package = relative(package_node.path, self._root)

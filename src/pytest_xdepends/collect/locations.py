@@ -24,16 +24,19 @@ class Locator:
         if isinstance(node, Location):
             return node
         if id(node) not in self._known:
-            if hasattr(node, "reportinfo"):
-                path, line, _ = node.reportinfo()
-            else:
-                path, line, _ = (node.path, None, "")
-            if isinstance(node, pytest.Module):
-                line = next(
-                    (at for at, text in enumerate(_lines(node.path)) if text.startswith("pytestmark")), 0
-                )
-            self._known[id(node)] = Location(self._name_of(path), 0 if line is None else line + 1)
+            self._known[id(node)] = self._find(node)
         return self._known[id(node)]
+
+    def _find(self, node: Any) -> Location:
+        if not hasattr(node, "reportinfo"):
+            return Location(self._name_of(node.path))
+        path, line, _ = node.reportinfo()
+        if isinstance(node, pytest.Module):
+            marked = [at for at, text in enumerate(_lines(node.path)) if text.startswith("pytestmark")]
+            line = min(marked, default=0)
+        if line is None:
+            return Location(self._name_of(path))
+        return Location(self._name_of(path), line + 1)
 
     def of_mark(self, owner: object, word: str) -> Location:
         """The very line, among an owner's decorators, that has a word."""
@@ -50,10 +53,11 @@ class Locator:
 
     def of_setting(self, name: str) -> Location:
         path = self._config.inipath
-        line = 0
         if path:
-            line = next((at for at, text in enumerate(_lines(path), 1) if name in text), 0)
-        return Location(self._name_of(path) if path and line else name, line)
+            for line, text in enumerate(_lines(path), 1):
+                if name in text:
+                    return Location(self._name_of(path), line)
+        return Location(name)
 
 
 def _lines(path: Path) -> list[str]:

@@ -26,10 +26,10 @@ class Narrower:
 
     def load_files(self, narrowing: Narrowing) -> None:
         """What a record names may lie outside the selection."""
-        owed = [name for cleanup, setups in narrowing.owed or () for name in (cleanup, *setups)]
-        for file in sorted(
-            {name.partition("::")[0] for name in (*owed, *narrowing.added, *narrowing.awaited)}
-        ):
+        names = [*narrowing.added, *narrowing.awaited]
+        for cleanup, setups in narrowing.owed or ():
+            names += [cleanup, *setups]
+        for file in sorted({name.partition("::")[0] for name in names}):
             self._file_collector.load(file)
 
     def to_stages(self, typed: Sequence[str], stages: Stages) -> None:

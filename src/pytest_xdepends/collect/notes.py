@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 
 from ..core.declarations import Test
-from ..core.planning.planner import Cut, Layout
+from ..core.planning.planner import Layout
+from ..core.planning.shard_choice import ChosenShard
 from ..core.results import RULED_OUT
 from ..core.text import count, some
 from .deselection import SOMEONE
@@ -15,16 +16,17 @@ from .plan_inputs import PlanInputs
 
 def additions(added: Sequence[Test], with_dependents: Collection[Test]) -> Iterator[str]:
     """`with_dependents` is the selection as `--depends-with-dependents` has widened it, if it has."""
-    if added:
-        others = set(added).difference(with_dependents)
-        dependents = len(added) - len(others)
-        cleanups = sum(test.is_cleanup for test in others)
-        kinds = {
-            "prerequisite": len(added) - dependents - cleanups,
-            "dependent": dependents,
-            "cleanup": cleanups,
-        }
-        parts = [count(number, kind) for kind, number in kinds.items() if number]
+    dependents = set(with_dependents)
+    kinds = {"prerequisite": 0, "dependent": 0, "cleanup": 0}
+    for test in added:
+        if test in dependents:
+            kinds["dependent"] += 1
+        elif test.is_cleanup:
+            kinds["cleanup"] += 1
+        else:
+            kinds["prerequisite"] += 1
+    parts = [count(number, kind) for kind, number in kinds.items() if number]
+    if parts:
         yield f"xdepends: added {', '.join(parts)} to the selection"
 
 
@@ -36,13 +38,14 @@ def reuse(layout: Layout, plan_inputs: PlanInputs) -> Iterator[str]:
         yield f"xdepends: reusing {count(len(reused), 'kept result')}, up to {oldest} old: {some(reused)}"
 
 
-def shard(cut: Cut, total: int) -> Iterator[str]:
-    if cut.tests:
-        share = f"has {len(cut.tests)} of {count(total, 'test')}"
+def shard(chosen: ChosenShard, total: int) -> Iterator[str]:
+    if chosen.tests:
+        share = f"has {len(chosen.tests)} of {count(total, 'test')}"
     else:
         share = "is empty"
-    yield f"xdepends: shard {cut.shard.which}/{cut.shard.total} {share}"
-    if closing := sorted({test.bare for test in cut.closing}):
+    yield f"xdepends: shard {chosen.shard.which}/{chosen.shard.total} {share}"
+    closing = sorted({test.bare for test in chosen.closing})
+    if closing:
         need, them = ("needs", "it") if len(closing) == 1 else ("need", "them")
         deselect = " ".join(f"--deselect={test}" for test in closing)
         last_job = f"pytest {' '.join(closing)} --depends-resume=records"
@@ -54,7 +57,8 @@ def shard(cut: Cut, total: int) -> Iterator[str]:
 def removals(layout: Layout, removers: Collection[str]) -> Iterator[str]:
     """For prerequisites that something unknown has removed: the user may not mean to rule them out."""
     for by in sorted({*removers, BY_HOOK}):
-        if removed := [test.id for test in layout.blocking if test.out and test.out.word == RULED_OUT + by]:
+        removed = [test.id for test in layout.blocking if test.out and test.out.word == RULED_OUT + by]
+        if removed:
             name = "its name" if by in (SOMEONE, BY_HOOK) else by
             yield (
                 f"Selected tests did not run only because {by} removed {some(removed, 3)}."

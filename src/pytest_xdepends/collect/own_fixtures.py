@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import pytest
 
-from ..internals.pytest import all_fixture_definitions, visible_fixtures
+from ..internals.pytest import all_fixture_definitions, closest_fixture
 from ..shared import recipe_of
 
 HANDOFF, LOCK_SLOTS = OWN = ("handoff", "lock_slots")
@@ -20,8 +20,8 @@ def wide_arguments(definition: pytest.FixtureDef[object]) -> list[str]:
 
 def has_ours(item: pytest.Item, name: str) -> bool:
     """False where the suite has put a fixture of its own in its place."""
-    closest = visible_fixtures(item, name)[-1:]
-    return any(definition.func.__module__ == "pytest_xdepends.plugin" for definition in closest)
+    definition = closest_fixture(item, name)
+    return definition is not None and definition.func.__module__ == "pytest_xdepends.plugin"
 
 
 def has_wide_reader(session: pytest.Session) -> bool:

@@ -17,10 +17,11 @@ from ..compat import pytest_depends
 from ..compat.detection import is_depends_imported, may_call_depends
 from ..core.declarations import Test
 from ..core.gc import gc_paused
-from ..core.plan import Plan
+from ..core.plan import Plan, Shard
 from ..core.planning.closure import Selection
-from ..core.planning.planner import Cut, Layout
+from ..core.planning.planner import Layout, Planner
 from ..core.planning.problems import MOST_PROBLEMS, Problem, Problems, abridged
+from ..core.planning.shard_choice import choose_shard
 from ..core.text import count
 from ..handoff import DependsWarning
 from ..internals.pytest import recount
@@ -31,9 +32,10 @@ from .checksums import checksums
 from .deselection import without
 from .extra_files import origin
 from .hooks import CollectionHooks
+from .items import items_of
 from .own_fixtures import has_wide_reader
 from .plan_inputs import PlanInputs
-from .pull_in import PullIn, items_of
+from .pull_in import PullIn
 from .traits import TraitReader
 
 
@@ -77,7 +79,7 @@ class Planning:
         self._plan_inputs = plan_inputs
         self._pull_in = PullIn(collection, settings, plan_inputs)
         self._announced = list(self._session.items)  # what the terminal has counted
-        self._cut: Cut | None = None
+        self._shard: Shard | None = None  # it is chosen once, even if the run is planned twice
         self._shard_notes: list[str] = []
         self._other_shards: list[str] = []
         self._pulled: set[object] = set()
@@ -96,17 +98,23 @@ class Planning:
         suite = self._draft.suite
         suite = suite._replace(plan=suite.plan._replace(errors=self._report()))
         self._pull_in.deselection.dismiss_extra_conftests(suite.items)
-        collected = self._pull_in.collected
-        recount(
-            self._config,
-            len(without(suite.items, collected, self._announced)),
-            lambda deselected: without(deselected, suite.items, without(deselected, collected)),
-        )
+        self._correct_counts(suite.items)
         if self._changes_run(suite.plan):
             return suite
         if self._settings.wants_plan or has_wide_reader(self._session):
             return PlannedSuite(suite.plan._replace(is_watched=True), suite.items, None)
         return None
+
+    def _correct_counts(self, running: list[pytest.Item]) -> None:
+        """The terminal has counted what pytest collected and deselected, and no more."""
+        collected = self._pull_in.collected
+
+        def really_left_out(deselected: list[pytest.Item]) -> list[pytest.Item]:
+            never_counted = without(deselected, collected)
+            return without(deselected, running, never_counted)
+
+        added = without(running, collected, self._announced)
+        recount(self._config, len(added), really_left_out)
 
     def _changes_run(self, plan: Plan) -> bool:
         if plan.constrains() or self._settings.changes_run:
@@ -128,33 +136,27 @@ class Planning:
         for test in tests:
             problems.check(test)
         planner = pull_in.planner(selection)
-        if pull_in.options.shard and not self._cut:
-            tests = self._shard(
-                planner.cut(pull_in.unshuffled(tests), problems, self._plan_inputs.durations), tests, chosen
-            )
-        layout = planner.lay_out(
-            tests, problems, lambda test: not pull_in.is_reordered or test in pulled, full
-        )
-        self._cut_ties = list(pull_in.cut_ties(selection)) if pull_in.deselection.foreign_selectors else []
+        if pull_in.options.shard and self._shard is None:
+            tests = self._own_shard(planner, tests, chosen, problems)
+
+        def may_move(test: Test) -> bool:
+            return test in pulled or not pull_in.is_reordered
+
+        layout = planner.lay_out(tests, problems, may_move, full)
+        self._cut_ties = list(pull_in.cut_ties(selection))
         plan = self._describe(layout, selection, problems, pulled)
         if self._settings.why:
-            explanation = why.WhyReport(plan, layout.tests, selection, set(chosen) - pulled, pull_in.locate)
-            lines = [
-                line
-                for one in self._settings.why
-                for line in ["", *explanation.lines(why.find(one, selection))]
-            ]
-            plan = plan._replace(notes=[*plan.notes, *lines])
-        items = self._session.items[:] = items_of(layout.tests)
-        broken = {
-            id(stand_in.item): stand_in.item
-            for stand_in in layout.blocking
-            if stand_in.is_uncollected and stand_in.item
-        }
+            report = why.WhyReport(plan, layout.tests, selection, set(chosen) - pulled, pull_in.locate)
+            lines = list(plan.notes)
+            for reference in self._settings.why:
+                lines += ["", *report.lines(why.find(reference, selection))]
+            plan = plan._replace(notes=lines)
+
+        items = items_of(layout.tests)
+        self._session.items[:] = items
         resolving = (layout.tests, selection) if is_depends_imported() else None
-        return _Unreported(
-            PlannedSuite(plan, items, resolving), problems.errors, problems.warnings, list(broken.values())
-        )
+        suite = PlannedSuite(plan, items, resolving)
+        return _Unreported(suite, problems.errors, problems.warnings, _broken_files(layout))
 
     def _find_pulled(self, selection: Selection, chosen: list[Test]) -> set[Test]:
         """A second plan starts from the first one's items, where those that were pulled in look chosen."""
@@ -165,61 +167,69 @@ class Planning:
             self._pulled = {origin(test.item) for test in pulled} - {origin(test.item) for test in chosen}
         return pulled
 
-    def _shard(self, cut: Cut, tests: list[Test], chosen: list[Test]) -> list[Test]:
-        self._cut = cut._replace(tests=[], closing=[])
-        self._other_shards = sorted({test.id for test in tests}.difference(test.id for test in cut.tests))
-        self._shard_notes = list(notes.shard(cut, len(tests)))
-        if other_shards := without(items_of(chosen), items_of(cut.tests)):
-            self._config.hook.pytest_deselected(items=other_shards)
-        own = set(cut.tests)
+    def _own_shard(
+        self, planner: Planner, tests: list[Test], chosen: list[Test], problems: Problems
+    ) -> list[Test]:
+        pull_in = self._pull_in
+        assert pull_in.options.shard
+        shard = choose_shard(
+            planner,
+            pull_in.order.unshuffled(tests),
+            pull_in.options.shard,
+            problems,
+            self._plan_inputs.durations,
+        )
+        self._shard = shard.shard
+        self._other_shards = sorted({test.id for test in tests} - {test.id for test in shard.tests})
+        self._shard_notes = list(notes.shard(shard, len(tests)))
+        elsewhere = without(items_of(chosen), items_of(shard.tests))
+        if elsewhere:
+            self._config.hook.pytest_deselected(items=elsewhere)
+        own = set(shard.tests)
         return [test for test in tests if test in own]
 
     def _describe(self, layout: Layout, selection: Selection, problems: Problems, pulled: set[Test]) -> Plan:
-        settings, plan_inputs, linker = self._settings, self._plan_inputs, selection.linker
+        """The plan, with all that the process that reports the run must know of the collection."""
+        settings, pull_in, linker = self._settings, self._pull_in, selection.linker
         listings = list(self._listings(layout.tests, selection))
-        if settings.keep:
-            owed = list(_owed(layout.tests, selection))
-        else:
-            owed = []
         untied = {test for (test, _), mark in linker.tie_choices.items() if mark.same_worker is False}
         linker.forget_links()
-        plan = TraitReader(self._session, layout, plan_inputs.mode, settings.same_worker).plan(
-            problems.blocks, pulled, untied
-        )
-        if pulled:
-            added = [test for test in layout.tests if test in pulled]
-        else:
-            added = []
+        traits = TraitReader(self._session, layout, self._plan_inputs.mode, settings.same_worker)
+        plan = traits.plan(problems.blocks, pulled, untied)
+
+        added = [test for test in layout.tests if test in pulled]
         additions = notes.additions(added, selection.selected if settings.with_dependents else ())
-        shard = None
-        if self._cut:
-            shard = self._cut.shard
-        elif plan_inputs.narrowing:
-            shard = plan_inputs.narrowing.shard
-        known, narrowing = linker.catalog.tests, plan_inputs.narrowing
-        return plan._replace(
-            unselected=self._unselected(known, layout.tests) if settings.outputs else (),
-            in_other_shards=self._other_shards if settings.outputs else (),
-            gone=self._pull_in.narrower.gone(narrowing.awaited, known) if narrowing else (),
+        plan = plan._replace(
             failed_action=settings.failed_action,
-            checksums=checksums(self._pull_in.collected + self._announced, plan, layout.tests),
-            owed=owed,
-            shard=shard,
+            checksums=checksums(pull_in.collected + self._announced, plan, layout.tests),
+            shard=self._shard,
             may_be_empty=self._may_be_empty(selection),
-            stepwise_resumed=self._pull_in.deselection.stepwise_resumed,
+            stepwise_resumed=pull_in.deselection.stepwise_resumed,
             listings=listings,
-            notes=[*additions, *notes.reuse(layout, plan_inputs), *self._shard_notes],
-            advice=[*notes.removals(layout, self._pull_in.deselection.removers), *problems.advice],
+            notes=[*additions, *notes.reuse(layout, self._plan_inputs), *self._shard_notes],
+            advice=[*notes.removals(layout, pull_in.deselection.removers), *problems.advice],
         )
+        known, narrowing = linker.catalog.tests, self._plan_inputs.narrowing
+        if settings.keep:
+            plan = plan._replace(owed=_owed(layout.tests, selection))
+        if settings.outputs:
+            unselected = self._unselected(known, layout.tests)
+            plan = plan._replace(unselected=unselected, in_other_shards=self._other_shards)
+        if narrowing:
+            gone = pull_in.narrower.gone(narrowing.awaited, known)
+            plan = plan._replace(gone=gone, shard=self._shard or narrowing.shard)
+        return plan
 
     def _may_be_empty(self, selection: Selection) -> bool:
         narrowing = self._plan_inputs.narrowing
         if narrowing and (narrowing.left_out or narrowing.owed is not None):
             return True
-        return bool((self._cut and selection.run) or (self._settings.stage and self._pull_in.collected))
+        if self._shard and selection.run:
+            return True
+        return bool(self._settings.stage and self._pull_in.collected)
 
     def _unselected(self, known: Sequence[Test], running: Sequence[Test]) -> list[str]:
-        """Of what pytest has collected itself."""
+        """The ids of the tests that pytest itself has collected, and that are in no part of this job."""
         collected = set(map(origin, self._pull_in.collected))
         ids = {test.id for test in known if not test.is_uncollected and origin(test.item) in collected}
         ids.difference_update(
@@ -240,11 +250,9 @@ class Planning:
             warn(self._config, text)
         if unreadable := self._pull_in.unreadable:
             test, error = min(unreadable.items())
-            others = f" and {count(len(unreadable) - 1, 'other test')}" if len(unreadable) > 1 else ""
-            warn(
-                self._config,
-                f"cannot read the code of {test}{others} ({error}), so ties go by the names used",
-            )
+            if len(unreadable) > 1:
+                test += f" and {count(len(unreadable) - 1, 'other test')}"
+            warn(self._config, f"cannot read the code of {test} ({error}), so ties go by the names used")
         for location, message in abridged(self._draft.warnings, "warning"):
             try:
                 warnings.warn_explicit(
@@ -264,10 +272,17 @@ class Planning:
         return len(errors)
 
 
-def _owed(tests: Sequence[Test], selection: Selection) -> Iterator[tuple[str, list[int]]]:
+def _broken_files(layout: Layout) -> list[pytest.CollectReport]:
+    """The item of a stand-in is the error that pytest has yet to report. Several may share one."""
+    reports = [test.item for test in layout.blocking if test.is_uncollected and test.item]
+    return list({id(report): report for report in reports}.values())
+
+
+def _owed(tests: Sequence[Test], selection: Selection) -> list[tuple[str, list[int]]]:
+    """The cleanups of these tests, each with the numbers of its setups."""
     setups: dict[str, list[int]] = {}
     cleanups = selection.linker.cleanups()
     for index, test in enumerate(tests):
         for cleanup in cleanups.get(test, ()):
             setups.setdefault(cleanup.id, []).append(index)
-    yield from setups.items()
+    return list(setups.items())

@@ -7,64 +7,40 @@ over until a round finds nothing new. In a full run that is the first.
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Hashable, Iterator
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import pytest
-
 from ..compat import combined, pytest_order, xdist_modes
 from ..compat.detection import order_marks_in_force
-from ..compat.selector_plugins import PROBE, find_selectors, is_shuffled
+from ..compat.selector_plugins import PROBE, find_selectors
 from ..core.declarations import Options, Test, containers
 from ..core.linking.catalog import Catalog
 from ..core.linking.linker import Linker
 from ..core.linking.references import split_path
-from ..core.linking.steps import scenarios_by_value
 from ..core.planning.closure import Selection
 from ..core.planning.full_run import FullRun
 from ..core.planning.order import place_among
 from ..core.planning.planner import Planner, Sources
 from ..core.results import RULED_OUT, Cause
 from ..core.text import some
-from ..internals.pytest import reorder_items
 from ..paths import relative
 from ..settings import Settings
 from ..state_reader.fixtures import instance_of
 from ..state_reader.uses import StateFinder
 from .deselection import Deselection
 from .extra_files import FileCollector
+from .given_order import GivenOrder, is_reordered, regrouped, scenarios_together
 from .hooks import CollectionHooks
 from .ignoring import Ignoring
-from .items import ItemReader
+from .items import ItemReader, items_of
 from .locations import Locator
 from .narrowing import Narrower
 from .plan_inputs import PlanInputs
 from .services import used_fixtures
 from .stages import read_stages
-
-
-def items_of(tests: Sequence[Test]) -> list[pytest.Item]:
-    return [test.item for test in tests]
-
-
-def _regrouped(tests: Sequence[Test]) -> list[Test]:
-    """As pytest puts together the tests that share a value of a wide parameter."""
-    if not any(test.wide_params for test in tests):
-        return list(tests)
-    place = {id(item): index for index, item in enumerate(reorder_items(items_of(tests)))}
-    return sorted(tests, key=lambda test: place.get(id(test.item), len(place)))
-
-
-def _scenarios_together(tests: list[Test]) -> list[Test]:
-    """Part the scenarios of a class that a sorting plugin has mixed, which would end their fixtures early."""
-    places = {test: (index, 0) for index, test in enumerate(tests)}
-    for indices in scenarios_by_value(tests):
-        steps = [tests[index] for index in indices]
-        if (regrouped := _regrouped(steps)) != steps:
-            places.update((step, (indices[0], turn)) for turn, step in enumerate(regrouped))
-    return sorted(tests, key=places.__getitem__)
 
 
 def _instance_of(test: Test, fixture: str) -> Hashable | None:
@@ -75,6 +51,24 @@ def _instance_of(test: Test, fixture: str) -> Hashable | None:
     if definition.scope == "class" and instance.node is None:  # outside a class it lasts for one test
         return None
     return instance
+
+
+def _options(settings: Settings, plan_inputs: PlanInputs) -> Options:
+    shard, narrowing = settings.shard, plan_inputs.narrowing
+    if narrowing and (narrowing.shard or narrowing.owed is not None):
+        shard = None  # what is left to do is not split again
+    return Options(
+        failed_action=settings.failed_action,
+        missing_action=settings.missing_action,
+        strict_batches=settings.strict_batches,
+        same_worker=settings.same_worker,
+        only_selected=settings.only_selected,
+        with_dependents=settings.with_dependents,
+        rules=plan_inputs.rules,
+        shard=shard,
+        slots=settings.slots,
+        standing=frozenset(plan_inputs.standing),
+    )
 
 
 class PullIn:
@@ -89,7 +83,7 @@ class PullIn:
         self._reads_code = self.sees_declarations or settings.changes_run or settings.runs_nothing
         self.unreadable: dict[str, str] = {}  # the tests whose code could not be read, each with the error
         self.collected = collection.collected or []
-        self.is_reordered = self._is_reordered()
+        self.is_reordered = is_reordered(self.collected, session.items)
         selectors = find_selectors(config, settings.selectors)
         ignoring = Ignoring(config, list(selectors.values()))
         self.file_collector = FileCollector(
@@ -98,22 +92,14 @@ class PullIn:
         self.deselection = Deselection(
             collection, self.file_collector, selectors, frozenset(plan_inputs.stepwise_passed)
         )
+        self.order = GivenOrder(config, self.file_collector, self.deselection)
         self.locate = Locator(config)
-        narrowing = plan_inputs.narrowing
-        self.options = Options(
-            failed_action=settings.failed_action,
-            missing_action=settings.missing_action,
-            strict_batches=settings.strict_batches,
-            same_worker=settings.same_worker,
-            only_selected=settings.only_selected,
-            with_dependents=settings.with_dependents,
-            rules=self._probe.rules(plan_inputs.rules) if self._probe else plan_inputs.rules,
-            shard=None if narrowing and (narrowing.shard or narrowing.owed is not None) else settings.shard,
-            slots=settings.slots,
-            standing=frozenset(plan_inputs.standing),
-        )
+        self.options = _options(settings, plan_inputs)
+        if self._probe:
+            self.options = self.options._replace(rules=self._probe.rules(plan_inputs.rules))
         self._order_marks = order_marks_in_force(config, settings.order_marks)
-        self._given: dict[int, int] = {}  # each item's place in the order that the hooks have made
+
+        narrowing = plan_inputs.narrowing
         known = len(self.file_collector.items)
         self._stages = read_stages(config, settings.stages, self.file_collector)
         self.file_collector.stage_of = self._stages.of_test
@@ -160,38 +146,45 @@ class PullIn:
         may_have_edges = self._order_marks != "none" or any(test.declarations for test in known)
         if is_whole or len(selection.run) < 2 or not may_have_edges:
             return self._mended(selection.run), None
-        regrouped = _regrouped(self._as_collected(known))
-        given = self._sorted_by_marks(regrouped)
-        is_plain = given == regrouped
+        plain = regrouped(self.order.as_collected(known))
+        given = self.order.sorted_by_marks(plain)
+        with selection.linker.loading_nothing():
+            planner = self._planner_of_all(known, selection.linker)
+            if given == plain:
+                full = planner.full_run(given, may_move=lambda test: True)
+            else:
+                full = planner.full_run(scenarios_together(given), may_move=lambda test: False)
+
         place = {test: index for index, test in enumerate(given)}
         places = [place.get(test, -1) for test in chosen]
-        is_as_in_full = places == sorted(set(places) - {-1})
-        with selection.linker.loading_nothing():
-            everything = Selection(known, selection.linker, Options(only_selected=True), {})
-            tests = given if is_plain else _scenarios_together(given)
-            full = self.planner(everything).full_run(tests, lambda test: is_plain)
+        is_as_in_full = all(one < other for one, other in pairwise([-1, *places]))
         if is_as_in_full:
             running = set(selection.run)
             return [test for test in full.order if test in running], full
         added = selection.run[len(chosen) :]
         tests = place_among(chosen, added, lambda test: place.get(test, 0))
         if any(test.wide_params for test in added):
-            tests = _regrouped(tests)
+            tests = regrouped(tests)
         return self._mended(tests), full
+
+    def _planner_of_all(self, known: list[Test], linker: Linker) -> Planner:
+        return self.planner(Selection(known, linker, Options(only_selected=True), earlier={}))
 
     def cut_ties(self, selection: Selection) -> Iterator[str]:
         """A warning for each tie of which another plugin has selected only some tests."""
+        if not self.deselection.foreign_selectors:
+            return
         known = [test for test in selection.linker.catalog.tests if not test.is_uncollected]
         running = set(selection.run)
         cut_by = {test: self.deselection.foreign_selectors.get(id(test.item)) for test in known}
         if not any(by and test not in running for test, by in cut_by.items()):
             return
         with selection.linker.loading_nothing():
-            everything = Selection(known, selection.linker, Options(only_selected=True), {})
-            ties = self.planner(everything).tied_sets(known)
+            ties = self._planner_of_all(known, selection.linker).tied_sets(known)
         for tie in ties:
             last = max((place for place, test in enumerate(tie) if test in running), default=0)
-            if missing := [test for test in tie[:last] if cut_by[test] and test not in running]:
+            missing = [test for test in tie[:last] if cut_by[test] and test not in running]
+            if missing:
                 yield (
                     f"{cut_by[missing[0]]} has selected {tie[last].id} without"
                     f" {some([test.id for test in missing], 3)}, though they share state."
@@ -200,34 +193,8 @@ class PullIn:
 
     def _mended(self, tests: list[Test]) -> list[Test]:
         if self.is_reordered:
-            return _scenarios_together(tests)
+            return scenarios_together(tests)
         return tests
-
-    def _as_collected(self, tests: Sequence[Test]) -> list[Test]:
-        """In the order in which a run with no arguments collects them."""
-        paths = {path: index for index, path in reversed(list(enumerate(self.file_collector.suite())))}
-
-        @cache
-        def file_order(file: str) -> tuple[int, list[str]]:
-            return min(paths.get(path, len(paths)) for path in containers(file)), file.split("/")
-
-        return sorted(
-            tests, key=lambda test: (file_order(test.place.file), self.file_collector.position(test.item))
-        )
-
-    def _sorted_by_marks(self, tests: list[Test]) -> list[Test]:
-        if order_marks_in_force(self._config, "all") != "all":
-            return tests
-        return sorted(tests, key=lambda test: pytest_order.position(test.item))
-
-    def unshuffled(self, tests: list[Test]) -> list[Test]:
-        """In an order that is the same in every job."""
-        if is_shuffled(self._config):
-            return self._as_written(tests)
-        return tests
-
-    def _as_written(self, tests: Sequence[Test]) -> list[Test]:
-        return sorted(tests, key=lambda test: (test.place.file, self.file_collector.position(test.item)))
 
     def is_wholly_selected(self, reference: str) -> bool:
         """Whether the run has all that a reference from rootdir might have been meant to name."""
@@ -236,18 +203,18 @@ class PullIn:
         place = next((place for place in places if os.path.exists(root / place)), ".")
         typed = {relative(config.invocation_params.dir / str(arg), root) for arg in config.args}
         wanted = self.file_collector.suite() if place == "." else [place]
-        is_covered = config.args_source is config.ArgsSource.TESTPATHS or all(
-            typed.intersection(containers(one)) for one in wanted
-        )
+        if config.getoption("lf", False):
+            return False
+        if config.args_source is not config.ArgsSource.TESTPATHS:
+            if any(typed.isdisjoint(containers(path)) for path in wanted):
+                return False
         selected = set(map(id, self.deselection.selected))
-        inside = (item for item in self.collected if Path(item.path).is_relative_to(root / place))
-        return (
-            is_covered and not config.getoption("lf", False) and all(id(item) in selected for item in inside)
-        )
+        inside = [item for item in self.collected if Path(item.path).is_relative_to(root / place)]
+        return all(id(item) in selected for item in inside)
 
     def _linker(self, tests: list[Test]) -> Linker:
         catalog = Catalog([*tests, *self.file_collector.uncollected.values()], self.file_collector)
-        linker = Linker(catalog, self.options, self._in_order)
+        linker = Linker(catalog, self.options, self.order.within_file)
         if self._probe:
             self._probe.linked(linker, tests)
         return linker
@@ -259,7 +226,9 @@ class PullIn:
             selection, chosen = self._round()
             new, running = file_collector.items[known:], items_of(selection.run)
             deselection.add_unseen(new)
-            has_news = deselection.vet([*new, *running]) | deselection.introduce(running, are_needed=True)
+            were_vetted = deselection.vet([*new, *running])
+            were_introduced = deselection.introduce(running, are_needed=True)
+            has_news = were_vetted or were_introduced
             if not has_news and selection.linker.missing:
                 has_news = deselection.introduce(file_collector.items, are_needed=False)
             if not has_news and len(file_collector.uncollected) == uncollected:
@@ -302,22 +271,3 @@ class PullIn:
             elif by := deselection.ruled_out_by(test.item):
                 test.out = Cause(test.id, RULED_OUT + by)
         return chosen
-
-    def _in_order(self, tests: Sequence[Test]) -> list[Test]:
-        """Tests of one file in the order that the hooks have made, if that has them all and is no shuffle."""
-        if not self._given and not is_shuffled(self._config):
-            self._given = {id(item): index for index, item in enumerate(self.deselection.selected)}
-        if all(id(test.item) in self._given for test in tests):
-            return sorted(tests, key=lambda test: self._given[id(test.item)])
-        return self._sorted_by_marks(_regrouped(self._as_written(tests)))
-
-    def _is_reordered(self) -> bool:
-        """Whether a plugin has set an order, which then counts for more than keeping files together."""
-        given = self._session.items
-        if given == self.collected:
-            return False
-        kept = set(map(id, given))
-        return all(
-            [item for item in items if id(item) in kept] != given
-            for items in (self.collected, reorder_items(self.collected))
-        )

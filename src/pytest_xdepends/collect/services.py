@@ -25,8 +25,9 @@ from ..core.marks import read_arguments
 from ..internals.pytest import (
     add_shared_arguments,
     all_fixture_definitions,
-    fixture_definitions,
+    closest_fixture,
     is_skipped_by_mark,
+    taken_fixtures,
     visible_fixtures,
 )
 from ..paths import relative
@@ -63,20 +64,21 @@ def arguments_of(definition: Definition, node: Any) -> Iterator[Definition]:
         found = list(visible_fixtures(node, name))
         if definition in found:
             del found[found.index(definition) :]
-        yield from found[-1:]
+        if found:
+            yield found[-1]
 
 
 def used_fixtures(item: pytest.Item) -> dict[str, Definition]:
     """By name: those that an item takes or asks for at run time, and what they take in turn."""
-    used = [found[-1] for found in fixture_definitions(item).values() if found]
-    every = reach([*used, *late_definitions(item, ())], lambda one: arguments_of(one, item))
+    every = reach([*taken_fixtures(item), *late_definitions(item, ())], lambda one: arguments_of(one, item))
     return {definition.argname: definition for definition in reversed(every)}
 
 
 def reveal_shared_arguments(metafunc: pytest.Metafunc) -> None:
     """Let pytest see the shared fixtures that shared fixtures take, so that their parameters apply."""
     for name in metafunc.fixturenames:  # which grows
-        for definition in filter(recipe_of, visible_fixtures(metafunc.definition, name)[-1:]):
+        definition = closest_fixture(metafunc.definition, name)
+        if definition and recipe_of(definition):
             shared = filter(recipe_of, arguments_of(definition, metafunc.definition))
             add_shared_arguments(metafunc, definition, [one.argname for one in shared])
 
@@ -93,10 +95,13 @@ class ServiceReader:
         self._labels: set[str] = set()
 
     def read(self, item: pytest.Item) -> list[SharedInstance]:
-        """Each comes after those that it needs."""
-        used = [found[-1] for found in fixture_definitions(item).values() if found]
-        # One that is asked for at run time needs no plan, unless it has prerequisites or locks.
-        used += [one for one in late_definitions(item, ()) if (recipe := recipe_of(one)) and recipe.arguments]
+        """The services of an item, each after those that it needs."""
+        used = taken_fixtures(item)
+        for definition in late_definitions(item, ()):
+            recipe = recipe_of(definition)
+            # One that is asked for at run time needs no plan, unless it has prerequisites or locks.
+            if recipe and recipe.arguments:
+                used.append(definition)
         seen: dict[Definition, list[SharedInstance]] = {}
         found = {one.key: one for definition in used for one in self._closure(definition, item, seen)}
         if any(one.is_eager for one in found.values()) and is_skipped_by_mark(item):
@@ -108,8 +113,10 @@ class ServiceReader:
     ) -> list[SharedInstance]:
         if definition not in seen:
             seen[definition] = []  # pytest reports fixtures that take each other
-            below = (self._closure(one, item, seen) for one in arguments_of(definition, item))
-            needs = list({one.key: one for own in below for one in own}.values())
+            by_key = {}
+            for argument in arguments_of(definition, item):
+                by_key.update({one.key: one for one in self._closure(argument, item, seen)})
+            needs = list(by_key.values())
             if recipe := recipe_of(definition):
                 needs.append(self._instance(definition, recipe, item, needs))
             seen[definition] = needs
@@ -157,12 +164,13 @@ class ServiceReader:
             return self._declarations[self._keys[definition]]
         code = inspect.unwrap(recipe.function).__code__
         file, name = relative(code.co_filename, self._root), definition.argname
-        declaration = self._declarations[self._keys[definition]] = Declaration(
-            Location(file, code.co_firstlineno)
-        )
-        declaration.place, declaration.lock_holder = Place(file, file), name
+        declaration = Declaration(Location(file, code.co_firstlineno))
+        declaration.place = Place(file, file)
+        declaration.lock_holder = name
+        self._declarations[self._keys[definition]] = declaration
         read_arguments(declaration, (), dict(recipe.arguments), self._address_of)
-        if recipe.is_kept and (unkept := [one.name for one in needs if not one.is_kept]):
+        unkept = [one.name for one in needs if not one.is_kept]
+        if recipe.is_kept and unkept:
             declaration.warnings += (f"{name} cannot be kept, unless {unkept[0]} has keep=True too",)
         for other in _foreign_async_fixtures(definition, item):
             declaration.warnings += (

@@ -33,7 +33,8 @@ def read_stages(config: pytest.Config, entries: Sequence[str], file_collector: F
 
     def stages(file: str, marks: Container[str]) -> Iterator[str]:
         for name, path in paths.items():
-            if name in marks or (path and (path in (".", file) or file.startswith(f"{path}/"))):
+            is_inside = path is not None and (path in (".", file) or file.startswith(f"{path}/"))
+            if is_inside or name in marks:
                 yield name
 
     def of_test(test: Test) -> str:
@@ -43,11 +44,11 @@ def read_stages(config: pytest.Config, entries: Sequence[str], file_collector: F
         """Its tests are not known, so its text has to tell. A folder stands for all that is in it."""
         top = config.rootpath / name
         files = [top] if top.is_file() else sorted(top.rglob("*.py"))
-        marks = {file: re.findall(r"\bmark\.(\w+)", file.read_text("utf-8", "replace")) for file in files}
-        return [
-            *stages(name, ()),
-            *(one for file in files for one in stages(relative(file, config.rootpath), marks[file])),
-        ]
+        found = list(stages(name, ()))
+        for file in files:
+            marks = re.findall(r"\bmark\.(\w+)", file.read_text("utf-8", "replace"))
+            found += stages(relative(file, config.rootpath), marks)
+        return found
 
     return Stages(list(paths), of_test, of_file, file_collector.broken())
 

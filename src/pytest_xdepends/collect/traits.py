@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from ..core.plan import SESSION, Plan
 from ..core.planning.builder import Scopes, Traits, build_plan
 from ..core.planning.planner import Layout
 from ..core.results import Block
-from ..internals.pytest import fixture_definitions, is_built_in
+from ..internals.pytest import is_built_in, taken_fixtures
 from ..state_reader.fixtures import Instance, local_instances, session_variant
 from .own_fixtures import has_shared_fixture
 
@@ -71,7 +71,9 @@ class TraitReader:
         variant = session_variant(test.item) if test.wide_params else ()
         if local:
             return {(instance, variant): self._scope_of(instance.node) for instance in local}
-        return {variant: SESSION} if variant else {}
+        if variant:
+            return {variant: SESSION}
+        return {}
 
     def _dividers(self) -> list[int]:
         tests = self._layout.tests
@@ -79,9 +81,10 @@ class TraitReader:
         for key in combined.order_keys(self._config, self._mode):
             values = list(map(key, tests))
             dividers.update(index for index in range(1, len(tests)) if values[index] != values[index - 1])
-        if goes_first := _goes_first(self._config, tests):
-            first = [index for index, test in enumerate(tests) if goes_first(test.item.nodeid)]
-            dividers.update(index + 1 for index in first[-1:])
+        goes_first = _goes_first(self._config, tests)
+        first = [index for index, test in enumerate(tests) if test.item.nodeid in goes_first]
+        if first:
+            dividers.add(first[-1] + 1)
         return sorted(dividers)
 
     def _may_follow(self, untied: Container[Test], first: Test, second: Test) -> bool:
@@ -92,20 +95,21 @@ class TraitReader:
 
 
 def _wide_fixtures(item: pytest.Item) -> set[object]:
-    return {found[-1] for found in fixture_definitions(item).values() if found[-1].scope != "function"}
+    return {definition for definition in taken_fixtures(item) if definition.scope != "function"}
 
 
-def _goes_first(config: pytest.Config, tests: Sequence[Test]) -> Callable[[str], bool] | None:
-    """What `--ff` or `--nf` puts first."""
-    if config.getoption("failedfirst", False) and (failed := config.cache.get("cache/lastfailed", {})):
-        return lambda nodeid: nodeid in failed
-    if config.getoption("newfirst", False):
-        known = set(config.cache.get("cache/nodeids", []))
-        items = [test.item for test in tests]
-        newest = max({item.path: None for item in items}, key=lambda path: path.stat().st_mtime, default=None)
-        # With no new test, what comes first is the file that was saved last.
-        first = {item.nodeid for item in items} - known or {
-            item.nodeid for item in items if item.path == newest
-        }
-        return first.__contains__
-    return None
+def _goes_first(config: pytest.Config, tests: Sequence[Test]) -> Container[str]:
+    """The node ids that `--ff` or `--nf` puts first."""
+    if config.getoption("failedfirst", False):
+        failed: dict[str, bool] = config.cache.get("cache/lastfailed", {})
+        if failed:
+            return failed
+    if not config.getoption("newfirst", False) or not tests:
+        return ()
+    items = [test.item for test in tests]
+    new = {item.nodeid for item in items} - set(config.cache.get("cache/nodeids", []))
+    if new:
+        return new
+    files = dict.fromkeys(item.path for item in items)
+    saved_last = max(files, key=lambda path: path.stat().st_mtime)
+    return {item.nodeid for item in items if item.path == saved_last}

@@ -10,20 +10,26 @@ from ..core.declarations import UNREADABLE_NAME, Declaration
 STRING = r""""[^"\n]*"|'[^'\n]*'"""
 ALIAS = re.compile(r"^(\w+)\s*=\s*(?:\w+\.)?mark\.(depends|dependency)\s*$", re.MULTILINE)
 CONSTANT = re.compile(rf"^(\w+)\s*=\s*({STRING})\s*$", re.MULTILINE)
-VALUE = rf"[\[({{][^\])}}]*|\w*(?:{STRING})|[\w.]+"
+WORD = rf"\w*(?:{STRING})|[\w.]+"  # a string with any prefix, or a dotted name
+VALUE = rf"[\[({{][^\])}}]*|{WORD}"  # the inside of a list, tuple or set, or one word
 
 
 def declared_names(source: str) -> list[Declaration]:
-    source = re.sub(rf"({STRING})|#.*", lambda match: match[1] or "", source)
+    source = re.sub(rf"({STRING})|#.*", r"\1", source)  # without its comments
     markers = {"depends": "depends", "dependency": "dependency", **dict(ALIAS.findall(source))}
     constants = dict(CONSTANT.findall(source))
     declarations = []
     call = rf"\b({'|'.join(markers)})\((?:[^()]|\([^()]*\))*?\bname\s*=\s*({VALUE})"
     for marker, value in re.findall(call, source):
-        parts = [constants.get(part, part) for part in re.findall(rf"\w*(?:{STRING})|[\w.]+", value)]
         declaration = Declaration()
-        declaration.names = [part[1:-1] if part[0] in "\"'" else UNREADABLE_NAME for part in parts]
+        declaration.names = [_text_of(constants.get(word, word)) for word in re.findall(WORD, value)]
         if markers[marker] == pytest_dependency.MARK:
-            declaration.dialect = pytest_dependency.dialect_for("module", False)
+            declaration.dialect = pytest_dependency.dialect_for("module", ignore_unknown=False)
         declarations.append(declaration)
     return declarations
+
+
+def _text_of(word: str) -> str:
+    if word[0] in "\"'":
+        return word[1:-1]
+    return UNREADABLE_NAME

@@ -24,17 +24,18 @@ MOST_TESTS = 20  # that are explained for one reference, or listed under one hea
 def find(reference: str, selection: Selection) -> list[Test]:
     """A reference from rootdir, or else the name of a test in any file."""
     linker = selection.linker
-    found = linker.resolver.resolve(reference, ROOT) or [
-        test
-        for test in linker.catalog.tests
-        if test.address.endswith(f"::{reference}") or test.bare.endswith(f"::{reference}")
-    ]
+    found = linker.resolver.resolve(reference, ROOT)
     if not found:
+        end = f"::{reference}"
+        found = [
+            test for test in linker.catalog.tests if test.address.endswith(end) or test.bare.endswith(end)
+        ]
+    if not found:
+        message = f"--depends-why: {reference!r} matches no test"
         names = closest(reference, ROOT, linker.catalog)
-        raise pytest.UsageError(
-            f"--depends-why: {reference!r} matches no test"
-            + (f". Closest names: {', '.join(names)}" if names else "")
-        )
+        if names:
+            message += f". Closest names: {', '.join(names)}"
+        raise pytest.UsageError(message)
     return found
 
 
@@ -60,27 +61,25 @@ class WhyReport:
 
     def lines(self, tests: Sequence[Test]) -> Iterator[str]:
         for test in tests[:MOST_TESTS]:
-            if not test.is_uncollected:
-                yield f"{test.id}  ({self._locate(test.item)})"
-            else:
+            if test.is_uncollected:
                 yield test.id
+            else:
+                yield f"{test.id}  ({self._locate(test.item)})"
             yield f"  {self._presence(test)}"
-            sections = {"waits for": self._needs(test), "is waited for by": self._dependents(test)}
-            for title, lines in sections.items():
-                if lines:
-                    yield f"  {title}:"
-                else:
-                    yield f"  {title} no test"
-                yield from (f"    {line}" for line in lines[:MOST_TESTS])
-                if len(lines) > MOST_TESTS:
-                    yield f"    and {len(lines) - MOST_TESTS} more"
-            yield from (f"  {line}" for line in self._constraints(test))
+            yield from _section("waits for", self._needs(test))
+            yield from _section("is waited for by", self._dependents(test))
+            for line in self._constraints(test):
+                yield f"  {line}"
         if len(tests) > MOST_TESTS:
             yield f"and {count(len(tests) - MOST_TESTS, 'more test')}"
 
     def _asking(self, test: Test) -> list[tuple[Test, Declaration, str]]:
-        groups = [target for target in self._askers if isinstance(target, Group) and test in target.members]
-        return [one for target in list[Target]([test, *groups]) for one in self._askers.get(target, ())]
+        """The tests that name this one or a group with it, each with its declaration and kind of edge."""
+        askers = list(self._askers.get(test, ()))
+        for target, own in self._askers.items():
+            if isinstance(target, Group) and test in target.members:
+                askers += own
+        return askers
 
     def _presence(self, test: Test) -> str:
         if test not in self._number:
@@ -96,50 +95,46 @@ class WhyReport:
         for asker, declaration, kind in self._asking(test):
             if kind in REQUIRES:
                 return f"is pulled in by {asker.id}  ({self._source(declaration, test)})"
-        for declaration in (one for one in test.declarations if one.cleans_up):
-            return (
-                f"is pulled in as the cleanup of {some(list(map(str, declaration.cleans_up)))} "
-                f" ({self._source(declaration)})"
-            )
-        is_dependent = test in self._selection.selected
-        if not is_dependent:
-            return "runs again, since a test that is tied to it runs"
-        return "is added by --depends-with-dependents"
+        for declaration in test.declarations:
+            if declaration.cleans_up:
+                setups = some([str(setup) for setup in declaration.cleans_up])
+                return f"is pulled in as the cleanup of {setups}  ({self._source(declaration)})"
+        if test in self._selection.selected:
+            return "is added by --depends-with-dependents"
+        return "runs again, since a test that is tied to it runs"
 
     def _needs(self, test: Test) -> list[str]:
-        lines = [
-            f"{_name(target)}, which {KINDS[kind].demand}  ({self._source(declaration, target)})"
-            for declaration in test.declarations
-            for target, kind in self._selection.linker.links_by(test, declaration)
-            if kind != ORDER  # those that have held are in the plan
-        ]
-        if (node := self._number.get(test)) is not None:
-            plan = self._plan
-            before = tests_behind(
-                plan.edges, plan.is_test, [other for other, kind in plan.edges[node] if kind == ORDER]
-            )
-            lines += [
-                f"{plan.label(other)}, which must end  ({self._order_source(test)})" for other in before
-            ]
-            if test.is_cleanup:
-                lines.append("all that depends on its setup, as it is a cleanup")
+        lines = []
+        for declaration in test.declarations:
+            for target, kind in self._selection.linker.links_by(test, declaration):
+                if kind != ORDER:  # those that have held are in the plan
+                    source = self._source(declaration, target)
+                    lines.append(f"{_name(target)}, which {KINDS[kind].demand}  ({source})")
+        if test not in self._number:
+            return lines
+        plan = self._plan
+        for other in tests_behind(plan.edges, plan.is_test, self._ordered_after(self._number[test])):
+            lines.append(f"{plan.label(other)}, which must end  ({self._order_source(test)})")
+        if test.is_cleanup:
+            lines.append("all that depends on its setup, as it is a cleanup")
         return lines
 
+    def _ordered_after(self, node: int) -> list[int]:
+        return [other for other, kind in self._plan.edges[node] if kind == ORDER]
+
     def _dependents(self, test: Test) -> list[str]:
-        lines = [
-            f"{asker.id}  ({self._source(declaration, test)})" for asker, declaration, _ in self._asking(test)
-        ]
-        edges, node = self._plan.edges, self._number.get(test)
-        sources = {
-            node,
-            *(join for join in range(len(self._number), len(edges)) if (node, ORDER) in edges[join]),
-        }
-        later = [
-            other
-            for other, at in self._number.items()
-            if any(kind == ORDER and up in sources for up, kind in edges[at])
-        ]
-        return lines + [f"{other.id}  ({self._order_source(other)})" for other in later]
+        lines = []
+        for asker, declaration, _ in self._asking(test):
+            lines.append(f"{asker.id}  ({self._source(declaration, test)})")
+        if test not in self._number:
+            return lines
+        node = self._number[test]
+        joins = range(len(self._number), len(self._plan.edges))
+        with_joins = {node, *(join for join in joins if node in self._ordered_after(join))}
+        for other, number in self._number.items():
+            if not with_joins.isdisjoint(self._ordered_after(number)):
+                lines.append(f"{other.id}  ({self._order_source(other)})")
+        return lines
 
     def _constraints(self, test: Test) -> Iterator[str]:
         for declaration in test.declarations:
@@ -158,26 +153,32 @@ class WhyReport:
                     f"is in a scenario with retries={declaration.retries} "
                     f" ({self._source(declaration, word='retries')})"
                 )
-        if (node := self._number.get(test)) is None:
+        if test not in self._number:
             return
+        node = self._number[test]
         planned = self._plan.tests[node]
         if planned.stage:
             yield f"is in the stage {planned.stage}  ({self._locate.of_setting('depends_stages')})"
-        for tie in (tie for tie in self._plan.ties if node in tie.tests):
-            others = [self._plan.label(other) for other in tie.tests if other != node]
-            yield f"is tied to {some(others)}  ({tie.kind})"
-            yield from (f"  by {reason}" for reason in tie.reasons)
-        yield from ("uses the shared fixture {}  ({})".format(*key.rsplit("@", 1)) for key in planned.shared)
+        for tie in self._plan.ties:
+            if node in tie.tests:
+                others = [self._plan.label(other) for other in tie.tests if other != node]
+                yield f"is tied to {some(others)}  ({tie.kind})"
+                for reason in tie.reasons:
+                    yield f"  by {reason}"
+        for key in planned.shared:
+            name, _, place = key.rpartition("@")
+            yield f"uses the shared fixture {name}  ({place})"
         if planned.block:
             yield f"is {planned.block}"
 
-    def _source(self, declaration: Declaration, target: Target | None = None, word: str = "depend") -> str:
+    def _source(self, declaration: Declaration, target: Target | None = None, word: str = "") -> str:
+        """The line of a declaration that has this word, or else that names this target."""
         if declaration.rule:
             return f"{self._locate(declaration.owner)}: {declaration.rule}"
-        references = [str(one) for one in (*declaration.on, *declaration.after, *declaration.cleans_up)]
-        named = [one for one in references if target and one.rpartition("::")[2] in _name(target)]
-        if word == "depend":
-            word = next(iter(named or references), word)
+        if not word:
+            references = [str(one) for one in (*declaration.on, *declaration.after, *declaration.cleans_up)]
+            named = [one for one in references if target and one.rpartition("::")[2] in _name(target)]
+            word = [*named, *references, "depend"][0]
         return str(self._locate.of_mark(declaration.owner, word))
 
     def _order_source(self, test: Test) -> str:
@@ -185,6 +186,17 @@ class WhyReport:
         if in_order:
             return in_order[0]
         return f"an order mark; see {self._locate.of_mark(test.item, 'order')}"
+
+
+def _section(title: str, lines: Sequence[str]) -> Iterator[str]:
+    if not lines:
+        yield f"  {title} no test"
+        return
+    yield f"  {title}:"
+    for line in lines[:MOST_TESTS]:
+        yield f"    {line}"
+    if len(lines) > MOST_TESTS:
+        yield f"    and {len(lines) - MOST_TESTS} more"
 
 
 def _name(target: Target) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 import pytest
 
 from ..core.declarations import Test
-from ..core.planning.ties import Use
+from ..core.planning.shared_state import Use
 from . import pytest_dependency, pytest_django, pytest_order, pytest_ordering, pytest_steps, xdist_modes
 from .detection import order_marks_in_force
 

@@ -20,8 +20,11 @@ def order_marks_in_force(config: pytest.Config, setting: str) -> str:
 
 
 def is_order_edge(mark: pytest.Mark, in_force: str) -> bool:
-    is_relative = mark.name == "order" and bool(mark.kwargs.get("after") or mark.kwargs.get("before"))
-    return (in_force == "all" and mark.name == "order") or (in_force == "relative" and is_relative)
+    if mark.name != "order":
+        return False
+    if in_force == "relative":
+        return bool(mark.kwargs.get("after") or mark.kwargs.get("before"))
+    return in_force == "all"
 
 
 def may_call_depends(config: pytest.Config) -> bool:
@@ -37,9 +40,9 @@ def imports_depends(config: pytest.Config, modules: Iterable[object]) -> bool:
     """Whether the suite has imported that function, which needs no mark under automark."""
     if not may_call_depends(config):
         return False
-    return bool(config.getini("automark_dependency")) or any(
-        depends_names(vars(module)) for module in modules
-    )
+    if config.getini("automark_dependency"):
+        return True
+    return any(depends_names(vars(module)) for module in modules)
 
 
 def depends_names(namespace: Mapping[str, object]) -> set[str]:

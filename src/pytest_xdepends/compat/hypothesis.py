@@ -17,14 +17,12 @@ def allow_our_fixtures(request: Any) -> None:
     settings = getattr(function, "_hypothesis_internal_use_settings", None)
     if settings is None:
         return
-    from ..internals.pytest import visible_fixtures
+    from ..internals.pytest import closest_fixture
 
-    others = inspect.signature(function).parameters.keys() - {"handoff", "lock_slots"}
-    if not any(
-        one.scope == "function" for name in others for one in visible_fixtures(request.node, name)[-1:]
-    ):
-        hypothesis = sys.modules["hypothesis"]
-        checks = {*settings.suppress_health_check, hypothesis.HealthCheck.function_scoped_fixture}
-        function._hypothesis_internal_use_settings = hypothesis.settings(
-            settings, suppress_health_check=checks
-        )
+    for name in inspect.signature(function).parameters.keys() - {"handoff", "lock_slots"}:
+        definition = closest_fixture(request.node, name)
+        if definition and definition.scope == "function":
+            return  # the check is right about that one
+    hypothesis = sys.modules["hypothesis"]
+    checks = {*settings.suppress_health_check, hypothesis.HealthCheck.function_scoped_fixture}
+    function._hypothesis_internal_use_settings = hypothesis.settings(settings, suppress_health_check=checks)

@@ -9,5 +9,6 @@ MARK = "incremental"
 
 def declare(owner: object) -> Declaration:
     declaration = Declaration(owner, inherited=True)
-    declaration.in_order, declaration.ties_all = True, "the incremental mark"
+    declaration.in_order = True
+    declaration.ties_all = "the incremental mark"
     return declaration

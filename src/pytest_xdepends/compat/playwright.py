@@ -10,7 +10,6 @@ from ..internals.pytest import all_fixture_definitions, switch_off
 def keep_output_folder(session: pytest.Session) -> None:
     """In a process that starts late, when others may have put screenshots and traces there."""
     for definition in all_fixture_definitions(session):
-        if definition.argname == "delete_output_dir" and definition.func.__module__.startswith(
-            "pytest_playwright"
-        ):
-            switch_off(definition)
+        if definition.argname == "delete_output_dir":
+            if definition.func.__module__.startswith("pytest_playwright"):
+                switch_off(definition)

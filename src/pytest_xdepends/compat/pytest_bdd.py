@@ -26,17 +26,18 @@ def step_functions(items: Sequence[pytest.Item]) -> Steps:
     matches: dict[tuple[str, str], list[Any]] = {}
     found: Steps = defaultdict(list)
     for item in items:
-        template = None
-        if isinstance(item, pytest.Function):
-            template = scenarios.get(item.obj)
-        example = getattr(getattr(item, "callspec", None), "params", {}).get("_pytest_bdd_example", {})
-        if template:
-            for step in template.render(example).steps:
-                key = (step.type, step.name)
-                if key not in matches:
-                    matches[key] = [one for one in definitions if _fits(contexts[one.func], step)]
-                visible = (one for one in matches[key] if one in visible_fixtures(item, one.argname))
-                found[item] += [contexts[one.func].step_func for one in visible]
+        if not isinstance(item, pytest.Function) or item.obj not in scenarios:
+            continue
+        example: object = {}
+        if hasattr(item, "callspec"):
+            example = item.callspec.params.get("_pytest_bdd_example", {})
+        for step in scenarios[item.obj].render(example).steps:
+            key = (step.type, step.name)
+            if key not in matches:
+                matches[key] = [one for one in definitions if _fits(contexts[one.func], step)]
+            for definition in matches[key]:
+                if definition in visible_fixtures(item, definition.argname):
+                    found[item].append(contexts[definition.func].step_func)
     return dict(found)
 
 

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import pytest
@@ -17,7 +18,8 @@ from ..core import arguments
 from ..core.declarations import Declaration, Dialect, Place, Test
 from ..core.linking.references import Resolver, inside, split_path
 from ..core.linking.steps import sets_by_value
-from ..core.planning.ties import Reason, Use
+from ..core.planning.bonds import Reason
+from ..core.planning.shared_state import Use
 from ..internals.pytest import fixture_definitions
 from .detection import depends_names
 
@@ -69,12 +71,12 @@ def _find(scope: str, ignore_unknown: bool, resolver: Resolver, text: str, place
     """Only tests have names, and only within the scope."""
     if scope in ("class", "module"):
         found = _in_file(resolver, text, place, place.address if scope == "class" else place.file)
+    elif scope == "package":
+        found = _across_files(resolver, text, place, place.package)
+        own = [test for test in found if test.place.package == place.package]
+        found = own or found  # a package's own tests come before those of its subpackages
     else:
-        found = _across_files(resolver, text, place, place.package if scope == "package" else ".")
-        # A package's own tests come before those of its subpackages.
-        found = [
-            test for test in found if scope == "package" and test.place.package == place.package
-        ] or found
+        found = _across_files(resolver, text, place, ".")
     if ignore_unknown:
         return [test for test in found if not test.out]
     return found
@@ -133,16 +135,14 @@ def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
         return names[id(function.__globals__)]
 
     def may_call(test: Test) -> bool:
-        if (own := _unwrapped(test.function)) and (
-            imported(own) or "pytest_dependency" in own.__code__.co_names
-        ):
+        own = _unwrapped(test.function)
+        if own and (imported(own) or "pytest_dependency" in own.__code__.co_names):
             return True
-        fixtures = (
-            _unwrapped(one.func) for found in fixture_definitions(test.item).values() for one in found
-        )
-        return any(
-            imported(fixture).intersection(fixture.__code__.co_names) for fixture in filter(None, fixtures)
-        )
+        for definition in chain.from_iterable(fixture_definitions(test.item).values()):
+            fixture = _unwrapped(definition.func)
+            if fixture and imported(fixture).intersection(fixture.__code__.co_names):
+                return True
+        return False
 
     files: dict[str, list[Test]] = defaultdict(list)
     for test in tests:

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..core.declarations import Test
-from ..core.planning.ties import Reason, Use
+from ..core.planning.bonds import Reason
+from ..core.planning.shared_state import Use
 from ..internals.pytest import fixture_definitions
 
 ROLLS_BACK, FLUSHES, NO_DATABASE = range(3)
@@ -37,11 +38,9 @@ def database_use(item: Any) -> int:
 
 def rollback_hint(item: Any, earlier: Sequence[Any]) -> str | None:
     """For a test that has failed, given the tests that it depends on directly."""
-    if (
-        not is_active()
-        or all(database_use(one) == NO_DATABASE for one in earlier)
-        or database_use(item) == NO_DATABASE
-    ):
+    if not is_active() or database_use(item) == NO_DATABASE:
+        return None
+    if all(database_use(one) == NO_DATABASE for one in earlier):
         return None
     return (
         "pytest-django undoes each test's changes to the database, so this test has none of the rows that its"
@@ -60,11 +59,10 @@ def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
 
 def _unblocks(test: Test) -> bool:
     """Whether the test, or a fixture that is run for it alone, reaches the database outside a transaction."""
-    askers = [
-        one.argnames
-        for found in fixture_definitions(test.item).values()
-        for one in found
-        if one.scope == "function" and not one.func.__module__.startswith("pytest_django")
-    ]
+    for definitions in fixture_definitions(test.item).values():
+        for definition in definitions:
+            if definition.scope == "function" and "django_db_blocker" in definition.argnames:
+                if not definition.func.__module__.startswith("pytest_django"):
+                    return True
     code = getattr(test.function, "__code__", None)
-    return any("django_db_blocker" in names for names in (*askers, code.co_varnames if code else ()))
+    return code is not None and "django_db_blocker" in code.co_varnames

@@ -18,7 +18,8 @@ from .detection import is_order_edge
 Position = tuple[int, int]
 Move = tuple[Sequence[int], Sequence[int], Callable[..., Position]]
 
-UNNUMBERED = (1, 0)
+FROM_START, IN_BETWEEN, FROM_END = range(3)
+UNNUMBERED = (IN_BETWEEN, 0)
 
 
 def position(item: pytest.Item) -> Position:
@@ -28,7 +29,9 @@ def position(item: pytest.Item) -> Position:
         index = mark.args[0] if mark.args else mark.kwargs.get("index")
         number = words.get(index) if isinstance(index, str) else index
         if isinstance(number, int):
-            return (0 if number >= 0 else 2), number
+            if number >= 0:
+                return FROM_START, number
+            return FROM_END, number
     return UNNUMBERED
 
 
@@ -80,7 +83,8 @@ def _move(positions: list[Position], movable: set[int], moves: Sequence[Move]) -
         goal = furthest(positions[index] for index in fixed)
         for index in movable.intersection(moving):
             if furthest(positions[index], goal) != positions[index]:
-                positions[index], has_moved = goal, True
+                positions[index] = goal
+                has_moved = True
     return has_moved
 
 
@@ -99,24 +103,29 @@ def _relative(tests: Sequence[Test], marked: list[tuple[int, pytest.Mark]]) -> I
             if not isinstance(names, (list, tuple)):
                 names = [names]
             for name in names:
-                for target in filter(by_address.__contains__, (f"{start}{name}" for start in starts)):
-                    askers[keyword, target].append(index)
+                for start in starts:
+                    target = f"{start}{name}"
+                    if target in by_address:
+                        askers[keyword, target].append(index)
     for (keyword, target), own in askers.items():
         if others := sorted(set(by_address[target]).difference(own)):
             if keyword == "after":
-                yield (Ordering(others, own, target))
+                yield Ordering(others, own, target)
             else:
-                yield (Ordering(own, others, f"before {target}"))
+                yield Ordering(own, others, f"before {target}")
 
 
 def _numbered(config: pytest.Config, tests: Sequence[Test], positions: list[Position]) -> Iterator[Ordering]:
     scope, level = config.getoption("order_scope", None), int(config.getoption("order_scope_level", 0) or 0)
     sorted_apart: dict[object, list[int]] = defaultdict(list)
     for index, test in enumerate(tests):
-        folders = tuple(test.place.file.split("/")[:level])
-        sorted_apart[{"module": test.place.file, "class": test.place.address}.get(scope, folders)].append(
-            index
-        )
+        if scope == "module":
+            sorted_apart[test.place.file].append(index)
+        elif scope == "class":
+            sorted_apart[test.place.address].append(index)
+        else:
+            folders = test.place.file.split("/")[:level]
+            sorted_apart[tuple(folders)].append(index)
     # With these it may put equal numbers apart, so only the order that it has made can tell.
     keeps_gaps = config.getoption("sparse_ordering", False) or config.getoption("order_group_scope", None)
     for indices in sorted_apart.values():

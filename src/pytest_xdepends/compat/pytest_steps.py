@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from ..core.declarations import Test
 from ..core.linking.pairing import Keys
-from ..core.planning.ties import Reason, Use
+from ..core.planning.bonds import Reason
+from ..core.planning.shared_state import Use
 
 STEP_PARAMETERS = ("________step_name_", "test_step")
 

@@ -62,7 +62,7 @@ class DynamicDependencies:
         if isinstance(names, str):
             names = [names]
         for name in names:
-            found = self._resolver.resolve(name, test.place, dialect_for(scope, False))
+            found = self._resolver.resolve(name, test.place, dialect_for(scope, ignore_unknown=False))
             known = [self._verdict(asker, other) for other in found] or [self._recorded(name)]
             unknown = None in known and not node.config.getoption("ignore_unknown_dependency")
             if unknown or any(verdict and verdict not in PASSING for verdict in known):

@@ -40,12 +40,7 @@ def _module(plugin: Any) -> str:
 
 def is_shuffled(config: pytest.Config) -> bool:
     """Whether the order of the items is one that the suite's author never chose."""
-    by_chance = config.getoption("randomly_reorganize", False) or config.getoption(
-        "random_order_enabled", False
-    )
-    by_history = any(config.getoption(name, False) for name in ("lf", "failedfirst", "newfirst"))
-    return bool(
-        by_chance
-        or by_history
-        or any(map(config.pluginmanager.has_plugin, ("TestmonSelect", REORDERING_PROBE)))
-    )
+    options = ("randomly_reorganize", "random_order_enabled", "lf", "failedfirst", "newfirst")
+    if any(config.getoption(name, False) for name in options):
+        return True
+    return any(config.pluginmanager.has_plugin(name) for name in ("TestmonSelect", REORDERING_PROBE))

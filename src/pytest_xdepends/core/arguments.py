@@ -19,21 +19,30 @@ AddressOf = Callable[[Any], str]  # where a function or class is defined
 def check_keywords(
     declaration: Declaration, marker: str, kwargs: Any, known: Sequence[str], meant: Mapping[str, str]
 ) -> None:
-    """`meant` has what other plugins call the same things."""
+    """Warn of unknown keywords. `meant` has what other plugins call the same things.
+
+    An iterator among the values is replaced by a list, since it can be read only once.
+    """
     for keyword, value in kwargs.items():
-        if hasattr(value, "__next__") and not isinstance(value, type):  # it can be read only once
+        if hasattr(value, "__next__") and not isinstance(value, type):
             kwargs[keyword] = list(value)
         if keyword not in known:
-            close = meant.get(keyword) or next(iter(get_close_matches(keyword, known, 1)), None)
-            if close:
-                advice = f"did you mean {close}=?"
-            else:
-                advice = f"it takes {', '.join(f'{name}=' for name in known)}"
+            advice = _advice(keyword, known, meant)
             declaration.warnings += (f"{marker}() ignores the unknown keyword {keyword}=; {advice}",)
 
 
+def _advice(keyword: str, known: Sequence[str], meant: Mapping[str, str]) -> str:
+    if keyword in meant:
+        return f"did you mean {meant[keyword]}=?"
+    close = get_close_matches(keyword, known, n=1)
+    if close:
+        return f"did you mean {close[0]}=?"
+    return "it takes " + ", ".join(f"{name}=" for name in known)
+
+
 def several(value: Any) -> Any:
-    if not isinstance(value, str) and isinstance(value, COLLECTIONS):
+    """The items of an argument that takes one value or a collection."""
+    if isinstance(value, COLLECTIONS):
         return value
     return (value,)
 
@@ -45,7 +54,9 @@ def references(
     for part in several(value):
         if isinstance(part, str) and part.strip():
             found.append(plain(part))
-        elif inspect.isclass(target := getattr(part, "__func__", part)) or inspect.isfunction(target):
+            continue
+        target = getattr(part, "__func__", part)  # a method stands for its function
+        if inspect.isclass(target) or inspect.isfunction(target):
             found.append(ObjectReference(target, address_of(target)))
         else:
             wrong(declaration, keyword, REFERENCES, part)
@@ -72,7 +83,9 @@ def plain(text: str) -> str:
 
 
 def wrong(declaration: Declaration, keyword: str, takes: str, value: object) -> None:
-    # A default repr holds an address, which would differ between workers.
-    is_plain = value is None or isinstance(value, (str, bytes, int, float))
-    shown = repr(value) if is_plain else f"a {type(value).__name__}"
+    """Note that an argument has a value of the wrong kind."""
+    if value is None or isinstance(value, (str, bytes, int, float)):
+        shown = repr(value)
+    else:
+        shown = f"a {type(value).__name__}"  # a default repr has an address, which differs between workers
     declaration.errors += (f"{keyword}= takes {takes}, not {shown}",)

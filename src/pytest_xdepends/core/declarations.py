@@ -110,7 +110,10 @@ class SharedInstance(NamedTuple):
 
 
 class Test:
-    """A collected test, or a stand-in for tests that could not or must not be collected."""
+    """A collected test, or a stand-in for tests that could not or must not be collected.
+
+    Its `address` is its node id as seen from rootdir, and `bare` is the same without the id of its case.
+    """
 
     __test__ = False
     __slots__ = ("__dict__", "address", "bare", "declarations", "function", "id", "item", "place")
@@ -131,8 +134,13 @@ class Test:
         nodeid: str = "",
     ) -> None:
         self.place = place
-        address = f"{place.address}::{name}" if name else place.address
-        self.address = nodeid if nodeid == address else address  # one string serves both
+        if name:
+            self.address = f"{place.address}::{name}"
+        else:
+            self.address = place.address
+            self.is_uncollected = True
+        if self.address == nodeid:
+            self.address = nodeid  # one string serves both, which saves memory
         if "[" in name:
             self.bare = f"{place.address}::{name.partition('[')[0]}"
         else:
@@ -141,8 +149,6 @@ class Test:
         self.declarations = declarations
         self.item = item
         self.function: object = None
-        if not name:
-            self.is_uncollected = True
 
     def __repr__(self) -> str:
         return f"<Test {self.id}>"
@@ -179,10 +185,13 @@ Locate = Callable[[object], Location]  # of a test's item or a declaration's own
 
 def containers(address: str) -> list[str]:
     """The address of a class or file, then of each class, file and folder around it, up to "."."""
-    file, *classes = address.split("::")
-    folders = file.split("/")
-    found = ["::".join([file, *classes[:depth]]) for depth in range(len(classes), -1, -1)]
-    found += ["/".join(folders[:depth]) for depth in range(len(folders) - 1, 0, -1)]
-    if folders[0] == "..":
-        return found
-    return [*found, "."]
+    found = [address]
+    while "::" in address:
+        address = address.rpartition("::")[0]
+        found.append(address)
+    while "/" in address:
+        address = address.rpartition("/")[0]
+        found.append(address)
+    if address != "..":  # which is outside rootdir
+        found.append(".")
+    return found

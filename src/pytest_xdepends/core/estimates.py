@@ -27,12 +27,10 @@ def estimate(ids: Sequence[str], history: Mapping[str, float]) -> list[float]:
     if not history:
         return [SHORT] * len(ids)
     known = [history[test] for test in ids if test in history]
-    siblings: dict[str, list[float]] = defaultdict(list)
-    if len(known) < len(ids):
-        for test, seconds in history.items():
-            siblings[bare(test)].append(seconds)
-    typical = {name: median(times) for name, times in siblings.items()}
     usual = median(known or history.values())
+    typical = {}
+    if len(known) < len(ids):
+        typical = _medians_by_function(history)
     estimates = []
     for test in ids:
         if test in history:
@@ -41,6 +39,13 @@ def estimate(ids: Sequence[str], history: Mapping[str, float]) -> list[float]:
             seconds = typical.get(bare(test), usual)
         estimates.append(max(LEAST, seconds))
     return estimates
+
+
+def _medians_by_function(history: Mapping[str, float]) -> dict[str, float]:
+    cases: dict[str, list[float]] = defaultdict(list)
+    for test, seconds in history.items():
+        cases[bare(test)].append(seconds)
+    return {function: median(times) for function, times in cases.items()}
 
 
 def with_setups(seconds: Sequence[float], plan: Plan, setups: Mapping[str, float]) -> list[float]:
@@ -54,14 +59,19 @@ def with_setups(seconds: Sequence[float], plan: Plan, setups: Mapping[str, float
 
 def smooth(expected: float, previous: float, measured: float) -> float:
     """The next estimate. One odd measurement moves it little, and two in a row are believed."""
-    believed = sorted((expected, previous, measured))[1]
-    return (believed + min(max(measured, believed / NOISE), believed * NOISE)) / 2
+    believed = median([expected, previous, measured])
+    lowest, highest = believed / NOISE, believed * NOISE
+    clamped = min(max(measured, lowest), highest)
+    return (believed + clamped) / 2
 
 
 def median(values: Iterable[float]) -> float:
-    """Importing `statistics` for this would cost every worker more than planning a small suite."""
+    # Importing `statistics` would cost every worker more than planning a small suite.
     ordered = sorted(values)
-    return (ordered[len(ordered) // 2] + ordered[~(len(ordered) // 2)]) / 2
+    middle = len(ordered) // 2
+    if len(ordered) % 2:
+        return ordered[middle]
+    return (ordered[middle - 1] + ordered[middle]) / 2
 
 
 def estimate_fixtures(
@@ -69,4 +79,12 @@ def estimate_fixtures(
 ) -> list[float]:
     """With no history, a wide parameter's value is taken to cost a few tests, and other fixtures nothing."""
     guess = TESTS_IN_A_VALUE * sum(seconds) / max(len(seconds), 1)
-    return [history.get(group.label, guess if group.is_parametrized else 0.0) for group in groups]
+    estimates = []
+    for group in groups:
+        if group.label in history:
+            estimates.append(history[group.label])
+        elif group.is_parametrized:
+            estimates.append(guess)
+        else:
+            estimates.append(0.0)
+    return estimates

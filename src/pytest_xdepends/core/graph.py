@@ -151,7 +151,9 @@ def batches(edges: Edges, size: int, order: Iterable[int]) -> list[int]:
         for other, _ in edges[node]:
             if batch[other] > deepest:
                 deepest = batch[other]
-        batch[node] = deepest + (node < size)
+        if node < size:
+            deepest += 1
+        batch[node] = deepest
     return batch
 
 
@@ -162,16 +164,21 @@ class Partition(Generic[T]):
         self._parent: dict[T, T] = {}
 
     def find(self, member: T) -> T:
+        """The member that stands for this one's set."""
+        parent = self._parent
         root = member
-        while (parent := self._parent.get(root, root)) != root:
-            root = parent
-        while member != root:
-            self._parent[member], member = root, self._parent[member]
+        while parent.get(root, root) != root:
+            root = parent[root]
+        while member != root:  # shorten the path for next time
+            above = parent[member]
+            parent[member] = root
+            member = above
         return root
 
     def merge(self, one: T, other: T) -> T:
         root = self.find(one)
-        self._parent[self.find(other)] = self._parent[root] = root
+        self._parent[self.find(other)] = root
+        self._parent[root] = root  # so that `sets` has it
         return root
 
     def merge_all(self, members: Sequence[T]) -> None:

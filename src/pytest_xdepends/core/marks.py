@@ -32,23 +32,31 @@ def read_arguments(
             setattr(declaration, keyword, getattr(declaration, keyword) + references)
         else:
             _read_option(declaration, keyword, value)
-    if not declaration.errors and not kwargs.keys() <= {"on", "name"}:
-        _combine(declaration, kwargs, has_references=bool(args or kwargs.keys() & set(REFERENCES)))
+    if declaration.errors or kwargs.keys() <= {"on", "name"}:
+        return
+    has_references = bool(args) or any(keyword in kwargs for keyword in REFERENCES)
+    _combine(declaration, kwargs, has_references=has_references)
 
 
 def _read_locks(declaration: Declaration, value: object) -> dict[str, int]:
-    slots = dict.fromkeys(arguments.names(declaration, "lock", value), 1)
-    for name in slots:
-        if isinstance(value, dict):
-            if type(value[name]) is int and 1 <= value[name] <= MOST_SLOTS:
-                slots[name] = value[name]
+    """The slots that `lock=` takes of each lock."""
+    names = arguments.names(declaration, "lock", value)
+    slots = dict.fromkeys(names, 1)
+    if isinstance(value, dict):
+        for name in names:
+            wanted = value[name]
+            if type(wanted) is int and 1 <= wanted <= MOST_SLOTS:
+                slots[name] = wanted
             else:
-                arguments.wrong(declaration, "lock", f"from 1 to {MOST_SLOTS} slots of {name}", value[name])
-        elif isinstance(value, (list, tuple)) and (times := value.count(name)) > 1:
-            declaration.warnings += (
-                f"lock= names {name} {times} times, which takes one slot; to take {times},"
-                f" write lock={{{name!r}: {times}}}",
-            )
+                arguments.wrong(declaration, "lock", f"from 1 to {MOST_SLOTS} slots of {name}", wanted)
+    elif isinstance(value, (list, tuple)):
+        for name in names:
+            times = value.count(name)
+            if times > 1:
+                declaration.warnings += (
+                    f"lock= names {name} {times} times, which takes one slot; to take {times},"
+                    f" write lock={{{name!r}: {times}}}",
+                )
     return slots
 
 
@@ -59,10 +67,8 @@ def _read_option(declaration: Declaration, keyword: str, value: object) -> None:
         declaration.locks = _read_locks(declaration, value)
     elif keyword == "per":
         # Commas separate names, as they do in `parametrize`.
-        parts = (
-            part.strip() for name in arguments.names(declaration, keyword, value) for part in name.split(",")
-        )
-        declaration.per = tuple(filter(None, parts))
+        parts = ",".join(arguments.names(declaration, keyword, value)).split(",")
+        declaration.per = tuple(part.strip() for part in parts if part.strip())
     elif keyword == "retries":
         if type(value) is int and value >= 0:
             declaration.retries = value

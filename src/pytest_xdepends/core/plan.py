@@ -171,7 +171,8 @@ class Plan(NamedTuple):
 
     def is_test(self, node: int) -> bool:
         """Whether a node is a test, in this run or not."""
-        return node < len(self.tests) or self.joins[node - len(self.tests)].absent
+        size = len(self.tests)
+        return node < size or self.joins[node - size].absent
 
     def is_inside(self, test: int, scope: int) -> bool:
         around = self.tests[test].scope

@@ -90,10 +90,12 @@ class Result(NamedTuple):
         """What the dependents of the test with this id are told, unless it has passed."""
         if self.verdict in PASSING:
             return None
-        why_skipped = ""
+        if self.cause:
+            return self.cause
+        detail = ""
         if self.verdict in (SKIPPED, XFAILED) and self.reason != "Skipped":  # which is pytest's for none
-            why_skipped = self.reason.partition("\n")[0][:LONGEST_DETAIL]
-        return self.cause or Cause(test, self.verdict, self.verdict in FAILING, why_skipped)
+            detail = self.reason.partition("\n")[0][:LONGEST_DETAIL]
+        return Cause(test, self.verdict, failure=self.verdict in FAILING, detail=detail)
 
 
 class Earlier(NamedTuple):

@@ -7,14 +7,16 @@ from collections.abc import Sequence
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number} {noun}s"
 
 
 def some(names: Sequence[str], most: int = 5) -> str:
-    more = ""
+    shown = ", ".join(names[:most])
     if len(names) > most:
-        more = f" and {len(names) - most} more"
-    return ", ".join(names[:most]) + more
+        return f"{shown} and {len(names) - most} more"
+    return shown
 
 
 def bare(test: str) -> str:

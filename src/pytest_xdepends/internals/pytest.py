@@ -69,6 +69,11 @@ def fixture_definitions(item: pytest.Item) -> Mapping[str, Sequence[pytest.Fixtu
     return info.name2fixturedefs if info else {}
 
 
+def taken_fixtures(item: pytest.Item) -> list[pytest.FixtureDef[object]]:
+    """The closest definition of each fixture that an item takes."""
+    return [definitions[-1] for definitions in fixture_definitions(item).values() if definitions]
+
+
 def all_fixture_definitions(session: pytest.Session) -> Iterator[pytest.FixtureDef[object]]:
     """Also those that no test names, since one may ask for them at run time."""
     manager: Any = session._fixturemanager
@@ -84,7 +89,21 @@ def all_fixture_definitions(session: pytest.Session) -> Iterator[pytest.FixtureD
 def visible_fixtures(node: Any, name: str) -> Sequence[pytest.FixtureDef[object]]:
     """The definitions of a name as a test under `node` sees them, the closest last."""
     find: Any = node.session._fixturemanager.getfixturedefs
-    return find(name, node.nodeid if pytest.version_tuple < (8, 1) else node) or ()
+    return find(name, _as_fixture_manager_takes(node)) or ()
+
+
+def closest_fixture(node: Any, name: str) -> pytest.FixtureDef[object] | None:
+    """The definition that a name means to a test under `node`."""
+    definitions = visible_fixtures(node, name)
+    if not definitions:
+        return None
+    return definitions[-1]
+
+
+def _as_fixture_manager_takes(node: Any) -> object:
+    if pytest.version_tuple < (8, 1):
+        return node.nodeid
+    return node
 
 
 def set_argument_names(definition: pytest.FixtureDef[object], names: tuple[str, ...]) -> None:
@@ -117,7 +136,7 @@ def finish_fixture(request: pytest.FixtureRequest) -> None:
 
 def autouse_names(item: Any) -> list[str]:
     find = item.session._fixturemanager._getautousenames
-    return list(find(item.nodeid if pytest.version_tuple < (8, 1) else item))
+    return list(find(_as_fixture_manager_takes(item)))
 
 
 def switch_off(definition: pytest.FixtureDef[object]) -> None:
@@ -190,7 +209,8 @@ def session_kept(session: pytest.Session) -> Iterator[None]:
     """Spare the session's fixtures from a teardown with no next item, such as pytest forces on `-x`."""
     stack = session._setupstate.stack
     finalizers, error = stack.get(session, ([], None))
-    spared, finalizers[:] = list(finalizers), []
+    spared = list(finalizers)
+    finalizers.clear()
     try:
         yield
     finally:
@@ -230,10 +250,9 @@ def reset_item(item: pytest.Item) -> None:
 def merge_junit_case(config: pytest.Config) -> None:
     """Move the latest element of the JUnit report into the earlier one for the same test."""
     xml: Any = config.stash.get(xml_key, None)
-    if xml:
-        cases = [reporter for reporter in xml.node_reporters_ordered if "to_xml" in vars(reporter)]
-    else:
-        cases = []
+    if xml is None:
+        return
+    cases = [reporter for reporter in xml.node_reporters_ordered if "to_xml" in vars(reporter)]
     if not cases:
         return
     latest = cases[-1].to_xml()
@@ -311,7 +330,8 @@ def hook_of(
     config: pytest.Config, name: str, plugins: Iterable[object], but: Iterable[object]
 ) -> pluggy.HookCaller:
     """A hook that calls only some plugins. They go by identity, since a plugin may define `==`."""
-    manager, called = config.pluginmanager, set(map(id, plugins)).difference(map(id, but))
+    manager = config.pluginmanager
+    called = set(map(id, plugins)) - set(map(id, but))
     return manager.subset_hook_caller(name, [one for one in manager.get_plugins() if id(one) not in called])
 
 

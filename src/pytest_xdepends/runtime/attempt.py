@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from ..core.results import ERROR, FAILED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, XFAILED
-from ..core.values import reveals
+from ..core.secrets import reveals
 from ..internals.pytest import crash_of
 
 LONGEST_REASON = 2000

@@ -8,7 +8,7 @@ from json import loads  # bound now, because suites mock it
 import pytest
 
 from ..core.plan import fixture_id, shared_name
-from ..core.values import distinctive
+from ..core.secrets import distinctive
 from ..internals.pytest import hide_values, requested_names
 from .requests import Provided
 from .service_setup import added_text, sizes

@@ -1,4 +1,4 @@
-"""From tests to their uses of state, which core/planning/ties.py turns into ties.
+"""From tests to their uses of state, which core/planning/shared_state.py turns into ties.
 
 There are five detectors. The first two are cautious, since they see no write:
 
@@ -23,7 +23,8 @@ import pytest
 
 from ..compat import combined, pytest_bdd
 from ..core.declarations import Location, Test
-from ..core.planning.ties import Reason, Use
+from ..core.planning.bonds import Reason
+from ..core.planning.shared_state import Use
 from ..internals.pytest import fixture_definitions
 from .code import SuiteCode, nested
 from .effects import WHOLE, Access, Effect, Root, Variable

@@ -13,7 +13,8 @@ from pytest_xdepends.core.declarations import Declaration
 from pytest_xdepends.core.graph import components
 from pytest_xdepends.core.linking.patterns import Texts, compile_pattern
 from pytest_xdepends.core.plan import Plan, Planned
-from pytest_xdepends.core.planning.ties import Reason, Use
+from pytest_xdepends.core.planning.bonds import Reason
+from pytest_xdepends.core.planning.shared_state import Use
 from pytest_xdepends.core.scheduling.locks import Locks
 from pytest_xdepends.core.scheduling.ready import ReadyTests
 from pytest_xdepends.core.values import Values

@@ -1,4 +1,10 @@
-"""Every test known so far, indexed by what a reference can call it."""
+"""Every test known so far, indexed by what a reference can call it.
+
+The catalog starts with what pytest has collected, and grows when a reference names another file.
+
+What stays true: until it grows, equal look-ups give the very same list. So a group can be known by the
+identity of its list, and a thousand tests that name one file share one join.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +41,7 @@ class Source(Protocol):
         """The names of a test's markers, of its fixtures or of its stage. `kind` is one of `TRAITS`."""
 
 
-class Wide(list[Test]):
+class Contents(list[Test]):
     """The tests of a folder, file, class or pattern. Cleanups belong to none of those."""
 
     def __init__(self, tests: Iterable[Test]) -> None:
@@ -43,8 +49,6 @@ class Wide(list[Test]):
 
 
 class Catalog:
-    """Equal look-ups give the same list, so that a group can be known by its identity."""
-
     def __init__(self, tests: Iterable[Test], source: Source) -> None:
         self.source = source
         self.tests: list[Test] = []
@@ -77,36 +81,41 @@ class Catalog:
 
     def _add(self, tests: Iterable[Test]) -> None:
         self._forget_searches()
-        exact = self.exact
         for test in tests:
             self.tests.append(test)
             if test.is_uncollected:
                 self._uncollected[test.address] = test
-            elif test.address in exact:
-                exact[test.address].append(test)
             else:
-                exact[test.address] = [test]  # with no room to spare, since most stay alone
-            if test.bare is not test.address and not test.is_uncollected:
-                exact.setdefault(test.bare, []).append(test)
+                self._add_addresses(test)
             if test.is_cleanup:
                 self.cleanups.append(test)
-            for tests_inside in self._lists_of.get(test.place.address) or self._open(test.place):
+            for tests_inside in self._lists_around(test.place):
                 tests_inside.append(test)
             for declaration in test.declarations:
                 if declaration.names:
                     self._add_names(test, declaration)
 
+    def _add_addresses(self, test: Test) -> None:
+        if test.address in self.exact:
+            self.exact[test.address].append(test)
+        else:
+            self.exact[test.address] = [test]  # with no room to spare, since most stay alone
+        if test.bare != test.address:
+            self.exact.setdefault(test.bare, []).append(test)
+
     def _add_names(self, test: Test, declaration: Declaration) -> None:
         index = self.local_names if declaration.dialect else self.names
         for name in declaration.names:
             group = index.setdefault(name, [])
-            if test not in group[-1:]:
+            if not group or group[-1] is not test:  # two of its marks may give the same name
                 group.append(test)
 
-    def _open(self, place: Place) -> list[list[Test]]:
-        lists = [self.inside.setdefault(address, []) for address in containers(place.address)]
-        self._lists_of[place.address] = lists
-        return lists
+    def _lists_around(self, place: Place) -> list[list[Test]]:
+        """The lists in `inside` that a test of this place belongs in."""
+        if place.address not in self._lists_of:
+            lists = [self.inside.setdefault(address, []) for address in containers(place.address)]
+            self._lists_of[place.address] = lists
+        return self._lists_of[place.address]
 
     def load(self, path: str) -> None:
         if path not in self.loaded:
@@ -122,50 +131,61 @@ class Catalog:
         """The test, cases or container with this address."""
         found = self.exact.get(address) or self._found.get(address)
         if found is None and address in self.inside:
-            found = self._found[address] = Wide(self.inside[address])
+            found = self._found[address] = Contents(self.inside[address])
         return found
 
     def stand_in_at(self, address: str) -> list[Test] | None:
         """A stand-in for this address, if it lies in something that was not collected."""
         for around in containers(address.partition("[")[0]):
-            if (stand_in := self._uncollected.get(around)) and stand_in.out:
+            stand_in = self._uncollected.get(around)
+            if stand_in and stand_in.out:
                 named = Test(stand_in.place._replace(address=address), "", item=stand_in.item)
                 named.out = stand_in.out._replace(id=address)
-                return self._found.setdefault(("gap", address), [named])
+                return self._found.setdefault(("uncollected", address), [named])
         return None
 
     def matching(self, literal: str, pattern: str) -> list[Test]:
         """What has an address that starts with `literal` and goes on like `pattern`."""
-        if (found := self._found.get((literal, pattern))) is None:
-            addresses = self._indexed("addresses", self.exact, self.inside).matching(literal, pattern)
-            tests = [test for address in addresses for test in self.at(address) or ()]
+        key = (literal, pattern)
+        if key not in self._found:
+            tests: list[Test] = []
+            for address in self._indexed("addresses", self.exact, self.inside).matching(literal, pattern):
+                tests += self.at(address) or []
             # A file that was not collected may hold anything that the pattern names inside it.
-            files = self._indexed("gaps", self._uncollected).matching(literal, pattern.partition("::")[0])
-            tests += [self._uncollected[file] for file in files]
-            found = self._found[literal, pattern] = Wide(tests)
-        return found
+            path = pattern.partition("::")[0]
+            for file in self._indexed("uncollected", self._uncollected).matching(literal, path):
+                tests.append(self._uncollected[file])
+            self._found[key] = Contents(tests)
+        return self._found[key]
 
     def named_like(self, pattern: str) -> list[Test]:
-        if (found := self._found.get(("names", pattern))) is None:
+        """The tests whose custom names match a pattern."""
+        key = ("names", pattern)
+        if key not in self._found:
             names = self._indexed("names", self.names).matching("", pattern)
-            found = self._found["names", pattern] = Wide(test for name in names for test in self.names[name])
-        return found
+            self._found[key] = Contents(test for name in names for test in self.names[name])
+        return self._found[key]
 
     def with_trait(self, reference: str) -> list[Test]:
         """The tests that have a marker, use a fixture or are in a stage, as in `marker:slow`."""
         kind, colon, name = reference.partition(":")
         if kind not in self._by_trait:
-            index = self._by_trait[kind] = {}
-            for test in self.tests:
-                if not test.is_uncollected:
-                    for own in set(self.source.traits(test, kind + colon)):
-                        index.setdefault(own, []).append(test)
+            self._by_trait[kind] = self._index_by_trait(kind + colon)
         return self._by_trait[kind].get(name.strip(), [])
 
+    def _index_by_trait(self, kind: str) -> dict[str, list[Test]]:
+        index: dict[str, list[Test]] = {}
+        for test in self.tests:
+            if not test.is_uncollected:
+                for name in set(self.source.traits(test, kind)):
+                    index.setdefault(name, []).append(test)
+        return index
+
     def group_with_trait(self, reference: str) -> list[Test]:
-        if (found := self._found.get(("trait", reference))) is None:
-            found = self._found["trait", reference] = Wide(self.with_trait(reference))
-        return found
+        key = ("trait", reference)
+        if key not in self._found:
+            self._found[key] = Contents(self.with_trait(reference))
+        return self._found[key]
 
     def _indexed(self, title: str, *texts: Iterable[str]) -> Texts:
         if title not in self._texts:

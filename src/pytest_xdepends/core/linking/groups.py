@@ -51,11 +51,13 @@ class Groups:
         return self._rests[group]
 
     def _waits_for_all(self, test: Test, group: Group) -> bool:
+        """Whether a test names this group, or a wider one."""
         for reference, tests in self._awaited(test):
-            if len(tests) >= len(group.tests):
-                pair = (self.of(reference, tests), group)
-                if pair not in self._covers:
-                    self._covers[pair] = pair[0].members >= group.members
-                if self._covers[pair]:
-                    return True
+            if len(tests) < len(group.tests):
+                continue
+            named = self.of(reference, tests)
+            if (named, group) not in self._covers:
+                self._covers[named, group] = named.members >= group.members
+            if self._covers[named, group]:
+                return True
         return False

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ..declarations import Declaration, Options, Reference, Test
 from ..edges import AFTER, CLEANS_UP, ON, ON_OR_SKIPPED, ORDER
-from .catalog import Catalog, Wide
+from .catalog import Catalog, Contents
 from .groups import Group, Groups
 from .pairing import Keys, PairingError, Partners, WidePartners
 from .references import Resolver
@@ -57,18 +57,21 @@ class Linker:
         self.stray_rules = [Remark(*stray) for stray in apply_rules(options.rules, self.resolver, self._peek)]
 
     def links(self, target: Target) -> Sequence[Link]:
-        known = self._links.get(target)
-        if known is None:
-            links: list[Link] = []
-            if isinstance(target, Group):
-                links += [(test, ON) for test in target.tests]
-            elif not target.is_uncollected:
-                if self.resolver is not self._peek:
-                    self.catalog.load(target.place.file)
-                for declaration in target.declarations:
-                    links += self.links_by(target, declaration)
-            known = self._links[target] = tuple(links)
-        return known
+        """What a test or a group waits for."""
+        if target not in self._links:
+            self._links[target] = tuple(self._find_links(target))
+        return self._links[target]
+
+    def _find_links(self, target: Target) -> list[Link]:
+        if isinstance(target, Group):
+            return [(test, ON) for test in target.tests]
+        if target.is_uncollected:
+            return []
+        self.resolver.load(target.place.file)
+        links = []
+        for declaration in target.declarations:
+            links += self.links_by(target, declaration)
+        return links
 
     def links_by(self, test: Test, declaration: Declaration) -> list[Link]:
         """The links that one of a test's declarations gives it."""
@@ -79,7 +82,8 @@ class Linker:
             meant = matches
         links = []
         for kind, reference, found in meant:
-            if (target := self._target(test, declaration, reference, found)) is not None:
+            target = self._target(test, declaration, reference, found)
+            if target is not None:
                 links.append(self._shared_links[kind].setdefault(target, (target, kind)))
         if matches and not links and self._names_all_its_tests(declaration, matches):
             self.warnings[test].append(Remark(declaration, NO_EDGE))
@@ -145,39 +149,45 @@ class Linker:
 
     def _matches(self, test: Test, declaration: Declaration, resolver: Resolver) -> list[Match]:
         place = declaration.place or test.place
-        kinds = (
+        matches = []
+        for kind, references in (
             (_requiring(declaration), declaration.on),
             (AFTER, declaration.after),
             (CLEANS_UP, declaration.cleans_up),
-        )
-        return [
-            (kind, one, resolver.resolve(one, place, declaration.dialect))
-            for kind, references in kinds
-            for one in references
-        ]
+        ):
+            for reference in references:
+                matches.append((kind, reference, resolver.resolve(reference, place, declaration.dialect)))
+        return matches
 
     def _awaited(self, test: Test) -> Iterator[tuple[Reference, list[Test]]]:
         for declaration in test.declarations:
-            yield from (match[1:] for match in self._matches(test, declaration, self._peek))
+            for _, reference, found in self._matches(test, declaration, self._peek):
+                yield reference, found
 
     def _inherit(self, test: Test, declaration: Declaration, matches: list[Match]) -> list[Match]:
         """What a class's or module's mark, or a rule, means for one test under it."""
-        has = self._groups.has
-        if any(has(reference, found, test) for _, reference, found in matches):
-            # Two tests that one mark names would otherwise wait for each other.
-            matches = [
-                (kind, reference, found)
-                for kind, reference, found in matches
-                if has(reference, found, test) or not (found and declaration in found[0].declarations)
-            ]
+        if self._is_named(test, matches):
+            # Two tests that carry the mark, and that it names, would otherwise wait for each other.
+            kept = []
+            for kind, reference, found in matches:
+                names_a_carrier = bool(found) and declaration in found[0].declarations
+                if self._groups.has(reference, found, test) or not names_a_carrier:
+                    kept.append((kind, reference, found))
+            matches = kept
         if test.is_cleanup and not declaration.cleans_up:  # it is ordered, but never blocked
-            can_pair = all(name in (test.params or ()) for name in declaration.per or ())
-            return [(AFTER, reference, found) for _, reference, found in matches if found and can_pair]
+            params = test.params or {}
+            if any(name not in params for name in declaration.per or ()):
+                return []
+            return [(AFTER, reference, found) for _, reference, found in matches if found]
         return matches
+
+    def _is_named(self, test: Test, matches: list[Match]) -> bool:
+        return any(self._groups.has(reference, found, test) for _, reference, found in matches)
 
     def _target(
         self, test: Test, declaration: Declaration, reference: Reference, found: list[Test]
     ) -> Target | None:
+        """What a test waits for, given the tests that its reference names."""
         if not found:
             self.missing[test].append(Remark(declaration, str(reference)))
             return None
@@ -186,10 +196,9 @@ class Linker:
         if self._groups.has(reference, found, test):
             rest = self._groups.rest(self._groups.of(reference, found))
             if rest is None:
-                names_only_itself = found[0].bare == found[-1].bare and not isinstance(found, Wide)
-                # a cycle
+                names_only_itself = found[0].bare == found[-1].bare and not isinstance(found, Contents)
                 if names_only_itself and not declaration.inherited:
-                    return test
+                    return test  # which will be reported as a cycle
                 return None
             found = rest.tests
         if test.params or declaration.per:
@@ -220,32 +229,32 @@ class Linker:
 
     def _names_all_its_tests(self, declaration: Declaration, matches: list[Match]) -> bool:
         if declaration not in self._is_idle:
-            self._is_idle[declaration] = all(found for _, _, found in matches) and all(
-                test.is_cleanup
-                or any(self._groups.has(reference, found, test) for _, reference, found in matches)
-                for test in self._carriers.get(declaration, ())
+            carriers = [test for test in self._carriers.get(declaration, ()) if not test.is_cleanup]
+            is_resolved = all(found for _, _, found in matches)
+            self._is_idle[declaration] = is_resolved and all(
+                self._is_named(test, matches) for test in carriers
             )
         return self._is_idle[declaration]
 
     def _note_tie_choice(self, test: Test, target: Target, declaration: Declaration) -> None:
-        """A mark that ties outranks one that unties, and that outranks a dialect's default."""
-
-        def weight(one: Declaration) -> int:
-            if one.same_worker is False:
-                return 1
-            if one.same_worker or one.steps:
-                return 2
-            return 0
-
-        self.tie_choices[test, target] = max(
-            self.tie_choices.get((test, target), declaration), declaration, key=weight
-        )
+        earlier = self.tie_choices.get((test, target))
+        if earlier is None or _tie_rank(declaration) > _tie_rank(earlier):
+            self.tie_choices[test, target] = declaration
 
     def _check_hiding(self, test: Test, declaration: Declaration, name: str, named: list[Test]) -> None:
         hidden = self.resolver.local(name, test.place)
         if hidden and not declaration.place and not self._groups.has(name, named, hidden[0]):
             text = f"{name!r} is the custom name of {named[0].id}, which hides {hidden[0].bare}"
             self.warnings[test].append(Remark(declaration, text))
+
+
+def _tie_rank(declaration: Declaration) -> int:
+    """A mark that ties outranks one that unties, and that outranks a dialect's default."""
+    if declaration.same_worker is False:
+        return 1
+    if declaration.same_worker or declaration.steps:
+        return 2
+    return 0
 
 
 def _requiring(declaration: Declaration) -> str:

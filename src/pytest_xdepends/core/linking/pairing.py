@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import fields, is_dataclass
+from itertools import chain
 
 from ..declarations import Test
 
@@ -26,9 +27,8 @@ def comparable(value: object) -> Hashable:
     if isinstance(value, (list, tuple)):
         return isinstance(value, list), tuple(map(comparable, value))
     if is_dataclass(value) and not isinstance(value, Hashable):
-        return type(value), comparable(
-            [getattr(value, field.name) for field in fields(value) if field.compare]
-        )
+        compared = [getattr(value, field.name) for field in fields(value) if field.compare]
+        return type(value), comparable(compared)
     if isinstance(value, set):
         return set, frozenset(value)
     return object, frozenset([value])  # which hashes it now, and makes a NaN equal to itself
@@ -59,11 +59,7 @@ class Keys:
         return self._by_identity[id(value)]
 
     def _first_equal(self, value: object) -> object:
-        names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
-        attributes = (getattr(value, name, None) for name in names)
-        alike = self._by_attributes[
-            frozenset(one for one in attributes if isinstance(one, (str, int, float)))
-        ]
+        alike = self._by_attributes[_plain_attributes(value)]
         for other in (*alike, *self._first):
             if _are_equal(other, value):
                 return other
@@ -72,6 +68,12 @@ class Keys:
         else:
             alike.append(value)
         return value
+
+
+def _plain_attributes(value: object) -> frozenset[object]:
+    names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+    attributes = [getattr(value, name, None) for name in names]
+    return frozenset(one for one in attributes if isinstance(one, (str, int, float)))
 
 
 def _have_equal(test: Test, other: Test, names: Sequence[str]) -> bool:
@@ -95,11 +97,13 @@ class Partners:
         # Nobody knows the cases of a file that was not collected, so it is everyone's partner.
         self._uncollected = [case for case in cases if case.is_uncollected]
         self._cases = [case for case in cases if not case.is_uncollected]
-        self._error = next(filter(None, map(self._lack, self._cases)), "")
-        self._by_values: dict[Hashable, list[Test]] = {}
-        if not self._error:
-            for case in self._cases:
-                self._by_values.setdefault(keys.of(case, names), list(self._uncollected)).append(case)
+        self._error = ""
+        self._by_values: dict[Hashable, list[Test]] = defaultdict(lambda: list(self._uncollected))
+        for case in self._cases:
+            self._error = self._lack(case)
+            if self._error:
+                break
+            self._by_values[keys.of(case, names)].append(case)
 
     def of(self, test: Test, reference: str) -> list[Test]:
         if error := self._lack(test) or self._error:
@@ -114,14 +118,15 @@ class Partners:
         raise PairingError(f"per: no case of {reference!r} has the same {shown} as {test.id}")
 
     def _lack(self, test: Test) -> str:
+        """The error if a test lacks one of the parameters, or else ""."""
         params = test.params or {}
         for name in self._names:
-            if name not in params:
-                if params:
-                    has = f"it has {', '.join(params)}"
-                else:
-                    has = "it is not parametrized"
-                return f"per={name!r}: {test.bare} has no such parameter; {has}"
+            if name in params:
+                continue
+            error = f"per={name!r}: {test.bare} has no such parameter"
+            if params:
+                return f"{error}; it has {', '.join(params)}"
+            return f"{error}; it is not parametrized"
         return ""
 
 
@@ -150,7 +155,10 @@ class WidePartners:
             found = self._found[values] = []
             for (_, shared), by_values in self._functions.items():
                 partners = by_values.get(self._keys.of(test, shared))
-                found += partners or [case for cases in by_values.values() for case in cases]
+                if partners:
+                    found += partners
+                else:
+                    found += chain.from_iterable(by_values.values())
         if len(self._found[values]) < len(self._cases):
             return self._found[values]
         return None

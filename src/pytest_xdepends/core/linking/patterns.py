@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 _WORD = re.compile(r"[^\W\d_]+|\d+")
+_LAST_CHARACTER = "\U0010ffff"
 FEW = 32  # texts; trying this many is quicker than building an index
 LONGEST_PART = 5  # characters of a word that are indexed for a match inside it
 
@@ -39,7 +40,8 @@ class Texts:
         """The texts that start with `literal` and go on like `pattern`, sorted."""
         first, *others = pattern.split("*")
         start = literal + first
-        low, high = (bisect_left(self._sorted, text) for text in (start, start + "\U0010ffff"))
+        low = bisect_left(self._sorted, start)
+        high = bisect_left(self._sorted, start + _LAST_CHARACTER)
         places: Sequence[int] = range(low, high)
         if len(places) > FEW:
             for candidates in self._with_words(others):
@@ -73,7 +75,10 @@ class Texts:
         parts = {word: _parts(word) for word in self._by_word}
         index: dict[str, list[int]] = defaultdict(list)
         for place, text in enumerate(self._sorted):
-            for part in set().union(*map(parts.__getitem__, _WORD.findall(text))):
+            own: set[str] = set()
+            for word in _WORD.findall(text):
+                own |= parts[word]
+            for part in own:
                 index[part].append(place)
         return index
 

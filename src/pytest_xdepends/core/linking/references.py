@@ -8,10 +8,11 @@ loads the whole suite.
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Iterator
 from difflib import get_close_matches
 
 from ..declarations import UNREADABLE_NAME, Dialect, ObjectReference, Place, Reference, Test, containers
-from .catalog import TRAITS, Catalog, Wide, is_trait
+from .catalog import TRAITS, Catalog, Contents, is_trait
 
 
 def split_path(text: str) -> tuple[str, str]:
@@ -38,22 +39,32 @@ class Resolver:
 
     def resolve(self, reference: Reference, place: Place, dialect: Dialect | None = None) -> list[Test]:
         """The tests that a reference means to a test in `place`; none if it matches nothing."""
+        key: tuple[str, object, object]
         if isinstance(reference, ObjectReference):
             key = (place.address, id(reference.target), None)
             if key not in self._known:
                 self._known[key] = self._by_object(reference, place)
             return self._known[key]
-        if not dialect and (found := self._plainly(reference, place)):
+        if not dialect:
+            found = self._plainly(reference, place)
+            if found:
+                return found
+        key = (place.address, reference, dialect)
+        if key not in self._known:
+            self._known[key] = self._search(reference, place, dialect)
+        return self._known[key]
+
+    def _search(self, text: str, place: Place, dialect: Dialect | None) -> list[Test]:
+        if dialect:
+            found = dialect.find(self, text, place)
+        else:
+            found = self._by_text(text, place)
+        if found:
             return found
-        if (place.address, reference, dialect) not in self._known:
-            if dialect:
-                found = dialect.find(self, reference, place)
-            else:
-                found = self._by_text(reference, place)
-            if not found and (escaped := _as_pytest_writes(reference)):
-                found = self.resolve(escaped, place, dialect)
-            self._known[place.address, reference, dialect] = found
-        return self._known[place.address, reference, dialect]
+        escaped = _as_pytest_writes(text)
+        if escaped:
+            return self.resolve(escaped, place, dialect)
+        return []
 
     def forget(self) -> None:
         """A rule has changed what references mean."""
@@ -81,48 +92,62 @@ class Resolver:
         return None
 
     def _surroundings(self, text: str, place: Place) -> list[str]:
-        if place.file:
-            around = containers(place.address)[: place.address.count("::") + 1]
-        else:
-            around = []
+        """The classes and the module around a place, in the order in which a name is looked for there."""
+        if not place.file:
+            return []
+        classes = place.address.count("::")
+        around = containers(place.address)[: classes + 1]
         # `Class::test` is read from the module first, as pytest-depends reads it.
         if "::" in text.partition("[")[0]:
-            return around[::-1]
+            around.reverse()
         return around
 
     def _by_text(self, text: str, place: Place) -> list[Test]:
         catalog = self.catalog
-        if near := self.local(text, place):
+        near = self.local(text, place)
+        if near:
             return catalog.names.get(text) or near
+
         path, _ = split_path(text)
-        is_path = path.endswith(".py")
+        is_file = path.endswith(".py")
         by_path = None
         if text not in catalog.names:
             by_path = self._by_path(text, self._paths(path, place))
             # A folder of nothing but stand-ins, such as build/, must not hide a custom name.
-            if by_path and (is_path or not all(test.is_uncollected for test in by_path)):
+            if by_path and (is_file or not all(test.is_uncollected for test in by_path)):
                 return by_path
-            if "*" in text and not catalog.named_like(text) and (like := self._by_pattern(text, place)):
-                return like
-        if text in catalog.names or not is_path:
+            if "*" in text and not catalog.named_like(text):
+                by_pattern = self._by_pattern(text, place)
+                if by_pattern:
+                    return by_pattern
+
+        if text in catalog.names or not is_file:
             self.load_suite()
-        if is_path and text in catalog.names and (also := catalog.at(text)):
-            return list(dict.fromkeys([*catalog.names[text], *also]))  # as in pytest-depends
-        found = (
-            catalog.names.get(text)
-            or by_path
-            or self.named_within(text, place, place.file)
-            or catalog.local_names.get(text)
-        )
-        if not found and is_trait(text):
-            found = catalog.group_with_trait(text)
-        if not found and "*" in text:
-            found = catalog.named_like(text)
-        if not found:
-            found = self._from_above(text, place)
-        if not found and not is_path:
-            found = catalog.names.get(UNREADABLE_NAME)
-        return found or []
+        if text in catalog.names:
+            also = catalog.at(text)
+            if is_file and also:
+                return list(dict.fromkeys([*catalog.names[text], *also]))  # as in pytest-depends
+            return catalog.names[text]
+        for found in self._last_resorts(text, place, by_path):
+            if found:
+                return found
+        return []
+
+    def _last_resorts(
+        self, text: str, place: Place, by_path: list[Test] | None
+    ) -> Iterator[list[Test] | None]:
+        """What a reference may still mean once the suite is loaded, and has no such custom name."""
+        catalog = self.catalog
+        yield by_path
+        yield self.named_within(text, place, place.file)
+        yield catalog.local_names.get(text)
+        if is_trait(text):
+            yield catalog.group_with_trait(text)
+        if "*" in text:
+            yield catalog.named_like(text)
+        yield self._from_above(text, place)
+        if not split_path(text)[0].endswith(".py"):
+            yield catalog.names.get(UNREADABLE_NAME)
 
     def _paths(self, path: str, place: Place) -> list[str]:
         """Where a path may lead: from rootdir, then from the test's own folder."""
@@ -182,24 +207,29 @@ class Resolver:
             self.load(file)
         made = self.catalog.made_from(reference.target)
         if isinstance(reference.target, type):
-            made = Wide(made)
+            made = Contents(made)
         # An inherited or imported function makes several tests: the nearest are meant.
         for address in (place.address, reference.address.rpartition("::")[0], place.file):
-            if near := [test for test in made if test.place.address == address]:
-                return made if len(near) == len(made) else near
+            near = [test for test in made if test.place.address == address]
+            if len(near) == len(made):
+                break  # the catalog's own list, by which the group is known
+            if near:
+                return near
         return made or self.catalog.at(reference.address) or self.catalog.stand_in_at(reference.address) or []
 
     def named_within(self, text: str, place: Place, container: str) -> list[Test]:
         """The tests of a container with this name, from our marks or a dialect's."""
         named = [*self.catalog.local_names.get(text, ()), *self.catalog.names.get(text, ())]
         found = inside(list(dict.fromkeys(named)), container)
-        own = {_method_name(test) for test in found if test.place is place and place.cls}
+        if not place.cls:
+            return found
         # Where related classes inherit or override a named method, each has its own copy of the name.
-        return [
-            test
-            for test in found
-            if test.place is place or _method_name(test) not in own or not _has_common_base(test, place)
-        ]
+        own = {_method_name(test) for test in found if test.place is place}
+
+        def is_copy(test: Test) -> bool:
+            return test.place is not place and _method_name(test) in own and _has_common_base(test, place)
+
+        return [test for test in found if not is_copy(test)]
 
     def load(self, path: str) -> None:
         if self._loading:
@@ -229,19 +259,28 @@ def inside(tests: list[Test], container: str) -> list[Test]:
 
 def closest(text: str, place: Place, catalog: Catalog) -> list[str]:
     """Real names that the user may have meant, written so that they resolve from `place`."""
+    names = [kind + text for kind in TRAITS if catalog.with_trait(kind + text)]
+    spellings = _spellings(text, place, catalog)
+    for close in get_close_matches(text, spellings, cutoff=0.7):
+        names.append(spellings[close])
+    return list(dict.fromkeys(names))
+
+
+def _spellings(text: str, place: Place, catalog: Catalog) -> dict[str, str]:
+    """What `text` may be a misspelling of, each with the reference to suggest for it."""
     meant = {name: name for name in (*catalog.names, *catalog.local_names)}
-    whole = "::" in text or split_path(text)[0].endswith(".py") or "/" in text
+    is_address = "::" in text or "/" in text or text.endswith(".py")
     for address in (*catalog.exact, *catalog.inside):
         file, _, inner = address.partition("::")
-        if file == place.file and inner:
+        name = inner.rpartition("::")[2]
+        if inner and file == place.file:
             meant[inner] = inner
-            beside = address.removeprefix(f"{place.address}::")
-            meant[inner.rpartition("::")[2]] = inner if beside == address else beside
-        if whole:
+            if address.startswith(f"{place.address}::"):
+                meant[name] = address.removeprefix(f"{place.address}::")
+            else:
+                meant[name] = inner
+        if is_address:
             meant[address] = address
         elif inner:
-            meant.setdefault(inner.rpartition("::")[2], address)
-    traits = [kind + text for kind in TRAITS if catalog.with_trait(kind + text)]
-    return list(
-        dict.fromkeys([*traits, *(meant[name] for name in get_close_matches(text, meant, cutoff=0.7))])
-    )
+            meant.setdefault(name, address)
+    return meant

@@ -11,9 +11,16 @@ from ..marks import read_arguments
 from .catalog import FIXTURE, Catalog, is_trait
 from .references import Resolver, split_path
 
-DEPENDS_ON, RUNS_AFTER, SHARES = "depends on", "runs after", "shares a worker with"
-IN_ORDER, AS_STEPS, ALONE, LOCKS = "runs in order", "runs as steps", "runs alone", "locks"
-ISOLATED, CLEANS_UP, NAMED = "runs isolated", "cleans up", "is named"
+DEPENDS_ON = "depends on"
+RUNS_AFTER = "runs after"
+CLEANS_UP = "cleans up"
+NAMED = "is named"
+LOCKS = "locks"
+SHARES = "shares a worker with"
+IN_ORDER = "runs in order"
+AS_STEPS = "runs as steps"
+ALONE = "runs alone"
+ISOLATED = "runs isolated"
 # The argument of the mark that each verb stands for.
 KEYWORDS = {
     DEPENDS_ON: "on",
@@ -42,7 +49,8 @@ def apply_rules(rules: Iterable[Rule], loading: Resolver, peeking: Resolver) -> 
             found = _subjects(reference, loading, peeking)
             if found is None:
                 stray.append((_declare(rule, peeking.catalog), reference))
-            tests.update(dict.fromkeys(test for test in found or () if not test.is_uncollected))
+            else:
+                tests.update({test: None for test in found if not test.is_uncollected})
         for carriers in _split(rule, list(tests)):
             declaration = _declare(rule, peeking.catalog)
             for test in carriers:
@@ -54,7 +62,7 @@ def apply_rules(rules: Iterable[Rule], loading: Resolver, peeking: Resolver) -> 
 
 
 def _arguments(rule: Rule) -> dict[str, object]:
-    """Those of the mark that says the same."""
+    """The arguments of the mark that says the same as a rule."""
     value: object = True
     if rule.verb == LOCKS:
         value = dict(_slots(part.strip()) for part in rule.right.split(",") if part.strip())
@@ -95,11 +103,7 @@ def _split(rule: Rule, tests: Sequence[Test]) -> Iterable[Iterable[Test]]:
     arguments = _arguments(rule)
     if arguments.keys().isdisjoint(("in_order", "steps", "isolated")):
         return [tests]
-    names_classes = bool(split_path(rule.left)[1])
-    if names_classes:
-        depth = rule.left.partition("[")[0].count("::") + 1
-    else:
-        depth = 1
+    depth = rule.left.partition("[")[0].count("::") + 1  # the file, and each class that it names
     found: dict[object, list[Test]] = defaultdict(list)
     for test in tests:
         container = tuple(test.place.address.split("::")[:depth])

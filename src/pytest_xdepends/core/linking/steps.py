@@ -30,20 +30,24 @@ def previous_steps(steps: Sequence[Test], per: Sequence[str] | None, keys: Keys)
         return {*step.wide_params, *step.place.params, *(per or ())}
 
     # A cleanup runs after all that is built on its setup, wherever it is written.
-    return _previous(steps, splitting, lambda step: not step.is_cleanup, keys)
+    return _previous(steps, keys, splitting=splitting, may_be_followed=lambda step: not step.is_cleanup)
 
 
 def previous_by_value(tests: Sequence[Test]) -> dict[Test, list[Test]]:
     """The same for tests that only keep an order or a worker. Only wide parameters part those."""
-    return _previous(tests, lambda test: test.wide_params, lambda test: True, Keys())
+    return _previous(
+        tests, Keys(), splitting=lambda test: test.wide_params, may_be_followed=lambda test: True
+    )
 
 
 def _previous(
     steps: Sequence[Test],
+    keys: Keys,
+    *,
     splitting: Callable[[Test], Collection[str]],
     may_be_followed: Callable[[Test], bool],
-    keys: Keys,
 ) -> dict[Test, list[Test]]:
+    """`splitting` gives the names of the parameters that make up a step's values."""
     latest: dict[Names, dict[Values, Test]] = defaultdict(dict)
     previous: dict[Test, list[Test]] = {}
     for step in steps:
@@ -84,6 +88,7 @@ def scenarios_by_value(tests: Sequence[Test]) -> list[list[int]]:
 def _agreeing(
     step: Test, names: Names, other_names: Names, others: dict[Values, Test], keys: Keys
 ) -> list[Values]:
+    """The values among `others` that do not contradict the step's."""
     common = [name for name in other_names if name in names]
     own = keys.of(step, common)
     if len(common) == len(other_names):

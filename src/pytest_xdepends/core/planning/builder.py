@@ -45,40 +45,27 @@ def build_plan(
     tests = layout.tests
     holders = fit_to_workers(layout.holders, layout.ties, layout.slots, is_parallel=is_parallel)
     locks = _locks(holders)
-    planned, groups = [], {}
-    instances: dict[int, Mapping[Hashable, int]] = {}
-    fixtures: dict[int, Sequence[str]] = {}
+    traits = [traits_of(test) for test in tests]
+    fixture_groups, fixture_group_of = _fixture_groups(tests, traits, scopes)
+    planned = []
     for index, test in enumerate(tests):
-        traits = traits_of(test)
-        if traits.instances:
-            fixtures[index] = traits.fixtures
-            instances[index] = traits.instances
-        if traits.group:
-            groups[index] = traits.group
         own_locks, is_alone = locks.get(index, ((), False))
         planned.append(
             Planned(
                 id=test.id,
                 batch=layout.batch[index],
-                scope=traits.scope,
+                scope=traits[index].scope,
                 stage=layout.stage[index],
                 locks=own_locks,
                 alone=is_alone,
                 cleanup=test.is_cleanup,
                 pulled=test in pulled,
-                nodeid=traits.nodeid,
+                nodeid=traits[index].nodeid,
                 block=blocks.get(test),
+                fixture_group=fixture_group_of.get(index, 0),
                 shared=tuple(instance.key for instance in test.shared),
             )
         )
-    fixture_groups = [FixtureGroup()]
-    for users in _users_of_instances(instances):
-        outermost = min(scope for test in users for scope in instances[test].values())
-        for user in users:
-            planned[user] = planned[user]._replace(fixture_group=len(fixture_groups))
-        is_parametrized = bool(tests[users[0]].wide_params)
-        common = sorted(set(fixtures[users[0]]).intersection(*(fixtures[user] for user in users)))
-        fixture_groups.append(FixtureGroup(scopes.labels[outermost], outermost, is_parametrized, common))
     plan = Plan(
         tests=planned,
         joins=layout.joins,
@@ -92,20 +79,44 @@ def build_plan(
         strict_batches=layout.strict_batches,
         cycles=layout.cycles,
     )
+    groups = {index: own.group for index, own in enumerate(traits) if own.group}
     units = find_units(
         plan, groups, layout.isolation, lambda one, other: may_follow(tests[one], tests[other])
     )
     return plan._replace(units=units)
 
 
-def _users_of_instances(instances: Mapping[int, Mapping[Hashable, int]]) -> list[list[int]]:
+def _fixture_groups(
+    tests: Sequence[Test], traits: Sequence[Traits], scopes: Scopes
+) -> tuple[list[FixtureGroup], dict[int, int]]:
+    """The fixture groups, and the number of each user's. The first group stands for none."""
+    groups = [FixtureGroup()]
+    group_of = {}
+    for users in _users_of_instances(traits):
+        outermost = min(min(traits[user].instances.values()) for user in users)
+        common = set(traits[users[0]].fixtures)
+        for user in users:
+            common.intersection_update(traits[user].fixtures)
+            group_of[user] = len(groups)
+        groups.append(
+            FixtureGroup(
+                label=scopes.labels[outermost],
+                scope=outermost,
+                is_parametrized=bool(tests[users[0]].wide_params),
+                fixtures=sorted(common),
+            )
+        )
+    return groups, group_of
+
+
+def _users_of_instances(traits: Sequence[Traits]) -> list[list[int]]:
     """The sets of tests that are connected by the instances that they use."""
     sets: Partition[int] = Partition()
     first_user: dict[Hashable, int] = {}
-    for test, own in instances.items():
-        for instance in own:
+    for test, own in enumerate(traits):
+        for instance in own.instances:
             sets.merge(first_user.setdefault(instance, test), test)
-    return sorted(map(sorted, sets.sets()))
+    return sorted(sorted(users) for users in sets.sets())
 
 
 def _locks(holders: Sequence[Holder]) -> dict[int, tuple[Sequence[str], bool]]:

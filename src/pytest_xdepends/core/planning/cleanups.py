@@ -7,6 +7,7 @@ downstream of a setup gets one join, which ends when all below that node has end
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import chain
 
 from ..declarations import Test
 from ..edges import BUILDS_ON, REQUIRES, WAITS
@@ -19,7 +20,9 @@ def add_cleanups(draft: Draft) -> None:
     setups = {node: _setups(draft, node) for node, test in enumerate(draft.tests) if test.is_cleanup}
     if not setups:
         return
-    below = [[node for node in own if node not in setups] for own in dependents(draft.edges, BUILDS_ON)]
+    below = []  # by node: what is built on it, other than cleanups
+    for own in dependents(draft.edges, BUILDS_ON):
+        below.append([node for node in own if node not in setups])
     cleaned_by = _place_cleanups(draft, setups, below)
 
     def step(node: int) -> list[int]:
@@ -27,8 +30,10 @@ def add_cleanups(draft: Draft) -> None:
             return []
         return below[node]
 
-    region = reach([setup for own in setups.values() for setup in own], step)
-    drained = {node: draft.add_join(Join(""), (), WAITS) for node in region if step(node)}
+    drained = {}  # by node: the join that ends when all below it has ended
+    for node in reach(chain.from_iterable(setups.values()), step):
+        if step(node):
+            drained[node] = draft.add_join(Join(""), (), WAITS)
     for node, join in drained.items():
         for other in below[node]:
             ends = [other, *cleaned_by.get(other, ())]
@@ -54,11 +59,9 @@ def _place_cleanups(
     users: list[tuple[int, int]] = []
     for cleanup, own in setups.items():
         needs = [other for other, kind in draft.edges[cleanup] if kind in REQUIRES]
-        may_nest = len(own) > 1 or needs
-        if may_nest:
-            inner = reach([node for setup in own for node in below[setup]], below.__getitem__)
-        else:
-            inner = {}
+        inner: dict[int, None] = {}  # what is downstream of its setups
+        if len(own) > 1 or needs:
+            inner = reach(chain.from_iterable(below[setup] for setup in own), below.__getitem__)
         for setup in own:
             if setup not in inner:
                 cleaned_by[setup].append(cleanup)

@@ -57,9 +57,10 @@ class Selection:
         while True:
             self.run = self._closure(roots, self._is_pulled)
             running = set(self.run)
-            lost = [
-                test for tie in ties if not running.isdisjoint(tie) for test in tie if test not in running
-            ]
+            lost = []  # the rest of each tie that runs in part, since its state is not in this process
+            for tie in ties:
+                if not running.isdisjoint(tie):
+                    lost += [test for test in tie if test not in running]
             self._again.update(lost)
             undone = self._undone(needed)
             self._again.update(self._downstream(undone, needed))
@@ -75,16 +76,20 @@ class Selection:
         services = {instance.key for test in self.run for instance in test.shared}
         undone = []
         for test in filter(self.is_reused, needed):
-            tokens = self.earlier[test.id].rests_on
-            names = {*map(token_name, tokens), *(instance.key for instance in test.shared)}
-            still_up = {token_name(token) for token in tokens if token in self._options.standing}
-            if names & paid or (names & services) - still_up:
+            rests_on = {instance.key for instance in test.shared}
+            still_up = set()
+            for token in self.earlier[test.id].rests_on:
+                rests_on.add(token_name(token))
+                if token in self._options.standing:
+                    still_up.add(token_name(token))
+            if rests_on & paid or (rests_on - still_up) & services:
                 undone.append(test)
         return undone
 
     def spare_doomed_work(self) -> None:
         """Pull in nothing for the sake of a test that is known to be blocked before anything runs."""
-        if len(self.run) == len(self.selected) or self._options.failed_action == "run" or self._again:
+        has_pulled_in = len(self.run) > len(self.selected)
+        if not has_pulled_in or self._options.failed_action == "run" or self._again:
             return
         below: dict[Target, list[Target]] = defaultdict(list)
         running: set[Target] = set(self.run)
@@ -92,9 +97,8 @@ class Selection:
             for other, kind in self.links(target):
                 if KINDS[kind].blocked_by is BlockedBy.ALL:
                     below[other].append(target)
-        causes: list[Target] = [
-            test for test in below if isinstance(test, Test) and test not in running and self.cause(test)
-        ]
+        absent = [test for test in below if isinstance(test, Test) and test not in running]
+        causes: list[Target] = [test for test in absent if self.cause(test)]
         self._doomed = set(reach(causes, below.__getitem__))
         if self._doomed:
             self.run = self._closure(self._roots, self._is_pulled)
@@ -109,7 +113,9 @@ class Selection:
         """A group leaves out the tests that were ruled out, unless that is all of them."""
         links = self.linker.links(target)
         if isinstance(target, Group) and any(test.out for test in target.tests):
-            return [(test, ON) for test in target.tests if not self._is_ruled_out(test)] or links
+            allowed = [test for test in target.tests if not self._is_ruled_out(test)]
+            if allowed:
+                return [(test, ON) for test in allowed]
         return links
 
     def keeps_edges(self, absent: Target) -> bool:
@@ -129,19 +135,19 @@ class Selection:
 
     def is_reused(self, test: Test) -> bool:
         """Whether an earlier run's pass stands for a test that is not in the run."""
-        return (
-            test.id in self.earlier and self.earlier[test.id].verdict in PASSING and test not in self._again
-        )
+        if test.id not in self.earlier or test in self._again:
+            return False
+        return self.earlier[test.id].verdict in PASSING
 
     def _has_failed(self, test: Test) -> bool:
-        return (
-            test.id in self.earlier
-            and self.earlier[test.id].verdict in (FAILED, ERROR)
-            and not test.is_uncollected
-        )
+        if test.id not in self.earlier or test.is_uncollected:
+            return False
+        return self.earlier[test.id].verdict in (FAILED, ERROR)
 
     def _is_ruled_out(self, test: Test) -> bool:
-        return bool(test.out and test.out.word.startswith(RULED_OUT) and self.cause(test) == test.out)
+        if test.out is None:
+            return False
+        return test.out.word.startswith(RULED_OUT) and self.cause(test) == test.out
 
     def _is_pulled(self, test: Test) -> bool:
         return not (test.out or self.is_reused(test) or self._has_failed(test))
@@ -149,7 +155,9 @@ class Selection:
     def _cleaned_away(self, needed: list[Test]) -> list[Target]:
         """The setups that have been cleaned up since they passed, and what was built on them."""
         passed = {test: self.earlier[test.id] for test in needed if self.is_reused(test)}
-        gone = list(self._downstream([test for test, result in passed.items() if result.cleaned_up], needed))
+        cleaned_up = [test for test, result in passed.items() if result.cleaned_up]
+        gone = list(self._downstream(cleaned_up, needed))
+        # A setup that has passed again since its cleanup does not bring back what was built on it before.
         for run in {run for result in passed.values() for run in result.outlives}:
             restarted = [test for test, result in passed.items() if run in result.outlives]
             below = set(self._downstream(restarted, needed))
@@ -157,7 +165,7 @@ class Selection:
         return gone
 
     def _closure(self, roots: Iterable[Test], admits: Callable[[Test], bool]) -> list[Test]:
-        doomed = self._doomed
+        """The roots, then all that they need and that is admitted, with the cleanups of those."""
         found: dict[Target, None] = dict.fromkeys(roots)
         todo = list(found)
         while todo:
@@ -165,8 +173,9 @@ class Selection:
                 for other in self._needs(target, found):
                     if other in found or self._options.only_selected:
                         continue
-                    is_wanted = target not in doomed or other in doomed
-                    if is_wanted and (isinstance(other, Group) or admits(other)):
+                    if target in self._doomed and other not in self._doomed:
+                        continue
+                    if isinstance(other, Group) or admits(other):
                         found[other] = None
                         todo.append(other)
             # Linking has loaded the setups' files, where their cleanups are looked for.
@@ -175,19 +184,27 @@ class Selection:
         return [target for target in found if isinstance(target, Test)]
 
     def _needs(self, target: Target, found: Mapping[Target, None]) -> Iterator[Target]:
-        """A cleanup may be selected by itself, to remove what an earlier run has left. But a test that
-        depends on it needs it to have something to undo. `found` may grow between two items."""
+        """What a target requires. The caller may add each to `found` before it asks for the next."""
         for other, kind in self.linker.links(target):
-            if kind in REQUIRES:
-                yield other
-                if isinstance(other, Test) and other in found:
-                    yield from (setup for setup, kind in self.linker.links(other) if kind == CLEANS_UP)
+            if kind not in REQUIRES:
+                continue
+            yield other
+            # A cleanup may be selected by itself, to remove what an earlier run has left. But a test that
+            # depends on it needs it to have something to undo.
+            if isinstance(other, Test) and other in found:
+                for setup, setup_kind in self.linker.links(other):
+                    if setup_kind == CLEANS_UP:
+                        yield setup
 
     def _cleanups(self, found: Mapping[Target, None]) -> Iterator[Test]:
-        if not self._options.only_selected:
-            for setup, cleanups in self.linker.cleanups().items():
-                if setup in found:
-                    yield from (cleanup for cleanup in cleanups if cleanup not in found and not cleanup.out)
+        """The cleanups that these still lack."""
+        if self._options.only_selected:
+            return
+        for setup, cleanups in self.linker.cleanups().items():
+            if setup in found:
+                for cleanup in cleanups:
+                    if cleanup not in found and not cleanup.out:
+                        yield cleanup
 
     def _with_dependents(self, selected: Sequence[Test]) -> list[Test]:
         self.linker.catalog.load_suite()

@@ -6,6 +6,7 @@ shown, until each of its tests has been in one.
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from ..edges import Edge, Edges
@@ -25,26 +26,45 @@ class Knot(NamedTuple):
 
 def find_knots(edges: Edges, size: int) -> list[Knot]:
     needs = prerequisites(edges)
-    tangled = sorted(
-        sorted(nodes) for nodes in components(needs) if len(nodes) > 1 or nodes[0] in needs[nodes[0]]
-    )
+    tangled = []
+    for nodes in components(needs):
+        if len(nodes) > 1 or nodes[0] in needs[nodes[0]]:
+            tangled.append(sorted(nodes))
     below = dependents(edges)
-    counted = {node for nodes in tangled for node in nodes}
+    counted = {node for nodes in tangled for node in nodes}  # so that no dependent counts for two knots
+
+    def uncounted_below(node: int) -> list[int]:
+        return [other for other in below[node] if other not in counted]
+
     knots = []
-    for nodes in tangled:
+    for nodes in sorted(tangled):
         tests = [node for node in nodes if node < size]
-        behind = reach(nodes, lambda node: [other for other in below[node] if other not in counted])
-        waiting = sum(node < size for node in behind) - len(tests)
+        behind = [node for node in reach(nodes, uncounted_below) if node not in counted]
         counted.update(behind)
-        knots.append(Knot(nodes, tests, _paths(edges, size, tests, set(nodes)), waiting))
+        waiting = [node for node in behind if node < size]
+        knots.append(Knot(nodes, tests, _paths(edges, size, tests, set(nodes)), len(waiting)))
     return knots
+
+
+def steps_of(knot: Knot) -> list[tuple[int, int]]:
+    """Each test on the paths of a knot, with the one that it waits for there."""
+    steps: list[tuple[int, int]] = []
+    for path in knot.paths:
+        tests = [test for test, _ in path]
+        steps += pairwise(tests + tests[:1])
+    return steps
 
 
 def cut(edges: Edges, size: int, knot: Knot) -> None:
     """Remove the edges inside a knot. A join keeps its tests, which other dependents still wait for."""
     inside = set(knot.nodes)
     for node in knot.nodes:
-        edges[node] = [edge for edge in edges[node] if edge[0] not in inside or edge[0] < size <= node]
+        kept = []
+        for other, kind in edges[node]:
+            is_member = node >= size and other < size
+            if other not in inside or is_member:
+                kept.append((other, kind))
+        edges[node] = kept
 
 
 def _paths(edges: Edges, size: int, tests: list[int], knot: set[int]) -> list[list[Edge]]:
@@ -52,8 +72,9 @@ def _paths(edges: Edges, size: int, tests: list[int], knot: set[int]) -> list[li
     shown: set[int] = set()
     for test in tests:
         if test not in shown and len(paths) < MOST_PATHS:
-            paths.append([step for step in _shortest_cycle(edges, test, knot) if step[0] < size])
-            shown.update(node for node, _ in paths[-1])
+            path = [(node, kind) for node, kind in _shortest_cycle(edges, test, knot) if node < size]
+            paths.append(path)
+            shown.update(node for node, _ in path)
     return paths
 
 

@@ -30,21 +30,23 @@ class Draft:
         self.isolation = find_isolation(tests)
         self.wishes: list[tuple[Target, int]] = []  # for an order; they become edges once there is no cycle
         made: dict[Link, Edge] = {}  # one tuple serves all that wait for the same
-        for node, target in enumerate(self.targets):
+        for node, target in enumerate(self.targets):  # which grows as their links name more
             if node < self.size or selection.keeps_edges(target):
-                links = selection.links(target)
+                self.edges.append(self._edges_of(node, made))
             else:
-                links = ()
-            edges = []
-            for link in links:
-                other, kind = link
-                if kind == ORDER:
-                    self.wishes.append((other, node))
-                    continue
-                if link not in made:
-                    made[link] = (self._admit(other), kind)
-                edges.append(made[link])
-            self.edges.append(edges[:])  # the copy has no room to spare
+                self.edges.append([])
+
+    def _edges_of(self, node: int, made: dict[Link, Edge]) -> list[Edge]:
+        edges = []
+        for link in self.selection.links(self.targets[node]):
+            other, kind = link
+            if kind == ORDER:
+                self.wishes.append((other, node))
+                continue
+            if link not in made:
+                made[link] = (self._admit(other), kind)
+            edges.append(made[link])
+        return edges.copy()  # which has no room to spare
 
     def _admit(self, target: Target) -> int:
         if target not in self.number:
@@ -61,7 +63,8 @@ class Draft:
         return add_join(self.edges, waits, kind)
 
     def runs(self, target: Target) -> bool:
-        return self.number.get(target, self.size) < self.size
+        """Whether this is a test of the run."""
+        return target in self.number and self.number[target] < self.size
 
     def carriers(self) -> dict[Declaration, list[int]]:
         """The tests of each declaration that speaks of all its tests together."""

@@ -11,22 +11,26 @@ _TOKEN = re.compile(rf"[()]|(?:not|and|or)(?![^\s()])|{_NAME}(?:{_ARGUMENTS})?")
 
 def negations_only(expression: str) -> str | None:
     """The expression with its un-negated terms made true, or None if it negates nothing."""
-    around = [False]  # whether each open bracket is negated
-    pending = negates = False
+    in_negation = [False]  # for each open bracket
+    follows_not = False
+    negates = False
     result = []
     for token in _TOKEN.findall(expression):
+        is_negated = in_negation[-1] != follows_not
         if token == "not":
-            pending = not pending
+            follows_not = not follows_not
         elif token == "(":
-            around.append(around[-1] != pending)
-            pending = False
+            in_negation.append(is_negated)
+            follows_not = False
         elif token == ")":
-            around.pop()
+            in_negation.pop()
         elif token not in ("and", "or"):
-            if around[-1] == pending:
-                token = f"({token} or not {token})"
-            else:
+            if is_negated:
                 negates = True
-            pending = False
+            else:
+                token = f"({token} or not {token})"
+            follows_not = False
         result.append(token)
-    return " ".join(result) if negates else None
+    if not negates:
+        return None
+    return " ".join(result)

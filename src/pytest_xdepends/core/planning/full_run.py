@@ -39,11 +39,10 @@ def add_bridges(draft: Draft, full: FullRun) -> bool:
 
     between = reach(present, up).keys() & reach(present, down).keys()
     # The absent tests that keep their edges are in the draft already.
-    absent = [
-        node
-        for node, test in enumerate(full.tests)
-        if node in between and node not in present and not draft.selection.keeps_edges(test)
-    ]
+    absent = []
+    for node, test in enumerate(full.tests):
+        if node in between and node not in present and not draft.selection.keeps_edges(test):
+            absent.append(node)
     # A cleanup's join waits for an absent test and, through further joins, for all that is built on it.
     on_bridge = between & reach(reach(absent, down), up).keys()
     joins = {node: draft.add_join(Join(""), (), ORDER) for node in sorted(on_bridge)}

@@ -11,10 +11,10 @@ lock in common are merged. A service is the exception, because its users run sid
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
-from ..declarations import Test
+from ..declarations import Declaration, Test
 from ..graph import Partition
 from ..linking.steps import sets_by_value
 from ..locking import size, total_demand
@@ -26,11 +26,7 @@ InstanceOf = Callable[[Test, str], Hashable | None]
 
 
 def find_holders(draft: Draft, retries: Sequence[Retry], instance_of: InstanceOf) -> list[Holder]:
-    asking = [
-        node
-        for node, test in enumerate(draft.tests)
-        if any(one.locks or one.alone for one in test.declarations)
-    ]
+    asking = [node for node, test in enumerate(draft.tests) if _asks_for_locks(test)]
     if not asking:
         return []
     parts: dict[Hashable, list[Holder]] = defaultdict(list)
@@ -53,6 +49,10 @@ def find_holders(draft: Draft, retries: Sequence[Retry], instance_of: InstanceOf
     return holders
 
 
+def _asks_for_locks(test: Test) -> bool:
+    return any(declaration.locks or declaration.alone for declaration in test.declarations)
+
+
 def _parts(draft: Draft, node: int, instance_of: InstanceOf) -> Iterator[tuple[Hashable, Holder]]:
     """What one test asks for, each with the fixture that is to hold it, or with None."""
     test = draft.tests[node]
@@ -63,22 +63,30 @@ def _parts(draft: Draft, node: int, instance_of: InstanceOf) -> Iterator[tuple[H
             yield None, Holder([node], alone=True)
         if not locks:
             continue
-        services = [
-            one.key
-            for one in test.shared
-            if one.declaration is declaration or (declaration.rule and one.name == fixture)
-        ]
+        services = _services_holding(test, declaration)
         if services:
             ending.update(services)
-            yield from ((key, Holder([node], locks, service=key)) for key in services)
+            for key in services:
+                yield key, Holder([node], locks, service=key)
         elif fixture and (instance := instance_of(test, fixture)):
-            yield (instance, draft.isolation.get(node)), Holder([node], locks, fixtures=[fixture])
+            process = draft.isolation.get(node)
+            yield (instance, process), Holder([node], locks, fixtures=[fixture])
         else:
             yield None, Holder([node], locks)
     for one in test.shared:
         if not ending.isdisjoint(one.needs):  # it cannot outlive what it is built on
             ending.add(one.key)
             yield one.key, Holder([node], service=one.key)
+
+
+def _services_holding(test: Test, declaration: Declaration) -> list[str]:
+    """The keys of the test's services whose own `lock=` this is, or which this rule names."""
+    keys = []
+    for instance in test.shared:
+        is_named = bool(declaration.rule) and instance.name == declaration.lock_holder
+        if is_named or instance.declaration is declaration:
+            keys.append(instance.key)
+    return keys
 
 
 def _scenarios(draft: Draft) -> Partition[int]:
@@ -89,8 +97,10 @@ def _scenarios(draft: Draft) -> Partition[int]:
         if declaration.steps:
             previous = draft.selection.linker.steps(declaration)
             members = [[test, *filter(draft.runs, previous.get(test, ()))] for test in tests]
+        elif declaration.in_order and declaration.per == ():
+            members = [tests]
         elif declaration.in_order:
-            members = [tests] if declaration.per == () else sets_by_value(tests)
+            members = sets_by_value(tests)
         for own in members:
             sets.merge_all([draft.number[test] for test in own])
     return sets
@@ -134,11 +144,9 @@ def fit_to_workers(
     if is_parallel and any(holder.fixtures for holder in fitted):
         wanted = total_demand(fitted)
         may_cut = _cuts(ties, max(holder.tests[-1] for holder in fitted) + 1)
-        fitted = [
-            part
-            for holder in fitted
-            for part in _split(holder, min(_rounds(holder, wanted, slots), default=1), may_cut)
-        ]
+        whole, fitted = fitted, []
+        for holder in whole:
+            fitted += _split(holder, _instances(holder, wanted, slots), may_cut)
     return sorted(fitted, key=_first_test)
 
 
@@ -150,27 +158,29 @@ def _join_tied(holders: list[Holder], ties: Sequence[Tie]) -> list[Holder]:
     """Tied tests in a row that ask for the same keep it in between, since what they share stays up."""
     tie_of = {test: number for number, tie in enumerate(ties) for test in tie.tests}
     joined: list[Holder] = []
-    ending_at: dict[int, tuple[Holder, list[int]]] = {}
+    rows: dict[int, tuple[Holder, list[int]]] = {}  # by its last test: what a row asks for, and its tests
     for holder in holders:
         test = holder.tests[0]
-        if len(holder.tests) > 1 or holder.fixtures or holder.service or test not in tie_of:
+        is_plain_test = len(holder.tests) == 1 and not holder.fixtures and not holder.service
+        if not is_plain_test or test not in tie_of:
             joined.append(holder)
             continue
-        before, tests = ending_at.get(test - 1, (None, []))
-        if before and before._replace(tests=[test]) == holder and tie_of[test - 1] == tie_of[test]:
+        asked = holder._replace(tests=())
+        asked_before, tests = rows.get(test - 1, (None, []))
+        if asked == asked_before and tie_of[test - 1] == tie_of[test]:
             tests.append(test)
         else:
             tests = [test]
             joined.append(holder._replace(tests=tests))
-        ending_at[test] = holder, tests
+        rows[test] = asked, tests
     return joined
 
 
-def _rounds(holder: Holder, wanted: Mapping[str, int], slots: Mapping[str, int]) -> Iterable[int]:
-    """For each lock of a fixture, how many times over it could serve all its holders."""
-    if holder.fixtures and not (holder.alone or holder.is_scenario):
-        return [size(lock, slots) // wanted[lock] for lock in holder.locks]
-    return ()
+def _instances(holder: Holder, wanted: Mapping[str, int], slots: Mapping[str, int]) -> int:
+    """How many instances a fixture may have: as many times over as its locks could serve all holders."""
+    if not holder.fixtures or holder.alone or holder.is_scenario:
+        return 1
+    return min((size(lock, slots) // wanted[lock] for lock in holder.locks), default=1)
 
 
 def _cuts(ties: Sequence[Tie], tests: int) -> list[bool]:
@@ -188,7 +198,8 @@ def _split(holder: Holder, parts: int, may_cut: Sequence[bool]) -> list[Holder]:
         return [holder]
     pieces: list[list[int]] = [[]]
     for done, test in enumerate(holder.tests):
-        if done * parts >= len(pieces) * len(holder.tests) and may_cut[test]:
+        is_piece_full = done * parts >= len(pieces) * len(holder.tests)
+        if is_piece_full and may_cut[test]:
             pieces.append([])
         pieces[-1].append(test)
     return [holder._replace(tests=piece) for piece in pieces]

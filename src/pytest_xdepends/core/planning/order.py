@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from heapq import heappop, heappush
 from itertools import accumulate
+from typing import NamedTuple
 
 from ..declarations import Test, containers
 from ..edges import Edges
@@ -28,11 +29,14 @@ def paths_of(tests: Sequence[Test], may_move: Callable[[Test], bool]) -> list[Pa
     starts: dict[str, int] = {}  # of the stretches that are open
     path: Path = ()
     for index, test in enumerate(tests):
-        if may_move(test) and test.place.address != place:
+        if not may_move(test):
+            paths.append(())
+            continue
+        if test.place.address != place:
             place = test.place.address
             starts = {address: starts.get(address, index) for address in reversed(containers(place))}
             path = tuple(starts.items())
-        paths.append(path if may_move(test) else ())
+        paths.append(path)
     return paths
 
 
@@ -47,7 +51,9 @@ def serial_order(edges: Edges, paths: Sequence[Path]) -> list[int]:
         return node
 
     def parent(node: int, level: int) -> Path | None:
-        return paths[node][:level] if node < size else None
+        if node < size:
+            return paths[node][:level]
+        return None
 
     order = []
     todo = [(list(range(len(edges))), 0)]
@@ -68,29 +74,37 @@ def gathered(edges: Edges, serial: Sequence[int], key: Callable[[int], Hashable]
     """The serial order with the tests of each key moved together, as far as the edges allow."""
     position = {test: place for place, test in enumerate(serial)}
     nodes = [*serial, *range(len(serial), len(edges))]
-    blocks = _blocks(edges, nodes, list(map(key, nodes)))
-    return [test for block in blocks for test in sorted(position.keys() & block, key=position.__getitem__)]
+    order = []
+    for block in _blocks(edges, nodes, [key(node) for node in nodes]):
+        tests = [node for node in block if node in position]
+        order += sorted(tests, key=position.__getitem__)
+    return order
 
 
 def _contract(edges: Edges, pieces: Sequence[Sequence[int]]) -> list[list[int]]:
+    """For each piece of the graph, the other pieces that it waits for."""
     piece_of = {node: piece for piece, nodes in enumerate(pieces) for node in nodes}
-    return [
-        sorted({piece_of.get(other, piece) for node in nodes for other, _ in edges[node]} - {piece})
-        for piece, nodes in enumerate(pieces)
-    ]
+    needs = []
+    for piece, nodes in enumerate(pieces):
+        others = set()
+        for node in nodes:
+            others.update([piece_of[other] for other, _ in edges[node] if other in piece_of])
+        needs.append(sorted(others - {piece}))
+    return needs
 
 
 def _blocks(edges: Edges, nodes: list[int], keys: list[Hashable]) -> list[list[int]]:
+    """The nodes of each key, after those that they need. Keys that need each other make one block."""
     by_key: dict[Hashable, list[int]] = defaultdict(list)
     for node, key in zip(nodes, keys, strict=True):
         by_key[key].append(node)
     if len(by_key) == 1:
         return [nodes]
     pieces = list(by_key.values())
-    return [
-        sorted(node for piece in knot for node in pieces[piece])
-        for knot in components(_contract(edges, pieces))
-    ]
+    blocks = []
+    for knot in components(_contract(edges, pieces)):
+        blocks.append(sorted(node for piece in knot for node in pieces[piece]))
+    return blocks
 
 
 def _fewer_moves(edges: Edges, blocks: list[list[int]], parents: list[Path | None]) -> list[list[int]]:
@@ -119,42 +133,54 @@ def _fewer_moves(edges: Edges, blocks: list[list[int]], parents: list[Path | Non
     return [blocks[block] for block in placed]
 
 
+class _Spot(NamedTuple):
+    """Where a test goes among the selected ones. Spots are sorted."""
+
+    neighbour: int  # the index of a selected test
+    side: int
+    height: int = 0  # of the folder that it shares with its neighbour; the deepest comes first
+    path: Sequence[str] = ()
+    position: int = 0  # in its file
+
+
 def place_among(
     selected: Sequence[Test], added: Sequence[Test], position: Callable[[Test], int]
 ) -> list[Test]:
     """Where pulled-in tests go if the selected ones are not in the order of the full run.
 
     That is next to the selected tests of the same file, else of the closest folder, so that no
-    fixture runs twice.
-
-    `position` gives a test's place within its file.
+    fixture runs twice. `position` gives a test's place within its file.
     """
     if not added:
         return list(selected)
     by_file: dict[str, list[int]] = defaultdict(list)
     for index, test in enumerate(selected):
         by_file[test.place.file].append(index)
-    last: dict[str, int] = {}
+    last: dict[str, int] = {}  # by file or folder: the index of its last selected test
     for file, indices in by_file.items():
         for around in containers(file):
             last[around] = max(last.get(around, 0), indices[-1])
-    furthest = {
-        file: list(accumulate((position(selected[index]) for index in by_file[file]), max))
-        for file in {test.place.file for test in added}
-    }
+    furthest = {}  # by file: how far into it the selection has got at each of its tests there
+    for file in {test.place.file for test in added}:
+        positions = [position(selected[index]) for index in by_file[file]]
+        furthest[file] = list(accumulate(positions, max))
 
-    def key(test: Test) -> tuple[int, int, int, list[str], int]:
-        """The index of a selected test, the side of it, and then what comes first on that side."""
+    def spot_of(test: Test) -> _Spot:
         file = test.place.file
-        if indices := by_file[file]:
+        indices = by_file[file]
+        if indices:
             before = bisect_right(furthest[file], position(test))
             if before < len(indices):
-                return indices[before], _BEFORE, 0, [], position(test)
-            return indices[-1], _AFTER_IN_FILE, 0, [], position(test)
+                return _Spot(indices[before], _BEFORE, position=position(test))
+            return _Spot(indices[-1], _AFTER_IN_FILE, position=position(test))
         around = next((around for around in containers(file) if around in last), ".")
-        depth = len(containers(around)) if around != "." else 0
-        return last.get(around, len(selected)), _AFTER_IN_FOLDER, -depth, file.split("/"), position(test)
+        height = 0
+        if around != ".":
+            height = -len(containers(around))
+        neighbour = last.get(around, len(selected))
+        return _Spot(neighbour, _AFTER_IN_FOLDER, height, file.split("/"), position(test))
 
-    keyed = [(key(test), test) for test in added]
-    keyed += [((index, _SELECTED, 0, [], 0), test) for index, test in enumerate(selected)]
-    return [test for _, test in sorted(keyed, key=lambda pair: pair[0])]
+    spots = {test: spot_of(test) for test in added}
+    for index, test in enumerate(selected):
+        spots[test] = _Spot(index, _SELECTED)
+    return sorted(spots, key=spots.__getitem__)

@@ -1,4 +1,4 @@
-"""From a selection to a layout: the graph, its problems, the shard, the serial order and the ties.
+"""From a selection to a layout: the graph, its problems, the serial order and the ties.
 
 A draft of the graph is drawn from the links, and each feature is then *lowered* to edges and joins:
 
@@ -14,14 +14,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
-from zlib import crc32
 
 from ..declarations import Locate, Options, Test
 from ..edges import REQUIRES, Edges
-from ..estimates import estimate
-from ..graph import CyclicError, Partition, add_batches, batches, prerequisites, reach, topological
-from ..plan import Holder, Join, Retry, Service, Shard, Tie
-from . import cycles, shards
+from ..graph import CyclicError, add_batches, batches, prerequisites, reach, topological
+from ..plan import Holder, Join, Retry, Service, Tie
+from . import cycles
 from .cleanups import add_cleanups
 from .closure import Selection
 from .draft import Draft
@@ -35,9 +33,6 @@ from .soft_edges import FindOrderings, add_orderings, without_cycles
 from .stages import Stages, add_stages
 from .ties import FindUses, Ties, find_ties
 from .turns import take_turns
-
-LOPSIDED = 1.3  # times the load that the heaviest shard would have without its closing tests
-MOST_CLOSING = 8
 
 
 class Sources(NamedTuple):
@@ -70,15 +65,9 @@ class Layout(NamedTuple):
     strict_batches: bool
 
 
-class Cut(NamedTuple):
-    """One shard of a run."""
+class Graph(NamedTuple):
+    """A draft with every feature lowered, and no cycle left."""
 
-    tests: list[Test]
-    shard: Shard
-    closing: list[Test]  # tests that need so much that they make the split lopsided
-
-
-class _Graph(NamedTuple):
     draft: Draft
     order: list[int]  # topological
     batch: list[int]
@@ -90,20 +79,17 @@ class Planner:
     def __init__(self, selection: Selection, options: Options, sources: Sources) -> None:
         self._selection = selection
         self._options = options
-        self._sources = sources
+        self.sources = sources
 
     def tied_sets(self, tests: list[Test]) -> list[list[Test]]:
-        return [
-            [tests[test] for test in tie.tests]
-            for tie in self._ties(self._graph(tests), range(len(tests))).sets
-        ]
+        ties = self.ties(self.graph(tests), range(len(tests)))
+        return [[tests[test] for test in tie.tests] for tie in ties.sets]
 
     def full_run(self, tests: list[Test], may_move: Callable[[Test], bool]) -> FullRun:
         """`tests` are all that are known, in the order in which pytest would hand them over."""
-        graph = self._graph(tests)
-        return FullRun(
-            tests, graph.draft.edges, [tests[test] for test in self._serial_order(graph, may_move)]
-        )
+        graph = self.graph(tests)
+        order = [tests[test] for test in self._serial_order(graph, may_move)]
+        return FullRun(tests, graph.draft.edges, order)
 
     def lay_out(
         self,
@@ -113,10 +99,10 @@ class Planner:
         full: FullRun | None = None,
     ) -> Layout:
         """`may_move` says whether a test may be moved to keep its file or class together."""
-        graph = self._graph(tests, problems, full)
+        graph = self.graph(tests, problems, full)
         draft = graph.draft
         serial = self._serial_order(graph, may_move)
-        holders = find_holders(draft, graph.retries, self._sources.instance_of)
+        holders = find_holders(draft, graph.retries, self.sources.instance_of)
         if holders:
             edges, slots = self._ordering_edges(graph), self._options.slots
             serial, holders = take_turns(tests, holders, edges, serial, slots=slots, problems=problems)
@@ -125,7 +111,7 @@ class Planner:
         number: Sequence[int] = range(len(draft.edges))
         if not is_as_given:
             number = _renumbered(serial, len(draft.edges))
-        ties = self._ties(graph, number)
+        ties = self.ties(graph, number)
         for (isolated, other), reason in ties.cut:
             problems.add_cut_bond(tests[isolated], tests[other], reason)
         edges = draft.edges
@@ -156,63 +142,12 @@ class Planner:
             strict_batches=self._options.strict_batches,
         )
 
-    def cut(self, tests: list[Test], problems: Problems, durations: Mapping[str, float]) -> Cut:
-        """This run's shard. `tests` must come in an order that no shuffle has touched."""
-        assert self._options.shard
-        which, total = self._options.shard
-        seconds = estimate([test.id for test in tests], durations)
-        weight = {test: round(own * 1000) for test, own in zip(tests, seconds, strict=True)}
-        parts = self._split(tests, weight, total, problems)
-        digest = repr([sorted((test.id, weight[test]) for test in part) for part in parts])
-        shard = Shard(which, total, f"{crc32(digest.encode('utf-8', 'surrogatepass')):08x}")
-        own = parts[which - 1] if which <= len(parts) else []
-        return Cut(own, shard, self._closing(tests, weight, parts))
-
-    def _split(
-        self, tests: list[Test], weight: Mapping[Test, int], total: int, problems: Problems | None = None
-    ) -> list[list[Test]]:
-        graph = self._graph(tests, problems)
-        together: Partition[int] = Partition()
-        for tie in self._ties(graph, range(len(tests))).sets:
-            together.merge_all(tie.tests)
-        first_of: dict[str, int] = {}
-        for number, test in enumerate(tests):
-            if group := self._sources.group_of(test):
-                together.merge(first_of.setdefault(group, number), number)
-        parts = shards.split(
-            graph.draft, graph.batch, together.sets(), [weight[test] for test in tests], total
-        )
-        return [[tests[test] for test in part] for part in parts]
-
-    def _closing(self, tests: list[Test], weight: Mapping[Test, int], parts: list[list[Test]]) -> list[Test]:
-        """Leave out the last tests of the heaviest shard, a batch at a time, and see whether that helps."""
-        assert self._options.shard
-        total = self._options.shard[1]
-
-        def load(part: list[Test]) -> int:
-            return sum(weight[test] for test in part)
-
-        heaviest = max(parts, key=load, default=[])
-        if load(heaviest) * total < LOPSIDED * load(tests):
-            return []
-        batch = dict(zip(tests, self._graph(tests).batch, strict=False))
-        depths = sorted({batch[test] for test in heaviest if not test.is_cleanup}, reverse=True)
-        # One test less helps a little in any case, so that much does not count.
-        for depth in depths[:-1][:3]:
-            closing = [test for test in tests if batch[test] >= depth and not test.is_cleanup]
-            if len(closing) > MOST_CLOSING:
-                break
-            rest = self._split([test for test in tests if test not in closing], weight, total)
-            if LOPSIDED * max(map(load, rest)) <= load(heaviest) - load(closing):
-                return closing
-        return []
-
-    def _graph(
+    def graph(
         self, tests: list[Test], problems: Problems | None = None, full: FullRun | None = None
-    ) -> _Graph:
+    ) -> Graph:
         draft = Draft(tests, self._selection)
         retries = add_retries(draft)
-        add_stages(draft, self._sources.stages)
+        add_stages(draft, self.sources.stages)
         add_cleanups(draft)
         cut_edges = []
         try:
@@ -221,19 +156,16 @@ class Planner:
             for knot in cycles.find_knots(draft.edges, draft.size):
                 if problems:
                     problems.add_knot(knot, draft)
-                for path in filter(None, knot.paths):
-                    cut_edges += [
-                        (one[0], other[0]) for one, other in zip(path, [*path[1:], path[0]], strict=True)
-                    ]
+                cut_edges += cycles.steps_of(knot)
                 cycles.cut(draft.edges, draft.size, knot)
             order = topological(draft.edges)
-        order = add_orderings(draft, order, self._sources.find_orderings(tests))
+        order = add_orderings(draft, order, self.sources.find_orderings(tests))
         if full and add_bridges(draft, full):
             order = without_cycles(draft, order)
-        return _Graph(draft, order, batches(draft.edges, draft.size, order), retries, cut_edges)
+        return Graph(draft, order, batches(draft.edges, draft.size, order), retries, cut_edges)
 
-    def _ties(self, graph: _Graph, position: Sequence[int]) -> Ties:
-        sources = self._sources
+    def ties(self, graph: Graph, position: Sequence[int]) -> Ties:
+        sources = self.sources
         return find_ties(
             graph.draft,
             graph.order,
@@ -243,16 +175,15 @@ class Planner:
             locate=sources.locate,
         )
 
-    def _serial_order(self, graph: _Graph, may_move: Callable[[Test], bool]) -> Sequence[int]:
+    def _serial_order(self, graph: Graph, may_move: Callable[[Test], bool]) -> Sequence[int]:
         draft = graph.draft
         given = range(draft.size)
-        if not self._options.strict_batches and all(
-            node == test for node, test in zip(filter(given.__contains__, graph.order), given, strict=True)
-        ):
+        is_valid_as_given = [node for node in graph.order if node < draft.size] == list(given)
+        if is_valid_as_given and not self._options.strict_batches:
             return given
         return serial_order(self._ordering_edges(graph), paths_of(draft.tests, may_move))
 
-    def _ordering_edges(self, graph: _Graph) -> Edges:
+    def _ordering_edges(self, graph: Graph) -> Edges:
         edges = list(graph.draft.edges)
         if self._options.strict_batches:
             add_batches(edges, graph.batch[: graph.draft.size])
@@ -268,10 +199,13 @@ def _renumbered(serial: Sequence[int], nodes: int) -> list[int]:
 
 
 def _blocking(draft: Draft) -> list[Test]:
+    """The absent tests that block a test of the run."""
     if not any(join.cause for join in draft.joins):
         return []
-    needed = reach(range(draft.size), prerequisites(draft.edges, REQUIRES).__getitem__)
-    absent = [
-        draft.targets[node] for node in needed if node >= draft.size and draft.joins[node - draft.size].cause
-    ]
-    return [target for target in absent if isinstance(target, Test)]
+    blocking = []
+    for node in reach(range(draft.size), prerequisites(draft.edges, REQUIRES).__getitem__):
+        if node >= draft.size and draft.joins[node - draft.size].cause:
+            target = draft.targets[node]
+            if isinstance(target, Test):
+                blocking.append(target)
+    return blocking

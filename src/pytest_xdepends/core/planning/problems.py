@@ -8,16 +8,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..declarations import ROOT, Declaration, Locate, Location, Options, Test
+from ..declarations import ROOT, Declaration, Dialect, Locate, Location, Options, Place, Test
 from ..edges import KINDS, REQUIRES, Edge
 from ..linking.linker import Remark, tests_of
 from ..linking.references import Resolver, closest
 from ..results import CYCLE, NOT_FOUND, Block, Cause
 from ..text import count, some
+from .bonds import Reason
 from .closure import Selection
 from .cycles import Knot
 from .draft import Draft
-from .ties import Reason
 
 MOST_SUGGESTIONS = 10  # each search for a close name reads the whole catalog
 MOST_STEPS = 12  # shown of one cycle
@@ -73,52 +73,86 @@ class Problems:
         """A reference whose tests were all ruled out counts as missing."""
         for target, kind in self._linker.links(test):
             tests = tests_of(target)
-            is_left_out = kind in REQUIRES and all(
-                other.out and self._selection.cause(other) for other in tests
-            )
-            if is_left_out and (cause := tests[0].out):
+            cause = tests[0].out
+            if kind in REQUIRES and cause and all(map(self._is_left_out, tests)):
                 self.blocks.setdefault(test, Block(cause, "fail"))
+
+    def _is_left_out(self, test: Test) -> bool:
+        return test.out is not None and self._selection.cause(test) is not None
 
     def _error(self, test: Test, remark: Remark) -> None:
         self._say(self.errors, remark)
-        self.blocks.setdefault(test, Block(Cause(test.bare, "bad declaration", True), self._action))
+        self._block_for_declaration(test, of=test)
+
+    def _block_for_declaration(self, test: Test, *, of: Test) -> None:
+        cause = Cause(of.bare, "bad declaration", failure=True)
+        self.blocks.setdefault(test, Block(cause, self._action))
 
     def _missing(self, test: Test, remarks: list[Remark]) -> None:
-        actions = {remark: (remark.declaration.dialect or self._options).missing_action for remark in remarks}
-        for remark, action in actions.items():
+        """Each remark is a reference of the test that matches nothing."""
+        missing, actions = [], set()
+        for remark in dict.fromkeys(remarks):
+            action = self._options.missing_action
+            if remark.declaration.dialect:
+                action = remark.declaration.dialect.missing_action
+            if action == "run":
+                continue
+            missing.append(remark.text)
+            actions.add(action)
             if action == "error":
                 self._unknown(test, remark)
-            elif action != "run" and remark not in self._said:
-                self._said.add(remark)
-                if names := self._closest(test, remark):
-                    self.advice.append(f"{remark.text!r} matches no test. Did you mean {' or '.join(names)}?")
-        if missing := [remark.text for remark, action in actions.items() if action != "run"]:
-            cause = Cause(some(missing), NOT_FOUND, "error" in actions.values())
-            if cause.failure:
-                action = self._action
-            elif "fail" in actions.values():
-                action = "fail"
             else:
-                action = "skip"
-            self.blocks.setdefault(test, Block(cause, action))
+                self._suggest(test, remark)
+        if not missing:
+            return
+        cause = Cause(some(missing), NOT_FOUND, failure="error" in actions)
+        if cause.failure:
+            action = self._action
+        elif "fail" in actions:
+            action = "fail"
+        else:
+            action = "skip"
+        self.blocks.setdefault(test, Block(cause, action))
+
+    def _suggest(self, test: Test, remark: Remark) -> None:
+        if remark in self._said:
+            return
+        self._said.add(remark)
+        names = self._closest(test, remark)
+        if names:
+            self.advice.append(f"{remark.text!r} matches no test. Did you mean {' or '.join(names)}?")
 
     def _closest(self, test: Test | None, remark: Remark) -> list[str]:
         self._suggestions += 1
         if self._suggestions > MOST_SUGGESTIONS:
             return []
         declaration = remark.declaration
-        place = declaration.place or (test.place if test else ROOT)
+        if declaration.place:
+            place = declaration.place
+        elif test:
+            place = test.place
+        else:
+            place = ROOT
         names = closest(remark.text, place, self._linker.catalog)
-        if not declaration.dialect:
-            return names
-        # A dialect may want a longer name than ours does.
-        found = [other for name in names for other in self._linker.resolver.resolve(name, place)[:1]]
-        forms = [form for other in found for form in (other.bare.partition("::")[2], other.bare)]
+        if declaration.dialect:
+            return self._in_dialect(names, place, declaration.dialect)
+        return names
+
+    def _in_dialect(self, names: list[str], place: Place, dialect: Dialect) -> list[str]:
+        """One of these suggestions as a dialect would take it, which may want a longer name than ours."""
+        meant: list[Test] = []
+        for name in names:
+            meant += self._linker.resolver.resolve(name, place)[:1]
+        forms = list(names)
+        for test in meant:
+            forms += [test.bare.partition("::")[2], test.bare]
         resolver = Resolver(self._linker.catalog, loading=False)
-        usable = [name for name in (*names, *forms) if resolver.resolve(name, place, declaration.dialect)]
-        return list(dict.fromkeys(usable))[:1] or [
-            f"{other.bare} (which is out of its scope)" for other in found[:1]
-        ]
+        for form in forms:
+            if resolver.resolve(form, place, dialect):
+                return [form]
+        if meant:
+            return [f"{meant[0].bare} (which is out of its scope)"]
+        return []
 
     def _unknown(self, test: Test | None, remark: Remark) -> None:
         if remark in self._said:
@@ -154,9 +188,7 @@ class Problems:
         if reason.is_declared:
             text = f"{isolated.bare} is isolated, so it cannot be tied to {other.bare} by {why}"
             self.errors.append(Problem(location, text))
-            self.blocks.setdefault(
-                isolated, Block(Cause(isolated.bare, "bad declaration", True), self._action)
-            )
+            self._block_for_declaration(isolated, of=isolated)
         else:
             text = (
                 f"{isolated.bare} is isolated, so under -n it does not share {why} with {other.bare}."
@@ -168,36 +200,40 @@ class Problems:
         """These tests cannot get their locks in any order."""
         self.errors.append(Problem(self._locate(tests[0].item), text))
         for test in tests:
-            self.blocks.setdefault(test, Block(Cause(tests[0].bare, "bad declaration", True), self._action))
+            self._block_for_declaration(test, of=tests[0])
 
     def add_knot(self, knot: Knot, draft: Draft) -> None:
         if not knot.tests:
             return  # among tests that are not in the run
-        lines = [line for path in knot.paths for line in self._cycle_lines(path, draft)]
-        if unshown := len(knot.tests) - len({node for path in knot.paths for node, _ in path}):
-            lines.append(f"Further cycles through these tests hold {count(unshown, 'more test')}.")
+        lines = []
+        unshown = set(knot.tests)
+        for path in knot.paths:
+            lines += self._cycle_lines(path, draft)
+            unshown.difference_update(node for node, _ in path)
+        if unshown:
+            lines.append(f"Further cycles through these tests hold {count(len(unshown), 'more test')}.")
         if knot.dependents:
             verb = "depends" if knot.dependents == 1 else "depend"
             lines.append(f"{count(knot.dependents, 'other test')} {verb} on this cycle.")
         first = draft.tests[knot.tests[0]]
         self.errors.append(Problem(Location(self._locate(first.item).file), "\n".join(lines)))
         for node in knot.tests:
-            self.blocks[draft.tests[node]] = Block(Cause(first.id, CYCLE, True), self._action)
+            self.blocks[draft.tests[node]] = Block(Cause(first.id, CYCLE, failure=True), self._action)
 
     def _cycle_lines(self, path: list[Edge], draft: Draft) -> list[str]:
-        steps = [(draft.tests[node], kind) for node, kind in path[:MOST_STEPS]]
-        first, _ = steps[0]
-        if len(path) > len(steps):
-            more = [f"({len(path) - len(steps)} more)"]
-        else:
-            more = []
-        names = [test.address.partition("::")[2] for test, _ in steps]
-        return [
-            f"{CYCLE}: {' -> '.join([*names, *more, names[0]])}",
-            *(f"  {self._locate(test.item)}: {test.id} {KINDS[kind].cycle_verb}" for test, kind in steps),
-            *(f"  {text}" for text in more),
-            f"  {self._locate(first.item)}: {first.id}",
-        ]
+        names, lines = [], []
+        for node, kind in path[:MOST_STEPS]:
+            test = draft.tests[node]
+            names.append(test.address.partition("::")[2])
+            lines.append(f"  {self._locate(test.item)}: {test.id} {KINDS[kind].cycle_verb}")
+        if len(path) > MOST_STEPS:
+            more = f"({len(path) - MOST_STEPS} more)"
+            names.append(more)
+            lines.append(f"  {more}")
+        first = draft.tests[path[0][0]]
+        names.append(names[0])
+        lines.append(f"  {self._locate(first.item)}: {first.id}")
+        return [f"{CYCLE}: {' -> '.join(names)}", *lines]
 
 
 def abridged(problems: Sequence[Problem], noun: str) -> list[Problem]:

@@ -16,31 +16,33 @@ from .draft import Draft
 
 
 def add_retries(draft: Draft) -> list[Retry]:
-    scenarios = _scenarios(draft)
-    below = dependents(draft.edges) if scenarios else []
-    for retry in scenarios:
-        if not retry.is_scenario:
-            continue
-        steps = set(retry.tests)
-        last = [step for step in retry.tests if steps.isdisjoint(below[step])]
-        if last:
-            covered = set.intersection(*(set(below[step]) for step in last))
-        else:
-            covered = set()
-
-        def step(node: int, steps: set[int] = steps, covered: set[int] = covered) -> list[int]:
-            is_inside = node in steps or node >= draft.size
-            if not is_inside:
-                return []
-            return [other for other in below[node] if other not in covered]
-
-        for node in reach(retry.tests, step):
-            if node < draft.size and node not in steps:
-                draft.edges[node] += [(other, WAITS) for other in last]
-    return scenarios
+    retries = _retries(draft)
+    scenarios = [retry.tests for retry in retries if retry.is_scenario]
+    if scenarios:
+        below = dependents(draft.edges)
+        for steps in scenarios:
+            _wait_for_last(draft, steps, below)
+    return retries
 
 
-def _scenarios(draft: Draft) -> list[Retry]:
+def _wait_for_last(draft: Draft, steps: Sequence[int], below: list[list[int]]) -> None:
+    own = set(steps)
+    last = [step for step in steps if own.isdisjoint(below[step])]
+    if not last:
+        return  # a cycle
+    waiting_already = set.intersection(*(set(below[step]) for step in last))
+
+    def through_steps_and_joins(node: int) -> list[int]:
+        if node < draft.size and node not in own:
+            return []
+        return [other for other in below[node] if other not in waiting_already]
+
+    for node in reach(steps, through_steps_and_joins):
+        if node < draft.size and node not in own:
+            draft.edges[node] += [(step, WAITS) for step in last]
+
+
+def _retries(draft: Draft) -> list[Retry]:
     sets: Partition[int] = Partition()
     times: dict[int, int] = defaultdict(int)
     steps = set()
@@ -54,6 +56,8 @@ def _scenarios(draft: Draft) -> list[Retry]:
                 steps.add(node)
             sets.merge_all([node, *(draft.number[step] for step in before if draft.runs(step))])
             times[node] = max(times[node], declaration.retries)
-    return [
-        Retry(tests, max(times[test] for test in tests), not steps.isdisjoint(tests)) for tests in sets.sets()
-    ]
+    retries = []
+    for tests in sets.sets():
+        most = max(times[test] for test in tests)
+        retries.append(Retry(tests, most, is_scenario=not steps.isdisjoint(tests)))
+    return retries

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from ..declarations import SharedInstance
 from ..edges import USES
 from ..locking import contended
 from ..plan import Holder, Join, Service, fixture_id
@@ -23,14 +24,7 @@ def add_services(
         test = draft.tests[user]
         for instance in test.shared:
             if instance.key not in services:
-                links = draft.selection.linker.links_by(test, instance.declaration)
-                named = {(draft.number.get(target), kind) for target, kind in links}
-                needs = [services[key].node for key in instance.needs]
-                node = draft.add_join(Join(fixture_id(instance.key)), needs, USES)
-                draft.edges[node] += [edge for edge in draft.edges[user] if edge in named]
-                services[instance.key] = Service(
-                    instance.key, instance.fixture, node, user, instance.needs, is_kept=instance.is_kept
-                )
+                services[instance.key] = _add_service(draft, instance, user, services)
             if instance.is_eager:
                 eager.add(instance.key)
         draft.edges[user] += [(services[instance.key].node, USES) for instance in test.shared]
@@ -42,6 +36,23 @@ def add_services(
     return _with_locks(list(services.values()), eager, _in_order(holders, serial), slots)
 
 
+def _add_service(draft: Draft, instance: SharedInstance, user: int, known: Mapping[str, Service]) -> Service:
+    """The join gets those of its first user's edges that the fixture's own `on=` has made."""
+    links = draft.selection.linker.links_by(draft.tests[user], instance.declaration)
+    named = {(draft.number.get(target), kind) for target, kind in links}
+    built_on = [known[key].node for key in instance.needs]
+    node = draft.add_join(Join(fixture_id(instance.key)), built_on, USES)
+    draft.edges[node] += [edge for edge in draft.edges[user] if edge in named]
+    return Service(
+        key=instance.key,
+        fixture=instance.fixture,
+        node=node,
+        first_user=user,
+        needs=instance.needs,
+        is_kept=instance.is_kept,
+    )
+
+
 def _in_order(holders: Sequence[Holder], serial: Sequence[int]) -> list[Holder]:
     position = {test: place for place, test in enumerate(serial)}
     return sorted(holders, key=lambda holder: min(position[test] for test in holder.tests))
@@ -50,7 +61,7 @@ def _in_order(holders: Sequence[Holder], serial: Sequence[int]) -> list[Holder]:
 def _with_locks(
     services: list[Service], eager: set[str], holders: list[Holder], slots: Mapping[str, int]
 ) -> list[Service]:
-    """One that takes turns on a lock is not kept, and starts early only if the first turn is its own."""
+    """A service that takes turns on a lock is not kept, and is eager only if the first turn is its own."""
     scarce = contended(holders, slots)
     locks: dict[str, list[str]] = {}
     late: set[str] = set()

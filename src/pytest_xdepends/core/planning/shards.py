@@ -32,7 +32,8 @@ def split(
     size = draft.size
     needs = prerequisites(draft.edges, REQUIRES)
     cleanups = _bind_cleanups(draft, needs)
-    clusters = _Clustering(draft, ties, weights, sum(weights) / shards, cleanups).clusters(batch)
+    clustering = _Clustering(draft, ties, weights, share=sum(weights) / shards, cleanups=cleanups)
+    clusters = clustering.clusters(batch)
     clustered = {test for tests in clusters for test in tests}
     for tied in ties:
         # A common test takes along what may have left state for it, and the tie's own shard has it all.
@@ -104,9 +105,12 @@ class _Dealer:
 
 
 def _missing(tests: list[int], needs: list[list[int]], present: set[int]) -> set[int]:
-    return (
-        reach(tests, lambda node: [other for other in needs[node] if other not in present]).keys() - present
-    )
+    """What a shard with the `present` nodes lacks of these tests and their needs."""
+
+    def lacking(node: int) -> list[int]:
+        return [other for other in needs[node] if other not in present]
+
+    return reach(tests, lacking).keys() - present
 
 
 def _bind_cleanups(draft: Draft, needs: list[list[int]]) -> set[int]:
@@ -126,6 +130,7 @@ class _Clustering:
         draft: Draft,
         ties: Sequence[Sequence[int]],
         weights: Sequence[int],
+        *,
         share: float,
         cleanups: set[int],
     ) -> None:
@@ -154,12 +159,8 @@ class _Clustering:
 
     def _place(self, test: int) -> None:
         key, sets, weight = tuple(self._below[test]), self._sets, self._weight
-        if key not in self._joined:
-            users = self._tests_below(test)
-            self._joined[key] = users if self._common.isdisjoint(users) else None
-        known = self._joined[key]
-        roots = {sets.find(other) for other in known or ()}
-        if known is None or (len(roots) > 1 and sum(weight[root] for root in roots) >= self._share):
+        roots = self._clusters_below(test, key)
+        if roots is None:
             self._joined[key] = None
             self._common.add(test)
             return
@@ -171,7 +172,28 @@ class _Clustering:
             if one != other:
                 weight[sets.merge(one, other)] = weight[one] + weight[other]
 
+    def _clusters_below(self, test: int, key: tuple[int, ...]) -> set[int] | None:
+        """The roots of the clusters of a test's dependents, or None if the test has to be common."""
+        if key in self._joined:
+            users = self._joined[key]
+            if users is None:
+                return None
+        else:
+            users = self._tests_below(test)
+            if not self._common.isdisjoint(users):
+                return None
+        roots = {self._sets.find(user) for user in users}
+        if len(roots) > 1 and sum(self._weight[root] for root in roots) >= self._share:
+            return None
+        return roots
+
     def _tests_below(self, test: int) -> set[int]:
-        size, below = self._draft.size, self._below
-        found = reach(below[test], lambda node: below[node] if node >= size else ())
+        size = self._draft.size
+
+        def through_joins(node: int) -> list[int]:
+            if node < size:
+                return []
+            return self._below[node]
+
+        found = reach(self._below[test], through_joins)
         return {node for node in found if node < size} - self._cleanups

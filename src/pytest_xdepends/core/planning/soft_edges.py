@@ -51,29 +51,37 @@ def without_cycles(draft: Draft, order: list[int]) -> list[int]:
         return topological(draft.edges)
     except CyclicError:
         pass
-    position = {node: (index, 0) for index, node in enumerate(order)}
-    new_edges: Edges = [[] for _ in order]
-    new_edges += draft.edges[len(order) :]
-    for step, node in enumerate(topological(new_edges), 1):
-        if node >= len(order):  # a join, which comes right after the last of what it waits for
-            position[node] = (max((position[other][0] for other, _ in new_edges[node]), default=-1), step)
+    position = _positions(draft.edges, order)
     for nodes in components(prerequisites(draft.edges)):
         knot = set(nodes)
         for node in nodes:
             draft.edges[node] = [
-                edge
-                for edge in draft.edges[node]
-                if edge[0] not in knot or position[edge[0]] < position[node]
+                (other, kind)
+                for other, kind in draft.edges[node]
+                if other not in knot or position[other] < position[node]
             ]
     return topological(draft.edges)
+
+
+def _positions(edges: Edges, order: list[int]) -> dict[int, tuple[int, int]]:
+    """The old order, with each new join right after the last of what it waits for."""
+    position = {node: (index, 0) for index, node in enumerate(order)}
+    new_edges: Edges = [[] for _ in order]
+    new_edges += edges[len(order) :]
+    for step, node in enumerate(topological(new_edges), 1):
+        if node not in position:
+            last = max((position[other][0] for other, _ in new_edges[node]), default=-1)
+            position[node] = (last, step)
+    return position
 
 
 def _in_order(draft: Draft) -> Iterator[Ordering]:
     for declaration, nodes in draft.carriers().items():
         if declaration.in_order:
             tests = draft.selection.linker.in_order([draft.tests[node] for node in nodes])
-            previous = {other: [one] for one, other in pairwise(tests)}
-            if declaration.per != ():
+            if declaration.per == ():
+                previous = {other: [one] for one, other in pairwise(tests)}
+            else:
                 previous = previous_by_value(tests)
             for test, before in previous.items():
                 for other in before:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..declarations import Test, containers
 from ..edges import STAGE
 from ..plan import Join
-from ..results import BLOCKED, FAILING, PASSING, SHARED_ERROR, Cause, Earlier
+from ..results import BLOCKED, FAILING, PASSED, SHARED_ERROR, Cause, Earlier
 from .draft import Draft
 
 
@@ -32,7 +32,9 @@ def add_stages(draft: Draft, stages: Stages) -> None:
         if not test.is_cleanup:
             draft.stage[node] = stages.of_test(test)
             members[draft.stage[node]].append(node)
-    failures = dict(reversed(list(_failures(draft, stages))))  # the first of each stage
+    failures: dict[str, Cause] = {}  # the first of each stage
+    for stage, failure in _failures(draft, stages):
+        failures.setdefault(stage, failure)
     before: list[int] = []
     for name in stages.names:
         for node in members[name]:
@@ -50,11 +52,17 @@ def _failures(draft: Draft, stages: Stages) -> Iterator[tuple[str, Cause]]:
     for name, result in sorted(earlier.items()):
         if name in tried_again:
             continue
-        if cause := _standing_failure(name, result, earlier, tried_again):
-            held = [result.stage] if "::" in name else stages.of_file(name)
-            yield from ((stage, cause) for stage in held)
+        cause = _standing_failure(name, result, earlier, tried_again)
+        if cause is None:
+            continue
+        if "::" in name:
+            yield result.stage, cause
+        else:
+            for stage in stages.of_file(name):
+                yield stage, cause
     for cause in stages.broken:
-        yield from ((stage, cause) for stage in stages.of_file(cause.id))
+        for stage in stages.of_file(cause.id):
+            yield stage, cause
 
 
 def _tried_again(draft: Draft) -> set[str]:
@@ -68,13 +76,16 @@ def _tried_again(draft: Draft) -> set[str]:
 def _standing_failure(
     name: str, result: Earlier, earlier: Mapping[str, Earlier], tried_again: set[str]
 ) -> Cause | None:
+    """The failure that an earlier result has or is blocked by, unless that is mended or is tried again."""
     cause = result.cause
     if result.verdict in FAILING:
         return cause
     if result.teardown_error:
-        return Cause(name, SHARED_ERROR, True, "in an earlier run")
-    if result.verdict != BLOCKED or not (cause and cause.failure) or cause.id in tried_again:
+        return Cause(name, SHARED_ERROR, failure=True, detail="in an earlier run")
+    if result.verdict != BLOCKED or cause is None or not cause.failure:
         return None
-    root = earlier.get(cause.id)
-    is_mended = root and root.verdict in PASSING and root.verdict not in FAILING
-    return None if is_mended else cause
+    if cause.id in tried_again:
+        return None
+    if cause.id in earlier and earlier[cause.id].verdict == PASSED:
+        return None
+    return cause

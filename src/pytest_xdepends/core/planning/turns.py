@@ -64,7 +64,9 @@ class _Turns:
         together: Partition[int] = Partition()
         moved: set[int] = set()
         while True:
-            clashing = {one for clash in self._clashes(serial) for one in (clash.holder, *clash.rivals)}
+            clashing: set[int] = set()
+            for clash in self._clashes(serial):
+                clashing.update([clash.holder, *clash.rivals])
             if clashing <= moved:
                 return serial
             for holder in clashing - moved:
@@ -87,10 +89,13 @@ class _Turns:
         places = [sorted(position[test] for test in holder.tests) for holder in self._holders]
         holding: list[tuple[int, int]] = []  # a heap: where each ends, and which it is
         taken: Counter[str] = Counter()
-        for number in sorted(range(len(places)), key=lambda one: (places[one][0], -places[one][-1])):
-            holder, first, last = self._holders[number], places[number][0], places[number][-1]
+        by_start = sorted(range(len(places)), key=lambda one: (places[one][0], -places[one][-1]))
+        for number in by_start:  # and of two that start together, the longer is first
+            holder = self._holders[number]
+            first, last = places[number][0], places[number][-1]
             while holding and holding[0][0] < first:
-                taken.subtract(demand(self._holders[heappop(holding)[1]]))
+                _, ended = heappop(holding)
+                taken.subtract(demand(self._holders[ended]))
             wanted = demand(holder)
             short = [lock for lock in wanted if taken[lock] + wanted[lock] > size(lock, self._slots)]
             if short:
@@ -98,7 +103,7 @@ class _Turns:
                 yield Clash(number, short[0], rivals)
             elif holder.alone and last - first >= len(holder.tests):
                 gap = next(place for place, own in enumerate(places[number], first) if own != place)
-                yield Clash(number, ALONE, (), serial[gap])
+                yield Clash(number, ALONE, rivals=(), intruder=serial[gap])
             else:
                 taken.update(wanted)
                 heappush(holding, (last, number))
@@ -123,7 +128,8 @@ class _Turns:
 
     def _name(self, number: int) -> str:
         holder = self._holders[number]
-        first, last = (self._tests[holder.tests[end]].id for end in (0, -1))
+        first = self._tests[holder.tests[0]].id
+        last = self._tests[holder.tests[-1]].id
         if holder.service:
             return f"the shared {fixture_id(holder.service)}"
         if holder.fixtures:

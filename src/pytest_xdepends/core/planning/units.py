@@ -21,6 +21,44 @@ def find_units(
     may_follow: Callable[[int, int], bool],
 ) -> list[Unit]:
     """`groups` has each test's xdist group, and `isolation` the process of each isolated test."""
+    members = _groups(plan, groups, isolation)
+    sets: Partition[int] = Partition()
+    for tests in members:
+        sets.merge_all(tests)
+    for tie in plan.ties:
+        sets.merge_all(tie.tests)
+
+    # A link of a chain may lead into the first test of a unit, but not into its middle.
+    not_first = {test for tests in sets.sets() for test in sorted(tests)[1:]}
+    for before, test in _chain_links(plan.edges, len(plan.tests)):
+        if test in not_first or test in isolation or before in isolation:
+            continue
+        if may_follow(before, test):
+            sets.merge(before, test)
+    if not sets.sets():
+        return []
+
+    tie_at = {tie.tests[0]: number for number, tie in enumerate(plan.ties)}  # by its first test
+    grouped = {test for tests in members if len(tests) > 1 for test in tests}
+    lifetimes = _fixture_lifetimes(plan)
+    units = []
+    for tests in sorted(map(sorted, sets.sets())):
+        is_isolated = tests[0] in isolation
+        if len(tests) == 1 and not is_isolated:
+            continue
+        ties = [tie_at[test] for test in tests if test in tie_at]
+        reasons = [reason for tie in ties for reason in plan.ties[tie].reasons]
+        if not grouped.isdisjoint(tests):
+            ties = []  # cutting them would not part the unit
+            if not reasons:
+                reasons = [_group_reason(tests, groups, is_isolated=is_isolated)]
+        held_for = _held_for(plan, tests, lifetimes)
+        units.append(Unit(tests, reasons, is_isolated=is_isolated, held_for=held_for, ties=ties))
+    return units
+
+
+def _groups(plan: Plan, groups: Mapping[int, str], isolation: Mapping[int, int]) -> list[list[int]]:
+    """The tests of each isolated process, of each of xdist's groups, and of each fixture with a lock."""
     members: dict[Hashable, list[int]] = defaultdict(list)
     for test, process in isolation.items():
         members[process].append(test)
@@ -31,38 +69,15 @@ def find_units(
         if holder.fixtures:  # its users share the one instance that has the lock
             for test in holder.tests:
                 members["holder", number, isolation.get(test)].append(test)
-    sets: Partition[int] = Partition()
-    for tests in members.values():
-        sets.merge_all(tests)
-    for tie in plan.ties:
-        sets.merge_all(tie.tests)
-    tie_at = {tie.tests[0]: number for number, tie in enumerate(plan.ties)}  # by its first test
-    grouped = {test for tests in members.values() if len(tests) > 1 for test in tests}
+    return list(members.values())
 
-    not_first = {test for tests in sets.sets() for test in sorted(tests)[1:]}
-    for before, test in _chain_links(plan.edges, len(plan.tests)):
-        is_free = test not in not_first and test not in isolation and before not in isolation
-        if is_free and may_follow(before, test):
-            sets.merge(before, test)
 
-    lifetimes = _fixture_lifetimes(plan) if sets.sets() else []
-    units = []
-    for tests in sorted(map(sorted, sets.sets())):
-        is_isolated = tests[0] in isolation
-        ties = [tie_at[test] for test in tests if test in tie_at]
-        reasons = [reason for tie in ties for reason in plan.ties[tie].reasons]
-        if not grouped.isdisjoint(tests):
-            ties = []
-        if not (ties or reasons or grouped.isdisjoint(tests)):
-            if is_isolated:
-                reasons = ["isolated=True"]
-            elif any(test in groups for test in tests):
-                reasons = ["an xdist group"]
-            else:
-                reasons = ["a fixture that holds a lock"]
-        if len(tests) > 1 or is_isolated:
-            units.append(Unit(tests, reasons, is_isolated, _held_for(plan, tests, lifetimes), ties))
-    return units
+def _group_reason(tests: Sequence[int], groups: Mapping[int, str], *, is_isolated: bool) -> str:
+    if is_isolated:
+        return "isolated=True"
+    if any(test in groups for test in tests):
+        return "an xdist group"
+    return "a fixture that holds a lock"
 
 
 def _chain_links(edges: Edges, size: int) -> list[tuple[int, int]]:
@@ -109,9 +124,9 @@ def _held_for(plan: Plan, tests: Sequence[int], lifetimes: Sequence[int]) -> set
         if planned.fixture_group in last_user:
             since = last_user[planned.fixture_group]
             before = plan.tests[tests[since]]
-            is_long_wait = before.stage != planned.stage or (
-                plan.strict_batches and before.batch != planned.batch
-            )
+            is_long_wait = before.stage != planned.stage
+            if plan.strict_batches and before.batch != planned.batch:
+                is_long_wait = True
             if lifetimes[tests[since]] != lifetimes[test] and not is_long_wait:
                 held.update(tests[since + 1 : place + 1])
         if planned.fixture_group:
@@ -136,9 +151,12 @@ def find_isolation(tests: Sequence[Test]) -> dict[int, int]:
     if not sizes:
         return {}
     for number, test in enumerate(tests):
-        declaration = min((one for one in test.declarations if one in sizes), key=breadth, default=None)
-        if declaration and declaration.isolated:
+        own = [one for one in test.declarations if one in sizes]
+        declaration = min(own, key=breadth, default=None)
+        if declaration is None or not declaration.isolated:
+            continue
+        if declaration.inherited:
+            isolation[number] = first_of.setdefault(declaration, number)
+        else:
             isolation[number] = number
-            if declaration.inherited:
-                isolation[number] = first_of.setdefault(declaration, number)
     return isolation

@@ -37,9 +37,8 @@ class Affinity:
         self.occupied: dict[Worker, Chunk] = {}
         for tests in chunks:
             fixture_group = plan.tests[tests.start].fixture_group
-            chunk = Chunk(
-                tests, fixture_group, entry_costs[fixture_group], sum(seconds[tests.start : tests.stop])
-            )
+            work = sum(seconds[test] for test in tests)
+            chunk = Chunk(tests, fixture_group, entry_costs[fixture_group], work)
             self.chunk_of.update(dict.fromkeys(tests, chunk))
 
     def is_claimed(self, test: int) -> bool:
@@ -106,9 +105,13 @@ def guess_after(test: int, worker: Worker, plan: Plan, backlog: Backlog, table: 
     if behind >= 0:
         return behind
     # With no next test pytest ends the session's fixtures, on which other workers' tests may still rely.
-    if (first := backlog.first()) is not None:
+    first = backlog.first()
+    if first is not None:
         return first
-    return next((other.queue[-1] for other in table.with_queue if other is not worker), None)
+    for other in table.with_queue:
+        if other is not worker:
+            return other.queue[-1]
+    return None
 
 
 def guess_to_end_scopes(test: int, worker: Worker, plan: Plan, guess: int | None) -> int | None:

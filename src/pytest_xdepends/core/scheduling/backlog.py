@@ -18,7 +18,6 @@ from bisect import bisect_left, insort
 from collections.abc import Container, Sequence
 from heapq import heapify, heappop, heappush
 from math import ceil
-from operator import le
 
 from .bounds import Bounds
 from .states import require
@@ -53,11 +52,13 @@ class Backlog:
     # Tests
 
     def remove(self, test: int) -> None:
-        self.unsent[test] = self.unpinned[test] = False
+        self.unsent[test] = False
+        self.unpinned[test] = False
         self._work.add(test, -1)
 
     def put_back(self, test: int, *, is_pinned: bool) -> None:
-        self.unsent[test], self.unpinned[test] = True, not is_pinned
+        self.unsent[test] = True
+        self.unpinned[test] = not is_pinned
         self._work.add(test, 1)
         heappush(self._by_chain, self._chain(test))
 
@@ -81,18 +82,22 @@ class Backlog:
 
     def first(self) -> int | None:
         test = self.unsent.find(1)
-        return test if test >= 0 else None
+        if test < 0:
+            return None
+        return test
 
     def even_share(self) -> float:
         """How long the unsent tests would take if they spread evenly."""
         return self._work.total / self._bounds.workers
 
     def time_left(self) -> float:
-        by_chain = self._by_chain
-        while by_chain and not self.unsent[by_chain[0][1]]:
-            heappop(by_chain)
-        longest_chain = -by_chain[0][0] if by_chain else 0.0
-        return max(self.even_share(), longest_chain)
+        """The least time that the unsent tests can take, by their work or by their longest chain."""
+        while self._by_chain:
+            negated_seconds, test = self._by_chain[0]
+            if self.unsent[test]:
+                return max(self.even_share(), -negated_seconds)
+            heappop(self._by_chain)
+        return self.even_share()
 
     # Workers
 
@@ -121,7 +126,8 @@ class Backlog:
         routes = bisect_left(self._heads, test)
         if routes >= len(self._positions):
             return False
-        return all(map(le, self._positions[place + 1 : routes + 1], self._heads[place:routes]))
+        # Each worker after it would have to stand in for the route of the one before.
+        return all(self._positions[index + 1] <= self._heads[index] for index in range(place, routes))
 
     def _leaves_enough(self, place: int, test: int) -> bool:
         """Whether, at every point up to `test`, the workers behind it can do the work before it in time."""
@@ -134,7 +140,9 @@ class Backlog:
             if work > behind * time:
                 return False
             # Before the next point there is less work, so only one with fewer workers can fall short.
-            needed = ceil(work / time) if work > 0 else 0
+            if work <= 0:
+                return True
+            needed = ceil(work / time)
             if needed <= place + 1:
                 return True
             point = self._positions[min(needed, behind)]

@@ -1,4 +1,9 @@
-"""What the graph and the locks say about time, whichever worker runs what."""
+"""What the graph and the locks say about time, whichever worker runs what.
+
+These are lower bounds, worked out once from the estimates. A test's *aftermath* is the least time from its
+end to the end of the run. Its *urgency* is the same from its start, where the tests that queue for one lock
+count as a chain too.
+"""
 
 from __future__ import annotations
 
@@ -23,14 +28,13 @@ class Bounds:
         self.slots = slots
         self.workers = workers
         self.backwards = topological(edges)[::-1]  # the tests in it are in reverse serial order
-        # The least time from a test's end to the end of the run.
         self.aftermath = self._aftermath()
-        # The same from its start, where the tests that queue for one lock count as a chain too.
         self.urgency = self.chains(self._lock_queues(progress.plan), {})
 
     def _aftermath(self) -> list[float]:
         """The longest chain of dependents, or their work over all workers if that takes longer."""
-        seconds = [*self.seconds, *[0.0] * (len(self.edges) - len(self.seconds))]
+        joins = len(self.edges) - len(self.seconds)
+        seconds = list(self.seconds) + [0.0] * joins
         after = [0.0] * len(self.edges)
         for node in self.backwards:
             if not self.below[node]:
@@ -79,14 +83,11 @@ class Bounds:
         """How long each test's fixture group has been ready when workers in serial order get past it."""
         size = len(self.seconds)
         reached = [work / self.workers for work in accumulate(self.seconds, initial=0.0)]
+        groups = [test.fixture_group for test in plan.tests]
         free_since = [0.0] * len(self.edges)
         for node in reversed(self.backwards):
             for other, _ in self.edges[node]:
-                is_same_fixture_group = (
-                    max(node, other) < size
-                    and plan.tests[node].fixture_group == plan.tests[other].fixture_group
-                )
-                if other >= size or is_same_fixture_group:
+                if other >= size or (node < size and groups[node] == groups[other]):
                     since = free_since[other]
                 else:
                     since = reached[other + 1]

@@ -44,16 +44,17 @@ def solid_holders(plan: Plan) -> set[int]:
         if holder.service or last - first >= len(holder.tests):
             return False
         at_first = set(of_test[first])
-        return all(
-            unit_of.get(test, test) == unit_of.get(first, first) and at_first.issuperset(of_test[test])
-            for test in holder.tests
-        )
+        for test in holder.tests:
+            is_on_one_worker = unit_of.get(test, test) == unit_of.get(first, first)
+            if not is_on_one_worker or not at_first.issuperset(of_test[test]):
+                return False
+        return True
 
     return {number for number, holder in enumerate(plan.holders) if is_solid(holder)}
 
 
 def add_turns(edges: Edges, plan: Plan, slots: Mapping[str, int]) -> None:
-    """No list of edges is changed in place."""
+    """Add the waits for holders. No list of edges is changed in place, since the plan has those."""
     if all(len(holder.tests) == 1 and not holder.service for holder in plan.holders):
         return
     for holder in plan.holders:
@@ -78,7 +79,7 @@ def add_turns(edges: Edges, plan: Plan, slots: Mapping[str, int]) -> None:
 def _earlier_turns(plan: Plan, solid: set[int], scarce: set[str]) -> Iterator[tuple[Holder, list[int]]]:
     """Each holder that is not solid, with the tests that end the turns before its own."""
     turns: dict[str, list[int]] = defaultdict(list)  # by lock; one test may stand for all that it waits for
-    since = 0
+    since = 0  # the first test of the latest holder that runs alone
     for first, starting in groupby(enumerate(plan.holders), key=lambda pair: pair[1].tests[0]):
         own: dict[str, list[int]] = defaultdict(list)
         served = set()

@@ -61,8 +61,12 @@ class Locks:
 
     def concern(self, test: int) -> bool:
         """Whether a test has anything to take or give back."""
+        if test in self._of:
+            return True
         shared = self._tests[test].shared
-        return test in self._of or bool(shared and not self._lifted.issuperset(map(gate, shared)))
+        if not shared:
+            return False
+        return any(gate(service) not in self._lifted for service in shared)
 
     def wants(self, test: int) -> Sequence[Want]:
         """What a test has yet to take."""
@@ -75,7 +79,7 @@ class Locks:
         return list(wanted.items())
 
     def is_free(self, want: Want, test: int | None = None) -> bool:
-        """For this test, or else for one that has no reservation."""
+        """Whether the slots are free for this test, or else for one that has no reservation."""
         lock, slots = want
         reserver = self._reserver(lock)
         if reserver is not None and self._holders[reserver].tests[0] != test:
@@ -88,14 +92,21 @@ class Locks:
     def reserved_for(self, lock: str) -> int | None:
         """The test for which slots of a lock are reserved."""
         reserver = self._reserver(lock)
-        return None if reserver is None else self._holders[reserver].tests[0]
+        if reserver is None:
+            return None
+        return self._holders[reserver].tests[0]
 
     def _reserver(self, lock: str) -> int | None:
+        """The holder for which slots of a lock are reserved."""
         queue = self._queues.get(lock)
-        while queue and (queue[0] in self._open or not self._unended[queue[0]]):
-            heappop(queue)
-        if queue and self._demands[queue[0]][lock] > 1 and self._is_due(self._holders[queue[0]].tests[0]):
-            return queue[0]
+        while queue:
+            holder = queue[0]
+            if holder in self._open or not self._unended[holder]:
+                heappop(queue)
+            elif self._demands[holder][lock] > 1 and self._is_due(self._holders[holder].tests[0]):
+                return holder
+            else:
+                break
         return None
 
     def is_under_way(self, test: int) -> bool:
@@ -103,16 +114,25 @@ class Locks:
         return any(holder in self._open and holder in self._solid for holder in self._of.get(test, ()))
 
     def is_last_of_several(self, test: int) -> bool:
-        holders = (self._holders[holder] for holder in self._of.get(test, ()))
-        return any(holder.tests[0] != test == holder.tests[-1] and not holder.service for holder in holders)
+        """Whether a test ends a scenario, or the life of a wide fixture, that holds locks."""
+        for number in self._of.get(test, ()):
+            holder = self._holders[number]
+            if not holder.service and len(holder.tests) > 1 and test == holder.tests[-1]:
+                return True
+        return False
 
     def slots(self, test: int) -> Slots:
-        """Those of a test that has been sent. A service's are its own."""
-        holders = (holder for holder in self._of.get(test, ()) if not self._holders[holder].service)
-        return {lock: slots for holder in holders for lock, slots in self._open[holder].items()}
+        """The slots of a test that has been sent. A service's are its own."""
+        slots: dict[str, Sequence[int]] = {}
+        for holder in self._of.get(test, ()):
+            if not self._holders[holder].service:
+                slots.update(self._open[holder])
+        return slots
 
     def service_slots(self, service: str) -> Slots:
-        return self._open.get(self._of_service.get(service, -1), {})
+        if service not in self._of_service:
+            return {}
+        return self._open.get(self._of_service[service], {})
 
     # Taking. Each returns the tests of the holders that it has opened.
 
@@ -128,14 +148,16 @@ class Locks:
         return []
 
     def admit_service(self, service: str) -> bool:
-        wants = [(gate(service), 1)]
+        """Whether a service could start in the background now."""
+        if not self.is_free((gate(service), 1)):
+            return False
         holder = self._of_service.get(service)
-        if holder is not None and holder not in self._open:
-            if not self._unended[holder]:
-                return False
-            first = self._holders[holder].tests[0]
-            return all(self.is_free(want, first) for want in (*wants, *self._demands[holder].items()))
-        return self.is_free(wants[0])
+        if holder is None or holder in self._open:
+            return True
+        if not self._unended[holder]:
+            return False
+        first = self._holders[holder].tests[0]
+        return all(self.is_free(want, first) for want in self._demands[holder].items())
 
     def _pass_gate(self, service: str, test: int) -> None:
         if gate(service) not in self._lifted:
@@ -201,9 +223,8 @@ class Locks:
     def give_up(self, tests: Iterable[int]) -> list[str]:
         """These tests have lost their worker. The solid holders among theirs will have to ask again."""
         freed: list[str] = []
-        for holder in sorted(
-            self._solid.intersection(one for test in tests for one in self._of.get(test, ()))
-        ):
+        theirs = {holder for test in tests for holder in self._of.get(test, ())}
+        for holder in sorted(theirs & self._solid):
             if holder in self._open:
                 freed += self._close(holder)
                 self._enqueue(holder)

@@ -23,8 +23,7 @@ from .backlog import Backlog
 from .bounds import Bounds
 from .ready import ReadyTests
 from .rehearsal import Rehearsal
-from .units import Units
-from .workers import BEFORE_ALL, Worker, WorkerTable
+from .workers import BEFORE_ALL, Worker
 
 PRESSING = 0.5  # a test is, if its chain takes this share of the time that the run has left
 ABOUT_AS_SOON = 0.97  # of the longest lead
@@ -75,7 +74,10 @@ class Placement:
         warm = self._affinity.idle_with_fixtures(test)
         if worker in warm:
             return worker
-        return next((other for other in warm if self.may_take(other, test)), worker)
+        for other in warm:
+            if self.may_take(other, test):
+                return other
+        return worker
 
     def position_after(self, worker: Worker, test: int) -> int:
         """Where a worker stands once it has been sent a test."""
@@ -89,8 +91,9 @@ class Placement:
         if own is None or not tests[own].fixture_group:
             return BEFORE_ALL
         # Between two users of a fixture, it keeps to the tests that a serial run has there.
-        is_user = test in self._in_units and tests[test].fixture_group == tests[own].fixture_group
-        return test if is_user else worker.position
+        if test in self._in_units and tests[test].fixture_group == tests[own].fixture_group:
+            return test
+        return worker.position
 
     def _may_skip_to(self, worker: Worker, test: int) -> bool:
         return self._any_order or self._backlog.may_skip_to(worker, test)
@@ -136,13 +139,11 @@ class Placement:
         if worker not in self._affinity.occupied and worker.position not in self._in_units:
             return None
         test = self._backlog.next_on_route(worker)
-        if (
-            test in window
-            and self._ready.is_open(test)
-            and self._lead[test] >= ABOUT_AS_SOON * self._lead[best]
-        ):
-            return test
-        return None
+        if test not in window or not self._ready.is_open(test):
+            return None
+        if self._lead[test] < ABOUT_AS_SOON * self._lead[best]:
+            return None
+        return test
 
     def _outranks(self, best: int, warm: int) -> bool:
         setups = self._affinity.entry_cost(best) + self._affinity.entry_cost(warm)
@@ -160,25 +161,5 @@ class Placement:
                 chunks[test] = chunk
         if not chunks:
             return []
-        return [max(chunks, key=lambda test: chunks[test].time_left()), min(chunks)]
-
-
-def worker_for_alone(test: int, table: WorkerTable, units: Units, placement: Placement) -> Worker | None:
-    """An `alone` test starts whenever nothing runs and a worker may skip ahead to it, which costs nothing."""
-    if test in units.isolated:
-        return units.worker_of.get(test) or next(iter(units.spares), None)
-    for worker in table.idle():
-        if units.worker_of.get(test, worker) is worker and placement.may_take(worker, test):
-            return worker
-    return None
-
-
-def is_worth_a_drain(test: int, table: WorkerTable, backlog: Backlog, bounds: Bounds) -> bool:
-    """Whether to let the workers run dry for an `alone` test, which idles them all for a moment.
-
-    Putting that off idles one worker instead, which has to stay behind the test. The cheaper of the two wins.
-    """
-    if backlog.first() != test:
-        return False
-    longest = max(bounds.seconds[worker.queue[0]] for worker in table.busy)
-    return longest * len(table.busy) / 2 < backlog.even_share()
+        in_slowest_chunk = max(chunks, key=lambda test: chunks[test].time_left())
+        return [in_slowest_chunk, min(chunks)]

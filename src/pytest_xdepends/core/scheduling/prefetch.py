@@ -30,7 +30,10 @@ class Prefetch:
         self._in_units = in_units
 
     def ended(self, worker: Worker, seconds: float) -> None:
-        worker.streak = worker.streak + 1 if seconds < SHORT else 0
+        if seconds < SHORT:
+            worker.streak += 1
+        else:
+            worker.streak = 0
 
     def given_back(self, worker: Worker, tests: int) -> None:
         worker.streak = max(0, worker.streak - tests)

@@ -44,11 +44,11 @@ class Progress:
         self.size = len(plan.tests)
         self.open = self.size  # tests that have not ended
         self.ended = bytearray(len(self.edges))
-        self._checkpoints = {
-            node
-            for node, join in enumerate(plan.joins, self.size)
-            if stops_at_checkpoints and join.is_checkpoint and self.below[node]
-        }
+        self._checkpoints: set[int] = set()
+        if stops_at_checkpoints:
+            for node, join in enumerate(plan.joins, self.size):
+                if join.is_checkpoint and self.below[node]:
+                    self._checkpoints.add(node)
         self._started = bytearray(len(self.edges))
         self._causes: dict[int, Cause] = {}  # of the nodes that did not pass
         self._teardown_errors: dict[int, Cause] = {}  # which pass along stage edges alone
@@ -65,8 +65,7 @@ class Progress:
             raise SchedulingError(f"test {test} has ended twice")
         self._note(test, result)
         self.open -= 1
-        ready = self._release(test)
-        return self._end_joins(ready) if ready else ready
+        return self._end_joins(self._release(test))
 
     def pass_checkpoint(self, join: int) -> list[int]:
         self._checkpoints.remove(join)
@@ -75,13 +74,16 @@ class Progress:
     def revise(self, test: int, result: Result) -> None:
         """Replace the result of a test that has ended. Tests that were sent since keep their verdicts."""
         self._causes.pop(test, None)
-        self._note(test, result._replace(started=result.started or self._started[test] == _STARTED))
+        self._note(test, result._replace(started=result.started or self.has_started(test)))
         self._pass_on(test)
 
     def teardown_failed(self, test: int) -> None:
         """A wide fixture has failed in its teardown after the test had ended."""
-        self._teardown_errors[test] = Cause(self.plan.tests[test].id, SHARED_ERROR, True)
+        self._note_teardown_error(test)
         self._pass_on(test)
+
+    def _note_teardown_error(self, test: int) -> None:
+        self._teardown_errors[test] = Cause(self.plan.tests[test].id, SHARED_ERROR, failure=True)
 
     def break_fixture(self, name: str, cause: Cause) -> None:
         self._broken.setdefault(name, cause)
@@ -89,39 +91,48 @@ class Progress:
     def lose_state(self, writers: Iterable[int], detail: str) -> None:
         """The process that ran these tests is gone. Block the tests that are tied to them and need them."""
         tie_of = {test: tie for tie in self.plan.ties if not self.ended[tie.tests[-1]] for test in tie.tests}
-        below = dependents(self.plan.edges, BUILDS_ON) if tie_of else []
+        if not tie_of:
+            return
+        below = dependents(self.plan.edges, BUILDS_ON)
         for writer in writers:
-            if writer in tie_of and writer not in self._lost:
-                cause = Cause(self.plan.tests[writer].id, "state lost", True, detail)
-                for test in reach(below[writer], below.__getitem__):
-                    if tie_of.get(test) is tie_of[writer] and not self.plan.tests[test].cleanup:
-                        self._lost.setdefault(test, cause)
+            if writer not in tie_of or writer in self._lost:
+                continue
+            cause = Cause(self.plan.tests[writer].id, "state lost", failure=True, detail=detail)
+            for test in reach(below[writer], below.__getitem__):
+                if tie_of.get(test) is tie_of[writer] and not self.plan.tests[test].cleanup:
+                    self._lost.setdefault(test, cause)
 
     def block(self, test: int) -> Block | None:
         """Whether and why a ready test must not run."""
         planned, action = self.plan.tests[test], self.plan.failed_action
         if planned.block:
             return planned.block
-        if planned.cleanup and (setup := self.unstarted_setup(test)) is not None:
-            return Block(self._causes.get(setup) or Cause(self.plan.label(setup), "never started"), "skip")
-        if not (self._causes or self._teardown_errors or self._lost or self._broken):
-            return None
-        if action != "run" and (cause := self._inherited(test) or self._lost.get(test)):
-            return Block(cause, action, self._stage_held_back(test, cause))
-        broken = next((self._broken[name] for name in planned.shared if name in self._broken), None)
-        if broken is None:
-            return None
-        if action == "fail" and broken.failure:
-            return Block(broken, "fail")
-        return Block(broken, "skip")
+        if planned.cleanup:
+            setup = self.unstarted_setup(test)
+            if setup is not None:
+                never_started = Cause(self.plan.label(setup), "never started")
+                return Block(self._causes.get(setup, never_started), "skip")
+        if action != "run":
+            cause = self._inherited(test) or self._lost.get(test)
+            if cause:
+                return Block(cause, action, self._stage_held_back(test, cause))
+        for service in planned.shared:
+            if service in self._broken:
+                cause = self._broken[service]
+                if action == "fail" and cause.failure:
+                    return Block(cause, "fail")
+                return Block(cause, "skip")
+        return None
 
     def _stage_held_back(self, test: int, cause: Cause) -> str:
         """The test's stage, if that is blocked by this cause, and the test does not name the cause itself."""
         planned, edges = self.plan.tests[test], self.plan.edges[test]
         if not planned.stage or any(self.plan.label(other) == cause.id for other, _ in edges):
             return ""
-        stages = [edge for edge in edges if edge[1] == STAGE]
-        return planned.stage if blocking_cause(stages, self._causes, self._teardown_errors) == cause else ""
+        stages = [(other, kind) for other, kind in edges if kind == STAGE]
+        if blocking_cause(stages, self._causes, self._teardown_errors) == cause:
+            return planned.stage
+        return ""
 
     def unstarted_setup(self, cleanup: int) -> int | None:
         """A cleanup's setup, if there is nothing to clean up after."""
@@ -146,7 +157,7 @@ class Progress:
         if cause := result.as_cause(self.plan.tests[test].id):
             self._causes[test] = cause
         if result.teardown_error:
-            self._teardown_errors[test] = Cause(self.plan.tests[test].id, SHARED_ERROR, True)
+            self._note_teardown_error(test)
         self._started[test] = _STARTED if result.started else _NEVER_STARTED
 
     def _release(self, node: int) -> list[int]:
@@ -174,12 +185,12 @@ class Progress:
         if node >= len(self.plan.edges):
             return  # a barrier, which passes nothing on
         join = self.plan.joins[node - self.size]
-        if cause := join.cause or ((self._causes or self._teardown_errors) and self._inherited(node)):
+        cause = join.cause or self._inherited(node)
+        if cause:
             self._causes[node] = cause
         if not join.absent:
-            self._started[node] = max(
-                (self._started[other] for other, _ in self.edges[node]), default=_ABSENT
-            )
+            members = [self._started[other] for other, _ in self.edges[node]]
+            self._started[node] = max(members, default=_ABSENT)
 
     def _pass_on(self, test: int) -> None:
         """Judge again the joins that have ended below a test whose result has changed."""
@@ -187,8 +198,10 @@ class Progress:
         def ended_joins(node: int) -> list[int]:
             return [other for other in self.below[node] if other >= self.size and self.ended[other]]
 
-        for node in list(reach([test], ended_joins))[1:]:
+        for node in reach(ended_joins(test), ended_joins):
             self._judge_join(node)
 
     def _inherited(self, node: int) -> Cause | None:
+        if not self._causes and not self._teardown_errors:
+            return None
         return blocking_cause(self.edges[node], self._causes, self._teardown_errors)

@@ -73,8 +73,9 @@ class ReadyTests:
         lowest = self._size
         while node and tree[node] == rank:
             tree[node] = lowest
-            if tree[node ^ 1] < lowest:
-                lowest = tree[node ^ 1]
+            sibling = node ^ 1
+            if tree[sibling] < lowest:
+                lowest = tree[sibling]
             node >>= 1
 
     # Searches. Each looks from `start` up to, but not at, `stop`.
@@ -87,6 +88,7 @@ class ReadyTests:
         return None
 
     def _lowest_rank(self, start: int, stop: int) -> int:
+        """Climb from both ends of the range, and take in each node whose parent reaches outside it."""
         tree, lowest = self._tree, self._size
         left, right = start + self._size, stop + self._size
         while left < right:

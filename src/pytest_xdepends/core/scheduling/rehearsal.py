@@ -132,7 +132,8 @@ class _Routes:
             last = tests[members[-1]]
             work = sum(seconds[test] for test in members)
             weights[last.stage][members[-1]] = work + self._entry_costs[last.fixture_group]
-        if max((max(own.values()) for own in weights.values()), default=0.0) < WORTH_PACKING * self.share:
+        heaviest = max((max(own.values()) for own in weights.values()), default=0.0)
+        if heaviest < WORTH_PACKING * self.share:
             return False
         for stage, own in weights.items():
             for route, chosen in enumerate(_pack(own, self._bounds.workers)):
@@ -247,13 +248,15 @@ def _even_out(contents: list[list[int]], weights: Mapping[int, float]) -> None:
         if other is heaviest:
             return
         gap = load(heaviest) - load(other)
-        pairs = [
-            pair for pair in product(heaviest, other[:FEW]) if 0 < weights[pair[0]] - weights[pair[1]] < gap
-        ]
-        if not pairs:
+        misses = {}  # by exchange: how far it is from closing the gap
+        for heavy, light in product(heaviest, other[:FEW]):
+            moved = weights[heavy] - weights[light]
+            if 0 < moved < gap:
+                misses[heavy, light] = abs(moved - gap / 2)
+        if not misses:
             lighter += 1
             continue
-        heavy, light = min(pairs, key=lambda pair: abs(weights[pair[0]] - weights[pair[1]] - gap / 2))
+        heavy, light = min(misses, key=misses.__getitem__)
         heaviest[heaviest.index(heavy)] = light
         other[other.index(light)] = heavy
         contents.sort(key=load)

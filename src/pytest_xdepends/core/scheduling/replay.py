@@ -11,7 +11,7 @@ from ..estimates import with_setups
 from ..plan import Plan
 from ..results import PASSED, Result
 from .scheduler import Scheduler
-from .workers import EndService, Recall, Send, Settle, StartService
+from .workers import EndService, Instruction, Recall, Send, Settle, StartService
 
 
 class Replay(NamedTuple):
@@ -72,28 +72,32 @@ class _Workers:
         return self._now
 
     def _obey(self) -> None:
-        has_answered = True
-        while has_answered:
-            has_answered = False
-            for instruction in self._scheduler.dispatch():
-                if isinstance(instruction, EndService):
-                    has_answered = True
-                    self._scheduler.service_down(instruction.service)
-                    continue
-                if isinstance(instruction, StartService):
-                    self._set_up(instruction.service, self._now)
-                    continue
-                worker, queue = instruction.worker, self._queues[instruction.worker]
-                if isinstance(instruction, Send):
-                    queue.extend(job.test for job in instruction.jobs)
-                    if len(queue) == len(instruction.jobs):
-                        self._start(worker)
-                    continue
-                has_answered = True
-                if isinstance(instruction, Recall):
-                    self._scheduler.returned(worker, [queue.pop() for _ in range(len(queue) - 1)])
-                elif isinstance(instruction, Settle):
-                    self._scheduler.settled(worker)
+        """Follow the scheduler's instructions, until none of them has an answer."""
+        while True:
+            answers = [self._follow(instruction) for instruction in self._scheduler.dispatch()]
+            if not any(answers):
+                return
+
+    def _follow(self, instruction: Instruction) -> bool:
+        """Returns whether the scheduler was answered at once."""
+        match instruction:
+            case Send(worker, jobs):
+                was_idle = not self._queues[worker]
+                self._queues[worker].extend(job.test for job in jobs)
+                if was_idle:
+                    self._start(worker)
+                return False
+            case StartService(_, service):
+                self._set_up(service, self._now)
+                return False
+            case EndService(service):
+                self._scheduler.service_down(service)
+            case Recall(worker):
+                queue = self._queues[worker]
+                self._scheduler.returned(worker, [queue.pop() for _ in range(len(queue) - 1)])
+            case Settle(worker, _):
+                self._scheduler.settled(worker)
+        return True
 
     def _start(self, worker: str) -> None:
         replay, test = self._replay, self._queues[worker][0]

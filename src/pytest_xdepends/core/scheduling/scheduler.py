@@ -15,13 +15,12 @@ The other rules:
 
 This file makes the moves, and `check` says what they must keep true. units.py knows which worker a test
 *must* go to, and affinity.py which it *would rather*. rehearsal.py works out when each test is due,
-backlog.py who may skip ahead, placement.py which test a worker takes,
-and holding.py why locks cannot deadlock.
+backlog.py who may skip ahead, placement.py which test a worker takes, alone.py when the others stop for one
+test, and holding.py why locks cannot deadlock.
 """
 
 from __future__ import annotations
 
-from bisect import bisect_left, insort
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
@@ -29,11 +28,12 @@ from ..gc import gc_paused
 from ..plan import Plan
 from ..results import NOT_RUN, Cause, Result
 from .affinity import Affinity, guess_after, guess_to_end_scopes
+from .alone import AloneTests
 from .backlog import Backlog
 from .bounds import Bounds
 from .checkpoints import Checkpoints
 from .locks import BACKGROUND, Locks, Slots, gate
-from .placement import Placement, is_worth_a_drain, worker_for_alone
+from .placement import Placement
 from .prefetch import Prefetch
 from .progress import Progress, parallel_edges
 from .ready import ReadyTests
@@ -54,7 +54,7 @@ from .workers import (
     WorkerTable,
 )
 
-RETRIES = 2048  # over the square of the workers: how many idle ones may decline in one dispatch
+OFFERS = 2048  # over the square of the workers: how many idle ones may decline in one dispatch
 
 
 class Scheduler:
@@ -90,11 +90,10 @@ class Scheduler:
         self._affinity = Affinity(plan, rehearsal.chunks, seconds, entry_costs)
         self._prefetch = Prefetch(self._bounds, self._locks, self._units.of)
 
-        # A ready test is in one of these three, or else it is pinned.
+        # A ready test is in `_ready`, `_ready_isolated` or `_alone`, or else it is pinned.
         by_rank = sorted(range(len(seconds)), key=rehearsal.lead.__getitem__, reverse=True)
         self._ready = ReadyTests(by_rank, self._locks, self._affinity.is_claimed)
         self._ready_isolated = ReadyTests(by_rank if self._units.isolated else (), self._locks)
-        self._ready_alone: list[int] = []  # sorted; pinned ones too
         self._placement = Placement(
             plan,
             self._bounds,
@@ -105,6 +104,14 @@ class Scheduler:
             any_order=any_order,
         )
 
+        self._alone = AloneTests(
+            table=self._table,
+            units=self._units,
+            placement=self._placement,
+            backlog=self._backlog,
+            bounds=self._bounds,
+            any_order=any_order,
+        )
         self._called: dict[Worker, None] = {}  # whose next pinned test may be ready
         self._changed: dict[Worker, None] = {}  # whose queues have changed since the last dispatch
         self._may_decline = 0.0
@@ -141,7 +148,8 @@ class Scheduler:
 
     def ended(self, name: str, test: int, result: Result) -> None:
         worker = self.workers[name]
-        worker.is_settled, worker.reached = False, test
+        worker.is_settled = False
+        worker.reached = test
         self._unqueue(worker, test)
         self._prefetch.ended(worker, result.seconds - result.session_seconds)
         if not worker.streak:
@@ -246,7 +254,8 @@ class Scheduler:
             hosts = list(self._services.starting.values())
             worker = min(self._table.idle(), key=lambda one: hosts.count(one.name), default=None)
             if worker is None:
-                return self._recall_all()  # or no worker would ever come free
+                self._recall_all()  # or no worker would ever come free
+                return
             self._unpark(self._services.start(service, worker.name))
             self._instructions.append(StartService(worker.name, service))
 
@@ -270,14 +279,18 @@ class Scheduler:
                     self._send(worker, own)
 
     def _serve_isolated(self) -> None:
-        while self._units.spares and (test := self._ready_isolated.best(0, self.progress.size)) is not None:
+        while (test := self._next_isolated()) is not None:
             if not self._table.has_room():
                 self._recall_all()  # or no worker would ever come free
                 return
-            self._send(next(iter(self._units.spares)), test)
+            spare = next(iter(self._units.spares))
+            self._send(spare, test)
 
-    def _waits_for_room(self) -> bool:
-        return bool(self._units.spares) and self._ready_isolated.best(0, self.progress.size) is not None
+    def _next_isolated(self) -> int | None:
+        """An isolated test that is ready, and has a spare to go to."""
+        if not self._units.spares:
+            return None
+        return self._ready_isolated.best(0, self.progress.size)
 
     def _serve_idle(self) -> None:
         for test in self._fresh:
@@ -286,7 +299,7 @@ class Scheduler:
         for worker in list(self._changed):
             self._offer(worker)
         # One that has declined may be able to skip ahead by now. Asking them all each time costs too much.
-        self._may_decline = min(self._may_decline, 1) + RETRIES / self._table.capacity**2
+        self._may_decline = min(self._may_decline, 1) + OFFERS / self._table.capacity**2
         if self._may_decline >= 1:
             for worker in self._table.idle_in_turn():
                 if not self._offer(worker):
@@ -305,7 +318,9 @@ class Scheduler:
 
     def _fill_queues(self) -> None:
         for worker in list(self._changed):
-            if worker.streak > 1 and worker.queue and not (self.is_stopped or self._waits_for_room()):
+            if self.is_stopped or worker.streak <= 1 or not worker.queue:
+                continue
+            if self._next_isolated() is None:  # a queue would keep it from getting room
                 self._fill(worker, self._prefetch.depth(worker, self._backlog.even_share()))
 
     def _fill(self, worker: Worker, depth: int) -> None:
@@ -318,18 +333,19 @@ class Scheduler:
             self._send(worker, test)
 
     def _suits_an_idle_worker(self, test: int) -> bool:
-        worker = None
-        if self._table.has_idle():
-            worker = self._table.idle_behind(test)
+        if not self._table.has_idle():
+            return False
+        worker = self._table.idle_behind(test)
         return worker is not None and self._placement.may_take(worker, test)
 
     def _take_back(self) -> None:
         """Recall queued tests for an idle worker, or to let a more urgent test go first."""
-        if not self._table.with_queue or not (self._table.has_idle() or self._fresh):
+        if not self._table.with_queue:
             return
-        waiting = max(
-            filter(self._can_start, self._fresh), key=self._bounds.urgency.__getitem__, default=None
-        )
+        if not self._fresh and not self._table.has_idle():
+            return
+        startable = [test for test in self._fresh if self._can_start(test)]
+        waiting = max(startable, key=self._bounds.urgency.__getitem__, default=None)
         for worker in list(self._table.with_queue):
             is_in_the_way = waiting is not None and self._prefetch.holds_up(worker, waiting)
             if is_in_the_way or self._suits_an_idle_worker(worker.queue[-1]):
@@ -337,40 +353,37 @@ class Scheduler:
 
     def _waits_for_alone(self) -> bool:
         """Start an `alone` test, or let the workers run dry for it. False if other tests may start."""
-        busy = self._table.busy
         if self._locks.alone is not None:
-            self._go_on_alone(self.plan.holders[self._locks.alone].tests[0])
+            self._go_on_alone(self.plan.holders[self._locks.alone].tests)
             return True
-        if not self._ready_alone or not self._locks.admit(self._ready_alone[0]):
+        if not self._alone.ready:
             return False
-        test = self._ready_alone[0]
-        worker = worker_for_alone(test, self._table, self._units, self._placement)
-        if not busy:
-            if worker:
-                self._send(worker, test)
-            return worker is not None
-        is_due = bool(worker and self._bounds.aftermath[test] and self._placement.is_pressing(test))
-        if not (is_due or self._any_order):
-            is_due = is_worth_a_drain(test, self._table, self._backlog, self._bounds)
-        if is_due:
-            self._recall_all()
-        return is_due
+        test = self._alone.ready[0]
+        if not self._locks.admit(test):
+            return False
+        if self._table.busy:
+            drains = self._alone.is_worth_a_drain(test)
+            if drains:
+                self._recall_all()
+            return drains
+        worker = self._alone.worker_for(test)
+        if worker is None:
+            return False
+        self._send(worker, test)
+        return True
 
-    def _go_on_alone(self, first: int) -> None:
-        """Send the next test of the open holder that runs alone. Its tests are the ones from `first` on."""
-        assert self._locks.alone is not None
-        place = bisect_left(self._ready_alone, first)
-        if self._table.busy or place == len(self._ready_alone):
+    def _go_on_alone(self, tests: Sequence[int]) -> None:
+        """Send the next of the tests of the open holder that runs alone."""
+        test = self._alone.first_between(tests[0], tests[-1])
+        if self._table.busy or test is None or not self._locks.admit(test):
             return
-        test = self._ready_alone[place]
-        if test <= self.plan.holders[self._locks.alone].tests[-1] and self._locks.admit(test):
-            worker = worker_for_alone(test, self._table, self._units, self._placement)
-            if self._locks.is_under_way(test):
-                worker = self._units.worker_of.get(test, worker)
-            if worker:
-                self._send(worker, test)
-            else:
-                self._break_standstill()
+        worker = self._alone.worker_for(test)
+        if self._locks.is_under_way(test):
+            worker = self._units.worker_of.get(test, worker)
+        if worker:
+            self._send(worker, test)
+        else:
+            self._break_standstill()
 
     def _break_standstill(self) -> None:
         """Nothing runs, and no worker has chosen a test. One must take the test that a serial run would."""
@@ -402,7 +415,7 @@ class Scheduler:
 
     def _list(self, test: int) -> None:
         if self.plan.tests[test].alone:
-            insort(self._ready_alone, test)
+            self._alone.add(test)
         elif test in self._units.worker_of:
             self._called[self._units.worker_of[test]] = None
         elif test in self._units.isolated:
@@ -412,7 +425,7 @@ class Scheduler:
 
     def _unlist(self, test: int) -> None:
         if self.plan.tests[test].alone:
-            del self._ready_alone[bisect_left(self._ready_alone, test)]
+            self._alone.remove(test)
         elif test in self._units.isolated:
             self._ready_isolated.remove(test)
         else:
@@ -452,12 +465,16 @@ class Scheduler:
             slots = self._locks.slots(test)
             if self._locks.is_last_of_several(test):
                 guess = guess_to_end_scopes(test, worker, self.plan, guess)
-        job = Job(test, self.progress.block(test), guess, slots)
-        last = self._instructions[-1] if self._instructions else None
-        if type(last) is Send and last.worker == worker.name:
-            last.jobs.append(job)
-        else:
-            self._instructions.append(Send(worker.name, [job]))
+        self._add_job(worker, Job(test, self.progress.block(test), guess, slots))
+
+    def _add_job(self, worker: Worker, job: Job) -> None:
+        """Jobs in a row for one worker travel together."""
+        if self._instructions:
+            last = self._instructions[-1]
+            if isinstance(last, Send) and last.worker == worker.name:
+                last.jobs.append(job)
+                return
+        self._instructions.append(Send(worker.name, [job]))
 
     def _unqueue(self, worker: Worker, test: int) -> None:
         """Take a sent test off its worker. The caller then ends it or puts it back."""
@@ -557,7 +574,7 @@ class Scheduler:
                 path = [worker.reached, *worker.queue, *sorted(worker.pinned)]
                 require(all(one < other for one, other in pairwise(path)), "a worker never goes backwards")
             self._backlog.check(is_fully_staffed=len(self._table.positions) >= self._table.capacity)
-        ready = set(self._states.all_in(READY)).difference(self._ready_alone, self._units.worker_of)
+        ready = set(self._states.all_in(READY)).difference(self._alone.ready, self._units.worker_of)
         self._ready.check(ready - self._units.isolated)
         self._ready_isolated.check(ready & self._units.isolated)
         self._table.check()

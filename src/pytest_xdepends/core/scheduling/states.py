@@ -11,6 +11,7 @@ from SENT when it is recalled or its worker dies, and ends unsent when the run h
 from __future__ import annotations
 
 WAITING, READY, SENT, ENDED = range(4)
+UNSENT = (WAITING, READY)
 NAMES = ("waiting", "ready", "sent", "ended")
 _MOVES = ((READY,), (SENT, ENDED), (READY, ENDED), ())  # by state: where a test may go from there
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from heapq import heappop, heappush
 
 from ..plan import Unit
-from .states import ENDED, SENT, States, require
+from .states import ENDED, UNSENT, States, require
 from .workers import Worker
 
 
@@ -35,7 +35,7 @@ class Units:
         self.homeless.discard(tests[-1])
         for member in tests:
             self.worker_of[member] = worker
-            if self._states.of[member] < SENT:
+            if self._states.of[member] in UNSENT:
                 heappush(worker.pinned, member)
         return tests
 
@@ -43,7 +43,7 @@ class Units:
         """A test has been sent or dropped."""
         self.homeless.discard(test)
         if worker := self.worker_of.get(test):
-            while worker.pinned and self._states.of[worker.pinned[0]] >= SENT:
+            while worker.pinned and self._states.of[worker.pinned[0]] not in UNSENT:
                 heappop(worker.pinned)
 
     def put_back(self, test: int) -> None:

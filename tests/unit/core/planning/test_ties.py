@@ -4,7 +4,8 @@ import pytest
 from suites import Planning, case, depends
 
 from pytest_xdepends.core.plan import CAUTIOUS, SEEN
-from pytest_xdepends.core.planning.ties import Reason, Use
+from pytest_xdepends.core.planning.bonds import Reason
+from pytest_xdepends.core.planning.shared_state import Use
 
 
 def planned(*tests, writers="", readers="", mode="auto", is_cautious=False, **traits):
