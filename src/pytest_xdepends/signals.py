@@ -17,17 +17,38 @@ from typing import Any
 Handlers = dict[int, Any]  # by signal
 
 
+class Handler:
+    """Our handler of one signal. It equals the default that it stands in for.
+
+    So a test or a library that asks whether anyone handles the signal hears that nobody does. One that saves
+    the handler and puts it back still puts back ours.
+    """
+
+    def __init__(self, on_signal: Callable[[str], None], default: Any) -> None:
+        self.default = default
+        self._on_signal = on_signal
+
+    def __call__(self, number: int, frame: object) -> None:
+        __tracebackhide__ = True
+        self._on_signal(signal.Signals(number).name)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or bool(other == self.default)
+
+    # Not the default's, by which older Pythons would hand out `SIG_DFL` itself in our place.
+    __hash__ = object.__hash__
+
+
 class Signals:
     def __init__(self, on_signal: Callable[[str], None], *, hang_up_too: bool = False) -> None:
         """`on_signal` gets the signal's name, in the main thread, and may raise KeyboardInterrupt there."""
-        self._on_signal = on_signal
-        self._defaults: dict[int, Any] = {signal.SIGINT: signal.default_int_handler}
+        self._ours: dict[int, Handler] = {signal.SIGINT: Handler(on_signal, signal.default_int_handler)}
         names = ["SIGTERM", "SIGBREAK"]
         if hang_up_too:
             names.append("SIGHUP")
         for name in names:
             if hasattr(signal, name):
-                self._defaults[getattr(signal, name)] = signal.SIG_DFL
+                self._ours[getattr(signal, name)] = Handler(on_signal, signal.SIG_DFL)
         if hasattr(os, "register_at_fork"):
             fork = _Fork(self)
             os.register_at_fork(before=fork.before, after_in_parent=fork.after, after_in_child=fork.in_child)
@@ -35,19 +56,19 @@ class Signals:
     def install(self) -> None:
         """It may be called again, since a test may put the default back, as closing an event loop does."""
         if threading.current_thread() is threading.main_thread():
-            for number, default in self._defaults.items():
-                if signal.getsignal(number) == default:
-                    signal.signal(number, self._handle)
+            for number, ours in self._ours.items():
+                if signal.getsignal(number) is ours.default:
+                    signal.signal(number, ours)
 
     def handlers(self) -> Handlers:
-        return {number: signal.getsignal(number) for number in self._defaults}
+        return {number: signal.getsignal(number) for number in self._ours}
 
     def reclaim(self, but: Sequence[Handlers]) -> None:
         """Replace all handlers other than these."""
         if threading.current_thread() is threading.main_thread():
             for number, handler in self.handlers().items():
-                if handler != self._handle and not any(own.get(number) == handler for own in but):
-                    signal.signal(number, self._handle)
+                if not any(spared.get(number) is handler for spared in but):
+                    signal.signal(number, self._ours[number])
 
     def lend_ctrl_c(self) -> None:
         """Until the next `install`."""
@@ -56,24 +77,20 @@ class Signals:
 
     def remove(self) -> None:
         for number in self.in_place():
-            signal.signal(number, self._defaults[number])
+            signal.signal(number, self._ours[number].default)
 
     def raise_in_main_thread(self) -> None:
         """From another thread. Where the system can, it also ends a sleep or a wait there."""
         # Not SIGINT, whose handler a test may be about to get back.
         numbers = [number for number in self.in_place() if number != signal.SIGINT]
         if sys.platform == "win32" or not numbers:
-            if signal.getsignal(signal.SIGINT) in (self._handle, signal.default_int_handler):
+            if self._ours[signal.SIGINT] == signal.getsignal(signal.SIGINT):  # or the default
                 _thread.interrupt_main()
         else:
             signal.pthread_kill(threading.main_thread().ident or 0, numbers[0])
 
     def in_place(self) -> list[int]:
-        return [number for number in self._defaults if signal.getsignal(number) == self._handle]
-
-    def _handle(self, number: int, frame: object) -> None:
-        __tracebackhide__ = True
-        self._on_signal(signal.Signals(number).name)
+        return [number for number, ours in self._ours.items() if signal.getsignal(number) is ours]
 
 
 class _Fork:

@@ -171,15 +171,32 @@ def test_which_runs_have_a_handler(both):
     both.tests("""
         import signal
         @depends(lock="any")
-        def test_a(): probe.note("handler", getattr(signal.getsignal(signal.SIGTERM), "__name__", "default"))
+        def test_a(): probe.note("handler", type(signal.getsignal(signal.SIGTERM)).__module__)
     """)
 
     def handler(*args):
         return both.run(*args).expect(passed="a").notes("handler")[0][0]
 
-    assert (handler(), handler("--depends-save=s.json")) == ("default", "_handle")
+    assert (handler(), handler("--depends-save=s.json")) == ("signal", "pytest_xdepends.signals")
     both.write("conftest.py", "import signal\ndef own(*_): pass\nsignal.signal(signal.SIGTERM, own)")
-    assert handler("--depends-save=s.json") == "own"
+    assert handler("--depends-save=s.json") == "builtins"
+
+
+def test_a_test_that_asks_who_handles_sigterm_hears_of_nobody(both):
+    both.tests("""
+        import signal
+        def test_a():
+            assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+            assert signal.signal(signal.SIGTERM, print) in (signal.SIG_DFL, signal.SIG_IGN)
+    """).run("--depends-save=r.json").expect(passed="a")
+
+
+@posix
+def test_a_test_that_saves_the_handler_and_puts_it_back_can_be_cancelled(project):
+    puts_back = "import signal; signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, print))"
+    process = start(project.tests(SUITE.format(f"{puts_back}; {HANGS}", "pass")))
+    os.kill(process.pid, signal.SIGTERM)
+    project.finish(process).expect(2, passed="start stop")
 
 
 @posix

@@ -16,23 +16,12 @@ import pytest
 from ..compat.selector_plugins import LAST_FAILED, OUTSPOKEN, STEPWISE
 from ..core.planning.expressions import negations_only
 from ..internals.pytest import expression_test, hook_of, set_stepwise_status
-from .extra_files import FileCollector, origin
+from .extra_files import FileCollector
 from .hooks import MARK_NAMES, CollectionHooks
+from .items import origin, without
 
 UNSEEN = ""  # in place of a selector, for an item that no hook is known to have seen
 SOMEONE = "a conftest or plugin"
-
-
-def without(items: Sequence[pytest.Item], *others: Iterable[pytest.Item]) -> list[pytest.Item]:
-    """By identity: items with equal node ids have equal hashes."""
-    if items in others:  # the usual case, where sets as large as the suite can be spared
-        return []
-    rest = set(map(id, items))
-    for own in others:
-        rest.difference_update(map(id, own))
-    if not rest:
-        return []
-    return [item for item in items if id(item) in rest]
 
 
 class Deselection:

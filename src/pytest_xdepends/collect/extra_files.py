@@ -22,7 +22,7 @@ from ..internals.pytest import collect_one_node, pyarg_path, show_all_to_collect
 from ..paths import relative
 from .hooks import Recorder
 from .ignoring import Ignoring
-from .items import ItemReader, is_file
+from .items import ItemReader, is_file, origin
 from .services import used_fixtures
 from .uncollected import declared_names
 
@@ -277,11 +277,6 @@ class FileCollector:
         stand_in = Test(place, "", declarations, item=unreported)
         self.uncollected[place.address] = stand_in
         stand_in.out = cause._replace(id=place.address)
-
-
-def origin(item: pytest.Item) -> object:
-    """What an item has in common with its sibling cases, and with those that a plugin puts in its place."""
-    return id(item.parent), getattr(item, "originalname", item.name)
 
 
 def _full_name(item: pytest.Item) -> object:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pytest
@@ -23,6 +23,21 @@ Declarations = tuple[Declaration, ...]
 
 def items_of(tests: Iterable[Test]) -> list[pytest.Item]:
     return [test.item for test in tests]
+
+
+def without(items: Sequence[pytest.Item], *others: Iterable[pytest.Item]) -> list[pytest.Item]:
+    """By identity: items with equal node ids have equal hashes."""
+    if items in others:  # the usual case, where sets as large as the suite can be spared
+        return []
+    rest = set(map(id, items))
+    for own in others:
+        rest.difference_update(map(id, own))
+    return [item for item in items if id(item) in rest]
+
+
+def origin(item: pytest.Item) -> object:
+    """What an item has in common with its sibling cases, and with those that a plugin puts in its place."""
+    return id(item.parent), getattr(item, "originalname", item.name)
 
 
 def is_file(node: object) -> bool:

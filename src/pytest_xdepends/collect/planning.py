@@ -29,10 +29,8 @@ from ..notices import warn
 from ..settings import Settings
 from . import notes, why
 from .checksums import checksums
-from .deselection import without
-from .extra_files import origin
 from .hooks import CollectionHooks
-from .items import items_of
+from .items import items_of, origin, without
 from .own_fixtures import has_wide_reader
 from .plan_inputs import PlanInputs
 from .pull_in import PullIn

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import pytest
 
+FORKED = "in a forked process, which has no line to the rest of the run. Run this test without forking."
+
 
 def will_fork(item: pytest.Item) -> bool:
     is_asked = item.config.getoption("forked", False) or item.get_closest_marker("forked")

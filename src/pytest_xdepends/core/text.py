@@ -27,3 +27,8 @@ def bare(test: str) -> str:
 
 def without_colours(text: str) -> str:
     return re.sub(r"\x1b\[[0-9;]*m", "", text)
+
+
+def visible(text: str) -> str:
+    """The text with an escape for each character that cannot be printed."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -13,14 +13,14 @@ the rest runs each about once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..core.text import some
 from . import search
 from .cures import Cures
 from .experiments import Experiments, FlakyError
-from .processes import MEETING, SCHEDULED, RunLog
+from .processes import MEETING, SCHEDULED, RunLog, Span
 from .suite import Suite, file_of
 
 ITSELF, NEED, SPOILT, CLASH, FLAKY, UNKNOWN = "itself", "need", "spoilt", "clash", "flaky", "unknown"
@@ -45,21 +45,30 @@ class Explanation(NamedTuple):
     culprits: Sequence[str] = ()
 
 
-def sighting(victim: str, spans: dict[str, tuple[float, float, str]]) -> Sighting:
-    start, end, process = spans[victim]
-    earlier = sorted(
-        (test for test in spans if test != victim and spans[test][0] <= end), key=spans.__getitem__
-    )
-    own = [test for test in earlier if spans[test][2] == process and spans[test][0] <= start]
-    others = [test for test in earlier if spans[test][2] != process]
-    running = [test for test in others if spans[test][1] >= start]
-    last = {spans[test][2]: test for test in others}
-    beside = [*sorted(running, key=lambda test: spans[test][0] - spans[test][1]), *last.values()]
-    return Sighting(own, list(dict.fromkeys(beside)), [test for test in others if spans[test][1] < start])
+def sighting(victim: str, spans: Mapping[str, Span]) -> Sighting:
+    own = spans[victim]
+    before, running, ended = [], [], []
+    last = {}  # by process
+    for test in sorted(spans, key=spans.__getitem__):
+        span = spans[test]
+        if test == victim or span.start > own.end:
+            continue
+        if span.process == own.process:
+            if span.start <= own.start:
+                before.append(test)
+            continue
+        last[span.process] = test
+        if span.end >= own.start:
+            running.append(test)
+        else:
+            ended.append(test)
+    running.sort(key=lambda test: spans[test].end - spans[test].start, reverse=True)
+    beside = list(dict.fromkeys([*running, *last.values()]))
+    return Sighting(before, beside, elsewhere=ended)
 
 
 def sighting_in(victim: str, run: RunLog) -> Sighting:
-    return sighting(victim, dict(run.spans))
+    return sighting(victim, run.spans)
 
 
 class Causes:
@@ -68,15 +77,25 @@ class Causes:
         self._cures = cures
         self.known: list[Explanation] = []
 
+    def is_after_known_spoiler(self, seen: Sighting, since: int = 0) -> bool:
+        """Whether a victim has run after tests that have spoilt another, and so most likely this one.
+
+        Only the explanations from the number `since` on count, and only those with a cure.
+        """
+        for explanation in self.known[since:]:
+            if explanation.kind == SPOILT and explanation.rules:
+                if set(explanation.culprits) <= set(seen.before):
+                    return True
+        return False
+
     def explain(self, victim: str, seen: Sighting, *, passes_serially: bool) -> Explanation:
         """`passes_serially` is false where that is not known."""
         experiments = self._experiments
         suite = experiments.selection if passes_serially else experiments.whole
         case = _Case(experiments, self._cures, suite, victim, self.known, passes_serially=passes_serially)
         try:
-            explanation = case.solve(
-                Sighting(*([test for test in own if test in suite.position] for own in seen))
-            )
+            known_tests = [[test for test in tests if test in suite.position] for tests in seen]
+            explanation = case.solve(Sighting(*known_tests))
         except FlakyError:
             sentence = (
                 f"{victim} is flaky, or depends on leftover files: one experiment has given two outcomes."
@@ -104,7 +123,8 @@ class _Case:
         self._victim = victim
         self._known = known
         self._passes_serially = passes_serially
-        self._earlier = [test for test in suite.tests[: suite.position[victim]] if test not in set(self.base)]
+        base = set(self.base)
+        self._earlier = [test for test in suite.tests[: suite.position[victim]] if test not in base]
 
     def solve(self, seen: Sighting) -> Explanation:
         if self._experiments.fails(self._victim, [self.base], times=2):
@@ -211,8 +231,9 @@ class _Case:
 
         def fails_without(tests: Sequence[str]) -> bool:
             lane = {other for test in tests for other in self._suite.unit(test)}
-            lanes = [[test for test in self.base if (test in lane) == is_apart] for is_apart in (True, False)]
-            return experiments.fails(victim, lanes, SCHEDULED)
+            moved = [test for test in self.base if test in lane]
+            rest = [test for test in self.base if test not in lane]
+            return experiments.fails(victim, [moved, rest], SCHEDULED)
 
         if not apart or not fails_without(apart):
             return None
@@ -288,10 +309,7 @@ class _Case:
             spoilers = search.fewest(candidates, shows)
         if not spoilers:
             return None
-        return self.spoilt_by_other_process(suite.sorted(spoilers))
-
-    def spoilt_by_other_process(self, spoilers: Sequence[str]) -> Explanation:
-        experiments, suite, victim = self._experiments, self._suite, self._victim
+        spoilers = suite.sorted(spoilers)
         tidiers: Sequence[str] = ()
         if suite.position[spoilers[-1]] < suite.position[victim]:
             tidiers, _ = self._tidiers(spoilers)
@@ -322,7 +340,7 @@ def clash(
     experiments: Experiments, cures: Cures, suite: Suite, lanes: Sequence[Sequence[str]]
 ) -> Explanation:
     """The last tests of two lanes have clashed."""
-    (*_, victim), (*_, other) = lanes
+    victim, other = lanes[0][-1], lanes[1][-1]
     rules, resource = cures.for_clash(suite, *lanes)
     over = f", over {resource}" if resource else ""
     sentence = f"{victim} and {other} clash when they run at the same time{over}."

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import pytest
 
 from ..core.text import count
-from .causes import SPOILT, Causes, Explanation, Sighting, sighting_in
+from .causes import Causes, Explanation, Sighting, sighting_in
 from .cures import Cures
 from .discovery import run_serially
 from .experiments import Experiments, say
 from .explaining import MOST_EXPLAINED, show
-from .probes import PairTrials, lanes_of, run_lanes
+from .provoking import PairTrials, lanes_of, run_lanes
 
 LANES = (7, 2)  # of its probes; in the first, the tests of a small selection each get a process
 
@@ -52,10 +52,10 @@ def _findings(experiments: Experiments, cures: Cures) -> Iterator[Explanation]:
     cured: set[str] = set()
     seen.update(failing)
     for victim in failing:
-        before = sighting_in(victim, serial).before
-        if any(one.kind == SPOILT and set(one.culprits) <= set(before) for one in causes.known):
-            continue  # the same spoiler has most likely got this one too
-        explanation = causes.explain(victim, Sighting(before), passes_serially=False)
+        sighting = Sighting(sighting_in(victim, serial).before)
+        if causes.is_after_known_spoiler(sighting):
+            continue
+        explanation = causes.explain(victim, sighting, passes_serially=False)
         if not explanation.rules or not cured.issuperset(explanation.rules):
             cured.update(explanation.rules)
             yield explanation

@@ -97,7 +97,8 @@ def _discover(config: pytest.Config, experiments: Experiments, cures: Cures, pat
     )
     typed = [str(one) for one in config.invocation_params.args if not str(one).startswith("--depends-budget")]
     journal = Journal(_cache_folder(config), typed, sources, path.read_bytes() if path.exists() else b"")
-    experiments.journal, experiments.rules = journal, rule_text.decoded(journal.first_rules)
+    experiments.journal = journal
+    experiments.rules = rule_text.decoded(journal.first_rules)
     if len(journal):
         say(f"xdepends: going on from {count(len(journal), 'experiment')} of an earlier try.")
 
@@ -114,24 +115,20 @@ def _discover(config: pytest.Config, experiments: Experiments, cures: Cures, pat
         has_proof = discovery.run()
     finally:
         rules = sum(len(finding.rules) for finding in discovery.findings)
-        say(f"Added {count(rules, 'rule')} to {relative(path, root)}." if rules else "No rule was added.")
-        if left := [name for name in leftovers.changed(files, root) if name != relative(path, root)]:
+        if rules:
+            say(f"Added {count(rules, 'rule')} to {relative(path, root)}.")
+        else:
+            say("No rule was added.")
+        left = [name for name in leftovers.changed(files, root) if name != relative(path, root)]
+        if left:
             say(f"The tests created or changed {count(len(left), 'file')}: {some(left, 10)}")
-            if not processes.reset_command:
-                say(
-                    "  Such files can hide a dependency. --depends-reset=COMMAND runs before each experiment."
-                )
+        if left and not processes.reset_command:
+            say("  Such files can hide a dependency. --depends-reset=COMMAND runs before each experiment.")
     journal.remove()
     if has_proof and not rules:
         say("The suite works under -n as it is.")
-    for tests, why in (
-        (discovery.failing, "they fail in the serial run"),
-        (discovery.flaky, "they are flaky"),
-    ):
-        if tests:
-            say(f"Left out, since {why}:")
-        for test in tests:
-            say(f"  {test}")
+    _say_left_out(discovery.failing, "they fail in the serial run")
+    _say_left_out(discovery.flaky, "they are flaky")
     say(
         f"The search cost {experiments.cost:.1f} serial runs' worth of tests: {experiments.bill()}."
         f" That is {experiments.elapsed / discovery.serial_seconds:.1f} times as long as the serial run."
@@ -139,3 +136,10 @@ def _discover(config: pytest.Config, experiments: Experiments, cures: Cures, pat
     for line in discovery.conclusion():
         say(line)
     return pytest.ExitCode.OK if has_proof else pytest.ExitCode.TESTS_FAILED
+
+
+def _say_left_out(tests: Sequence[str], why: str) -> None:
+    if tests:
+        say(f"Left out, since {why}:")
+    for test in tests:
+        say(f"  {test}")

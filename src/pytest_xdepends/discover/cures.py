@@ -77,9 +77,8 @@ class Cures:
             return rules + self._each(suite, later, RUNS_AFTER, involved[-1:])
         spoiler = spoilers[-1]
         if container := self.container(suite, [victim, spoiler]):
-            if suite.position[victim] < suite.position[spoiler] and set(users) <= set(
-                suite.members(container)
-            ):
+            holds_all_users = set(users) <= set(suite.members(container))
+            if holds_all_users and suite.position[victim] < suite.position[spoiler]:
                 return [f"{quoted(container)} {IN_ORDER}"]
         if not resources and file_of(victim) != file_of(spoiler):
             users = suite.members(file_of(victim))
@@ -106,9 +105,8 @@ class Cures:
         if self._is_heavy(tests):
             tests = [one[-1], other[-1]]
         held = [lock for planned in suite.plan.tests if planned.pytest_id in tests for lock in planned.locks]
-        name = next(
-            (lock for lock in held if lock.startswith("with-")), f"with-{Path(file_of(one[-1])).stem}"
-        )
+        named_so = [lock for lock in held if lock.startswith("with-")]
+        name = named_so[0] if named_so else f"with-{Path(file_of(one[-1])).stem}"
         return [f"{left} {LOCKS} {name}" for left in self.names(suite, tests)], ""
 
     def _locks(self, suite: Suite, resources: Sequence[str]) -> list[str]:
@@ -127,12 +125,10 @@ class Cures:
     def _users_of(self, suite: Suite, resource: str) -> list[str]:
         users = self._experiments.uses[resource]
         fixtures = {fixture for _, fixture in users if fixture}
-        through = (
-            [test for test in suite.tests if not fixtures.isdisjoint(suite.fixtures[test])]
-            if fixtures
-            else []
-        )
-        return [*(test for test, fixture in users if not fixture), *through]
+        tests = [test for test, fixture in users if not fixture]
+        if fixtures:
+            tests += [test for test in suite.tests if not fixtures.isdisjoint(suite.fixtures[test])]
+        return tests
 
     def shown(self, resource: str) -> str:
         root = self._experiments.processes.root

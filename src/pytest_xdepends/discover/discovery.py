@@ -17,11 +17,11 @@ import pytest
 
 from ..core.text import count, some
 from . import old_rules
-from .causes import FLAKY, NEED, SPOILT, Causes, Explanation, Sighting, sighting_in
+from .causes import FLAKY, NEED, Causes, Explanation, Sighting, sighting_in
 from .cures import Cures
 from .experiments import Experiments, as_time, say
-from .probes import PairTrials, lanes_of, run_lanes
 from .processes import FAILED, HUNG, Experiment, ExperimentError, RunLog
+from .provoking import PairTrials, lanes_of, run_lanes
 from .rules_file import Finding, has_rule
 
 # Costs are in serial runs' worth of tests.
@@ -137,11 +137,10 @@ class Discovery:
         protected = []
         for victim in victims:
             seen = sighting_in(victim, run)
-            cured = [one for one in self._causes.known[known:] if one.kind == SPOILT and one.rules]
             if experiments.selection.protection(victim) != suite.protection(victim):
                 protected.append(victim)
                 continue
-            if self._is_spent or any(set(one.culprits) <= set(seen.before) for one in cured):
+            if self._is_spent or self._causes.is_after_known_spoiler(seen, since=known):
                 continue  # the next run shows whether a new rule has cured it
             explanation = self._causes.explain(victim, seen, passes_serially=True)
             if explanation.kind == FLAKY:
@@ -195,18 +194,16 @@ class Discovery:
     # The proof
 
     def _prove(self) -> None:
-        experiments, workers = self._experiments, self._workers
+        experiments = self._experiments
         for _ in range(MOST_RUNS):
             if self._is_spent or max(self._unexplained.values(), default=0) >= MOST_TRIES:
                 return
-            true_times = sorted(experiments.seconds.items())
-            shuffled = random.Random(len(self.findings)).sample(true_times, len(true_times))
-            wrong_times = [(test, other[1]) for (test, _), other in zip(true_times, shuffled, strict=True)]
-            turns = [(workers + 1, wrong_times), (workers, true_times), (2 if workers > 2 else 4, [])]
+            turns = self._proof_runs()
             number, durations = turns[len(self._proofs)]
             experiments.step(f"on {number} workers")
             run = experiments.run(Experiment(workers=number, durations=durations))
-            known, victims = len(self.findings), self._explain_all(run)
+            known = len(self.findings)
+            victims = self._explain_all(run)
             lost = [test for test in experiments.expected if test not in run.outcomes]
             has_error = run.code not in (0, 1) or (run.code and not self._left_out)
             if (lost or has_error) and not victims:
@@ -223,6 +220,14 @@ class Discovery:
             if len(self._proofs) == len(turns) or (len(self._proofs) >= LEAST_PROOFS and not can_afford_more):
                 self._has_proof = len(self._left_out) < len(experiments.expected)
                 return
+
+    def _proof_runs(self) -> list[tuple[int, list[tuple[str, float]]]]:
+        """The workers and the durations of each. Wrong durations, or none, make other schedules."""
+        true_times = sorted(self._experiments.seconds.items())
+        shuffled = random.Random(len(self.findings)).sample(true_times, len(true_times))
+        wrong_times = [(test, seconds) for (test, _), (_, seconds) in zip(true_times, shuffled, strict=True)]
+        other_number = 2 if self._workers > 2 else 4
+        return [(self._workers + 1, wrong_times), (self._workers, true_times), (other_number, [])]
 
     def _explain_failing(self, serial: RunLog) -> None:
         """Such a test may be spoilt serially, or need one that is not selected. It gets no rule."""

@@ -11,7 +11,7 @@ import shlex
 import subprocess
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import pytest
 
@@ -101,18 +101,27 @@ class Experiments:
         )
         if tests and self.has_selection and not self.selection.position.keys() >= set(tests):
             experiment = experiment._replace(whole_suite=True)
-        key = self.journal.key(experiment) if self.journal is not None else ""
-        run = self.journal.get(key) if self.journal is not None else None
-        if run:
-            self.seconds_replayed += run.seconds
+        if self.journal is None:
+            run = self._start(experiment)
         else:
-            if self._budget is not None and time.monotonic() - self._began > self._budget:
-                raise OutOfTimeError
-            run = self.processes.run(experiment)
-            if self.journal is not None:
-                self.journal.add(key, run)
+            run = self._recall_or_start(experiment, self.journal)
         self._learn(run)
         return run
+
+    def _recall_or_start(self, experiment: Experiment, journal: Journal) -> RunLog:
+        key = journal.key(experiment)
+        run = journal.get(key)
+        if run:
+            self.seconds_replayed += run.seconds
+            return run
+        run = self._start(experiment)
+        journal.add(key, run)
+        return run
+
+    def _start(self, experiment: Experiment) -> RunLog:
+        if self._budget is not None and time.monotonic() - self._began > self._budget:
+            raise OutOfTimeError
+        return self.processes.run(experiment)
 
     def _learn(self, run: RunLog) -> None:
         self.tests_run += len(run.spans)
@@ -156,7 +165,7 @@ class Experiments:
             run = self.run(Experiment(lanes, how, workers=1 if how == SCHEDULED else 0))
             if victim in run.outcomes or run.running.isdisjoint(test for lane in lanes for test in lane):
                 return run
-            lanes = [own for lane in lanes if (own := [test for test in lane if test not in run.running])]
+            lanes = lanes_without(lanes, run.running)
 
     # Files and ports
 
@@ -170,7 +179,9 @@ class Experiments:
 
         def uses(tests: Sequence[str], users: dict[User, int]) -> bool:
             fixtures = {name for test in tests for name in self.selection.fixtures.get(test, ())}
-            return any(fixture in fixtures if fixture else test in tests for test, fixture in users)
+            if any(fixture in fixtures for _, fixture in users):
+                return True
+            return any(test in tests for test, fixture in users if not fixture)
 
         return [name for name, users in self.contested().items() if uses(one, users) and uses(other, users)]
 
@@ -199,6 +210,11 @@ class Experiments:
         if os.name == "nt":
             return subprocess.list2cmdline(words)
         return shlex.join(words)
+
+
+def lanes_without(lanes: Lanes, tests: Container[str]) -> list[list[str]]:
+    rests = [[test for test in lane if test not in tests] for lane in lanes]
+    return [rest for rest in rests if rest]
 
 
 def _is_contested(users: dict[User, int]) -> bool:

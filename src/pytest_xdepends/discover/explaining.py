@@ -13,6 +13,7 @@ from ..record.model import Record
 from .causes import ITSELF, NEED, UNKNOWN, Causes, Explanation, Sighting, sighting
 from .cures import Cures
 from .experiments import Experiments, say
+from .processes import Span
 from .suite import Suite
 
 MOST_EXPLAINED = 10  # failures of one record
@@ -44,9 +45,8 @@ def explain(experiments: Experiments, cures: Cures, target: str, directory: Path
         rest = victims[MOST_EXPLAINED:]
         say(f"\nThat leaves {count(len(rest), 'failure')}: {some(rest)}")
     say(f"\nThis took {experiments.bill()}.")
-    if len(explanations) == len(victims[:MOST_EXPLAINED]) and all(
-        one.kind != UNKNOWN for one in explanations
-    ):
+    explained = [one for one in explanations if one.kind != UNKNOWN]
+    if len(explained) == len(victims[:MOST_EXPLAINED]):
         return pytest.ExitCode.OK
     return pytest.ExitCode.TESTS_FAILED
 
@@ -61,22 +61,25 @@ def _load(path: Path) -> Record:
 def _find(suite: Suite, target: str, record: Record | None) -> list[str]:
     """A node id, or the end of one. Of several cases, those that have failed are meant, else the first."""
     wanted = target.replace("\\", "/") if "[" not in target else target
-    names = {test: (f"::{test}", f"::{bare(test)}") for test in suite.tests}
-    found = [test for test, own in names.items() if any(name.endswith(f"::{wanted}") for name in own)]
+    end = f"::{wanted}"
+    found = [test for test in suite.tests if f"::{test}".endswith(end) or f"::{bare(test)}".endswith(end)]
     if not found:
         raise pytest.UsageError(f"--depends-explain: {target!r} is neither a record's file nor a test")
-    if len(set(map(bare, found))) > 1:
-        raise pytest.UsageError(
-            f"--depends-explain: {target!r} could be {some(sorted(set(map(bare, found))))}"
-        )
-    failed = {entry.id for entry in record.tests if entry.is_failure} if record else set()
-    return [test for test in found if test in failed][:1] or found[:1]
+    functions = sorted({bare(test) for test in found})
+    if len(functions) > 1:
+        raise pytest.UsageError(f"--depends-explain: {target!r} could be {some(functions)}")
+    if record:
+        failed = {entry.id for entry in record.tests if entry.is_failure}
+        found = [test for test in found if test in failed] or found
+    return found[:1]
 
 
 def _seen(victim: str, suite: Suite, record: Record | None) -> Sighting:
     """Without a record in which it has failed, all that is known is the serial order."""
     if record and any(entry.id == victim and entry.is_failure and entry.worker for entry in record.tests):
-        spans = {entry.id: (entry.start, entry.end, entry.worker) for entry in record.tests if entry.worker}
+        spans = {
+            entry.id: Span(entry.start, entry.end, entry.worker) for entry in record.tests if entry.worker
+        }
         return sighting(victim, spans)
     return Sighting(before=suite.tests[: suite.position[victim]])
 

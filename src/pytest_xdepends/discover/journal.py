@@ -38,7 +38,7 @@ class Journal:
                 self.first_rules = bytes.fromhex(head["first rules"])
                 self._load()
         except (OSError, ValueError, KeyError):
-            self.first_rules, self._known = rules, {}
+            self._known = {}
         if not self._known:
             self.first_rules = rules
             shutil.rmtree(self._folder, ignore_errors=True)

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from ..core.linking.rules import IN_ORDER
 from ..core.text import count
 from .experiments import Experiments
-from .probes import lanes_of, run_lanes
 from .processes import Experiment
+from .provoking import lanes_of, run_lanes
 from .rules_file import SHOWN_BY
 
 MOST_LANES = 8

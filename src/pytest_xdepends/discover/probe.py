@@ -7,6 +7,7 @@ is a JSON list that starts with "start", "end", "report" or "plan".
 from __future__ import annotations
 
 import os
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Generator, Sequence
@@ -80,7 +81,8 @@ class Probe:
     def __init__(self, config: pytest.Config, orders: Orders) -> None:
         self._config = config
         self._orders = orders
-        self._log = os.open(os.path.join(orders.folder, f"{os.getpid()}.log"), os.O_WRONLY | os.O_CREAT)
+        # Not named by the process id, which Windows may give to the very next process.
+        self._log, _ = tempfile.mkstemp(".log", dir=orders.folder)
         self._watch = FileWatch()
         self._fixture_uses: dict[str, dict[str, int]] = defaultdict(dict)
         self._linker: Linker | None = None
@@ -127,10 +129,9 @@ class Probe:
             for test in self._linker.catalog.tests:
                 for declaration in test.declarations:
                     subjects[declaration.rule].append(test.id)
-            remarks = [
-                *self._linker.stray_rules,
-                *(one for own in self._linker.missing.values() for one in own),
-            ]
+            remarks = list(self._linker.stray_rules)
+            for own in self._linker.missing.values():
+                remarks += own
             stale = {one.declaration.rule: one.text for one in remarks if one.declaration.rule}
         subjects.pop("", None)
         tests = {item.nodeid: _wide_fixtures(item) for item in session.items}

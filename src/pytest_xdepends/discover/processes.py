@@ -113,30 +113,9 @@ class Processes:
     def run(self, experiment: Experiment) -> RunLog:
         if not experiment.only_plan:
             self.reset()
-        orders = probe.Orders(
-            "",
-            whole_suite=experiment.whole_suite,
-            ignored_rules=experiment.ignored_rules,
-            only_plan=experiment.only_plan,
-            mode=self._mode,
-        )
-        lanes, began = experiment.lanes, time.monotonic()
-        if experiment.how == SCHEDULED:
-            batches = [[orders._replace(tests=[test for lane in lanes for test in lane], lanes=lanes)]]
-        elif experiment.how == MEETING:
-            files = [str(self.folder / f"meeting{next(self._numbers)}") for _ in lanes]
-            batches = [
-                [
-                    orders._replace(tests=lanes[0], meeting=files),
-                    orders._replace(tests=lanes[1], meeting=files[::-1]),
-                ]
-            ]
-        elif experiment.how == SIDE_BY_SIDE:
-            batches = [[orders._replace(tests=lane) for lane in lanes]]
-        else:
-            batches = [[orders._replace(tests=lane)] for lane in lanes] or [[orders]]
+        began = time.monotonic()
         codes, homes = [], []
-        for batch in batches:
+        for batch in self._batches(experiment):
             with ExitStack() as stack:
                 started = [stack.enter_context(self._started(experiment, one)) for one in batch]
                 codes += [self._wait(*one) for one in started]
@@ -150,6 +129,29 @@ class Processes:
             "events": sorted(_events(logs), key=lambda pair: pair[1][-1]),
         }
         return RunLog(raw)
+
+    def _batches(self, experiment: Experiment) -> list[list[probe.Orders]]:
+        """The orders for each process. Those of one batch run at the same time."""
+        lanes = experiment.lanes
+        orders = probe.Orders(
+            folder="",
+            whole_suite=experiment.whole_suite,
+            ignored_rules=experiment.ignored_rules,
+            only_plan=experiment.only_plan,
+            mode=self._mode,
+        )
+        if not lanes:
+            return [[orders]]
+        if experiment.how == SCHEDULED:
+            return [[orders._replace(tests=[test for lane in lanes for test in lane], lanes=lanes)]]
+        if experiment.how == MEETING:
+            one, other = (str(self.folder / f"meeting{next(self._numbers)}") for _ in range(2))
+            first = orders._replace(tests=lanes[0], meeting=[one, other])
+            second = orders._replace(tests=lanes[1], meeting=[other, one])
+            return [[first, second]]
+        if experiment.how == SIDE_BY_SIDE:
+            return [[orders._replace(tests=lane) for lane in lanes]]
+        return [[orders._replace(tests=lane)] for lane in lanes]
 
     def reset(self) -> None:
         if not self.reset_command:
@@ -220,7 +222,9 @@ class Processes:
             with suppress(subprocess.TimeoutExpired):
                 return process.wait(0.2)
             logs = list(home.glob("*.log"))
-            if size != (size := sum(log.stat().st_size for log in logs)):
+            new_size = sum(log.stat().st_size for log in logs)
+            if new_size != size:
+                size = new_size
                 heard = time.monotonic()
             silence = time.monotonic() - heard
             if silence > LEAST_SILENCE and silence > self._patience(logs):

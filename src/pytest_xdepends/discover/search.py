@@ -15,7 +15,10 @@ MANY, PARTS = 24, 8  # smaller parts take more processes, but fewer tests before
 
 def at_an_end(candidates: Sequence[str], shows: Shows) -> Sequence[str] | None:
     """The last or the first candidate. Most causes are next door, or set up or tear down for a whole file."""
-    return next((end for end in (candidates[-1:], candidates[:1]) if end and shows(end)), None)
+    for end in (candidates[-1:], candidates[:1]):
+        if end and shows(end):
+            return end
+    return None
 
 
 def single(candidates: Sequence[str], shows: Shows) -> Sequence[str] | None:
@@ -26,7 +29,8 @@ def single(candidates: Sequence[str], shows: Shows) -> Sequence[str] | None:
         size = ceil(len(candidates) / (PARTS if len(candidates) >= MANY else 2))
         first, *rest = (candidates[start : start + size] for start in range(0, len(candidates), size))
         showing = next(filter(shows, reversed(rest)), None)
-        candidates, is_seen = showing or first, showing is not None
+        is_seen = showing is not None
+        candidates = showing or first
     if candidates and (is_seen or shows(candidates)):
         return candidates
     return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from ..core.edges import CARRIES, KINDS
@@ -27,9 +28,8 @@ class Suite:
     def __init__(self, told: list[Any]) -> None:
         """From what probe.py has logged."""
         fixtures, plan, subjects, stale = told
-        self.fixtures: dict[str, dict[str, str]] = (
-            fixtures  # by test: its wide ones, each with where it lives
-        )
+        # By test: its wide fixtures, each with where it lives.
+        self.fixtures: dict[str, dict[str, str]] = fixtures
         self.subjects: dict[str, list[str]] = subjects  # by rule
         self.stale: dict[str, str] = stale  # the rules with a reference that matches nothing, and that one
         self.tests = list(fixtures)  # in serial order
@@ -88,9 +88,7 @@ class Suite:
 
     @cached_property
     def _before_in_unit(self) -> dict[int, list[int]]:
-        return {
-            test: [unit.tests[place]] for unit in self.plan.units for place, test in enumerate(unit.tests[1:])
-        }
+        return {test: [before] for unit in self.plan.units for before, test in pairwise(unit.tests)}
 
     def are_in_sequence(self, one: str, other: str) -> bool:
         """Whether it is settled which of the two runs first."""

@@ -60,7 +60,9 @@ class Coordinator:
         scheduled = [handle for handle in planners if handle.planned and not handle.planned.is_watched]
         if not (scheduled or self._dispatcher):
             self._watch(planners)
-        elif self._all_agree(collected, [*scheduled, *planners][0]) and is_everyone_here:
+            return
+        model = (scheduled or planners)[0]
+        if self._all_agree(collected, model) and is_everyone_here:
             self._open_pools()
 
     def went_down(self, handle: WorkerHandle, *, crashed: bool) -> None:
@@ -131,7 +133,8 @@ class Coordinator:
         try:
             plan = dispatcher.open_pools(role.history.durations(), role.settings)
         except pytest.UsageError as error:
-            return self.fail(error)
+            self.fail(error)
+            return
         self._announce(plan)
         if plan.has_cleanups:
             role.take_signals()

@@ -35,10 +35,15 @@ def made_up(
 
 def withheld(pool: WorkerPool, handle: WorkerHandle, reported: set[int]) -> Iterator[pytest.TestReport]:
     """The reports of the steps that had ended on a worker that died before their scenario did."""
-    for test in (test for retry in pool.plan.retries for test in retry.tests if test not in reported):
+    steps = [test for retry in pool.plan.retries for test in retry.tests]
+    for test in steps:
         entry = pool.ledger.entries[test]
-        if entry and entry.worker == handle.name:
-            call = made_up(pool, handle, test, "call", entry.reason if entry.is_failure else "")
-            if entry.verdict not in PASSING and not entry.is_failure:
-                call.outcome, call.longrepr = "skipped", (call.location[0], 0, f"Skipped: {entry.reason}")
-            yield from (made_up(pool, handle, test, "setup"), call, made_up(pool, handle, test, "teardown"))
+        if test in reported or entry is None or entry.worker != handle.name:
+            continue
+        call = made_up(pool, handle, test, "call", entry.reason if entry.is_failure else "")
+        if entry.verdict not in PASSING and not entry.is_failure:
+            call.outcome = "skipped"
+            call.longrepr = (call.location[0], 0, f"Skipped: {entry.reason}")
+        yield made_up(pool, handle, test, "setup")
+        yield call
+        yield made_up(pool, handle, test, "teardown")

@@ -81,7 +81,10 @@ class Dispatcher:
         return self._run_state.phase is Phase.ABORTED
 
     def _key(self, worker: XdistWorker) -> int:
-        return seat_of(worker) if self._is_each else 0
+        """The pool that a worker belongs to."""
+        if self._is_each:
+            return seat_of(worker)
+        return 0
 
     def disagreement(self, handle: WorkerHandle, planner: WorkerHandle) -> str | None:
         """Under `--dist each` a worker need only agree with the one that it replaces."""
@@ -179,18 +182,19 @@ class Dispatcher:
             self._leave(handle, pool)
 
     def _leave(self, handle: WorkerHandle, pool: WorkerPool) -> None:
+        """A worker has ended in good order."""
         pool.services.lost(handle.name)
         if handle.name in pool.retired:
             del pool.handles[handle.name]
-        elif not self._run_state.has_begun or self._is_finished():
             return
-        elif handle.name not in pool.handles and (
-            is_single_use(handle.worker) or self._run_state.why_cut_short
-        ):
+        if not self._run_state.has_begun or self._is_finished():
+            return
+        has_joined = handle.name in pool.handles
+        if not has_joined and (is_single_use(handle.worker) or self._run_state.why_cut_short):
             self._xdist.call_soon(self._dispatch)  # which starts another spare if one is needed
-        else:
-            self._stop(f"worker {handle.name} was interrupted")  # outside any test, so it has left for good
-            self._run_state.abort()
+            return
+        self._stop(f"worker {handle.name} was interrupted")  # outside any test, so it has left for good
+        self._run_state.abort()
 
     def _crash(self, handle: WorkerHandle, pool: WorkerPool) -> None:
         for report in list(crash_reports.withheld(pool, handle, self._reported[self._key(handle.worker)])):
@@ -200,13 +204,14 @@ class Dispatcher:
                 f"worker {handle.name!r} crashed while tearing down the fixtures of"
                 f" {pool.plan.tests[last].pytest_id!r}"
             )
-            pool.asked(handle, LateTeardown(last, text), 0)
+            pool.asked(handle, LateTeardown(last, text), serial=0)
             self.config.hook.pytest_runtest_logreport(
                 report=crash_reports.made_up(pool, handle, last, "teardown", text)
             )
             merge_junit_case(self.config)
         elif pool.head(handle) is not None:
-            self._crashed, self._is_retried = handle, False
+            self._crashed = handle
+            self._is_retried = False
             return
         self._bury(handle, fails_its_test=False)
 
@@ -243,19 +248,17 @@ class Dispatcher:
             if self._run_state.stop_reason:
                 pool.scheduler.stop()
             pool.dispatch()
-            # Ctrl-C ends the spares that are starting, but a cleanup may need one. More losses mean a fault.
-            may_start = (
-                not self._run_state.why_cut_short and self._lost_spares <= 2 * self._xdist.worker_count
-            )
-            if pool.scheduler.spares_lacking > 0 and may_start:
+            if pool.scheduler.spares_lacking > 0:
                 self._start_spares(key, pool)
 
     def _start_spares(self, key: int, pool: WorkerPool) -> None:
-        handles = (self._handles[worker] for worker in self._xdist.active_nodes if self._key(worker) == key)
-        starting = sum(
-            is_single_use(handle.worker) and not handle.is_down and handle.name not in pool.handles
-            for handle in handles
-        )
+        # Ctrl-C ends the spares that are starting, but a cleanup may need one. More losses mean a fault.
+        if self._run_state.why_cut_short or self._lost_spares > 2 * self._xdist.worker_count:
+            return
+        starting = 0
+        for handle in self._live_handles(key):
+            if is_single_use(handle.worker) and handle.name not in pool.handles:
+                starting += 1
         for _ in range(pool.scheduler.spares_lacking - starting):
             self._xdist.start_single_use(self._model_for_single_use(key))
 
@@ -279,28 +282,31 @@ class Dispatcher:
             return True
         for key, pool in self._pools.items():
             scheduler = pool.scheduler
-            can_go_on = scheduler.is_busy or not scheduler.is_stopped or self._is_staffed(key)
-            if not scheduler.is_finished and can_go_on:
+            if scheduler.is_finished:
+                continue
+            if scheduler.is_busy or not scheduler.is_stopped or self._live_handles(key):
                 return False
         return self._run_state.has_begun
 
-    def _is_staffed(self, key: int) -> bool:
-        return any(
-            self._key(one) == key and not self._handles[one].is_down for one in self._xdist.active_nodes
-        )
+    def _live_handles(self, key: int) -> list[WorkerHandle]:
+        """The workers of a pool, also those that are still starting."""
+        handles = [self._handles[worker] for worker in self._xdist.active_nodes if self._key(worker) == key]
+        return [handle for handle in handles if not handle.is_down]
 
     def _is_everyone_here(self) -> bool:
         return sum(len(pool.handles) for pool in self._pools.values()) >= len(self._xdist.active_nodes)
 
     def _check_stuck(self) -> None:
-        if self._is_everyone_here() and not self._crashed:
-            self._dispatch()
-            is_busy = any(pool.scheduler.is_busy for pool in self._pools.values())
-            if self._is_everyone_here() and not is_busy and not self._is_finished():
-                waits = [line for pool in self._pools.values() for line in pool.waits()]
-                self._run_state.cut_short("Nothing is running and nothing can start.", waits)
-                self._xdist.stop("nothing can start")
-                self._run_state.abort()
+        if self._crashed or not self._is_everyone_here():
+            return
+        self._dispatch()  # which may start a test, or a spare
+        is_busy = any(pool.scheduler.is_busy for pool in self._pools.values())
+        if is_busy or not self._is_everyone_here() or self._is_finished():
+            return
+        waits = [line for pool in self._pools.values() for line in pool.waits()]
+        self._run_state.cut_short("Nothing is running and nothing can start.", waits)
+        self._xdist.stop("nothing can start")
+        self._run_state.abort()
 
     def close(self) -> None:
         """xdist's loop has ended, perhaps by an interrupt. No queued test must start after that."""
@@ -353,12 +359,12 @@ class Dispatcher:
     def remove_node(self, node: XdistWorker) -> str | None:
         """The node id of the test that a crash has taken down."""
         pool = self._pools.get(self._key(node))
-        test = None
-        if pool and self._crashed:
-            test = pool.head(self._crashed)
-        if pool and test is not None:
-            return pool.plan.tests[test].pytest_id
-        return None
+        if pool is None or self._crashed is None:
+            return None
+        test = pool.head(self._crashed)
+        if test is None:
+            return None
+        return pool.plan.tests[test].pytest_id
 
     def mark_test_pending(self, item: str) -> None:
         if self._crashed is None:

@@ -32,11 +32,9 @@ class Hints:
         self._hinted: set[int] = set()
 
     def add(self, report: pytest.TestReport, ledger: Ledger, test: int, worker: str) -> None:
-        if (
-            test in self._hinted
-            or len(self._hinted) == MOST_HINTED
-            or not hasattr(report.longrepr, "addsection")
-        ):
+        if test in self._hinted or len(self._hinted) == MOST_HINTED:
+            return
+        if not hasattr(report.longrepr, "addsection"):  # plain text
             return
         self._hinted.add(test)
         command = shlex.join(["pytest", f"--depends-explain={ledger.plan.tests[test].id}"])
@@ -71,31 +69,32 @@ def _fixture_up_elsewhere(ledger: Ledger, test: int, worker: str) -> str | None:
 
 def _lost_state(report: pytest.TestReport, ledger: Ledger, test: int, worker: str) -> str | None:
     """Where a failure may well come from state that a prerequisite has left on another worker."""
-    message = getattr(crash_of(report), "message", "")
-    is_assertion = message.startswith(("assert ", "AssertionError")) and message not in ALWAYS_FAILS
-    # A wide fixture may hide any kind of state. Without one, it takes a check that has found nothing.
-    is_likely = MISSING.match(message) or (
-        is_assertion and (hasattr(report, "xdepends_sharers") or FOUND_NOTHING.match(message))
-    )
-    if not is_likely:
+    if not _has_missed_something(report):
         return None
     sharers = [one for one in getattr(report, "xdepends_sharers", ()) if _ran_elsewhere(ledger, one, worker)]
     other = sharers[0] if sharers else _prerequisite_elsewhere(ledger, test, worker)
-    if other is None or any(
-        unit.is_isolated and {test, other} & set(unit.tests) for unit in ledger.plan.units
-    ):
+    if other is None or test in ledger.isolated or other in ledger.isolated:
         return None  # a tie is no cure for an isolated test
-    if entry := ledger.entries[other]:
-        if entry.verdict in PASSING and not ledger.plan.tests[test].cleanup:
-            keyword = "on"
-        else:
-            keyword = "after"
-        return (
-            f"{entry.id} ran on {entry.worker}."
-            " If it needs what that left in its process, add:\n"
-            f"@pytest.mark.depends({keyword}={json.dumps(entry.id, ensure_ascii=False)}, same_worker=True)"
-        )
-    return None
+    entry = ledger.entries[other]
+    assert entry
+    if entry.verdict in PASSING and not ledger.plan.tests[test].cleanup:
+        keyword = "on"
+    else:
+        keyword = "after"
+    return (
+        f"{entry.id} ran on {entry.worker}. If it needs what that left in its process, add:\n"
+        f"@pytest.mark.depends({keyword}={json.dumps(entry.id, ensure_ascii=False)}, same_worker=True)"
+    )
+
+
+def _has_missed_something(report: pytest.TestReport) -> bool:
+    message = getattr(crash_of(report), "message", "")
+    if MISSING.match(message):
+        return True
+    if not message.startswith(("assert ", "AssertionError")) or message in ALWAYS_FAILS:
+        return False
+    # A wide fixture may hide any kind of state. Without one, it takes a check that has found nothing.
+    return hasattr(report, "xdepends_sharers") or bool(FOUND_NOTHING.match(message))
 
 
 def _ran_elsewhere(ledger: Ledger, node: int, worker: str) -> bool:

@@ -11,9 +11,9 @@ from typing import Any
 
 import execnet
 
+from ..compat.pytest_forked import FORKED
 from ..core.scheduling.workers import EndService, Job, Recall, Send, Settle, StartService
 from ..handoff import HandoffError
-from ..runtime.handoff_clients import FORKED
 from ..runtime.requests import Request
 from . import encoding, messages
 

@@ -9,15 +9,14 @@ from __future__ import annotations
 import execnet
 import pytest
 
-from ..collect.deselection import without
+from ..collect.items import without
 from ..collect.planning import PlannedSuite
 from ..core.results import NOT_RUN, Result
 from ..core.scheduling.workers import EndService, Job, StartService
 from ..internals.xdist import Interactor
-from ..runtime.late_teardown import STOPS
+from ..runtime.errors import STOPS, traceback_text
 from ..runtime.requests import Fault
 from ..runtime.runner import Runner
-from ..runtime.shared_fixtures import as_text
 from ..signals import Signals
 from . import messages
 from .inbox import Inbox
@@ -81,10 +80,12 @@ class Loop:
         inbox, runner = self._inbox, self._runner
         item = runner.items[job.test]
         if id(item) in self._dropped:
-            return inbox.send(messages.Ended(job.test, Result(NOT_RUN), ""))
+            inbox.send(messages.Ended(job.test, Result(NOT_RUN), stop=""))
+            return
         runner.tear_down_for(job.test)
         if self._stop_reason() and not self._plan.tests[job.test].cleanup:
-            return inbox.send(messages.Returned([job.test], self._stop_reason()))
+            inbox.send(messages.Returned([job.test], self._stop_reason()))
+            return
         following = self._following(job)
         inbox.set_in_test(True)
         self._xdist.show(item)
@@ -95,7 +96,7 @@ class Loop:
             runner.interruption = runner.interruption or str(stop) or "a worker was interrupted"
             runner.tear_down_interrupted()
         except Exception as error:  # in a hook. xdist would end the run there, without the cleanups
-            inbox.tell(Fault(f"an internal error during {item.nodeid}:\n{as_text(error)}"))
+            inbox.tell(Fault(f"an internal error during {item.nodeid}:\n{traceback_text(error)}"))
             runner.interruption = runner.interruption or "an internal error"
             runner.tear_down_interrupted()
         self._xdist.show(None)
@@ -103,13 +104,19 @@ class Loop:
         inbox.send(messages.Ended(job.test, runner.result, self._stop_reason()))
 
     def _following(self, job: Job) -> pytest.Item | None:
-        with self._inbox.changed:
-            test = self._inbox.jobs[0].test if self._inbox.jobs else job.guess
+        """What pytest is told will run next."""
         items = self._runner.items
-        is_isolated = job.test in self._isolated
-        if test is None and self._plan.keeps_session and len(items) > 1 and not is_isolated:
-            test = 0 if job.test else 1  # any other will do, and leaves the session to the late teardown
-        return None if test is None else items[test]
+        with self._inbox.changed:
+            if self._inbox.jobs:
+                return items[self._inbox.jobs[0].test]
+        if job.guess is not None:
+            return items[job.guess]
+        if len(items) == 1 or job.test in self._isolated or not self._plan.keeps_session:
+            return None
+        # Any other test will do, and leaves the session to the late teardown.
+        if job.test == 0:
+            return items[1]
+        return items[0]
 
 
 def _sendable(value: object) -> object:

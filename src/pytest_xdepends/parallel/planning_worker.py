@@ -27,7 +27,8 @@ class PlanningWorker:
 
     def confirm(self) -> None:
         assert self._planning
-        self._suite, self._planning = self._planning.confirm(), None  # which holds much memory
+        self._suite = self._planning.confirm()
+        self._planning = None  # which holds much memory
         if self._suite:
             self._inbox.send(HasPlanned(encode_plan(self._suite.plan), self._suite.plan.is_watched))
 

@@ -18,8 +18,8 @@ from ..internals.xdist import Interactor, Session, XdistWorker, is_crash, name_o
 from ..run.ledger import Ledger
 from ..run.request_handler import RequestHandler
 from ..run.state import RunState
+from ..runtime.errors import STOPS
 from ..runtime.handoff_clients import HandoffClients
-from ..runtime.late_teardown import STOPS
 from ..runtime.protocol_hooks import ProtocolHooks
 from ..runtime.wide_arguments import WideArguments
 from . import messages
@@ -66,8 +66,8 @@ class Observer:
         finally:
             result = self._protocol_hooks.end(self._handoff_clients.end())
             if was_cut_short:
-                result = Result(NOT_RUN, True, result.seconds, INTERRUPTED)
-            self._inbox.send(messages.Ended(test, result, ""))
+                result = Result(NOT_RUN, started=True, seconds=result.seconds, reason=INTERRUPTED)
+            self._inbox.send(messages.Ended(test, result, stop=""))
 
 
 class Watcher:
@@ -119,22 +119,23 @@ class Watcher:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         worker, index = origin_of(report)
-        if (
-            report.failed
-            and index is not None
-            and report.when != "teardown"
-            and self._key(worker) in self._books
-        ):
-            self._hints.add(report, self._books[self._key(worker)][0], index, name_of(worker))
-        if not is_crash(report):
-            return
-        name, (ledger, _) = name_of(worker), self._books[self._key(worker)]
+        if is_crash(report):
+            self._note_crash(report, worker)
+        elif report.failed and report.when != "teardown" and index is not None:
+            if self._key(worker) in self._books:
+                ledger, _ = self._books[self._key(worker)]
+                self._hints.add(report, ledger, index, name_of(worker))
+
+    def _note_crash(self, report: pytest.TestReport, worker: XdistWorker) -> None:
+        name = name_of(worker)
+        ledger, _ = self._books[self._key(worker)]
         tests = [test for test, planned in enumerate(ledger.plan.tests) if planned.pytest_id == report.nodeid]
         if name not in ledger.running and tests:  # xdist blames the next test, if none was running
             ledger.began(name, tests[0], clock.now())
         if report.failed and name in ledger.running:
             test, since = ledger.running[name]
-            ledger.ended(
-                name, test, Result(FAILED, True, ledger.now() - since, f"worker {name} crashed"), clock.now()
+            crash = Result(
+                FAILED, started=True, seconds=ledger.now() - since, reason=f"worker {name} crashed"
             )
+            ledger.ended(name, test, crash, clock.now())
         ledger.running.pop(name, None)

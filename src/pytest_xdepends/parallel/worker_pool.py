@@ -111,22 +111,20 @@ class WorkerPool:
     def lost(self, handle: WorkerHandle, *, fails_its_test: bool) -> list[str]:
         """A worker has died. Returns the shared fixtures that are lost with it."""
         head, crash = self.head(handle), None
+        text = f"worker {handle.name} crashed"
         if head is not None and fails_its_test:
-            text, seconds = (
-                f"worker {handle.name} crashed",
-                self.ledger.now() - self.ledger.running[handle.name][1],
-            )
+            _, since = self.ledger.running[handle.name]
             crash = Result(
                 verdict=FAILED,
                 started=True,
-                seconds=seconds,
+                seconds=self.ledger.now() - since,
                 reason=text,
-                cause=Cause(self.plan.label(head), FAILED, True, text),
+                cause=Cause(self.plan.label(head), FAILED, failure=True, detail=text),
             )
             self.ledger.note(handle.name, head, crash, clock.now())
         elif head is not None:
             self.ledger.values.forget(head)  # a retry starts clean
-            self.ledger.attempt_failed(head, f"worker {handle.name} crashed")
+            self.ledger.attempt_failed(head, text)
         self.ledger.running.pop(handle.name, None)
         self.handles.pop(handle.name, None)
         if handle.name in self.scheduler.workers:
@@ -138,8 +136,14 @@ class WorkerPool:
         progress, plan = self.scheduler.progress, self.plan
         lines = []
         for test in range(len(plan.tests)):
-            if not progress.ended[test]:
-                nodes = [other for other, _ in progress.edges[test] if not progress.ended[other]]
-                names = [(node < len(plan.edges) and plan.label(node)) or "other tests" for node in nodes]
-                lines.append(f"  {plan.label(test)} waits for {some(names) or 'a worker or a lock'}")
+            if progress.ended[test]:
+                continue
+            names = [self._name_of(other) for other, _ in progress.edges[test] if not progress.ended[other]]
+            lines.append(f"  {plan.label(test)} waits for {some(names) or 'a worker or a lock'}")
         return lines
+
+    def _name_of(self, node: int) -> str:
+        """Joins that planning or scheduling has added have no label."""
+        if node < len(self.plan.edges) and self.plan.label(node):
+            return self.plan.label(node)
+        return "other tests"

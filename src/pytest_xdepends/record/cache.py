@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,26 +49,30 @@ def learn(config: pytest.Config, measured: Durations, cut_short: Container[str])
     if not measured.tests:
         return
     tests, fixtures = map(dict, durations(config))
-    last_tests, last_fixtures = (
-        _seconds(config, MEASURED, field) for field in ("last tests", "last fixtures")
-    )
-    for expected, last, new in (
-        (tests, last_tests, measured.tests),
-        (fixtures, last_fixtures, measured.fixtures),
-    ):
-        for name, seconds in new.items():
-            if name not in expected:
-                expected[name] = round(seconds, 6)
-            elif name not in cut_short:
-                expected[name] = round(smooth(expected[name], last.pop(name, expected[name]), seconds), 6)
-                # An ordinary measurement is as good as the estimate, so only an odd one is worth keeping.
-                if abs(seconds - expected[name]) > max(LEAST, expected[name] / 10):
-                    last[name] = round(seconds, 6)
+    last_tests = _seconds(config, MEASURED, "last tests")
+    last_fixtures = _seconds(config, MEASURED, "last fixtures")
+    _take_in(measured.tests, tests, last_tests, cut_short)
+    _take_in(measured.fixtures, fixtures, last_fixtures, cut_short)
     _set(config, DURATIONS, {"version": 1, "seconds": tests})
     if fixtures or last_tests or _get(config, MEASURED, dict):
         _set(
             config, MEASURED, {"fixtures": fixtures, "last tests": last_tests, "last fixtures": last_fixtures}
         )
+
+
+def _take_in(
+    new: Mapping[str, float], expected: dict[str, float], last: dict[str, float], cut_short: Container[str]
+) -> None:
+    """Update the estimates, and the latest measurements that were odd."""
+    for name, seconds in new.items():
+        if name not in expected:
+            expected[name] = round(seconds, 6)
+        elif name not in cut_short:
+            previous = last.pop(name, expected[name])
+            expected[name] = round(smooth(expected[name], previous, seconds), 6)
+            # An ordinary measurement is as good as the estimate, so only an odd one is worth keeping.
+            if abs(seconds - expected[name]) > max(LEAST, expected[name] / 10):
+                last[name] = round(seconds, 6)
 
 
 def keeping_folder(config: pytest.Config) -> Path:

@@ -167,18 +167,17 @@ class _MergedGraph:
         ties = (Tie([number[test] for test in tie.tests if test in own], tie.reasons) for tie in record.ties)
         self.ties += (tie for tie in ties if len(tie.tests) > 1)
 
+    def _cut_cycles(self) -> None:
+        for nodes in components(prerequisites(self.edges)):
+            knot = set(nodes)
+            for node in nodes:
+                self.edges[node] = [(other, kind) for other, kind in self.edges[node] if other not in knot]
+
     def finish(self) -> None:
         try:
             order = topological(self.edges)
         except CyclicError:  # the jobs ran different versions of the suite
-            knot = {
-                node: number
-                for number, nodes in enumerate(components(prerequisites(self.edges)))
-                for node in nodes
-            }
-            self.edges = [
-                [edge for edge in own if knot[edge[0]] != knot[node]] for node, own in enumerate(self.edges)
-            ]
+            self._cut_cycles()
             order = topological(self.edges)
         batch = batches(self.edges, len(self.tests), order)
         for test, entry in enumerate(self.tests):

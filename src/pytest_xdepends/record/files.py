@@ -25,7 +25,8 @@ def _replace(temporary: Path, path: Path) -> None:
     """Windows refuses while another process has the file open, but lets us write into it."""
     for _ in range(TRIES):
         with suppress(PermissionError):
-            return os.replace(temporary, path)
+            os.replace(temporary, path)
+            return
         Event().wait(PAUSE)
     path.write_bytes(temporary.read_bytes())
 
@@ -48,6 +49,5 @@ def check_writable(path: Path) -> None:
 def _create_beside(path: Path, mode: int) -> tuple[Path, int]:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".xdepends-{os.urandom(6).hex()}.tmp")
-    return temporary, os.open(
-        temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode
-    )
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+    return temporary, os.open(temporary, flags, mode)

@@ -63,6 +63,17 @@ ENTRY: Mapping[str, Check] = {
     "node": of(int, NoneType),
     "executions": LIST,
 }
+# The fields of a record that are taken as they stand.
+PLAIN_FIELDS: Mapping[str, Check] = {
+    **dict.fromkeys(("run", "started", "commit", "suite"), TEXT),
+    **dict.fromkeys(("workers", "problems", "faults", "resumed", "findings", "jobs"), TEXTS),
+    **dict.fromkeys(("unselected", "in_other_shards", "earlier_attempts"), TEXTS),
+    **dict.fromkeys(("strict_batches", "is_partial", "is_planned"), of(bool)),
+    **dict.fromkeys(("slots", "outcomes"), COUNTS),
+    "capacity": of(int),
+    "exit_status": of(int, NoneType),
+    "resumed_faults": each(lambda faults: type(faults) is dict and TEXTS(list(faults.values()))),
+}
 FIRST_NEW_FIELD = {1: "files", 2: "fixtures"}  # by version: where the fields of a record begin that it lacks
 
 
@@ -110,74 +121,65 @@ def _entry_fields(entry: Entry) -> dict[str, Any]:
 @gc_paused()
 def load(path: Path) -> Record:
     document = _document(path)
-    (version,) = column([document], "version", of(int))
-    if not 1 <= version <= VERSION:
-        advice = "; upgrade pytest-xdepends" if version > VERSION else ""
-        raise RecordError(
-            f"it has format version {version}, and this release reads versions 1 to {VERSION}{advice}"
-        )
+    version = _version(document)
+    _fill_in_new_fields(document, version)
 
     def field(name: str, check: Check) -> Any:
-        if version < VERSION and name in Record._fields[Record._fields.index(FIRST_NEW_FIELD[version]) :]:
-            return Record._field_defaults[name]
         return column([document], name, check)[0]
 
-    tests, joins = field("tests", LIST), field("joins", LIST)
+    tests, joins, fixtures = field("tests", LIST), field("joins", LIST), field("fixtures", LIST)
+    entries = _entries(tests)
     size = len(tests)
+    column([*tests, *fixtures], "waited_on", _is_none_or_in(range(size + len(fixtures))), None)
+    column(fixtures, "node", _is_none_or_in(range(size, size + len(joins))), None)
+
     is_test = each(lambda node: type(node) is int and 0 <= node < size)
     is_pair = each(lambda pair: type(pair) is list and len(pair) == 2 and is_test(pair))
-    entries = _entries(tests)
-    fixtures = field("fixtures", LIST)
-    is_timed = each(lambda node: node is None or (type(node) is int and 0 <= node < size + len(fixtures)))
-    column([*tests, *fixtures], "waited_on", is_timed, None)
-    is_join = each(lambda node: node is None or (type(node) is int and size <= node < size + len(joins)))
-    column(fixtures, "node", is_join, None)
+    holder_checks = [lists(is_test), COUNTS, of(bool), of(bool), TEXTS, TEXT]
     tie_checks = [lists(is_test), TEXTS]
     if version >= 3:
         tie_checks += [TEXT, lists(lists(is_test))]
+    shard = field("shard", of(dict, NoneType))
     record = Record(
-        run=field("run", TEXT),
-        started=field("started", TEXT),
-        workers=field("workers", TEXTS),
         tests=entries,
         joins=_joins(joins),
         edges=_edges(tests + joins),
         earlier=_entries(field("earlier", LIST)),
-        problems=field("problems", TEXTS),
         files=_entries(field("files", LIST)),
-        ties=tuples(Tie, field("ties", LIST), *tie_checks),
-        cycles=[tuple(pair) for pair in field("cycles", lists(is_pair))],
-        slots=field("slots", COUNTS),
-        capacity=field("capacity", of(int)),
-        strict_batches=field("strict_batches", of(bool)),
-        is_partial=field("is_partial", of(bool)),
-        is_planned=field("is_planned", of(bool)),
-        faults=field("faults", TEXTS),
-        shards=_shards(field("shards", LIST)),
-        shard=next(iter(_shards(filter(None, [field("shard", of(dict, NoneType))]))), None),
-        resumed=field("resumed", TEXTS),
-        outcomes=field("outcomes", COUNTS),
-        findings=field("findings", TEXTS),
-        jobs=field("jobs", TEXTS),
-        exit_status=field("exit_status", of(int, NoneType)),
-        commit=field("commit", TEXT),
-        suite=field("suite", TEXT),
-        unselected=field("unselected", TEXTS),
-        in_other_shards=field("in_other_shards", TEXTS),
-        earlier_attempts=field("earlier_attempts", TEXTS),
-        resumed_faults=field(
-            "resumed_faults", each(lambda one: type(one) is dict and TEXTS([*one.values()]))
-        ),
         fixtures=_entries(fixtures),
-        holders=tuples(
-            Holder, field("holders", LIST), lists(is_test), COUNTS, of(bool), of(bool), TEXTS, TEXT
-        ),
+        ties=tuples(Tie, field("ties", LIST), *tie_checks),
+        holders=tuples(Holder, field("holders", LIST), *holder_checks),
+        cycles=[tuple(pair) for pair in field("cycles", lists(is_pair))],
+        shards=_shards(field("shards", LIST)),
+        shard=_shards([shard])[0] if shard else None,
+        **{name: field(name, check) for name, check in PLAIN_FIELDS.items()},
     )
     if version == 1:
         record = _from_version_1(record)
     if version <= 2:
         record = _from_version_2(record)
     return record
+
+
+def _version(document: dict[str, Any]) -> int:
+    version: int = column([document], "version", of(int))[0]
+    if 1 <= version <= VERSION:
+        return version
+    message = f"it has format version {version}, and this release reads versions 1 to {VERSION}"
+    if version > VERSION:
+        message += "; upgrade pytest-xdepends"
+    raise RecordError(message)
+
+
+def _fill_in_new_fields(document: dict[str, Any], version: int) -> None:
+    if version < VERSION:
+        first_new = Record._fields.index(FIRST_NEW_FIELD[version])
+        for name in Record._fields[first_new:]:
+            document[name] = Record._field_defaults[name]
+
+
+def _is_none_or_in(nodes: range) -> Check:
+    return each(lambda node: node is None or (type(node) is int and node in nodes))
 
 
 def load_all(paths: Iterable[Path]) -> dict[Path, Record]:
@@ -192,7 +194,8 @@ def load_all(paths: Iterable[Path]) -> dict[Path, Record]:
                 raise RecordError(f"cannot use {path}: {error}") from None
             passed_over.append((path, error))
     if passed_over and not records:
-        raise RecordError("cannot use {}: {}".format(*passed_over[0]))
+        path, why = passed_over[0]
+        raise RecordError(f"cannot use {path}: {why}")
     return records
 
 
@@ -202,9 +205,9 @@ def _document(path: Path) -> dict[str, Any]:
             raise RecordError(f"it is larger than the limit of {MOST_MIB} MiB")
         document = json.loads(path.read_bytes())
     except OSError as error:
-        raise RecordError(
-            "it is a folder with no record in it" if path.is_dir() else error.strerror
-        ) from None
+        if path.is_dir():
+            raise RecordError("it is a folder with no record in it") from None
+        raise RecordError(error.strerror) from None
     except RecursionError:
         raise RecordError("it is nested too deeply") from None
     except ValueError as error:
@@ -251,9 +254,8 @@ def _causes(causes: list[Any]) -> list[Cause | None]:
 def _joins(joins: list[Any]) -> list[Join]:
     causes = _causes(column(joins, "cause", ENTRY["cause"]))
     checkpoints = column(joins, "is_checkpoint", of(bool), False)
-    return list(
-        map(Join, column(joins, "label", TEXT), column(joins, "absent", of(bool)), causes, checkpoints)
-    )
+    labels, are_absent = column(joins, "label", TEXT), column(joins, "absent", of(bool))
+    return [Join(*fields) for fields in zip(labels, are_absent, causes, checkpoints, strict=True)]
 
 
 def _edges(nodes: list[Any]) -> list[list[Edge]]:

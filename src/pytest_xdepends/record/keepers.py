@@ -26,7 +26,9 @@ from .files import write_atomically
 class Keeper:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.alive, self.stop_file, self.ailing = folder / "alive", folder / "stop", folder / "ailing"
+        self.alive = folder / "alive"
+        self.stop_file = folder / "stop"
+        self.ailing = folder / "ailing"
         self.output = folder / "output.log"
 
     @classmethod

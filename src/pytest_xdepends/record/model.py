@@ -145,7 +145,7 @@ class Record(NamedTuple):
     holders: Sequence[Holder] = ()
     exit_status: int | None = None  # None if the session has not ended, or the record is merged
     commit: str = ""
-    suite: str = ""  # see run/retry.py
+    suite: str = ""  # see run/job_retry.py
     unselected: Sequence[str] = ()  # collected, but left out of the job
     in_other_shards: Sequence[str] = ()
     earlier_attempts: Sequence[str] = ()  # the runs of this job that it has retried
@@ -179,10 +179,12 @@ def merge(entries: Iterable[Entry]) -> dict[str, Entry]:
     by_id: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         by_id[entry.id].append(entry)
-    return {test: results[0] if len(results) == 1 else _decisive(results) for test, results in by_id.items()}
+    return {test: _decisive(results) for test, results in by_id.items()}
 
 
 def _decisive(results: list[Entry]) -> Entry:
+    if len(results) == 1:
+        return results[0]
     replaced = {run for entry in results for run in entry.replaces}
     current = [entry for entry in results if entry.run not in replaced] or results
     cleaned_up = any(entry.cleaned_up for entry in current)

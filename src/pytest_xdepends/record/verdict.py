@@ -13,6 +13,8 @@ from ..core.plan import Shard
 from ..core.text import count, some
 from .model import Record
 
+MOST_MISSING = 100  # shards that are looked for, since a record may claim any number
+
 
 def objections(record: Record) -> Iterator[str]:
     """Why the job, or the jobs of a merged record, have not passed. Nothing if they have."""
@@ -30,7 +32,7 @@ def faults(record: Record) -> list[str]:
     """The objections other than failures. A lone job's record lacks the other shards, as it should."""
     lines = list(record.faults)
     if record.jobs:
-        lines[:0] = _shard_faults(record.shards)
+        lines = [*_shard_faults(record.shards), *lines]
     if unrun := [entry.id for entry in record.own_entries() if entry.is_unrun]:
         lines.append(f"{count(len(unrun), 'test')} not run: {some(unrun)}")
     return lines
@@ -68,10 +70,8 @@ def _shard_faults(shards: Sequence[Shard]) -> Iterator[str]:
                 "shards were cut from different suites, selections or durations,"
                 f" so tests may lie in none: {groups}"
             )
-        missing = [
-            f"shard {which}/{total}"
-            for which in range(1, min(total, len(every) + 100) + 1)
-            if which not in every
-        ]
+        highest = min(total, len(every) + MOST_MISSING)
+        missing = [f"shard {which}/{total}" for which in range(1, highest + 1) if which not in every]
         if missing:
-            yield f"{some(missing, 20)} {'is' if len(missing) == 1 else 'are'} missing"
+            verb = "is" if len(missing) == 1 else "are"
+            yield f"{some(missing, 20)} {verb} missing"

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from ..core.edges import KINDS, ON
 from ..core.results import BLOCKED, ERROR, FAILED, PASSED, SHARED_ERROR, SKIPPED, XFAILED
+from ..core.text import visible
 from ..record.model import Record
 
 STYLES = {  # fill and border
@@ -37,21 +38,23 @@ def _nodes(record: Record, coloured: bool) -> Iterator[tuple[str, list[str], str
         else:
             yield f"n{node}", _lines(entry.id), "plain"
     for node, join in enumerate(record.joins, len(record.tests)):
-        note = []
+        lines = _lines(join.label)
         if join.absent:
-            note.append(join.cause.word if join.cause else "not in this run")
-        yield f"n{node}", [line for text in (join.label, *note) for line in _lines(text)], "join"
+            lines += _lines(join.cause.word if join.cause else "not in this run")
+        yield f"n{node}", lines, "join"
 
 
 def _lines(text: str) -> list[str]:
-    visible = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-    return [visible[start : start + LINE] for start in range(0, len(visible), LINE)]
+    text = visible(text)
+    return [text[start : start + LINE] for start in range(0, len(text), LINE)]
 
 
 def _edges(record: Record) -> Iterator[tuple[str, str, str]]:
     for node, own in enumerate(record.edges):
-        yield from ((f"n{other}", f"n{node}", kind) for other, kind in dict.fromkeys(own))
-    yield from ((f"n{other}", f"n{node}", CYCLE) for node, other in record.cycles)
+        for other, kind in dict.fromkeys(own):
+            yield f"n{other}", f"n{node}", kind
+    for node, other in record.cycles:
+        yield f"n{other}", f"n{node}", CYCLE
 
 
 def dot(record: Record, *, coloured: bool) -> str:

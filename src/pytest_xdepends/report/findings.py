@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ..core.gc import gc_paused
 from ..core.text import count, some
@@ -52,23 +52,26 @@ def explained(record: Record, *, may_replay: bool = True, worker_order: str = ""
     findings = [f"limited by {_cause(timed, times, limit)}"]
     size = len(record.tests)
     if may_replay and (size <= FEW_TESTS or size * REPLAY_SECONDS_A_TEST <= REPLAY_SHARE * times.span):
-        from .remedies import best_remedy, gain_of_any_order
-
-        gain, text = best_remedy(record, limit, any_order=worker_order == "any")
-        is_worthwhile = gain >= max(WORTHWHILE * times.span, LEAST_GAIN)
-        if is_worthwhile:
-            findings.append(f"best remedy: {text} would save about {gain:.2f}s ({gain / times.span:.0%})")
-        else:
-            findings.append("best remedy: none, since no one change would save much")
-        gain = 0.0
-        if worker_order == "serial":
-            gain = gain_of_any_order(record)
-        if gain >= max(WORTH_THE_RISK * times.span, LEAST_GAIN):
-            findings.append(
-                f"--depends-worker-order=any would save about {gain:.2f}s ({gain / times.span:.0%}), but a"
-                " test could then meet what a later one has left in its process"
-            )
+        findings += _advice(record, limit, times.span, worker_order)
     return record._replace(findings=findings)
+
+
+def _advice(record: Record, limit: Limit, span: float, worker_order: str) -> Iterator[str]:
+    from .remedies import best_remedy, gain_of_any_order
+
+    gain, text = best_remedy(record, limit, any_order=worker_order == "any")
+    if gain >= max(WORTHWHILE * span, LEAST_GAIN):
+        yield f"best remedy: {text} would save about {gain:.2f}s ({gain / span:.0%})"
+    else:
+        yield "best remedy: none, since no one change would save much"
+    if worker_order != "serial":
+        return
+    gain = gain_of_any_order(record)
+    if gain >= max(WORTH_THE_RISK * span, LEAST_GAIN):
+        yield (
+            f"--depends-worker-order=any would save about {gain:.2f}s ({gain / span:.0%}), but a"
+            " test could then meet what a later one has left in its process"
+        )
 
 
 def _in_words(record: Record, limit: Limit) -> str:

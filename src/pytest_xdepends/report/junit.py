@@ -49,15 +49,16 @@ def _case(entry: Entry) -> Element:
     for tag, message in _results(entry):
         _add(case, tag, message)
     for message in entry.failed_attempts:
-        _add(case, "flakyFailure" if entry.is_flaky else "rerunFailure", message).set(
-            "type", "failed attempt"
-        )
+        tag = "flakyFailure" if entry.is_flaky else "rerunFailure"
+        _add(case, tag, message).set("type", "failed attempt")
     return case
 
 
 def _results(entry: Entry) -> Iterator[tuple[str, str]]:
-    if entry.is_failure:
-        yield "failure" if entry.verdict == FAILED else "error", entry.failure_text
+    if entry.verdict == FAILED:
+        yield "failure", entry.failure_text
+    elif entry.is_failure:
+        yield "error", entry.failure_text
     elif entry.verdict == XFAILED:
         yield "skipped", f"expected to fail: {entry.reason}"
     elif entry.verdict not in PASSING:

@@ -11,14 +11,15 @@ from collections.abc import Iterator, Sequence
 
 from ..core.edges import CARRIES, STAGE
 from ..core.graph import dependents, reach
-from ..core.text import count
+from ..core.text import count, visible
 from ..record import verdict
 from ..record.model import Record
 from . import totals
 from .diagrams import mermaid
 from .totals import RootCause
 
-MOST_CAUSES, MOST_LISTED, MOST_NODES, MOST_EDGES = 20, 8, 30, 90
+MOST_CAUSES, MOST_LISTED = 20, 8
+MOST_NODES, MOST_EDGES_OF_NODE = 30, 3  # in the graph
 LONGEST_NAME, LONGEST_MESSAGE = 160, 1000
 
 
@@ -36,10 +37,9 @@ def markdown(record: Record, title: str) -> str:
     if problems:
         parts += ["### Problems", *map(_block, problems[:MOST_LISTED]), _more(problems, MOST_LISTED)]
     if causes:
-        parts += [
-            "### Root causes",
-            *(part for cause in causes[:MOST_CAUSES] for part in _cause(record, cause)),
-        ]
+        parts.append("### Root causes")
+        for cause in causes[:MOST_CAUSES]:
+            parts += _cause(record, cause)
         parts += [_more(causes, MOST_CAUSES), _graph(record, causes)]
     lists = {"Flaky tests": totals.flaky_lines(results)}
     if record.jobs:
@@ -57,7 +57,8 @@ def _cause(record: Record, cause: RootCause) -> Iterator[str]:
     if cause.blocked:
         heading += f" blocked {count(len(cause.blocked), 'test')}"
     yield heading
-    yield cause.message and _block(cause.message)
+    if cause.message:
+        yield _block(cause.message)
     yield "\n".join(f"- {_code(record.tests[test].id)}" for test in cause.blocked[:MOST_LISTED])
     yield _more(cause.blocked, MOST_LISTED)
 
@@ -70,30 +71,26 @@ def _graph(record: Record, causes: Sequence[RootCause]) -> str:
     size, below = len(record.tests), dependents(record.edges, CARRIES | {STAGE})
 
     def step(node: int) -> list[int]:
-        if node in failures:
-            needs = [other for other, _ in record.edges[node] if other < size][:2]
-        else:
-            needs = []
+        if node < size and node not in failures and not record.tests[node].cause:
+            return []
         blocked = [other for other in below[node] if other >= size or record.tests[other].cause]
-        if node in failures or node >= size or record.tests[node].cause:
-            return needs + blocked[:4]
-        return []
+        if node not in failures:
+            return blocked[:4]
+        needs = [other for other, _ in record.edges[node] if other < size]
+        return needs[:2] + blocked[:4]
 
     nodes = sorted(list(reach(failures, step))[:MOST_NODES])
     number = {node: place for place, node in enumerate(nodes)}
-    edges = [
-        [(number[other], kind) for other, kind in record.edges[node] if other in number][
-            : MOST_EDGES // MOST_NODES
-        ]
-        for node in nodes
-    ]
-    tests = [
-        record.tests[node]._replace(id=_cut(record.tests[node].id, LONGEST_NAME))
-        for node in nodes
-        if node < size
-    ]
-    joins = [record.joins[node - size] for node in nodes if node >= size]
-    joins = [join._replace(label=_cut(join.label, LONGEST_NAME)) for join in joins]
+    tests, joins, edges = [], [], []
+    for node in nodes:
+        own = [(number[other], kind) for other, kind in record.edges[node] if other in number]
+        edges.append(own[:MOST_EDGES_OF_NODE])
+        if node < size:
+            entry = record.tests[node]
+            tests.append(entry._replace(id=_cut(entry.id, LONGEST_NAME)))
+        else:
+            join = record.joins[node - size]
+            joins.append(join._replace(label=_cut(join.label, LONGEST_NAME)))
     part = record._replace(tests=tests, joins=joins, edges=edges, cycles=())
     return f"```mermaid\n{mermaid(part, coloured=True)}```"
 
@@ -115,7 +112,7 @@ def _fence(text: str, least: int) -> str:
 
 
 def _code(text: str) -> str:
-    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in _cut(text, LONGEST_NAME))
+    text = visible(_cut(text, LONGEST_NAME))
     pad = " " if "`" in text else ""
     return f"{_fence(text, 1)}{pad}{text}{pad}{_fence(text, 1)}"
 

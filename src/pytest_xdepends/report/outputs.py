@@ -22,8 +22,10 @@ def check(outputs: Mapping[str, Path], flag: str) -> None:
         if kind == "graph" and path.suffix.lower() not in (".dot", ".mmd"):
             raise OutputError(f"{flag}graph: {path} must end in .dot (Graphviz) or .mmd (Mermaid)")
         try:
-            # A CI's summary file may lie in a folder that is not ours to write to.
-            append(path, "") if kind == "markdown" and path.exists() else check_writable(path)
+            if kind == "markdown" and path.exists():
+                append(path, "")  # a CI's summary file may lie in a folder that is not ours to write to
+            else:
+                check_writable(path)
         except OSError as error:
             raise OutputError(f"{flag}{kind}: cannot write {path}: {error.strerror}") from None
 

@@ -9,7 +9,7 @@ from importlib.resources import files
 from typing import Literal
 
 from ..core.edges import CARRIES, REQUIRES, USES
-from ..core.plan import fixture_id
+from ..core.plan import Join, fixture_id
 from ..core.results import NOT_RUN
 from ..core.text import without_colours
 from ..record import verdict
@@ -56,6 +56,11 @@ def _traits(entry: Entry) -> dict[str, object]:
     return {name: value for name, value in traits.items() if value}
 
 
+def _join(join: Join) -> list[object]:
+    cause = join.cause and [str(join.cause), join.cause.failure]
+    return [join.label, join.absent, cause, join.is_checkpoint]
+
+
 def _problems(record: Record) -> list[str]:
     problems = list(record.problems)
     problems += verdict.faults(record) if record.jobs else record.faults
@@ -69,7 +74,23 @@ def _problems(record: Record) -> list[str]:
 
 
 def page(record: Record, title: str, mode: Literal["plan", "live", "done"], script: str = "") -> str:
-    pytest_line = totals.as_pytest_counts(record) if mode == "done" else ""
+    """`script` is the name of the file that a live page reloads."""
+
+    def asset(name: str) -> str:
+        return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
+
+    data = {"title": title, "mode": mode, "script": script, **_data(record, is_done=mode == "done")}
+    parts = {
+        "style": asset("page.css"),
+        "data": _json(data),
+        "script": "\n".join(asset(f"{name}.js") for name in SCRIPTS),
+    }
+    return re.sub(r"/\*\{(\w+)\}\*/", lambda match: parts[match[1]], asset("page.html"))
+
+
+def _data(record: Record, *, is_done: bool) -> dict[str, object]:
+    """What assets/model.js reads."""
+    pytest_line = totals.as_pytest_counts(record) if is_done else ""
     problems = _problems(record)
     record = services_as_tests(record)
     has_result = [
@@ -78,10 +99,7 @@ def page(record: Record, title: str, mode: Literal["plan", "live", "done"], scri
     times = measure(record)
     if record.jobs:  # the record does not say what a job waited for
         times = Timing(times.span)
-    data = {
-        "title": title,
-        "mode": mode,
-        "script": script,
+    return {
         "run": record.run,
         "started": record.started,
         "workers": record.workers,
@@ -90,15 +108,7 @@ def page(record: Record, title: str, mode: Literal["plan", "live", "done"], scri
         "problems": problems,
         "tests": [(entry.id, entry.batch, _traits(entry)) for entry in record.tests],
         "results": [_result(test, entry) for test, entry in has_result],
-        "joins": [
-            (
-                join.label,
-                join.absent,
-                join.cause and [str(join.cause), join.cause.failure],
-                join.is_checkpoint,
-            )
-            for join in record.joins
-        ],
+        "joins": [_join(join) for join in record.joins],
         "declaredKinds": sorted(CARRIES | {USES}),
         "requiredKinds": sorted(REQUIRES),
         "edges": record.edges,
@@ -115,16 +125,6 @@ def page(record: Record, title: str, mode: Literal["plan", "live", "done"], scri
         "findings": record.findings,
         "pytestLine": pytest_line,
     }
-
-    def asset(name: str) -> str:
-        return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
-
-    parts = {
-        "style": asset("page.css"),
-        "data": _json(data),
-        "script": "\n".join(asset(f"{name}.js") for name in SCRIPTS),
-    }
-    return re.sub(r"/\*\{(\w+)\}\*/", lambda match: parts[match[1]], asset("page.html"))
 
 
 class LiveState:

@@ -22,50 +22,50 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     retries = {test: retry.times for retry in plan.retries for test in retry.tests}
     isolated = {test for unit in plan.units if unit.is_isolated for test in unit.tests}
     for service in plan.services:
-        yield "  ".join(
-            [f"shared {fixture_id(service.key)}", *_service_tags(service), *_waits(plan, service.node, names)]
-        )
+        parts = [*_service_tags(service), *_waits(plan, service.node, names)]
+        yield "  ".join([f"shared {fixture_id(service.key)}", *parts])
     for batch, tests in sorted(batches.items()):
         yield f"batch {batch} ({count(len(tests), 'test')})"
         for test in tests:
-            yield "  " + "  ".join(
-                [
-                    plan.tests[test].id,
-                    *_tags(plan, test, tie_of, retries, isolated),
-                    *_waits(plan, test, names),
-                ]
-            )
+            parts = [*_tags(plan, test, tie_of, retries, isolated), *_waits(plan, test, names)]
+            yield "  " + "  ".join([plan.tests[test].id, *parts])
     for number, tie in enumerate(plan.ties, 1):
         size, reasons = count(len(tie.tests), "test"), ", ".join(tie.reasons)
         yield f"tie {number}: {size} tied to one worker by {reasons} ({tie.kind})"
         yield from (f"  {plan.tests[test].id}" for test in tie.tests)
 
 
-def _service_tags(service: Service) -> list[str]:
-    tags = {
-        "eager": service.is_eager,
-        f"lock {', '.join(service.locks)}": service.locks,
-        "keep": service.is_kept,
-    }
-    return [f"[{tag}]" for tag, applies in tags.items() if applies]
+def _service_tags(service: Service) -> Iterator[str]:
+    if service.is_eager:
+        yield "[eager]"
+    if service.locks:
+        yield f"[lock {', '.join(service.locks)}]"
+    if service.is_kept:
+        yield "[keep]"
 
 
 def _tags(
     plan: Plan, test: int, tie_of: dict[int, int], retries: dict[int, int], isolated: set[int]
-) -> list[str]:
+) -> Iterator[str]:
     planned = plan.tests[test]
-    tags = {
-        "pulled in": planned.pulled,
-        f"stage {planned.stage}": planned.stage,
-        f"tie {tie_of.get(test)}": test in tie_of,
-        f"lock {', '.join(planned.locks)}": planned.locks,
-        "alone": planned.alone,
-        "isolated": test in isolated,
-        f"retries {retries.get(test)}": test in retries,
-        f"shared fixture {', '.join(map(shared_name, planned.shared))}": planned.shared,
-        str(planned.block): planned.block,
-    }
-    return [f"[{tag}]" for tag, applies in tags.items() if applies]
+    if planned.pulled:
+        yield "[pulled in]"
+    if planned.stage:
+        yield f"[stage {planned.stage}]"
+    if test in tie_of:
+        yield f"[tie {tie_of[test]}]"
+    if planned.locks:
+        yield f"[lock {', '.join(planned.locks)}]"
+    if planned.alone:
+        yield "[alone]"
+    if test in isolated:
+        yield "[isolated]"
+    if test in retries:
+        yield f"[retries {retries[test]}]"
+    if planned.shared:
+        yield f"[shared fixture {', '.join(map(shared_name, planned.shared))}]"
+    if planned.block:
+        yield f"[{planned.block}]"
 
 
 def _waits(plan: Plan, test: int, names: list[str]) -> list[str]:
@@ -84,19 +84,20 @@ def _names(plan: Plan) -> list[str]:
     """How each node reads in the list of what a test waits for."""
     names = [test.id for test in plan.tests]
     for join in plan.joins:
-        if join.cause:
-            absent = str(join.cause)
+        if not join.absent:
+            names.append(join.label)
+        elif join.cause:
+            names.append(str(join.cause))
         else:
-            absent = f"{join.label} (not in this run)"
-        names.append(absent if join.absent else join.label)
+            names.append(f"{join.label} (not in this run)")
     services = {service.node for service in plan.services}
     for node, join in enumerate(plan.joins, len(plan.tests)):
-        if (
-            not join.absent
-            and node not in services
-            and all(kind in (ON, ORDER) for _, kind in plan.edges[node])
-        ):
-            members = [names[test] for test in tests_behind(plan.edges, plan.is_test, [node])]
-            many = f"the {len(members)} tests of {join.label} ({some(members, 2)})"
-            names[node] = many if len(members) > MOST_LISTED else ", ".join(members)
+        is_group = all(kind in (ON, ORDER) for _, kind in plan.edges[node])
+        if join.absent or node in services or not is_group:
+            continue
+        members = [names[test] for test in tests_behind(plan.edges, plan.is_test, [node])]
+        if len(members) > MOST_LISTED:
+            names[node] = f"the {len(members)} tests of {join.label} ({some(members, 2)})"
+        else:
+            names[node] = ", ".join(members)
     return names

@@ -3,6 +3,7 @@ durations through the scheduler, and set against a replay with no change."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -53,8 +54,11 @@ def _as_run(record: Record) -> Replay:
     ]
     services = _services(record)
     keys = {service.node: service.key for service in services}
-    for test, edges in enumerate(record.edges[: len(tests)] if keys else ()):
-        tests[test] = tests[test]._replace(shared=[keys[other] for other, _ in edges if other in keys])
+    if keys:
+        for test, planned in enumerate(tests):
+            tests[test] = planned._replace(
+                shared=[keys[other] for other, _ in record.edges[test] if other in keys]
+            )
     units = [Unit(tie.tests) for tie in record.ties]
     plan = Plan(
         tests,
@@ -68,7 +72,8 @@ def _as_run(record: Record) -> Replay:
     )
     seconds = [max(0.0, whole - own) for whole, own in zip(seconds_of(record), paid, strict=True)]
     setups = {keys[entry.node]: entry.duration or 0.0 for entry in record.fixtures if entry.node in keys}
-    return Replay(plan, seconds, record.slots, max(record.capacity, 1), list(costs.values()), setups=setups)
+    workers = max(record.capacity, 1)
+    return Replay(plan, seconds, record.slots, workers, entry_costs=list(costs.values()), setups=setups)
 
 
 def _services(record: Record) -> list[Service]:
@@ -107,9 +112,6 @@ def _holders(record: Record, services: Sequence[Service]) -> list[Holder]:
 def _changes(record: Record, limit: Limit, run: Replay) -> Iterator[tuple[str, Replay]]:
     plan, seconds = run.plan, run.seconds
 
-    def work(tests: Sequence[int]) -> float:
-        return sum(seconds[test] for test in tests)
-
     limiting = [test for test in limit.tests if test < len(seconds)]
     slowest = max(limiting or range(len(seconds)), key=seconds.__getitem__)
     halved = [own / 2 if test == slowest else own for test, own in enumerate(seconds)]
@@ -117,19 +119,7 @@ def _changes(record: Record, limit: Limit, run: Replay) -> Iterator[tuple[str, R
     yield from _changes_of_services(run)
     workers = max(2 * run.workers, 4)
     yield f"running on {count(workers, 'worker')}", run._replace(workers=workers)
-    users: dict[str, list[int]] = {}
-    for test, planned in enumerate(plan.tests):
-        for lock in planned.locks:
-            users.setdefault(lock, []).append(test)
-    if users:
-        lock = max(users, key=lambda lock: work(users[lock]) / run.slots.get(lock, 1))
-        now = run.slots.get(lock, 1)
-        for size in sorted({now + 1, 2 * now}):  # one more may leave as many turns to take
-            more = "another slot" if size == now + 1 else f"{now} more slots"
-            yield (
-                f"{more} for the lock {lock} (depends_locks = {lock}={size})",
-                run._replace(slots={**run.slots, lock: size}),
-            )
+    yield from _changes_of_locks(run)
     if any(tie.kind == CAUTIOUS for tie in record.ties):
         units = [Unit(tie.tests) for tie in record.ties if tie.kind != CAUTIOUS]
         units += [Unit(part) for tie in record.ties for part in tie.seen_parts]
@@ -144,6 +134,22 @@ def _changes(record: Record, limit: Limit, run: Replay) -> Iterator[tuple[str, R
         yield "--depends-schedule=ready", run._replace(plan=plan._replace(strict_batches=False))
     for text, edges in _joined_stages(record):
         yield text, run._replace(plan=plan._replace(edges=edges))
+
+
+def _changes_of_locks(run: Replay) -> Iterator[tuple[str, Replay]]:
+    """More slots for the busiest lock."""
+    work: dict[str, float] = defaultdict(float)
+    for test, planned in enumerate(run.plan.tests):
+        for lock in planned.locks:
+            work[lock] += run.seconds[test]
+    if not work:
+        return
+    lock = max(work, key=lambda lock: work[lock] / run.slots.get(lock, 1))
+    now = run.slots.get(lock, 1)
+    for size in sorted({now + 1, 2 * now}):  # one more may leave as many turns to take
+        more = "another slot" if size == now + 1 else f"{now} more slots"
+        text = f"{more} for the lock {lock} (depends_locks = {lock}={size})"
+        yield text, run._replace(slots={**run.slots, lock: size})
 
 
 def _changes_of_services(run: Replay) -> Iterator[tuple[str, Replay]]:

@@ -22,9 +22,8 @@ def services_as_tests(record: Record) -> Record:
     for entry in record.fixtures:
         own = [] if entry.node is None else list(record.edges[entry.node])
         if not entry.eager and entry.node in first_user:  # it starts only when a user could
-            own += [
-                edge for edge in record.edges[first_user[entry.node]] if edge[1] != USES and edge not in own
-            ]
+            of_user = record.edges[first_user[entry.node]]
+            own += [(other, kind) for other, kind in of_user if kind != USES and (other, kind) not in own]
         edges.append(own)
     edges += [record.edges[node] for node in joins]
     services = [_in_own_lane(entry) for entry in record.fixtures]

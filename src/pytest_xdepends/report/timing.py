@@ -17,7 +17,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..core.edges import STAGE, WAITS, Edges
-from ..core.graph import CyclicError, topological
+from ..core.graph import CyclicError, reach, topological
 from ..record.model import Record
 
 CHAIN, TIE, LOCK, WORK, ALONE, STAGES = "chain", "tie", "lock", "work", "alone", "stages"
@@ -45,16 +45,22 @@ def measure(record: Record) -> Timing:
     if not ran:
         return Timing()
     span = span_of(record)
-    backwards = {max(ran, key=lambda test: tests[test].end): None}
-    while (other := tests[next(reversed(backwards))].waited_on) is not None and other not in backwards:
-        backwards[other] = None
-    path = [test for test in reversed(backwards) if tests[test].duration is not None]
+    path = _critical_path(record, last=max(ran, key=lambda test: tests[test].end))
     seconds = seconds_of(record)
     busy = 0.0
     if span:
         busy = work_of(record) / max(record.capacity, 1) / span
     bound = max(limit.seconds for limit in _limits(record, seconds))
     return Timing(span, bound, busy, sum(seconds[test] for test in path), path)
+
+
+def _critical_path(record: Record, last: int) -> list[int]:
+    def waited_on(test: int) -> list[int]:
+        other = record.tests[test].waited_on
+        return [] if other is None else [other]
+
+    backwards = reach([last], waited_on)
+    return [test for test in reversed(backwards) if record.tests[test].duration is not None]
 
 
 def span_of(record: Record) -> float:
@@ -155,7 +161,8 @@ def _longest_chain(edges: Edges, seconds: Sequence[float]) -> Limit:
         if own := edges[node]:
             before[node] = max((other for other, _ in own), key=longest.__getitem__)
             longest[node] = longest[before[node]]
-        longest[node] += seconds[node] if node < len(seconds) else 0
+        if node < len(seconds):
+            longest[node] += seconds[node]
     chain = [max(range(len(seconds)), key=longest.__getitem__)]
     while chain[-1] in before:
         chain.append(before[chain[-1]])

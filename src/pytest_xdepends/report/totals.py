@@ -22,8 +22,8 @@ class RootCause(NamedTuple):
     title: str
     message: str
     is_failure: bool
-    node: int | None  # if it is a test of the record
     blocked: list[int]
+    node: int | None = None  # if it is a test of the record
 
 
 def totals(entries: Iterable[Entry]) -> str:
@@ -46,15 +46,18 @@ def as_pytest_counts(record: Record) -> str:
     has_extra = counts.get(ERROR, 0) > verdicts[ERROR] or (
         sum(counts.values()) > len(record.tests) - verdicts[NOT_RUN]
     )
-    reasons = {
-        "counts a blocked test as skipped or failed": verdicts[BLOCKED],
-        "counts an error in a teardown or in collection on top of the tests": has_extra,
-        "counts a flaky test as passed": has_flaky,
-        "counts an unexpected pass as xpassed": counts.get("xpassed"),
-        "leaves out the tests that were not run": verdicts[NOT_RUN],
-    }
-    differences = (f" It {reason}." for reason, applies in reasons.items() if applies)
-    return f"pytest's last line: {_listed(counts)}.{''.join(differences)}"
+    sentences = [f"pytest's last line: {_listed(counts)}."]
+    if verdicts[BLOCKED]:
+        sentences.append("It counts a blocked test as skipped or failed.")
+    if has_extra:
+        sentences.append("It counts an error in a teardown or in collection on top of the tests.")
+    if has_flaky:
+        sentences.append("It counts a flaky test as passed.")
+    if counts.get("xpassed"):
+        sentences.append("It counts an unexpected pass as xpassed.")
+    if verdicts[NOT_RUN]:
+        sentences.append("It leaves out the tests that were not run.")
+    return " ".join(sentences)
 
 
 def blocked_lines(entries: Iterable[Entry]) -> list[str]:
@@ -79,42 +82,43 @@ def flaky_lines(entries: Iterable[Entry]) -> list[str]:
 
 def stage_lines(entries: Sequence[Entry]) -> list[str]:
     """The totals of each stage, in the order of the stages."""
+    if not any(entry.stage for entry in entries):
+        return []
     stages: dict[str, list[Entry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: (not entry.stage, entry.cleanup, entry.batch)):
         if entry.stage:
             stages[f"stage {entry.stage}"].append(entry)
+        elif entry.cleanup:
+            stages["cleanups, which are in no stage"].append(entry)
         else:
-            stages["cleanups, which are in no stage" if entry.cleanup else "in no stage"].append(entry)
-    if not any(entry.stage for entry in entries):
-        return []
+            stages["in no stage"].append(entry)
     return [f"{title}: {totals(own)}" for title, own in stages.items()]
 
 
 def root_causes(record: Record) -> list[RootCause]:
     """Every failure, and whatever else has blocked a test. Failures come first, then the most blocking."""
     tests = record.tests
-    causes = {
-        entry.id: RootCause(f"{entry.id} (failed to import)", entry.reason, True, None, [])
-        for entry in record.files
-        if entry.is_failure
-    }
+    causes: dict[str, RootCause] = {}
+
+    def add_failure(entry: Entry, word: str, message: str, node: int | None = None) -> None:
+        causes[entry.id] = RootCause(f"{entry.id} ({word})", message, is_failure=True, blocked=[], node=node)
+
+    for entry in record.files:
+        if entry.is_failure:
+            add_failure(entry, "failed to import", entry.reason)
     for node, entry in enumerate(tests):
-        if entry.is_failure:
-            if entry.verdict in (FAILED, ERROR):
-                word = entry.verdict
-            else:
-                word = SHARED_ERROR
-            causes[entry.id] = RootCause(f"{entry.id} ({word})", entry.failure_text, True, node, [])
+        if entry.verdict in (FAILED, ERROR):
+            add_failure(entry, entry.verdict, entry.failure_text, node)
+        elif entry.is_failure:
+            add_failure(entry, SHARED_ERROR, entry.failure_text, node)
     for entry in record.own_entries()[len(tests) :]:  # from an earlier attempt of the job
-        if entry.is_failure:
-            causes.setdefault(
-                entry.id, RootCause(f"{entry.id} ({entry.verdict})", entry.failure_text, True, None, [])
-            )
+        if entry.is_failure and entry.id not in causes:
+            add_failure(entry, entry.verdict, entry.failure_text)
     for node, entry in enumerate(tests):
         if cause := entry.cause:
-            causes.setdefault(cause.id, RootCause(str(cause), "", cause.failure, None, [])).blocked.append(
-                node
-            )
+            if cause.id not in causes:
+                causes[cause.id] = RootCause(str(cause), "", is_failure=cause.failure, blocked=[])
+            causes[cause.id].blocked.append(node)
     _add_second_causes(record, [cause for cause in causes.values() if cause.node is not None][:MOST_TRACED])
     return sorted(causes.values(), key=lambda cause: (not cause.is_failure, -len(cause.blocked)))
 

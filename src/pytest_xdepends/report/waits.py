@@ -16,14 +16,12 @@ from ..core.graph import topological
 from ..record.model import Entry, Record
 from .services import services_as_tests
 
-PREREQUISITE, EARLIER_STAGE, BATCH, TIE, ALONE, WORKER = (
-    "prerequisite",
-    "stage",
-    "batch",
-    "tie",
-    "alone",
-    "worker",
-)
+PREREQUISITE = "prerequisite"
+EARLIER_STAGE = "stage"
+BATCH = "batch"
+TIE = "tie"
+ALONE = "alone"
+WORKER = "worker"
 LOCK = "lock "  # and then its name; a wait for a service is named by its id
 
 Wait = tuple[str, int]  # what for, and the test that ended it
@@ -67,9 +65,8 @@ class _Waits:
         """For each test that ran, itself, and for any other node the last to end of those behind it."""
         last = {test: test for test, entry in enumerate(self._tests) if entry.worker}
         for node in topological(self._record.edges):
-            if node not in last and (
-                behind := [last[other] for other, _ in self._record.edges[node] if other in last]
-            ):
+            behind = [last[other] for other, _ in self._record.edges[node] if other in last]
+            if behind and node not in last:
                 last[node] = max(behind, key=lambda test: self._tests[test].end)
         return last
 

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from ..core.declarations import Rule
     from ..core.estimates import Durations
     from ..record.model import Entry, Record
+    from .job_retry import Origin
     from .keep import Kept
-    from .retry import Origin
 
 
 class History:
@@ -36,7 +36,9 @@ class History:
         self._origin: Origin | None = None
         self.rules = self._read_rules()
         self.retried = self._read_retried()
-        self.resumed = [*_records("--depends-resume", settings.resume), *filter(None, [self.retried])]
+        self.resumed = _records("--depends-resume", settings.resume)
+        if self.retried:
+            self.resumed.append(self.retried)
         self._timed = _records("--depends-durations", settings.durations)
         self.earlier: dict[str, Entry] = {}
         self.kept: Kept | None = None
@@ -49,7 +51,7 @@ class History:
             self.earlier = {**self.kept.entries, **self.earlier}
 
     def origin(self) -> Origin:
-        from .retry import Origin, origin_of
+        from .job_retry import Origin, origin_of
 
         if not (self._settings.retry or "save" in self._settings.outputs):
             return Origin("", "")
@@ -93,12 +95,12 @@ class History:
             raise pytest.UsageError(
                 f"--depends-retry: {path} has several records; merge them with `xdepends report --save`"
             )
-        from . import retry
+        from . import job_retry
 
-        if why := retry.why_untrusted(record, self.origin(), self._config.rootpath):
+        if why := job_retry.why_untrusted(record, self.origin(), self._config.rootpath):
             self.notes.append(f"xdepends: {path.name} is not trusted, so everything runs: {why}")
             return None
-        if why := retry.why_all_again(record):
+        if why := job_retry.why_all_again(record):
             self.notes.append(f"xdepends: everything runs again, since in {path.name} {why}")
         if wanted and record.shard and record.shard[:2] != wanted:
             raise pytest.UsageError(
@@ -161,7 +163,7 @@ class History:
             return self.kept.narrowing()
         if self.retried is None:
             return None
-        from .retry import narrowing
+        from .job_retry import narrowing
 
         return narrowing(self.retried)
 

@@ -36,7 +36,7 @@ from ..settings import PAYING, Settings
 from .debts import Debt, Debts, in_the_way, rounds
 from .ledger import Ledger
 
-UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 
 
 class Kept:
@@ -54,10 +54,11 @@ class Kept:
         self._migrate()
         self._paying: list[Debt] = []
         if settings.cleanup:
-            debts = [
-                debt for debt in self._debts.read() if not settings.paying or debt.token in settings.paying
-            ]
-            self._paying = next(iter(rounds(debts)), [])
+            debts = self._debts.read()
+            if settings.paying:
+                debts = [debt for debt in debts if debt.token in settings.paying]
+            if debts:
+                self._paying = rounds(debts)[0]
         self.entries: dict[str, Entry] = {}
         if settings.keep:
             self.entries = self._standing_results()
@@ -117,9 +118,12 @@ class Kept:
         if self._settings.cleanup:
             self._pass_values_to_renamed_setups(ledger)
             return
-        pairs = [*plan.owed, *_cleanups(plan)]
-        setups = {plan.label(setup) for _, own in pairs for setup in own if setup < len(plan.tests)}
-        cleanups = {cleanup for cleanup, own in pairs if min(own, default=len(plan.tests)) < len(plan.tests)}
+        setups, cleanups = set(), set()  # the setups that are to run, and their cleanups
+        for cleanup, own in [*plan.owed, *_cleanups(plan)]:
+            for setup in own:
+                if setup < len(plan.tests):
+                    setups.add(plan.label(setup))
+                    cleanups.add(cleanup)
         unused = [debt for debt in self._debts.read() if not self._debts.is_in_use(debt)]
         for debts in rounds(in_the_way(unused, setups, cleanups)):
             names = some([debt.cleanup for debt in debts])
@@ -130,15 +134,20 @@ class Kept:
             ledger.on_owing = lambda test: self._owe(ledger, test)
 
     def _pass_values_to_renamed_setups(self, ledger: Ledger) -> None:
-        plan, by_cleanup = ledger.plan, {debt.cleanup: debt for debt in self._paying}
+        """The values of tests that are gone go to the first setup that a debt does not know."""
+        plan = ledger.plan
+        by_cleanup = {debt.cleanup: debt for debt in self._paying}
+        labels = {plan.label(node) for node in range(len(plan.edges))}
         for cleanup, setups in _cleanups(plan):
-            if debt := by_cleanup.get(cleanup):
-                labels = {plan.label(node) for node in range(len(plan.edges))}
-                renamed = [setup for setup in setups if plan.label(setup) not in debt.values]
-                for test in debt.values.keys() - labels:
-                    for key, text in debt.values[test].items():
-                        for setup in renamed[:1]:
-                            ledger.values.write(setup, key, text)
+            if cleanup not in by_cleanup:
+                continue
+            values = by_cleanup[cleanup].values
+            renamed = [setup for setup in setups if plan.label(setup) not in values]
+            if not renamed:
+                continue
+            for test in values.keys() - labels:
+                for key, text in values[test].items():
+                    ledger.values.write(renamed[0], key, text)
 
     def _pay_apart(self, debts: Sequence[Debt]) -> str:
         """Returns the output, unless all has passed."""
@@ -155,8 +164,10 @@ class Kept:
                     stdout=output,
                     stderr=output,
                 )
+                if done.returncode == 0:
+                    return ""
                 output.seek(0)
-                return output.read() if done.returncode else ""
+                return output.read()
 
     # During the run
 
@@ -185,7 +196,9 @@ class Kept:
         if node < len(plan.tests):
             return [debt.token for debt in self._made.values() if plan.label(node) in debt.setups]
         entry = self.entries.get(plan.label(node))
-        return [token for token in entry.rests_on if is_debt(token)] if entry else []
+        if entry is None:
+            return []
+        return [token for token in entry.rests_on if is_debt(token)]
 
     # After the run
 
@@ -266,5 +279,7 @@ def _cleanups(plan: Plan) -> list[tuple[str, list[int]]]:
 
 
 def _age(seconds: float) -> str:
-    size, unit = next((one for one in UNITS if seconds >= 2 * one[0]), UNITS[-1])
-    return f"{max(0, int(seconds // size))} {unit}"
+    for size, unit in UNITS:
+        if seconds >= 2 * size:
+            return f"{int(seconds // size)} {unit}"
+    return f"{max(0, int(seconds))} s"

@@ -16,7 +16,7 @@ from .state import RunState
 def as_earlier(entry: Entry) -> Earlier:
     cause = entry.cause
     if entry.verdict in FAILING:
-        cause = Cause(entry.id, entry.verdict, True, "in an earlier run")
+        cause = Cause(entry.id, entry.verdict, failure=True, detail="in an earlier run")
     return Earlier(
         verdict=entry.verdict,
         cause=cause,

@@ -48,7 +48,7 @@ class Ledger:
         self.warnings: dict[str, None] = {}
         self.on_owing: Callable[[int], None] = lambda setup: None  # a setup starts, or has written a value
         self._earlier = earlier
-        self._isolated = {test for unit in plan.units if unit.is_isolated for test in unit.tests}
+        self.isolated = {test for unit in plan.units if unit.is_isolated for test in unit.tests}
         self._late_errors: dict[int, list[str]] = defaultdict(list)
         self._crashes: dict[int, list[str]] = defaultdict(list)  # after which a plugin has run a test again
         self._follower: Follower | None = None
@@ -90,7 +90,8 @@ class Ledger:
         start, own = entry.start, []
         for step, seconds, verdict in repeats:
             end = min(entry.end, round(start + seconds, 6))
-            execution, start = Execution(entry.worker, start, end, verdict), end
+            execution = Execution(entry.worker, start, end, verdict)
+            start = end
             if step == test:
                 own.append(execution)
             elif earlier := self.entries[step]:
@@ -163,7 +164,8 @@ class Ledger:
     def close(self) -> None:
         """A test that is still running has no verdict, but it is the one to look for after a hang."""
         for worker, (test, since) in list(self.running.items()):
-            self.note(worker, test, Result(NOT_RUN, True, self.now() - since, INTERRUPTED), clock.now())
+            result = Result(NOT_RUN, started=True, seconds=self.now() - since, reason=INTERRUPTED)
+            self.note(worker, test, result, clock.now())
 
     def _entry(
         self, test: int, result: Result, worker: str = "", start: float = 0.0, end: float = 0.0
@@ -191,8 +193,8 @@ class Ledger:
             cleanup=planned.cleanup,
             locks=planned.locks,
             alone=planned.alone,
-            isolated=test in self._isolated,
-            shared=planned.shared and list(map(shared_name, planned.shared)),
+            isolated=test in self.isolated,
+            shared=tuple(map(shared_name, planned.shared)),
             series=self.plan.fixture_groups[planned.fixture_group].label,
         )
 
@@ -209,15 +211,19 @@ class Ledger:
     def unpaid_cleanups(self) -> list[str]:
         """The cleanups that did not run, or not to their end, though a setup of theirs has started."""
         entries = self.snapshot()
-        return [
-            entry.id
-            for test, entry in enumerate(entries)
-            if entry.cleanup
-            and entry.verdict == NOT_RUN
-            and any(
-                setup >= len(entries) or entries[setup].duration is not None for setup in self._setups([test])
-            )
-        ]
+
+        def may_have_started(setup: int) -> bool:
+            return setup >= len(entries) or entries[setup].duration is not None
+
+        unpaid = []
+        for test, entry in enumerate(entries):
+            if (
+                entry.cleanup
+                and entry.verdict == NOT_RUN
+                and any(map(may_have_started, self._setups([test])))
+            ):
+                unpaid.append(entry.id)
+        return unpaid
 
     def results(self, run: str) -> tuple[list[Entry], list[Entry]]:
         """This run's entries, and the earlier ones that still stand."""
@@ -226,10 +232,9 @@ class Ledger:
             test for test, entry in enumerate(entries) if entry.cleanup and entry.duration is not None
         ]
         cleaned = set(map(self.plan.label, self._setups(cleanups)))
-        earlier = {
-            test: entry._replace(cleaned_up=True) if test in cleaned else entry
-            for test, entry in self._earlier.items()
-        }
+        earlier = dict(self._earlier)
+        for name in cleaned & earlier.keys():
+            earlier[name] = earlier[name]._replace(cleaned_up=True)
         earlier_runs = sorted({entry.run for entry in earlier.values()})
         for test, entry in enumerate(entries):
             before = self._earlier.get(entry.id)

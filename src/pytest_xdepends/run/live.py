@@ -47,7 +47,8 @@ class Live:
         """Windows refuses while a browser is reading it. If it stays, it tells the page to reload."""
         for _ in range(10):
             with suppress(OSError):
-                return self._script.unlink(missing_ok=True)
+                self._script.unlink(missing_ok=True)
+                return
             Event().wait(0.02)
         with suppress(OSError):
             self._script.write_text(LiveState("").script([], {}, 0), "utf-8")

@@ -43,7 +43,10 @@ class Recording:
             found = {entry.id: entry for entry in ledger.snapshot()}
             tests = [_with_worse(entry, found.get(entry.id, entry)) for entry in tests]
         plan, retried = first.plan, self._history.retried
-        attempts = [*retried.earlier_attempts, retried.run] if retried else []
+        attempts, in_other_shards = [], plan.in_other_shards
+        if retried:
+            attempts = [*retried.earlier_attempts, retried.run]
+            in_other_shards = in_other_shards or retried.in_other_shards
         origin = self._history.origin()
         problems = [f"Collection error: {error.text}" for error in run_state.collection_errors]
         if run_state.why_cut_short:
@@ -73,7 +76,7 @@ class Recording:
             commit=origin.commit,
             suite=origin.suite,
             unselected=plan.unselected,
-            in_other_shards=plan.in_other_shards or (retried.in_other_shards if retried else ()),
+            in_other_shards=in_other_shards,
             earlier_attempts=attempts,
             resumed_faults=_faults_of(resumed, but=attempts),
             shards=list(dict.fromkeys(shards)),
@@ -136,12 +139,12 @@ def _now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
 
 
+def _badness(entry: Entry) -> tuple[bool, ...]:
+    return entry.is_failure, entry.is_blocked_by_failure, entry.is_unrun, entry.verdict != PASSED
+
+
 def _with_worse(entry: Entry, other: Entry) -> Entry:
-    worse = max(
-        entry,
-        other,
-        key=lambda one: (one.is_failure, one.is_blocked_by_failure, one.is_unrun, one.verdict != PASSED),
-    )
+    worse = max(entry, other, key=_badness)
     return entry._replace(
         verdict=worse.verdict,
         cause=worse.cause,
@@ -154,8 +157,10 @@ def _with_worse(entry: Entry, other: Entry) -> Entry:
 
 def _as_tie(unit: Unit, plan: Plan) -> Tie:
     ties = [plan.ties[number] for number in unit.ties]
+    if not ties:  # a group
+        return Tie(unit.tests, unit.reasons)
     if all(tie.kind == SEEN for tie in ties):
-        return Tie(unit.tests, unit.reasons, SEEN if ties else "")
+        return Tie(unit.tests, unit.reasons, SEEN)
     parts = [tie.tests for tie in ties if tie.kind == SEEN]
     parts += [part for tie in ties for part in tie.seen_parts]
     return Tie(unit.tests, unit.reasons, CAUTIOUS, parts)

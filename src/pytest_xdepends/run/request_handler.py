@@ -34,7 +34,7 @@ class RequestHandler:
                 if request.readers:
                     reply(values.read_in_common(*request))
                 else:
-                    reply(values.read(*request[:3]))
+                    reply(values.read(request.test, request.key, request.hidden_too))
             case requests.ListKeys():
                 reply(values.keys(request.test))
             case requests.Revised():

@@ -55,8 +55,14 @@ class SerialLoop:
         for test, item in enumerate(suite.items):
             self._numbers[id(item)].append(test)
         if session.items != suite.items and not suite.plan.is_watched:  # a plugin has reordered them since
-            session.items.sort(key=lambda item: (self._numbers.get(id(item)) or [len(suite.items)])[0])
+            session.items.sort(key=self._place_of)
         session.config.pluginmanager.register(self)
+
+    def _place_of(self, item: pytest.Item) -> int:
+        """An item that the plan does not know goes last."""
+        if id(item) in self._numbers:
+            return self._numbers[id(item)][0]
+        return len(self._plan.tests)
 
     def tell(self, request: Request) -> None:
         self._handle(request)

@@ -87,13 +87,13 @@ class ServiceTable:
         gone = []
         for service, owner in list(self._owners.items()):
             self._users[service].discard(worker)
-            self._claims[service] = [claim for claim in self._claims[service] if claim[0] != worker]
+            self._claims[service] = [(one, reply) for one, reply in self._claims[service] if one != worker]
             provided = self._provided.get(service)
             if owner == worker and provided and provided.is_kept:
                 self._owners[service] = ""
             elif owner == worker and (provided is None or provided.text is not None):
                 gone.append(shared_name(service))
-                cause = Cause(fixture_id(service), "lost", True, f"worker {worker} crashed")
+                cause = Cause(fixture_id(service), "lost", failure=True, detail=f"worker {worker} crashed")
                 self._provide(Provided(service, None, cause))
             self._answer(service)
         self._go_on_ending()
@@ -137,7 +137,9 @@ class ServiceTable:
             has_dependents = any(
                 service in self._needs.get(other, ()) for other in self._owners if self._is_up(other)
             )
-            if service in self._provided and not has_dependents:
-                for worker in sorted((self._users[service] or {self._owners[service]}) - asked):
-                    asked.add(worker)
-                    self._ask_to_end(worker, service)
+            if service not in self._provided or has_dependents:
+                continue
+            next_to_end = self._users[service] or {self._owners[service]}
+            for worker in sorted(next_to_end - asked):
+                asked.add(worker)
+                self._ask_to_end(worker, service)

@@ -28,7 +28,7 @@ from .state import RunState
 if TYPE_CHECKING:
     from .live import Live
 
-ENDINGS = {
+ENDINGS: dict[int, str] = {
     pytest.ExitCode.INTERRUPTED: "The run was interrupted.",
     pytest.ExitCode.INTERNAL_ERROR: "The run ended with an internal error.",
     pytest.ExitCode.USAGE_ERROR: "The run ended with a usage error.",
@@ -139,7 +139,7 @@ class SessionFinish:
         run_state, status = self._run_state, self._session.exitstatus
         if status == pytest.ExitCode.INTERRUPTED and run_state.collection_errors and not run_state.has_begun:
             return ""  # which is how pytest refuses to run after a collection error
-        return next((text for code, text in ENDINGS.items() if code == status), "")
+        return ENDINGS.get(status, "")
 
     def _outcomes(self) -> dict[str, int]:
         stats = getattr(self._config.pluginmanager.getplugin("terminalreporter"), "stats", {})
@@ -190,11 +190,9 @@ class SessionFinish:
 
     def _note_final_status(self) -> None:
         """A plugin may change the status as late as `pytest_unconfigure`. Markdown cannot be taken back."""
-        if (
-            self._record
-            and not self._is_looking
-            and self._written_status not in (None, self._session.exitstatus)
-        ):
+        if self._record is None or self._is_looking or self._written_status is None:
+            return
+        if self._written_status != self._session.exitstatus:
             kinds = [kind for kind in self._settings.outputs if kind in ("save", "html")]
             self._write(self._with_status(self._record), kinds)
 
@@ -208,9 +206,8 @@ class SessionFinish:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         run_state = self._run_state
         is_verbose = self._config.getoption("verbose", 0) > 0
-        for title, lines in summary.sections(
-            run_state, self._record, self._timing, is_verbose=is_verbose
-        ).items():
+        sections = summary.sections(run_state, self._record, self._timing, is_verbose=is_verbose)
+        for title, lines in sections.items():
             if lines:
                 terminalreporter.write_sep("=", title, yellow=title not in ("schedule", "stages"))
             for line in lines:

@@ -68,7 +68,9 @@ class RunState:
     def begin(self, workers: int | None = None) -> None:
         """`workers` share the tests of one plan. None means that each process runs a whole plan."""
         self.has_begun = True
-        self.capacity, self.is_parallel = workers or 1, workers is not None
+        if workers is not None:
+            self.capacity = workers
+            self.is_parallel = True
         if self.phase is Phase.COLLECTING:
             self.phase = Phase.STOPPING if self.stop_reason else Phase.RUNNING
 
@@ -133,10 +135,9 @@ class RunState:
         is_stopped_on_request = self.stop_reason and not self.why_cut_short
         if not self.has_begun or self.plan.is_watched or is_stopped_on_request:
             return []
-        unrun = [
-            planned.id
-            for ledger in self.ledgers
-            for planned, entry in zip(ledger.plan.tests, ledger.entries, strict=True)
-            if entry is None or entry.verdict == NOT_RUN
-        ]
+        unrun = []
+        for ledger in self.ledgers:
+            for planned, entry in zip(ledger.plan.tests, ledger.entries, strict=True):
+                if entry is None or entry.verdict == NOT_RUN:
+                    unrun.append(planned.id)
         return [*unrun, *self.unplanned]

@@ -25,8 +25,10 @@ def sections(
     results = record.own_tests() if record and run_state.has_begun else []
     flaky = totals.flaky_lines(results)
     blocked = abridged(totals.blocked_lines(entries))
+    if blocked:
+        blocked = [*blocked, *run_state.plan.advice]
     return {
-        "blocked tests": [*blocked, *run_state.plan.advice] if blocked else [],
+        "blocked tests": blocked,
         count(len(flaky), "flaky test"): abridged(flaky),
         "tests that were not run": abridged(_not_run(run_state)),
         "cleanups that did not run": abridged(_left_over(run_state)),
@@ -47,20 +49,22 @@ def _not_run(run_state: RunState) -> list[str]:
 
 
 def _left_over(run_state: RunState) -> list[str]:
-    ledgers = run_state.ledgers if run_state.has_begun else []
-    fixtures = [shared_name(key) for ledger in ledgers for key in ledger.fixtures_up]
-    tests = [test for ledger in ledgers for test in ledger.unpaid_cleanups()]
-    return [*tests, *(f"the teardown of the shared fixture {name}" for name in fixtures)]
+    if not run_state.has_begun:
+        return []
+    lines = []
+    for ledger in run_state.ledgers:
+        lines += ledger.unpaid_cleanups()
+        lines += [f"the teardown of the shared fixture {shared_name(key)}" for key in ledger.fixtures_up]
+    return lines
 
 
 def rebuilds(run_state: RunState) -> Iterator[str]:
     """A warning for each fixture that tied tests did not get the same instance of."""
     for ledger in run_state.ledgers:
+        if not ledger.rebuilt:
+            continue
         plan = ledger.plan
-        if ledger.rebuilt:
-            tie_of = {test: tie for tie in plan.ties for test in tie.tests}
-        else:
-            tie_of = {}
+        tie_of = {test: tie for tie in plan.ties for test in tie.tests}
         for fixture, tests in ledger.rebuilt.items():
             ties = {tie_of[test].tests[0]: tie_of[test] for test in tests}
             tied = some([plan.tests[other].id for tie in ties.values() for other in tie.tests], 10)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -35,7 +35,8 @@ class Attempt:
         if report.failed and report.when == "teardown" and self.is_wide_error:
             self.teardown_error = True
             if self.verdict == PASSED:
-                self.verdict, self._report = SHARED_ERROR, report
+                self.verdict = SHARED_ERROR
+                self._report = report
         elif self.verdict in (FAILED, ERROR):
             return
         elif report.failed:  # a subtest's too, though its parent's report may say "passed"
@@ -52,7 +53,9 @@ class Attempt:
             return ""
         return safe_message(Message.of(self._report), secrets)
 
-    def other_errors(self, secrets: Collection[str]) -> list[str]:
+    def other_errors(self, secrets: Collection[str]) -> Sequence[str]:
+        if not self.failures:
+            return ()
         others = [report for report in self.failures if report is not self._report]
         return [f"{one.when}: {safe_message(Message.of(one), secrets)}" for one in others[:MOST_MESSAGES]]
 

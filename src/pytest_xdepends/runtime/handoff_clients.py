@@ -12,13 +12,11 @@ from collections.abc import Sequence
 import pytest
 
 from ..collect.own_fixtures import HANDOFF, wide_arguments
-from ..compat.pytest_forked import will_fork
+from ..compat.pytest_forked import FORKED, will_fork
 from ..handoff import Handoff, HandoffError
-from ..internals.pytest import all_fixture_definitions, definition_of, fixture_definitions
-from ..state_reader.fixtures import instance_of
+from ..internals.pytest import all_fixture_definitions, definition_of
+from ..state_reader.fixtures import definitions_of, instance_of
 from .requests import Connection, Forget, ListKeys, Read, Write
-
-FORKED = "in a forked process, which has no line to the rest of the run. Run this test without forking."
 
 
 class HandoffClient:
@@ -74,7 +72,7 @@ class HandoffClient:
             return sorted({key for key, _ in self._fetched})
         keys: list[str] = self._connection.ask(ListKeys(self._test))
         if self._readers:
-            return [key for key in keys if self.read(key, False)]
+            return [key for key in keys if self.read(key, hidden_too=False)]
         return keys
 
 
@@ -91,21 +89,25 @@ class HandoffClients:
         readers = {one for one in all_fixture_definitions(session) if HANDOFF in wide_arguments(one)}
         if readers:
             for test, item in enumerate(items):
-                definitions = {one for found in fixture_definitions(item).values() for one in found}
-                for definition in definitions & readers:
+                for definition in readers.intersection(definitions_of(item)):
                     self._users.setdefault(instance_of(definition, item), []).append(test)
         session.config.pluginmanager.register(self, "xdepends-handoff")
 
     def begin(self, test: int) -> None:
-        self._test, self._own = test, HandoffClient(self._connection, test)
+        self._test = test
+        self._own = HandoffClient(self._connection, test)
         item = self._items[test]
         if HANDOFF in getattr(item, "fixturenames", ()) and will_fork(item):
             self._own.fetch_all()
 
     def end(self) -> list[str]:
         """End the test. Returns the values that it may have seen."""
-        own, self._test, self._own = self._own, None, None
-        return [text for client in (own, *self._wide) if client for text in client.seen]
+        seen = [text for client in self._wide for text in client.seen]
+        if self._own:
+            seen += self._own.seen
+        self._test = None
+        self._own = None
+        return seen
 
     def for_test(self) -> HandoffClient | None:
         return self._own

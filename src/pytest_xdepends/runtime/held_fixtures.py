@@ -39,7 +39,8 @@ class HeldFixtures:
             config.pluginmanager.register(self)
 
     def begin(self, test: int, slots: Mapping[str, Sequence[int]]) -> None:
-        self._test, self._slots = test, slots
+        self._test = test
+        self._slots = slots
         self._own = [holder for holder in self._of_test.get(test, ()) if not self._holders[holder].service]
 
     def slots_for(self, request: pytest.FixtureRequest) -> dict[str, Any]:

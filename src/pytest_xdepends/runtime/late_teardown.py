@@ -9,6 +9,7 @@ left to the next one it would blame the wrong test, and left to the end of the s
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from traceback import walk_tb
 from typing import Any
 
@@ -16,8 +17,8 @@ import pytest
 
 from ..compat.allure import Allure
 from ..internals.pytest import end_scopes, forget_output, has_leftovers, hook_of, merge_junit_case
+from .errors import STOPS
 
-STOPS = (pytest.exit.Exception, KeyboardInterrupt)
 # Modules whose wrappers of the whole protocol must cover a late teardown too. Others would count a test.
 GUARDS = ("warnings", "faulthandler", "pytest_timeout")
 
@@ -39,11 +40,8 @@ class LateTeardowns:
         calls: list[pytest.CallInfo[None]] = []
 
         def tear_down() -> bool:
-            calls.append(
-                pytest.CallInfo.from_call(
-                    lambda: self._call_hooks(last, following, restore), "teardown", STOPS
-                )
-            )
+            call = partial(self._call_hooks, last, following, restore)
+            calls.append(pytest.CallInfo.from_call(call, "teardown", reraise=STOPS))
             return True
 
         hooks = last.config.hook.pytest_runtest_protocol.get_hookimpls()
@@ -59,11 +57,12 @@ class LateTeardowns:
             return None
         with self._allure.reopened(last):
             report: pytest.TestReport = last.ihook.pytest_runtest_makereport(item=last, call=calls[0])
-        if report.failed:
-            vars(report)["is_late_teardown"] = True
-            last.ihook.pytest_runtest_logreport(report=report)
-            merge_junit_case(last.config)
-        return report if report.failed else None
+        if not report.failed:
+            return None
+        vars(report)["is_late_teardown"] = True
+        last.ihook.pytest_runtest_logreport(report=report)
+        merge_junit_case(last.config)
+        return report
 
     def _call_hooks(
         self, last: pytest.Item, following: pytest.Item | None, restore: Callable[[], None]
@@ -77,9 +76,8 @@ class LateTeardowns:
         except (LookupError, AttributeError) as error:
             # A hook that misses what it removed the first time has found no fault in the suite.
             plugins = {getattr(one.function, "__code__", None): one.plugin for one in hooks}
-            culprit = [
-                plugins[frame.f_code] for frame, _ in walk_tb(error.__traceback__) if frame.f_code in plugins
-            ][-1]
+            codes = [frame.f_code for frame, _ in walk_tb(error.__traceback__) if frame.f_code in plugins]
+            culprit = plugins[codes[-1]]
             if culprit in (self, config.pluginmanager.getplugin("runner")):
                 raise
             self._unfit.append(culprit)

@@ -27,6 +27,32 @@ from .attempt import MOST_MESSAGES, Attempt, Message, safe_message
 MOST_SHARERS = 20
 
 
+class FixtureTimes:
+    """The seconds that wide fixtures have taken in one test's protocol."""
+
+    def __init__(self) -> None:
+        self.local = 0.0  # those of a class or module
+        self.session = 0.0  # and wider ones
+
+    @property
+    def total(self) -> float:
+        return self.local + self.session
+
+    def add(self, seconds: float, *, is_local: bool) -> None:
+        if is_local:
+            self.local += seconds
+        else:
+            self.session += seconds
+
+
+class Finalizers:
+    """What has become of the finalizers that were watched in one teardown."""
+
+    own_has_failed = False
+    wide_has_run = False
+    wide_has_failed = False
+
+
 class ProtocolHooks:
     """The plugin that blocks, times and judges a test. Call `begin` and `end` around each one's protocol."""
 
@@ -57,39 +83,36 @@ class ProtocolHooks:
         self._failures: dict[int, tuple[pytest.TestReport, Message]] = {}  # of this attempt, by identity
         self._failed_attempts: list[Message] = []
         self._rebuilt: list[str] = []
-        self._seconds = {"fixture": 0.0, "session": 0.0}
-        self._finalizers: dict[str, list[bool]] = {"own": [], "wide": []}  # whether each has failed
+        self._times = FixtureTimes()
+        self._finalizers = Finalizers()
         self._began = clock.now()
 
     def begin(self, test: int, block: Block | None, slots: Mapping[str, object]) -> None:
-        self.test, self.slots = test, slots
+        self.test = test
+        self.slots = slots
         self._reset(block)
 
     def end(self, secrets: Collection[str]) -> Result:
         attempt, block = self.attempt, self._block
-        self.test, self.is_tearing_down = None, False
-        if block:
-            verdict, started, reason = BLOCKED, False, str(block)
-        else:
-            verdict, started, reason = attempt.verdict, attempt.started, attempt.reason(secrets)
-        seconds = clock.now() - self._began
-        cause = block and block.passed_on
-        fixture, session = self._seconds.values()
-        return Result(
-            verdict=verdict,
-            started=started,
-            seconds=seconds,
-            reason=reason,
-            cause=cause,
+        self.test = None
+        self.is_tearing_down = False
+        result = Result(
+            verdict=attempt.verdict,
+            started=attempt.started,
+            seconds=clock.now() - self._began,
+            reason=attempt.reason(secrets),
             teardown_error=attempt.teardown_error,
-            fixture_seconds=fixture,
-            session_seconds=session,
-            rebuilt=self._rebuilt or (),
-            errors=attempt.other_errors(secrets) if attempt.failures else (),
+            fixture_seconds=self._times.local,
+            session_seconds=self._times.session,
+            rebuilt=tuple(self._rebuilt),
+            errors=attempt.other_errors(secrets),
             failed_attempts=tuple(
                 safe_message(one, secrets) for one in self._failed_attempts[:MOST_MESSAGES]
             ),
         )
+        if block:
+            return result._replace(verdict=BLOCKED, started=False, reason=str(block), cause=block.passed_on)
+        return result
 
     def is_blocked(self) -> bool:
         return self._block is not None
@@ -102,9 +125,12 @@ class ProtocolHooks:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if self.test is None:
             return
-        self.attempt, self.is_tearing_down = Attempt(self.attempt.started), False
-        self._failed_attempts += [message for _, message in self._failures.values()][:1]  # a plugin reruns it
-        self._failures.clear()
+        self.attempt = Attempt(self.attempt.started)
+        self.is_tearing_down = False
+        if self._failures:  # a plugin is running it again
+            _, first = next(iter(self._failures.values()))
+            self._failed_attempts.append(first)
+            self._failures.clear()
         self._on_new_attempt()
         if self._block and self._block.action == "fail":
             if not has_skip_mark(item):
@@ -117,13 +143,12 @@ class ProtocolHooks:
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Generator[None, object, object]:
         if fixturedef.scope == "function":
             return (yield)
-        began, nested = clock.now(), sum(self._seconds.values())
+        began, before = clock.now(), self._times.total
         try:
             return (yield)
         finally:
-            spent = clock.now() - began - (sum(self._seconds.values()) - nested)
-            is_local = fixturedef.scope in ("class", "module")
-            self._seconds["fixture" if is_local else "session"] += spent
+            nested = self._times.total - before
+            self._times.add(clock.now() - began - nested, is_local=fixturedef.scope in ("class", "module"))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -173,15 +198,23 @@ class ProtocolHooks:
         return found
 
     def _judge_teardown(self, report: pytest.TestReport, error: pytest.ExceptionInfo[BaseException]) -> None:
-        own, wide = self._finalizers.values()
-        # An exception in a thread, or an unraisable one, comes as a warning after all the finalizers.
-        is_aftermath = len(wide) > 0 and all(
-            isinstance(one, Warning) for one in getattr(error.value, "exceptions", [error.value])
-        )
-        self.attempt.is_wide_error = self.test is None or (not any(own) and (any(wide) or is_aftermath))
+        self.attempt.is_wide_error = self._is_wide_error(error.value)
         if self.attempt.is_wide_error and hasattr(report, "wasxfail") and not self._plan.is_watched:
             del report.wasxfail  # the test's xfail mark does not excuse a fixture that others share
             report.outcome = "failed"
+
+    def _is_wide_error(self, error: BaseException) -> bool:
+        """Whether a teardown's error is that of wide fixtures alone."""
+        finalizers = self._finalizers
+        if self.test is None:  # a late teardown
+            return True
+        if finalizers.own_has_failed:
+            return False
+        if finalizers.wide_has_failed:
+            return True
+        # An exception in a thread, or an unraisable one, comes as a warning after all the finalizers.
+        errors = getattr(error, "exceptions", [error])
+        return finalizers.wide_has_run and all(isinstance(one, Warning) for one in errors)
 
     def _word_block(
         self, block: Block, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
@@ -213,11 +246,9 @@ class ProtocolHooks:
         session = self._session
         self.is_tearing_down = True
         self.restore_item = item_state(item)
-        self._finalizers = {"own": [], "wide": []}
-        is_stopping = session.shouldfail or session.shouldstop
-        is_too_early = (
-            nextitem is None and self._plan.keeps_session and (is_stopping or not self.may_end_session)
-        )
+        self._finalizers = Finalizers()
+        may_end_session = self.may_end_session and not (session.shouldfail or session.shouldstop)
+        is_too_early = nextitem is None and not may_end_session and self._plan.keeps_session
         with session_kept(session) if is_too_early else nullcontext():
             if nextitem is None or nextitem.parent is not item.parent:
                 for node, finalizers in ending_finalizers(item, nextitem):
@@ -234,15 +265,19 @@ class ProtocolHooks:
         def watched() -> None:
             __tracebackhide__ = True
             began = clock.now()
-            outcomes = self._finalizers["own" if node is item else "wide"]
-            outcomes.append(True)
             try:
                 finalizer()
-                outcomes[-1] = False
+            except BaseException:
+                if node is item:
+                    self._finalizers.own_has_failed = True
+                else:
+                    self._finalizers.wide_has_failed = True
+                raise
             finally:
                 if node is not item:
+                    self._finalizers.wide_has_run = True
                     is_local = isinstance(node, (pytest.Class, pytest.Module))
-                    self._seconds["fixture" if is_local else "session"] += clock.now() - began
+                    self._times.add(clock.now() - began, is_local=is_local)
 
         return watched
 

@@ -42,26 +42,28 @@ class Scenario:
 
     def ended(self, step: int, result: Result) -> Result:
         """Returns the result that counts. Only a pass clears a failure, so a skip brings that back."""
-        self._has_teardown_error |= result.teardown_error
-        earlier = self._failed_attempts[step]
-        is_forgiven = not (result.verdict in (*PASSING, *FAILING) or (result.cause and result.cause.failure))
-        if step in self._unmended and is_forgiven and not result.teardown_error:
+        if result.teardown_error:
+            self._has_teardown_error = True
+        if step in self._unmended and _says_nothing(result):
             result, calls = self._unmended[step]
-            self.withheld = [
-                *(one for one in self.withheld if one[0] != step),
-                *((step, call) for call in calls),
-            ]
+            self.withheld = [(other, call) for other, call in self.withheld if other != step]
+            self.withheld += [(step, call) for call in calls]
             self.retries_left = 0
-        elif result.verdict in PASSING:
-            self._unmended.pop(step, None)
-        if earlier and result is not self._unmended.get(step, [None])[0]:
-            result = result._replace(failed_attempts=[*earlier, *result.failed_attempts])
+        else:
+            if result.verdict in PASSING:
+                self._unmended.pop(step, None)
+            if earlier := self._failed_attempts[step]:
+                result = result._replace(failed_attempts=[*earlier, *result.failed_attempts])
         self.results[step] = result
         return result
 
     @property
     def has_failed(self) -> bool:
-        return bool(self.results) and self.results[next(reversed(self.results))].verdict in (FAILED, ERROR)
+        """Whether the latest step has."""
+        if not self.results:
+            return False
+        latest = next(reversed(self.results.values()))
+        return latest.verdict in (FAILED, ERROR)
 
     @property
     def may_start_over(self) -> bool:
@@ -94,15 +96,21 @@ class Scenario:
     def block(self, step: int) -> Block | None:
         """Whether a step must not run in this attempt."""
         plan = self._plan
-        causes = {
-            other: cause
-            for other, _ in plan.edges[step]
-            if other in self.results and (cause := self.results[other].as_cause(plan.label(other)))
-        }
+        causes = {}
+        for other, _ in plan.edges[step]:
+            if other in self.results and (cause := self.results[other].as_cause(plan.label(other))):
+                causes[other] = cause
         cause = blocking_cause(plan.edges[step], causes)
         if cause and plan.failed_action != "run":
             return Block(cause, plan.failed_action)
         return self.blocks[step]
+
+
+def _says_nothing(result: Result) -> bool:
+    """Whether a result is neither a pass nor a failure, nor blocked by one."""
+    if result.verdict in PASSING or result.verdict in FAILING or result.teardown_error:
+        return False
+    return not (result.cause and result.cause.failure)
 
 
 def _as_it_was(report: pytest.TestReport, fields: Mapping[str, object], call: Callable[[], object]) -> None:

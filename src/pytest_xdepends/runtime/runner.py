@@ -25,21 +25,22 @@ from ..compat.allure import Allure
 from ..compat.runtime_depends import DynamicDependencies
 from ..compat.syrupy import keep_snapshots
 from ..compat.testmon import Testmon
-from ..core.plan import fixture_id
+from ..core.plan import SESSION, fixture_id
 from ..core.results import BLOCKED, ERROR, INTERRUPTED, NOT_RUN, Block, Result
 from ..core.scheduling.locks import Slots
 from ..internals.pytest import end_scopes, has_leftovers, is_skipped_by_mark, reset_item
 from ..signals import Signals
 from .attempt import Message, safe_message
+from .errors import FAILURES, STOPS, traceback_text
 from .handoff_clients import HandoffClients
 from .held_fixtures import HeldFixtures
-from .late_teardown import STOPS, LateTeardowns
+from .late_teardown import LateTeardowns
 from .protocol_hooks import ProtocolHooks
 from .requests import Connection, Fault, Forget, LateTeardown, Owing, Revised
 from .retries import Scenario
 from .service_reports import ServiceReports
 from .session_start import set_up_autouse_fixtures
-from .shared_fixtures import SharedFixtures, as_text
+from .shared_fixtures import SharedFixtures
 from .signal_hooks import SignalHooks
 from .wide_arguments import WideArguments, as_lock_slots
 
@@ -75,9 +76,8 @@ class Runner:
             session,
             {HANDOFF: self._handoff_clients.for_wide_fixture, LOCK_SLOTS: self._held_fixtures.slots_for},
         )
-        Testmon(
-            session.config, self._protocol_hooks.is_blocked, in_batches=not (reporting_for or plan.retries)
-        )
+        is_worker = reporting_for is not None
+        Testmon(session.config, self._protocol_hooks.is_blocked, in_batches=not (is_worker or plan.retries))
         self._last: int | None = None
         self._secrets: list[str] = []  # the values that the last test may have seen
         scenarios = [Scenario(plan, retry) for retry in plan.retries]
@@ -89,7 +89,7 @@ class Runner:
                 *suite.resolving,
                 self._verdicts,
                 lambda: self._protocol_hooks.test,
-                parallel=reporting_for is not None,
+                parallel=is_worker,
             )
             dynamic.install(session.config)
 
@@ -110,7 +110,9 @@ class Runner:
 
     def _may_be_cut_short(self) -> bool:
         test = self._protocol_hooks.test
-        return not (test is None or self._protocol_hooks.is_tearing_down or self._plan.tests[test].cleanup)
+        if test is None or self._protocol_hooks.is_tearing_down:
+            return False
+        return not self._plan.tests[test].cleanup
 
     def interrupt(self, reason: str) -> None:
         """From a signal handler: cut the running test short, once. A cleanup or teardown may finish."""
@@ -124,24 +126,25 @@ class Runner:
 
     def _scope_of(self, test: int) -> Any:
         """The node of a test's fixture group. Scopes are the nodes above the tests, so their depths agree."""
-        scope, depth = self._plan.fixture_groups[self._plan.tests[test].fixture_group].scope, 0
-        while scope:
-            scope, depth = self._plan.scopes[scope], depth + 1
+        scope = self._plan.fixture_groups[self._plan.tests[test].fixture_group].scope
+        depth = 0
+        while scope != SESSION:
+            scope = self._plan.scopes[scope]
+            depth += 1
         return self.items[test].listchain()[depth]
 
     def tear_down_for(self, test: int | None, afresh: Any = None) -> None:
         """End the scopes that a test is not in, and the scope `afresh` even if it is."""
         following = None if test is None else self.items[test]
-        if self._last is not None and (afresh or has_leftovers(self._session, following)):
-            self._reporting_for(self._last)
-            self._connection.tell(LateTeardown(self._last))
-            report = self._late.run(
-                self.items[self._last], following, afresh, self._protocol_hooks.restore_item
-            )
-            error = ""
-            if report:
-                error = safe_message(Message.of(report), self._secrets) or "failed"
-            self._connection.tell(LateTeardown(self._last, error))
+        if self._last is None or not (afresh or has_leftovers(self._session, following)):
+            return
+        self._reporting_for(self._last)
+        self._connection.tell(LateTeardown(self._last))
+        report = self._late.run(self.items[self._last], following, afresh, self._protocol_hooks.restore_item)
+        error = ""
+        if report:
+            error = safe_message(Message.of(report), self._secrets) or "failed"
+        self._connection.tell(LateTeardown(self._last, error))
 
     @contextmanager
     def running(
@@ -197,7 +200,8 @@ class Runner:
                 keep_snapshots(item)
 
     def _end_attempt(self) -> Result:
-        self._secrets, services = self._handoff_clients.end(), self._service_reports
+        self._secrets = self._handoff_clients.end()
+        services = self._service_reports
         if services is None:
             return self._protocol_hooks.end(self._secrets)
         self._secrets += services.secrets()
@@ -237,8 +241,8 @@ class Runner:
             capture.resume_global_capture()
         try:
             yield
-        except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
-            self._connection.tell(Fault(f"{what} has failed:\n{as_text(error)}"))
+        except FAILURES as error:
+            self._connection.tell(Fault(f"{what} has failed:\n{traceback_text(error)}"))
         finally:
             if capture:
                 capture.suspend_global_capture()
@@ -286,12 +290,14 @@ class Runner:
     def _others_keep_state_in(self, file: pytest.File, steps: list[int]) -> bool:
         """Whether a test outside the scenario has left state in this file's fixtures for a later one."""
         own, has_run = set(steps), self._verdicts
-        unfinished = (tie for tie in self._plan.ties if tie.tests[-1] in own or tie.tests[-1] not in has_run)
-        return any(
-            test in has_run and test not in own and self._scope_of(test) is file
-            for tie in unfinished
-            for test in tie.tests
-        )
+        for tie in self._plan.ties:
+            last = tie.tests[-1]
+            if last in has_run and last not in own:
+                continue  # it needs its state no more
+            for test in tie.tests:
+                if test in has_run and test not in own and self._scope_of(test) is file:
+                    return True
+        return False
 
     def _repeat(self, scenario: Scenario, step: int, slots: Slots, following: pytest.Item | None) -> None:
         self.tear_down_for(step)

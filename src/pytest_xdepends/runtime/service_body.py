@@ -16,9 +16,12 @@ from typing import Any
 
 import pytest
 
+from ..collect.own_fixtures import OWN
+from ..collect.services import arguments_of
 from ..core.values import MOST_BYTES, encode
 from ..handoff import HandoffError
-from ..shared import Recipe
+from ..internals.pytest import definition_of, requesting_item
+from ..shared import Recipe, recipe_of
 
 _NO_VALUE = object()
 
@@ -55,7 +58,8 @@ class Body:
             if inspect.isasyncgen(made) or inspect.iscoroutine(made):
                 made = self._on_own_loop(made)
             elif inspect.isgenerator(made):
-                generator, made = made, next(made, _NO_VALUE)
+                generator = made
+                made = next(generator, _NO_VALUE)
                 self._teardown.callback(lambda: self._check_end(next(generator, _NO_VALUE)))
             return self._encoded(made)
         except BaseException:
@@ -131,3 +135,37 @@ def in_thread(function: Callable[[], object], name: str) -> Future[object]:
 
     Thread(target=copy_context().run, args=[run], name=f"xdepends {name}", daemon=True).start()
     return future
+
+
+def take_arguments(
+    recipe: Recipe, request: pytest.FixtureRequest, given: Mapping[str, object]
+) -> dict[str, Any]:
+    """A shared fixture's arguments, but for `request`. What is not given comes from pytest."""
+    __tracebackhide__ = True
+    arguments = {}
+    definitions = {one.argname: one for one in arguments_of(definition_of(request), requesting_item(request))}
+    for name in recipe.needs:
+        definition = definitions.get(name)
+        is_suites_own = definition and name in OWN and definition.scope == "session"
+        if name in given and not is_suites_own:
+            arguments[name] = given[name]
+        elif name != "request":
+            if definition and not recipe_of(definition):
+                _check_lifetime(str(request.fixturename), definition)
+            arguments[name] = request.getfixturevalue(name)
+    return arguments
+
+
+def _check_lifetime(fixture: str, argument: pytest.FixtureDef[object]) -> None:
+    __tracebackhide__ = True
+    if argument.params:
+        what = "has parameters"
+    elif argument.scope != "session":
+        what = f"has {argument.scope} scope"
+    else:
+        return
+    pytest.fail(
+        f"the shared fixture {fixture} asks for {argument.argname}, which {what}. It lives for the whole run,"
+        " so it can use only shared fixtures, and session fixtures without parameters.",
+        pytrace=False,
+    )

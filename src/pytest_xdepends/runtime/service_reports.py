@@ -27,7 +27,8 @@ class ServiceReports:
         config.pluginmanager.register(self)
 
     def begin(self, test: int) -> None:
-        self._sharing.test, self._seconds = test, self._sharing.seconds
+        self._sharing.test = test
+        self._seconds = self._sharing.seconds
         self._received = {}
         self._sizes = sizes([log for one in self._sharing.received() for log in one.logs])
 

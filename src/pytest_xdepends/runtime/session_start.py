@@ -14,8 +14,9 @@ import pytest
 from ..collect.own_fixtures import OWN
 from ..collect.services import arguments_of
 from ..core.graph import reach
-from ..internals.pytest import autouse_names, request_outside_test, visible_fixtures
+from ..internals.pytest import autouse_names, closest_fixture, request_outside_test, visible_fixtures
 from ..shared import recipe_of
+from .errors import FAILURES
 
 
 def set_up_autouse_fixtures(items: Sequence[pytest.Item]) -> None:
@@ -26,18 +27,18 @@ def set_up_autouse_fixtures(items: Sequence[pytest.Item]) -> None:
     first = samples[0]
     for name in autouse_names(first):
         definition = visible_fixtures(first, name)[-1]
-        if definition.scope != "session" or any(
-            [*visible_fixtures(item, name)][-1:] != [definition] for item in samples
-        ):
+        if definition.scope != "session":
             continue
-        if _is_the_same_for_all(definition, first):
-            with suppress(Exception, pytest.fail.Exception, pytest.skip.Exception):
+        is_seen_by_all = all(closest_fixture(item, name) is definition for item in samples)
+        if is_seen_by_all and _is_the_same_for_all(definition, first):
+            with suppress(*FAILURES):
                 request_outside_test(first, definition, as_argument=True).getfixturevalue(name)
 
 
 def _is_the_same_for_all(definition: pytest.FixtureDef[object], item: pytest.Item) -> bool:
     params = getattr(getattr(item, "callspec", None), "params", {})
-    return not any(
-        one.params or one.argname in params or one.argname in OWN or recipe_of(one)
-        for one in reach([definition], lambda one: arguments_of(one, item))
-    )
+    for one in reach([definition], lambda one: arguments_of(one, item)):
+        is_parametrized = one.params or one.argname in params
+        if is_parametrized or one.argname in OWN or recipe_of(one):
+            return False
+    return True

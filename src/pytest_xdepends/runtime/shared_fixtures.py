@@ -12,7 +12,6 @@ so while an owner waits at one service, others can be waiting only at services t
 from __future__ import annotations
 
 import os
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -24,19 +23,19 @@ import pytest
 
 from .. import clock
 from ..collect.services import arguments_of, fixture_keys
-from ..core.plan import Plan, fixture_id, shared_name
+from ..compat.pytest_forked import FORKED
+from ..core.plan import Plan, Service, fixture_id, shared_name
 from ..core.results import ERROR, SKIPPED, Cause, service_token
 from ..handoff import Handoff
 from ..internals.pytest import definition_of, finish_fixture, request_outside_test, requesting_item
 from ..shared import Recipe, recipe_of
-from . import keeping
-from .handoff_clients import FORKED, HandoffClient
+from . import keeper_client
+from .errors import FAILURES, SKIPS, traceback_text
+from .handoff_clients import HandoffClient
 from .requests import Claim, Connection, Provided, Release, SlotsOf, TornDown
-from .service_body import Body, in_thread
+from .service_body import Body, in_thread, take_arguments
 from .service_setup import SetupWatch, added_text
 from .wide_arguments import as_lock_slots
-
-SKIPS = (pytest.skip.Exception, pytest.xfail.Exception)
 
 
 class Held:
@@ -90,17 +89,24 @@ class SharedFixtures:
 
     def received(self, names: Sequence[str] | None = None) -> list[Provided]:
         """The services of the current test, which has asked for fixtures with these names, or else all."""
-        planned = () if self.test is None else self._plan.tests[self.test].shared
-        return [
-            held.provided.result()
-            for key, held in self._held.items()
-            if (names is None or key in planned or shared_name(key) in names) and held.provided.done()
-        ]
+        found = []
+        for key, held in self._held.items():
+            is_wanted = names is None or key in self._planned() or shared_name(key) in names
+            if is_wanted and held.provided.done():
+                found.append(held.provided.result())
+        return found
+
+    def _planned(self) -> Sequence[str]:
+        if self.test is None:
+            return ()
+        return self._plan.tests[self.test].shared
 
     def _key(self, definition: pytest.FixtureDef[object]) -> str:
         fixture = self._keys.get(definition, f"{definition.argname}@")  # it may have been registered late
-        planned = () if self.test is None else self._plan.tests[self.test].shared
-        return next((key for key in planned if self._services[key].fixture == fixture), fixture)
+        for key in self._planned():
+            if self._services[key].fixture == fixture:
+                return key
+        return fixture
 
     def _obtain(self, key: str, set_up: Callable[[], Provided] | None = None) -> Provided:
         __tracebackhide__ = True
@@ -178,13 +184,9 @@ class SharedFixtures:
 
         try:
             with self._for_test(service.first_user):
-                item = self._items[service.first_user]
-                definition = self._definition(service.fixture, item)
-                recipe = recipe_of(definition)
-                assert recipe
-                request = request_outside_test(item, definition)
+                recipe, request = self._request_for(key, self._items[service.first_user])
                 start, stop = self._prepare(key, recipe, request, watch, is_eager=True)
-        except (Exception, *SKIPS, pytest.fail.Exception) as error:
+        except FAILURES as error:
             fail(error)
             return
         held = self._hold(key)
@@ -199,9 +201,13 @@ class SharedFixtures:
         finally:
             self.test = before
 
-    def _definition(self, fixture: str, item: pytest.Item) -> pytest.FixtureDef[object]:
-        copies = [definition for definition, key in self._keys.items() if key == fixture]
-        return max(copies, key=lambda one: (item.nodeid.startswith(one.baseid), len(one.baseid)))
+    def _request_for(self, key: str, item: pytest.Item) -> tuple[Recipe, pytest.FixtureRequest]:
+        """A service's code, and a request for it as this item would make one."""
+        copies = [one for one, fixture in self._keys.items() if fixture == self._services[key].fixture]
+        closest = max(copies, key=lambda one: (item.nodeid.startswith(one.baseid), len(one.baseid)))
+        recipe = recipe_of(closest)
+        assert recipe
+        return recipe, request_outside_test(item, closest)
 
     def _watch(self, key: str) -> SetupWatch:
         return SetupWatch(shared_name(key), captures=self._session.config.getoption("capture", "no") == "fd")
@@ -212,21 +218,16 @@ class SharedFixtures:
         """Returns the setup and the teardown, which need pytest no more."""
         __tracebackhide__ = True
         service, config = self._services.get(key), self._session.config
-        given: dict[str, object] = {}
+        given: dict[str, Any] = {}
         if service and "lock_slots" in recipe.needs:
             given["lock_slots"] = as_lock_slots(self._connection.ask(SlotsOf(key)))
-        handoff = service and HandoffClient(self._connection, service.node, fixture=shared_name(key))
-        if service and service.is_kept and keeping.is_wanted(config):
-            needs = [
-                self._obtain(other, partial(self._set_up_need, other, request)) for other in service.needs
-            ]
-            values = dict(Handoff(handoff)) if "handoff" in recipe.needs else {}
-            order = keeping.order_for(
-                service, self._plan, request, needs=needs, given={**given, "handoff": values}
+        if service and "handoff" in recipe.needs:
+            given["handoff"] = Handoff(
+                HandoffClient(self._connection, service.node, fixture=shared_name(key))
             )
-            return partial(keeping.attach, config, order), lambda: None
-        if handoff and "handoff" in recipe.needs:
-            given["handoff"] = Handoff(handoff)
+        if service and service.is_kept and keeper_client.is_wanted(config):
+            order = self._order_for_keeper(service, request, given)
+            return partial(keeper_client.attach, config, order), lambda: None
         if is_eager:  # without pytest, which may have these fixtures up with other parameters
             for other in filter(recipe_of, arguments_of(definition_of(request), requesting_item(request))):
                 given[other.argname] = loads(self._obtain(self._key(other)).text or "null")
@@ -248,12 +249,17 @@ class SharedFixtures:
 
         return start, stop
 
-    def _set_up_need(self, key: str, request: pytest.FixtureRequest) -> Provided:
-        item = requesting_item(request)
-        definition = self._definition(self._services[key].fixture, item)
-        recipe = recipe_of(definition)
-        assert recipe
-        return self._set_up(key, recipe, request_outside_test(item, definition))
+    def _order_for_keeper(
+        self, service: Service, request: pytest.FixtureRequest, given: Mapping[str, Any]
+    ) -> keeper_client.Order:
+        __tracebackhide__ = True
+
+        def set_up(key: str) -> Provided:
+            return self._set_up(key, *self._request_for(key, requesting_item(request)))
+
+        needs = [self._obtain(key, partial(set_up, key)) for key in service.needs]
+        values = {**given, "handoff": dict(given.get("handoff", {}))}  # plain data, for another process
+        return keeper_client.order_for(service, self._plan, request, needs=needs, given=values)
 
     # Ending
 
@@ -282,56 +288,12 @@ class SharedFixtures:
                 self._connection.tell(TornDown(key))
 
 
-def take_arguments(
-    recipe: Recipe, request: pytest.FixtureRequest, given: Mapping[str, object]
-) -> dict[str, Any]:
-    """All but `request`. What is not given comes from pytest."""
-    __tracebackhide__ = True
-    arguments = {}
-    definitions = {one.argname: one for one in arguments_of(definition_of(request), requesting_item(request))}
-    for name in recipe.needs:
-        definition = definitions.get(name)
-        is_suites_own = definition and name in ("handoff", "lock_slots") and definition.scope == "session"
-        if name in given and not is_suites_own:
-            arguments[name] = given[name]
-        elif name != "request":
-            if definition and not recipe_of(definition):
-                _check_lifetime(str(request.fixturename), definition)
-            arguments[name] = request.getfixturevalue(name)
-    return arguments
-
-
-def _check_lifetime(fixture: str, argument: pytest.FixtureDef[object]) -> None:
-    __tracebackhide__ = True
-    if argument.params:
-        what = "has parameters"
-    elif argument.scope != "session":
-        what = f"has {argument.scope} scope"
-    else:
-        return
-    pytest.fail(
-        f"the shared fixture {fixture} asks for {argument.argname}, which {what}. It lives for the whole run,"
-        " so it can use only shared fixtures, and session fixtures without parameters.",
-        pytrace=False,
-    )
-
-
 def _broken(key: str, error: BaseException) -> Provided:
     if isinstance(error, SKIPS):
-        return Provided(key, None, Cause(fixture_id(key), SKIPPED, False, str(error)))
+        return Provided(key, None, Cause(fixture_id(key), SKIPPED, detail=str(error)))
     name = getattr(error, "xdepends_name", type(error).__name__)  # a message may hold a secret
-    return Provided(key, None, Cause(fixture_id(key), ERROR, True, name))
+    return Provided(key, None, Cause(fixture_id(key), ERROR, failure=True, detail=name))
 
 
 def _as_report(key: str, error: BaseException) -> str:
-    return f"the shared {fixture_id(key)} failed in its setup:\n{as_text(error)}"
-
-
-def as_text(error: BaseException) -> str:
-    """A traceback without our own frames at its top."""
-    if isinstance(error, pytest.fail.Exception) and not error.pytrace:
-        return f"{error}\n"
-    frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
-        frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames))
+    return f"the shared {fixture_id(key)} failed in its setup:\n{traceback_text(error)}"

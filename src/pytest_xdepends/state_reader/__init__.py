@@ -1,6 +1,13 @@
 """What a test reads and writes in its process, seen without running it.
 
-uses.py is the way in. It asks fixtures.py for the wide fixtures of each test, and interpreter.py to follow
-the test's code. That knows the standard library from the tables in stdlib.py, and asks import_time.py
-which variables differ in each process. If it fails, names.py stands in.
+uses.py            is the way in: it gives planning each test's uses of state
+fixtures.py        knows which instance of each wide fixture a test gets
+code.py            knows which code is the suite's own, and parses it
+protocol.py        reads a test with its fixtures, as pytest would call them
+interpreter.py     follows calls, and notes their effects; effects.py says what those are
+frames.py          reads the statements and expressions of one function
+call_reader.py     reads one call; standard_calls.py does so for the standard library, by stdlib.py
+objects.py         knows what each value holds
+varying.py         knows which values differ in each process
+names.py           stands in where all that fails
 """

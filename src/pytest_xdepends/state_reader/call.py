@@ -30,7 +30,9 @@ class Call(NamedTuple):
     def argument(self, place: int | str) -> Values:
         if isinstance(place, str):
             return self.keywords.get(place, NONE)
-        return self.arguments[place] if place < len(self.arguments) else NONE
+        if place < len(self.arguments):
+            return self.arguments[place]
+        return NONE
 
     @property
     def given(self) -> Values:
@@ -38,11 +40,14 @@ class Call(NamedTuple):
 
     @property
     def opens_to_write(self) -> bool:
-        modes = [*self.node.args, *(keyword.value for keyword in self.node.keywords if keyword.arg == "mode")]
-        texts = [
-            mode.value for mode in modes if isinstance(mode, ast.Constant) and isinstance(mode.value, str)
-        ]
-        return any(set(text) <= set("rwaxbt+") and set(text) & set("wax+") for text in texts)
+        """Whether an `open` has a mode that writes."""
+        modes = [keyword.value for keyword in self.node.keywords if keyword.arg == "mode"]
+        for node in [*self.node.args, *modes]:
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                letters = set(node.value)
+                if letters <= set("rwaxbt+") and letters & set("wax+"):
+                    return True
+        return False
 
     @property
     def is_a_request(self) -> bool:

@@ -101,11 +101,13 @@ class CallReader:
         """Displays that hold nothing shared are all alike, so that a helper is read once for all tests."""
         if not isinstance(node, (ast.Dict, ast.List)):
             return call.frame.value(node)
-        if not all(isinstance(part, (ast.Constant, ast.Load)) for part in ast.iter_child_nodes(node)):
-            (display,) = values = call.frame.value(node)
+        is_constant = all(isinstance(part, (ast.Constant, ast.Load)) for part in ast.iter_child_nodes(node))
+        if not is_constant:
+            (display,) = call.frame.value(node)
             if not all(map(_is_own_data, self._objects.reachable(display))):
-                return values
-        return only(Made((_dotted(call.node.func), place), dict if isinstance(node, ast.Dict) else list))
+                return only(display)
+        cls = dict if isinstance(node, ast.Dict) else list
+        return only(Made((_dotted(call.node.func), place), cls))
 
     def _add_keyword(self, call: Call, keyword: ast.keyword) -> None:
         if keyword.arg:
@@ -123,9 +125,9 @@ class CallReader:
             self._objects.touch(BASE_FOLDER, WHOLE, Access.WRITES)
         for text in (name, _dotted(call.node.func)):
             if TEMPORARY.search(text):
-                varying |= {interpreter.varying(is_folder=True)}
+                varying |= {interpreter.varying.make(is_folder=True)}
             elif CHANCE.search(text) and not cls:  # a generator of random numbers gives each test new ones
-                varying |= {interpreter.varying(is_folder=False)}
+                varying |= {interpreter.varying.make(is_folder=False)}
         return varying | {interpreter.make(call.frame.site(call.node), cls)}
 
     # Functions and classes
@@ -146,7 +148,9 @@ class CallReader:
             self.read_behind_the_scenes(callee.thing.__globals__.get("__name__", ""))
         varying = interpreter.use(only(callee))
         result = interpreter.call_special(callee, "__call__", call.arguments)
-        return result or varying | self.opaque(call, may_change=True, name=name)
+        if result:
+            return result
+        return varying | self.opaque(call, may_change=True, name=name)
 
     def read_behind_the_scenes(self, name: str) -> None:
         """What the code of a module may read. The application may read its own variables too."""
@@ -214,7 +218,7 @@ class CallReader:
         if isinstance(owner, Request) and name == "getfixturevalue":
             key = call.key(0)
             names = [key] if isinstance(key, str) else owner.named
-            return NONE.union(*(interpreter.fixture_by_name(one, owner) for one in names))
+            return NONE.union(*(interpreter.tests.fixture_by_name(one, owner) for one in names))
         if owner == TEMP_FACTORY:
             if name == "getbasetemp":
                 return only(BASE_FOLDER)
@@ -264,8 +268,10 @@ class CallReader:
             self._standard.start_patch(owner)
         elif is_end_of_patch(owner, name):
             self._interpreter.restore(stdlib.PATCHES)
-        if name in ("joinpath", "join") and call.arguments and (inside := objects.inside(owner, call.key(0))):
-            return inside | self._interpreter.use(call.given)
+        if name in ("joinpath", "join") and call.arguments:
+            inside = objects.inside(owner, call.key(0))
+            if inside:
+                return inside | self._interpreter.use(call.given)
         is_mapping = is_a(owner, Mapping)
         key = call.key(0) if is_mapping and name in KEYED else WHOLE
         if stdlib.changes_its_object(cls, name) or (name == "open" and call.opens_to_write):
@@ -302,10 +308,10 @@ class CallReader:
             return self._interpreter.use(self._objects.attribute(owner, "option"))
         if isinstance(owner, Made) and isinstance(owner.site, type):  # nor do a TestCase's
             return NONE
-        is_container = is_a(owner, (dict, list, set, tuple))
-        if not is_container and (cls or name not in stdlib.PLAIN_METHODS or name in KEYED):
-            self._objects.hand_over(owner)
-        if cls or name not in stdlib.PLAIN_METHODS or name in KEYED:
+        may_be_any_method = cls is not None or name not in stdlib.PLAIN_METHODS or name in KEYED
+        if may_be_any_method:
+            if not is_a(owner, (dict, list, set, tuple)):
+                self._objects.hand_over(owner)
             self.read_behind_the_scenes(cls.__module__ if cls else "")
         return self._interpreter.use(only(owner))
 

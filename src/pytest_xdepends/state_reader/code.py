@@ -25,7 +25,7 @@ from ..compat.hypothesis import inner_test
 from ..core.declarations import Location
 from ..paths import relative
 
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 HELPERS = re.compile(r"(^|_)(test(s|ing|lib|utils?)?|helpers?|support|fixtures?|pages?|steps?)(_|\.py$|$)")
 INSTALLED = re.compile(r"(site|dist)-packages")
@@ -33,7 +33,8 @@ INSTALLED = re.compile(r"(site|dist)-packages")
 
 class ParsedFile(NamedTuple):
     statements: list[ast.stmt]
-    functions: dict[tuple[int, bool], Definition]  # by the first line, and by being lambdas
+    functions: dict[int, FunctionNode]  # by the first line, which is that of any decorator
+    lambdas: dict[int, FunctionNode]  # by line; only those that are assigned
 
 
 class SuiteCode:
@@ -69,9 +70,11 @@ class SuiteCode:
         module = sys.modules.get(cls.__module__) if isinstance(cls, type) else None
         return type(module) is ModuleType and self.is_own(file_of(module))
 
-    def definition(self, code: CodeType) -> Definition | None:
-        functions = self.source(code.co_filename).functions
-        return functions.get((code.co_firstlineno, code.co_name == "<lambda>"))
+    def definition(self, code: CodeType) -> FunctionNode | None:
+        parsed = self.source(code.co_filename)
+        if code.co_name == "<lambda>":
+            return parsed.lambdas.get(code.co_firstlineno)
+        return parsed.functions.get(code.co_firstlineno)
 
     def location(self, code: CodeType) -> Location:
         return Location(self.name_of(code.co_filename), code.co_firstlineno)
@@ -137,18 +140,18 @@ def _parse(source: str) -> ast.Module:
 
 
 def _read_source(file: str) -> ParsedFile:
-    """A function's first line is that of any decorator."""
     statements = _parse("".join(linecache.updatecache(file))).body
-    functions: dict[tuple[int, bool], Definition] = {}
+    parsed = ParsedFile(statements, functions={}, lambdas={})
     todo: list[ast.AST] = list(statements)
     for node in todo:
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
-            functions[min(one.lineno for one in (node, *node.decorator_list)), False] = node
+            first_line = min(one.lineno for one in (node, *node.decorator_list))
+            parsed.functions[first_line] = node
         elif isinstance(node, (ast.Assign, ast.AnnAssign)):
             keywords = getattr(node.value, "keywords", ())  # as in `field(default_factory=lambda: ...)`
             for value in (node.value, *(keyword.value for keyword in keywords)):
                 if isinstance(value, ast.Lambda):
-                    functions[value.lineno, True] = value
+                    parsed.lambdas[value.lineno] = value
         for block in ("body", "orelse", "finalbody", "handlers", "cases"):
             todo += getattr(node, block, ())
-    return ParsedFile(statements, functions)
+    return parsed

@@ -125,6 +125,9 @@ class Effect(NamedTuple):
     setting: str = ""  # of the process; the write does not count if the test puts that back
 
 
+Effects = dict[Effect, Location]  # each with one place that has it
+
+
 class Summary:
     """What one call does. Its effects are its own and those of its callees, which may include itself."""
 

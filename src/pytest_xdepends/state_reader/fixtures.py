@@ -11,13 +11,14 @@ import pytest
 from ..compat import pytest_cases
 from ..compat.lazy_fixtures import lazy_name
 from ..core.linking.pairing import comparable
-from ..internals.pytest import fixture_definitions, is_built_in, visible_fixtures, xunit_name
+from ..internals.pytest import closest_fixture, fixture_definitions, is_built_in, visible_fixtures, xunit_name
 from ..shared import recipe_of
 from .code import parameter_names
 from .objects import class_member
 
 Definition = pytest.FixtureDef[object]
 
+NODE_TYPES = {"class": pytest.Class, "module": pytest.Module}  # by scope
 SETUPS = (
     "setup_function",
     "teardown_function",
@@ -37,14 +38,19 @@ class Instance(NamedTuple):
     variant: tuple[object, ...]
 
 
+def definitions_of(item: pytest.Item) -> list[Definition]:
+    """Of all the fixtures that an item takes, also those that are overridden."""
+    return [definition for definitions in fixture_definitions(item).values() for definition in definitions]
+
+
 def setups(item: Any) -> list[object]:
     """The xunit functions that run around a test."""
     cls = getattr(item, "cls", None)
     if cls is None:
         namespace = vars(item.getparent(pytest.Module).obj)
+        found = [namespace.get(name) for name in SETUPS]
     else:
-        namespace = {}
-    found = (class_member(cls, name) if cls else namespace.get(name) for name in SETUPS)
+        found = [class_member(cls, name) for name in SETUPS]
     return [function for function in found if type(function) is FunctionType]
 
 
@@ -72,48 +78,42 @@ def late_definitions(item: pytest.Item, steps: Iterable[FunctionType]) -> list[D
     names = [*named_by_parameters(item), *(fixture for _, fixture in aliases(item))]
     names += [name for step in steps for name in parameter_names(step)]
     if "request" in getattr(item, "fixturenames", ()):
-        askers = [
-            one.func for own in fixture_definitions(item).values() for one in own if one.scope == "function"
-        ]
+        askers = [one.func for one in definitions_of(item) if one.scope == "function"]
         for function in (getattr(item, "function", None), *askers):
             code = getattr(function, "__code__", None)
             if code and "getfixturevalue" in code.co_names:
                 names += [constant for constant in code.co_consts if type(constant) is str]
     found: list[Definition] = []
     for name in names:
-        for definition in visible_fixtures(item, name)[-1:]:
-            if definition not in found:
-                found.append(definition)
-                names += definition.argnames
+        definition = closest_fixture(item, name)
+        if definition and definition not in found:
+            found.append(definition)
+            names += definition.argnames
     return found
 
 
 def local_instances(item: pytest.Item, late: Iterable[Definition] = ()) -> list[Instance]:
     """The instances of an item's class and module fixtures."""
-    return [
-        instance
-        for definitions in (*fixture_definitions(item).values(), late)
-        for definition in definitions
-        if definition.scope in ("class", "module")
-        and not _is_empty_class_setup(definition, item)
-        and (instance := instance_of(definition, item)).node
-    ]
+    instances = []
+    for definition in [*definitions_of(item), *late]:
+        if definition.scope in ("class", "module") and not _is_empty_class_setup(definition, item):
+            instance = instance_of(definition, item)
+            if instance.node:
+                instances.append(instance)
+    return instances
 
 
 def own_wide_fixtures(item: pytest.Item) -> set[Definition]:
     """Those of an item's wide fixtures that are neither pytest's nor shared."""
-    return {
-        definition
-        for definitions in fixture_definitions(item).values()
-        for definition in definitions
-        if definition.scope != "function" and not is_built_in(definition) and not recipe_of(definition)
-    }
+    wide = [definition for definition in definitions_of(item) if definition.scope != "function"]
+    return {definition for definition in wide if not is_built_in(definition) and not recipe_of(definition)}
 
 
 def instance_of(definition: Definition, item: pytest.Item) -> Instance:
-    kind = {"class": pytest.Class, "module": pytest.Module}.get(definition.scope)
-    # The outermost, since a nested class gets the instance that is already up.
-    node = kind and next((node for node in item.listchain() if isinstance(node, kind)), None)
+    node = None
+    if definition.scope in NODE_TYPES:
+        # The outermost, since a nested class gets the instance that is already up.
+        node = next((one for one in item.listchain() if isinstance(one, NODE_TYPES[definition.scope])), None)
     return Instance(definition, node, _variant(definition, item))
 
 
@@ -128,8 +128,12 @@ def fixture_title(definition: Definition) -> str:
 
 def session_variant(item: Any) -> tuple[object, ...]:
     """The parameters of an item's session and package fixtures. Changing one rebuilds the fixture."""
-    definitions = (found[-1] for name in _parameters(item) if (found := fixture_definitions(item).get(name)))
-    return tuple((one, _variant(one, item)) for one in definitions if one.scope in ("session", "package"))
+    variant = []
+    for name in _parameters(item):
+        definitions = fixture_definitions(item).get(name)
+        if definitions and definitions[-1].scope in ("session", "package"):
+            variant.append((definitions[-1], _variant(definitions[-1], item)))
+    return tuple(variant)
 
 
 def _variant(definition: Definition, item: Any) -> tuple[object, ...]:

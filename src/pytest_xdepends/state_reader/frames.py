@@ -84,14 +84,7 @@ class Frame:
         names = [one.arg for one in (*declared.posonlyargs, *declared.args)]
         variables = self.variables = dict.fromkeys([*names, *(one.arg for one in declared.kwonlyargs)], NONE)
         if not self._outer:
-            for name, default in zip(
-                reversed(names), reversed(self.function.__defaults__ or ()), strict=False
-            ):
-                qualified = f"{self.function.__qualname__}.{name}"
-                variables[name] = existing(default, f"the default of {name}")
-                variables[name] |= self._interpreter.varying_variable(
-                    self.function.__globals__, qualified, default
-                )
+            self._take_defaults(names)
         variables.update(zip(names, arguments, strict=False))
         spare = {name: values for name, values in keywords.items() if name not in variables}
         variables.update((name, values) for name, values in keywords.items() if name not in spare)
@@ -101,6 +94,13 @@ class Frame:
             )
         if rest := declared.kwarg:
             variables[rest.arg] = self.container(rest, dict, list(spare.items()))
+
+    def _take_defaults(self, names: Sequence[str]) -> None:
+        function = self.function
+        for name, default in zip(reversed(names), reversed(function.__defaults__ or ()), strict=False):
+            qualified = f"{function.__qualname__}.{name}"
+            varying = self._interpreter.varying.of_variable(function.__globals__, qualified, default)
+            self.variables[name] = existing(default, f"the default of {name}") | varying
 
     def run(self) -> None:
         if isinstance(self.node, ast.Lambda):
@@ -224,7 +224,8 @@ class Frame:
         if node.value:
             self.result |= self.value(node.value)
         # A fixture that yields in a branch has handed out its value there.
-        self._may_have_returned |= self._branch_depth > 0
+        if self._branch_depth:
+            self._may_have_returned = True
 
     _Yield = _Return
 
@@ -247,7 +248,7 @@ class Frame:
             return only(Part(root, name))
         values = existing(thing, f"module variable {name}", variable_kind(name, thing))
         values = values or only(Part(root, name, is_plain=thing is not None))
-        return values | self._interpreter.varying_variable(self.function.__globals__, name, thing)
+        return values | self._interpreter.varying.of_variable(self.function.__globals__, name, thing)
 
     def _frame_of(self, name: str) -> Frame | None:
         if self._declared.get(name) is ast.Global:

@@ -206,7 +206,7 @@ class Objects:
 
     def _keep_varying(self, value: Existing, field: Hashable, stored: Values) -> None:
         """What an import or a wide fixture puts into an existing object counts only if it varies."""
-        if varying := self._interpreter.lasting_varying(stored, value.title.removeprefix("module ")):
+        if varying := self._interpreter.varying.lasting(stored, value.title.removeprefix("module ")):
             fields = self._lasting.setdefault(value, {})
             fields[field] = fields.get(field, NONE) | varying
 
@@ -282,9 +282,8 @@ class Objects:
             root = class_root(cls) if cls and is_inherited else root_of(value)
             if root is None:
                 return existing(found, name)
-            return existing(
-                found, root.title.replace("{}", name), root.variable and variable_kind(name, found)
-            )
+            kind = variable_kind(name, found) if root.variable else None
+            return existing(found, root.title.replace("{}", name), kind)
         is_plain = found is not MISSING
         if isinstance(value, Made) and isinstance(value.site, type):  # a test's `self`, so it is the class's
             return only(Part(class_root(value.site), name, is_plain))

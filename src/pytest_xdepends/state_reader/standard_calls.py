@@ -123,7 +123,9 @@ class StandardCalls:
             cls = next((class_of(one) for one in call.argument(0) if is_a(one, Mapping)), None)
         if cls and issubclass(cls, Mapping):
             fields += call.keywords.items()
-        return frame.container(node, list if cls in (None, tuple) else cls or list, fields)
+        if cls is None or cls is tuple:
+            cls = list
+        return frame.container(node, cls, fields)
 
     def _is_callable(self, value: Value) -> bool:
         return isinstance(value, Mutator) or self._interpreter.can_follow(value)

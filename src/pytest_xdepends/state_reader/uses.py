@@ -25,11 +25,12 @@ from ..compat import combined, pytest_bdd
 from ..core.declarations import Location, Test
 from ..core.planning.bonds import Reason
 from ..core.planning.shared_state import Use
-from ..internals.pytest import fixture_definitions
+from ..internals.pytest import fixture_definitions, taken_fixtures
 from .code import SuiteCode, nested
-from .effects import WHOLE, Access, Effect, Root, Variable
+from .effects import WHOLE, Access, Effect, Effects, Root, Variable
 from .fixtures import (
     Instance,
+    definitions_of,
     fixture_title,
     instance_of,
     late_definitions,
@@ -40,7 +41,7 @@ from .fixtures import (
 from .names import shared_names
 
 if TYPE_CHECKING:
-    from .interpreter import Effects, Interpreter
+    from .interpreter import Interpreter
 
 Uses = Iterator[tuple[int, Use]]  # each with the number of its test
 
@@ -65,12 +66,7 @@ class StateFinder:
 
     @cached_property
     def _code(self) -> SuiteCode:
-        definitions = {
-            definition
-            for item in self._items
-            for found in fixture_definitions(item).values()
-            for definition in found
-        }
+        definitions = {definition for item in self._items for definition in definitions_of(item)}
         codes = (getattr(definition.func, "__code__", None) for definition in definitions)
         files = {(item.parent or item).path for item in self._items}
         return SuiteCode(self._config.rootpath, files, {code.co_filename for code in codes if code})
@@ -106,13 +102,12 @@ class StateFinder:
         for instance in local_instances(item, late):
             title = fixture_title(instance.definition)
             yield Use(instance, Reason(title, self._where(instance, item), is_cautious=True))
-        for definition in [*(found[-1] for found in fixture_definitions(item).values() if found), *late]:
+        for definition in [*taken_fixtures(item), *late]:
             if definition.argname in self._stateful:
                 instance = instance_of(definition, item)
                 title = f"stateful {fixture_title(definition)}"
-                yield Use(
-                    ("stateful", instance), Reason(title, self._where(instance, item), is_declared=True)
-                )
+                reason = Reason(title, self._where(instance, item), is_declared=True)
+                yield Use(("stateful", instance), reason)
 
     def _where(self, instance: Instance, item: pytest.Item) -> object:
         code = getattr(instance.definition.func, "__code__", None)
@@ -131,7 +126,7 @@ class StateFinder:
                 continue
             self._interpreter = self._interpreter or Interpreter(self._code)
             try:
-                effects[index] = self._interpreter.effects(test.item, self._steps.get(test.item, ()))
+                effects[index] = self._interpreter.tests.effects(test.item, self._steps.get(test.item, ()))
             except Exception as error:  # such as syntax of a later Python, or an object that bites
                 effects[index] = {}
                 self._unreadable[test.id] = type(error).__name__
@@ -141,23 +136,21 @@ class StateFinder:
     def _uses_by_name(self, tests: Mapping[int, Test]) -> Uses:
         for index, test in tests.items():
             item = test.item
-            fixtures = [one for found in fixture_definitions(item).values() for one in found]
-            functions = [
-                test.function,
-                *setups(item),
-                *(one.func for one in fixtures if one.scope == "function"),
-            ]
+            functions = [test.function, *setups(item)]
+            functions += [one.func for one in definitions_of(item) if one.scope == "function"]
             names = shared_names(self._code, [layer for one in functions for layer in self._code.layers(one)])
             names.update((instance_of(one, item), one.argname) for one in own_wide_fixtures(item))
             if test.place.cls:
                 names[id(test.place.cls)] = "self"
             for key, name in names.items():
                 reason = Reason(f"the name {name} in code that cannot be read", item, is_cautious=True)
-                yield index, Use(("name", key), reason, writes=test.id in self._unreadable)
-                if test.id not in self._unreadable:  # it may be what the other needs
-                    yield index, Use(("needed", key), reason, reads=False)
-                else:
+                # An unreadable test may write the name for any other, and may need what any other writes.
+                if test.id in self._unreadable:
+                    yield index, Use(("name", key), reason)
                     yield index, Use(("needed", key), reason, writes=False)
+                else:
+                    yield index, Use(("name", key), reason, writes=False)
+                    yield index, Use(("needed", key), reason, reads=False)
 
 
 def _may_pass_on(effects: Iterable[Effect]) -> bool:

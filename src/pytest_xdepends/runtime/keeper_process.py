@@ -23,9 +23,9 @@ from ..internals.pytest import end_scopes, request_outside_test, visible_fixture
 from ..record.file_lock import lock
 from ..record.keepers import Keeper
 from ..shared import Recipe, recipe_of
-from .service_body import Body
+from .errors import SKIPS, traceback_text
+from .service_body import Body, take_arguments
 from .service_setup import SetupWatch
-from .shared_fixtures import SKIPS, as_text, take_arguments
 
 PERIOD = 0.1  # seconds between looks at its folder
 
@@ -62,7 +62,7 @@ class KeeperRole:
             self._keeper.write("failed", {"skip": str(skip)})
         except BaseException as error:
             if self._keeper.folder.exists():
-                self._keeper.write("failed", {"name": type(error).__name__, "report": as_text(error)})
+                self._keeper.write("failed", {"name": type(error).__name__, "report": traceback_text(error)})
         finally:
             os._exit(0)  # the end of the session would overwrite the reports of the real run
 
@@ -80,13 +80,17 @@ class KeeperRole:
             servers = [child for child in watch.children if child.poll() is None]
             token = service_token(os.urandom(8).hex(), order["service"])
             keeper.write("up", {"text": text, "token": token, "logs": watch.logs, "warnings": watch.warnings})
-            while keeper.alive.exists() and not (
-                keeper.stop_file.exists() or self._is_told_to_stop.wait(PERIOD)
-            ):
+            while self._should_stay_up():
                 if any(child.poll() is not None for child in servers):
                     keeper.ailing.touch()
         finally:
             body.tear_down()
+
+    def _should_stay_up(self) -> bool:
+        """Waits for a moment. A keeper whose folder has been deleted ends too."""
+        if not self._keeper.alive.exists() or self._keeper.stop_file.exists():
+            return False
+        return not self._is_told_to_stop.wait(PERIOD)
 
 
 class Given:

@@ -1,4 +1,4 @@
-"""A kept service, from the side of the run: find its keeper, or start one. keeper.py is the other side."""
+"""A kept service, from the side of the run: find its keeper, or start one."""
 
 from __future__ import annotations
 
@@ -69,16 +69,20 @@ def attach(config: pytest.Config, order: Order) -> Provided:
 
 def _make_room(folder: Path, keeper: Keeper, order: Order) -> None:
     """End what is left of its last life, what was built on that, and whatever has its locks."""
-    gone = {keeper.read("up").get("token")}
     others = [other for other in keepers.all_in(folder) if other.folder != keeper.folder]
+    rivals = [other for other in others if _has_its_locks(other.read("order"), order)]
+    ending = {one.read("up").get("token") for one in [keeper, *rivals]} - {None}
     for other in others:
-        own = other.read("order")
-        if set(own.get("locks", ())) & set(order["locks"]) and own["service"] not in order["spared"]:
-            gone.add(other.read("up").get("token", ""))
-    for other in others:
-        if gone & {other.read("up").get("token", "none"), *other.read("order").get("rests_on", ())}:
+        own = [other.read("up").get("token"), *other.read("order").get("rests_on", ())]
+        if not ending.isdisjoint(own):
             other.stop()
     keeper.stop()
+
+
+def _has_its_locks(other: Order, order: Order) -> bool:
+    if set(order["locks"]).isdisjoint(other.get("locks", ())):
+        return False
+    return other["service"] not in order["spared"]
 
 
 def _start(keeper: Keeper, order: Order, folder: Path) -> None:
@@ -93,7 +97,7 @@ def _start(keeper: Keeper, order: Order, folder: Path) -> None:
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     with keeper.output.open("ab") as output:
         process = subprocess.Popen(
-            [sys.executable, "-u", "-m", f"{__package__}.keeper", str(keeper.folder)],
+            [sys.executable, "-u", "-m", f"{__package__}.keeper_process", str(keeper.folder)],
             cwd=folder,
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -112,9 +116,8 @@ def _start(keeper: Keeper, order: Order, folder: Path) -> None:
     keeper.stop()
     if "skip" in failed:
         pytest.skip(failed["skip"])
-    text = (
-        f"the shared {fixture_id(order['service'])} failed in its keeper process:\n{failed.get('report', '')}"
-    )
-    error = pytest.fail.Exception(text + output_text[-5000:], pytrace=False)
+    title = f"the shared {fixture_id(order['service'])} failed in its keeper process"
+    report = failed.get("report", "")
+    error = pytest.fail.Exception(f"{title}:\n{report}{output_text[-5000:]}", pytrace=False)
     vars(error)["xdepends_name"] = failed.get("name", "its keeper process has ended")
     raise error

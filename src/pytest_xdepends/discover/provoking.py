@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import combinations, islice
+from itertools import combinations, islice, zip_longest
 
 from ..core.text import some
 from .causes import SPOILT, Explanation, clash
 from .cures import Cures
-from .experiments import Experiments, FlakyError, User
+from .experiments import Experiments, FlakyError, User, lanes_without
 from .file_watch import MAKES_FOLDER, READS, WRITES
 from .processes import IN_TURN, MEETING, SCHEDULED, SIDE_BY_SIDE, Experiment, RunLog
 from .suite import Suite, file_of
@@ -31,14 +31,14 @@ def lanes_of(suite: Suite, tests: Sequence[str], number: int) -> list[list[str]]
     """
     lane_of: dict[str, int] = {}
     first_turns: dict[str, int] = {}  # by file
-    edges = any(suite.plan.edges)
+    has_edges = any(suite.plan.edges)
     for turn, unit in enumerate(suite.units(tests)):
         place = turn - first_turns.setdefault(file_of(unit[0]), turn)
         lane = (turn + len(first_turns)) % number
         if number == 2 and place and place % 6 == 0:
             lane = number
-        nearest = suite.upstream(unit[0])[-1:] if edges else []
-        if any(lane_of.get(test) == lane for test in nearest):
+        upstream = suite.upstream(unit[0]) if has_edges else []
+        if upstream and lane_of.get(upstream[-1]) == lane:
             lane = (lane + 1) % number
         lane_of.update(dict.fromkeys(unit, lane))
     lanes = ([test for test in tests if lane_of[test] == lane] for lane in range(number + 1))
@@ -50,17 +50,18 @@ def run_lanes(
 ) -> list[RunLog]:
     """Side by side if they cannot clash, as far as is known. Else the later lanes go first."""
     lane_of = {test: number for number, lane in enumerate(lanes) for test in lane}
-    may_clash = bool(experiments.processes.reset_command) or any(
-        any(fixture for _, fixture in users) or len({lane_of.get(test) for test, _ in users}) > 1
-        for users in experiments.contested().values()
-    )
+    may_clash = bool(experiments.processes.reset_command)
+    for users in experiments.contested().values():
+        lanes_using = {lane_of.get(test) for test, _ in users}
+        if len(lanes_using) > 1 or any(fixture for _, fixture in users):
+            may_clash = True
     if suite.plan.constrains():
         experiment = Experiment(lanes, SCHEDULED, workers=1 if may_clash else 2)
     else:
         experiment = Experiment(lanes[::-1], IN_TURN if may_clash else SIDE_BY_SIDE)
     runs = [experiments.run(experiment._replace(ignored_rules=ignored))]
     # After a test that hangs or kills its process, the rest of its lane get another.
-    rest = [own for lane in lanes if (own := [test for test in lane if test not in runs[0].spans])]
+    rest = lanes_without(lanes, runs[0].spans)
     if runs[0].running and rest and not suite.plan.constrains():
         runs += run_lanes(experiments, suite, rest, ignored)
     return runs
@@ -99,11 +100,8 @@ class PairTrials:
             for lane in lanes:
                 if lane[-1] in suite.position and self._left_out.isdisjoint(suite.with_needs(*lane)):
                     found.setdefault(file_of(test), []).append(suite.with_needs(*lane))
-        ranked = sorted(
-            (rank, number) for number, own in enumerate(found.values()) for rank in range(len(own))
-        )
-        files = list(found.values())
-        return [files[number][rank] for rank, number in ranked[:MOST_USERS]]
+        in_turn = [lane for row in zip_longest(*found.values()) for lane in row if lane]
+        return in_turn[:MOST_USERS]
 
     def _try_together(self, resource: str, users: dict[User, int]) -> Explanation | None:
         experiments, suite = self._experiments, self._experiments.selection

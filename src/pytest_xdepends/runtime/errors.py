@@ -1,0 +1,21 @@
+"""The exceptions that end a test or a run, and an error's text where pytest makes no report of it."""
+
+from __future__ import annotations
+
+import traceback
+
+import pytest
+
+STOPS = (pytest.exit.Exception, KeyboardInterrupt)
+SKIPS = (pytest.skip.Exception, pytest.xfail.Exception)
+FAILURES = (Exception, pytest.fail.Exception, pytest.skip.Exception)  # pytest's are no `Exception`
+
+
+def traceback_text(error: BaseException) -> str:
+    """A traceback without our own frames at its top."""
+    if isinstance(error, pytest.fail.Exception) and not error.pytrace:
+        return f"{error}\n"
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))
