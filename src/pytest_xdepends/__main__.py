@@ -17,7 +17,7 @@ from .record.combine import combine
 from .record.format import load_all
 from .record.model import Record
 from .report import outputs, totals
-from .report.merged import merged_lines
+from .report.merged_summary import merged_lines
 from .report.timing import span_of
 
 NOT_GREEN, UNUSABLE = 1, 2  # exit codes; the second is also that of a wrong option
@@ -104,7 +104,7 @@ def _findings(jobs: Mapping[str, Record]) -> list[str]:
     if not record.findings:  # format version 1 has none
         from .report.findings import explained
 
-        record = explained(record, may_replay=False)
+        record = explained(record, may_simulate=False)
     if spans[name]:
         return [f"the longest job, {name}, took {spans[name]:.2f}s", *record.findings]
     return []

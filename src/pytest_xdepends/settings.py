@@ -20,6 +20,7 @@ QUOTED_LINE = r"""^(["'])((?:(?!\1).)*)\1,?$"""
 PAYING = "PYTEST_XDEPENDS_PAYING"  # in the environment: the only debts that --depends-cleanup is to pay
 SECONDS = {"h": 3600, "m": 60, "s": 1}
 RULES_FILE = "xdepends.rules"
+ONLY_LOOKING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test", "cacheshow")
 
 
 class Settings:
@@ -86,6 +87,11 @@ class Settings:
     @property
     def runs_nothing(self) -> bool:
         return self.plan or bool(self.why)
+
+    @property
+    def only_looks(self) -> bool:
+        """Whether the command only looks at the suite, by an option of ours or of pytest's."""
+        return self.runs_nothing or any(self._config.getoption(name, False) for name in ONLY_LOOKING)
 
     @property
     def saves_something(self) -> bool:

@@ -10,7 +10,7 @@ from spans import MEDIAN, WORKERS
 from pytest_xdepends.core.edges import ON
 from pytest_xdepends.core.graph import add_join
 from pytest_xdepends.core.plan import Join, Plan, Planned
-from pytest_xdepends.core.scheduling.replay import Replay
+from pytest_xdepends.core.scheduling.simulation import Simulation
 
 SEEDS = 10
 ERRORS = {"exact": 0, "20% off": 0.2, "100% off": 1}
@@ -35,7 +35,7 @@ def ratio(shape, seed, error):
     needs = SHAPES[shape](rng)
     seconds = {test: rng.lognormvariate(math.log(MEDIAN), 1) for test in needs}
     estimates = [own * rng.lognormvariate(0, math.log(1 + error)) for own in seconds.values()]
-    real = Replay(plan_of(needs), list(seconds.values()), {}, WORKERS)
+    real = Simulation(plan_of(needs), list(seconds.values()), {}, WORKERS)
     return (
         real.span_with(real._replace(seconds=estimates).scheduler())
         / bound_and_ideal(needs, seconds, WORKERS)[1]

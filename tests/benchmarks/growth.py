@@ -57,14 +57,14 @@ FEATURES = {
 TIMER = """
 import time, pytest
 from pytest_xdepends.collect.planning import Planning
-from pytest_xdepends.core.scheduling.replay import Replay
+from pytest_xdepends.core.scheduling.simulation import Simulation
 
 plan = Planning._plan
 
 def timed(self):
     began = time.process_time()
     draft = plan(self)
-    Replay(draft.suite.plan, [0.1] * len(draft.suite.items), {}, 8).span()
+    Simulation(draft.suite.plan, [0.1] * len(draft.suite.items), {}, 8).span()
     with open("seconds", "w") as file:
         print(time.process_time() - began, file=file)
     return draft

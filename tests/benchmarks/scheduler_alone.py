@@ -6,8 +6,8 @@ import time
 from statistics import median
 
 from pytest_xdepends.core.plan import SESSION, Plan, Planned, Tie, Unit
-from pytest_xdepends.core.scheduling.replay import Replay
 from pytest_xdepends.core.scheduling.scheduler import Scheduler
+from pytest_xdepends.core.scheduling.simulation import Simulation
 
 WORKERS = 256
 
@@ -28,7 +28,7 @@ def make_plan(size, rng):
 
 def events_of(plan, seconds):
     """The calls that a simulated run makes on the scheduler, which always answers them the same way."""
-    events, replay = [], Replay(plan, seconds, {}, WORKERS)
+    events, replay = [], Simulation(plan, seconds, {}, WORKERS)
     scheduler = replay.scheduler()
 
     class Recorder:

@@ -113,3 +113,13 @@ def test_a_check_finds_what_a_selection_leans_on(project):
         "xdepends.rules", "test_new.py runs in order\ntest_new.py depends on test_a.py with same_worker=True"
     )
     assert project.run("--depends-check", "test_new.py").has("The check has passed").code == 0
+
+
+def test_a_check_explains_one_victim_of_a_spoiler_and_not_each(project):
+    project.tests("""
+        import store
+        def test_spoils(): setattr(store, "".join(["is_", "spoilt"]), True)
+        @pytest.mark.parametrize("n", range(3))
+        def test_victim(n): assert not store.is_spoilt
+    """).write("store.py", "is_spoilt = False")
+    project.run("--depends-check").once("fails after test_x.py::test_spoils").has("with 1 cause")

@@ -124,6 +124,22 @@ def test_a_closing_test_is_named_and_the_remedy_works(project):
     project.report("records").expect(0).has("24 passed")
 
 
+def test_the_last_job_gets_all_that_deselecting_a_closing_test_leaves_out(project):
+    project.tests("""
+        @pytest.mark.parametrize("n", range(20))
+        def test_n(n): pass
+        def test_end_to_end(): pass
+        @depends("test_end_to_end")
+        def test_receipt(): pass
+        @depends("test_n")
+        def test_end(): pass
+    """)
+    last_job = (
+        "pytest test_x.py::test_end test_x.py::test_end_to_end test_x.py::test_receipt --depends-resume"
+    )
+    project.run("--depends-shard=1/2", "--depends-plan").has(last_job)
+
+
 def test_markdown_is_appended_and_stays_small_and_text(project):
     project.write("s.md", "before\n").tests("""
         @pytest.mark.parametrize("n", ["<img src=x> `a` | **b**", *range(300)])

@@ -108,6 +108,25 @@ def test_a_run_that_was_ended_on_purpose_is_green_but_not_complete(project):
     project.report("r.json", "--complete").expect(1)
 
 
+# xdist's own loop, which runs the suite with no mark, cannot take an exit code of 0.
+@pytest.mark.parametrize(("mark", "code"), [("@depends(lock='any')", 0), ("", 2)])
+def test_a_failure_outlives_an_exit_in_its_own_teardown(both, mark, code):
+    both.tests(f"""
+        @pytest.fixture
+        def leaving(): yield; pytest.exit("done", returncode={code})
+        {mark}
+        def test_a(leaving): assert 0
+    """)
+    assert both.run("--depends-save=r.json").code != 0
+    both.report("r.json").expect(1).has("1 failed")
+
+
+def test_a_look_at_the_suite_that_cannot_start_leaves_the_record_green(project):
+    project.tests("def test_a(): pass").run("--depends-save=r.json").expect(passed="a")
+    project.run("--co", "--depends-save=r.json", "--depends-resume=missing.json").usage_error("missing.json")
+    project.report("r.json").expect(0)
+
+
 def test_a_skip_on_the_retry_does_not_forgive_a_step(both):
     both.tests("""
         @depends(steps=True, retries=2)

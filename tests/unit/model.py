@@ -7,15 +7,15 @@ from pytest_xdepends.core.linking.catalog import Catalog
 from pytest_xdepends.core.linking.linker import Linker
 from pytest_xdepends.core.planning.bonds import Reason
 from pytest_xdepends.core.planning.builder import Scopes, Traits, build_plan
-from pytest_xdepends.core.planning.closure import Selection
 from pytest_xdepends.core.planning.planner import Planner, Sources
 from pytest_xdepends.core.planning.problems import Problems
+from pytest_xdepends.core.planning.pull_in import Selection
 from pytest_xdepends.core.planning.shard_choice import choose_shard
 from pytest_xdepends.core.planning.shared_state import Use
 from pytest_xdepends.core.planning.stages import Stages
 from pytest_xdepends.core.results import BLOCKED, FAILED, PASSED, Result
 from pytest_xdepends.core.scheduling.scheduler import Scheduler
-from pytest_xdepends.core.scheduling.workers import EndService, Recall, Retire, Settle, StartService
+from pytest_xdepends.core.scheduling.workers import EndScopes, EndService, Recall, Retire, StartService
 
 
 class NoFiles:
@@ -103,7 +103,13 @@ def make_plan(tests, extras=None, *, dividers=(), chains=False, may_refuse=False
         return Traits(scope, instances, group=own.get("group", ""))
 
     scopes = Scopes([0] * len(files), files)
-    plan = build_plan(layout, traits, scopes, blocks=problems.blocks, may_follow=lambda *pair: chains)
+    plan = build_plan(
+        layout,
+        list(map(traits, layout.tests)),
+        scopes,
+        blocks=problems.blocks,
+        may_follow=lambda *pair: chains,
+    )
     return plan._replace(dividers=dividers)
 
 
@@ -143,7 +149,7 @@ class World:
         for instruction in self.scheduler.dispatch():
             if isinstance(instruction, Recall):
                 self.recalls.append((instruction.worker, list(self.queues[instruction.worker])))
-            elif isinstance(instruction, Settle):
+            elif isinstance(instruction, EndScopes):
                 self.settles.append(instruction)
             elif isinstance(instruction, StartService):
                 self.starting[instruction.service] = instruction.worker
@@ -206,7 +212,7 @@ class World:
         self.dispatch()
 
     def answer_settle(self):
-        self.scheduler.settled(self.settles.pop(0).worker)
+        self.scheduler.scopes_ended(self.settles.pop(0).worker)
         self.dispatch()
 
     def end(self, test, verdict=PASSED, seconds=0.001):

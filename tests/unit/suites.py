@@ -10,9 +10,9 @@ from pytest_xdepends.core.edges import KINDS
 from pytest_xdepends.core.graph import reach
 from pytest_xdepends.core.linking.catalog import Catalog
 from pytest_xdepends.core.linking.linker import Linker
-from pytest_xdepends.core.planning.closure import Selection
 from pytest_xdepends.core.planning.planner import Planner, Sources
 from pytest_xdepends.core.planning.problems import Problems
+from pytest_xdepends.core.planning.pull_in import Selection
 from pytest_xdepends.core.results import FAILING, Cause, Earlier
 from pytest_xdepends.rule_text import parse
 
@@ -88,9 +88,7 @@ class Planning:
         chosen = [test for test in tests if select is None or name(test) in select.split()]
         self.selection = selection = Selection(chosen, linker, options, resumed or {})
         planner = Planner(selection, options, Sources(lambda owner: HERE, **(sources or {})))
-        selection.repeat_lost_work(planner.tied_sets)
-        selection.spare_doomed_work()
-        selection.link_absent()
+        selection.complete(planner.tied_sets)
         running, full = selection.run, None
         if select:
             known = [test for test in linker.catalog.tests if not test.is_uncollected]

@@ -1,7 +1,7 @@
 """What the user selected, what was only passed over, and what was ruled out.
 
 Hooks choose among the items, and a test that is pulled in later has missed some of them. So it is
-*vetted*: shown to the `pytest_collection_modifyitems` hooks that have not seen it, but to no selector.
+shown to the `pytest_collection_modifyitems` hooks that have not seen it, but to no selector.
 A conftest that only our search has loaded sees just the tests of its own folder that are in the run.
 """
 
@@ -21,6 +21,7 @@ from .hooks import MARK_NAMES, CollectionHooks
 from .items import origin, without
 
 UNSEEN = ""  # in place of a selector, for an item that no hook is known to have seen
+UNKNOWN_PLUGIN = ""  # has dropped an item without a word; the hooks are then run as for an unseen one
 SOMEONE = "a conftest or plugin"
 
 
@@ -45,7 +46,7 @@ class Deselection:
         self._cut_off: dict[int, str] = {}  # the selector after which no hook saw the item
         self._introduced: set[tuple[Path, int]] = set()  # items that an extra conftest has seen
         self.stepwise_resumed = any(plugin == STEPWISE for plugin, _ in collection.deselections)
-        # Where a selector may drop items without naming them, only vetting can tell who did.
+        # Where a selector may drop items without naming them, only the missed hooks can tell who did.
         may_be_silent = any(name not in OUTSPOKEN for name in selectors)
         self.note_changes(collection.collected or [], self.selected, is_silence_choice=may_be_silent)
         typed = (("-k", config.option.keyword), ("-m", config.option.markexpr))
@@ -78,7 +79,7 @@ class Deselection:
     def add_unseen(self, items: Iterable[pytest.Item]) -> None:
         self._cut_off.update((id(item), UNSEEN) for item in items)
 
-    def vet(self, items: Iterable[pytest.Item]) -> bool:
+    def run_missed_hooks(self, items: Iterable[pytest.Item]) -> bool:
         """Show the items to the hooks that pytest had loaded and that they missed. False if none did."""
         by_selector: dict[str, list[pytest.Item]] = defaultdict(list)
         for item in items:
@@ -103,7 +104,7 @@ class Deselection:
                 found.append(hook.plugin)
         return found
 
-    def introduce(self, items: Sequence[pytest.Item], *, are_needed: bool) -> bool:
+    def run_extra_conftest_hooks(self, items: Sequence[pytest.Item], *, are_needed: bool) -> bool:
         """Show the items to the extra conftests above them. False if there are none.
 
         Items that are not needed are shown only for the names that a hook may give them.
@@ -163,8 +164,8 @@ class Deselection:
             _pass_on_marks(replaced, new)
             self._file_collector.replace(replaced, new)
         for item in without(gone, replaced):
-            plugin = by.get(id(item), UNSEEN)
-            if plugin in self._selectors or (plugin == UNSEEN and is_silence_choice):
+            plugin = by.get(id(item), UNKNOWN_PLUGIN)
+            if plugin in self._selectors or (plugin == UNKNOWN_PLUGIN and is_silence_choice):
                 self._cut_off[id(item)] = plugin
                 if plugin not in OUTSPOKEN:
                     self.foreign_selectors[id(item)] = Path(plugin).name or SOMEONE
@@ -190,7 +191,7 @@ class Deselection:
         passed = self._passed
         early = [item for item in self._collection.collected or () if self._cut_off.get(id(item)) == STEPWISE]
         unproven = [item for item in early if item.nodeid not in passed]
-        self.vet(unproven)
+        self.run_missed_hooks(unproven)
         for flag, text in self._expressions.items():
             unproven = list(filter(expression_test(flag, text), unproven))
         left_out = sum(item.nodeid in passed for item in (*early, *self.selected))

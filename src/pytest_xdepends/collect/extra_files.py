@@ -270,11 +270,9 @@ class FileCollector:
         if place.address == place.file:
             source = file.read_text("utf-8", "replace")
         declarations = declared_names(source)
-        # The item of a stand-in is the error that pytest has yet to report, should a test need this file.
-        unreported = None
+        stand_in = Test(place, "", declarations)
         if cause.failure and node not in self._reported:
-            unreported = self._reports[node]
-        stand_in = Test(place, "", declarations, item=unreported)
+            stand_in.unreported_error = self._reports[node]
         self.uncollected[place.address] = stand_in
         stand_in.out = cause._replace(id=place.address)
 

@@ -18,9 +18,9 @@ from ..compat.detection import is_depends_imported, may_call_depends
 from ..core.declarations import Test
 from ..core.gc import gc_paused
 from ..core.plan import Plan, Shard
-from ..core.planning.closure import Selection
 from ..core.planning.planner import Layout, Planner
 from ..core.planning.problems import MOST_PROBLEMS, Problem, Problems, abridged
+from ..core.planning.pull_in import Selection
 from ..core.planning.shard_choice import choose_shard
 from ..core.text import count
 from ..handoff import DependsWarning
@@ -33,8 +33,8 @@ from .hooks import CollectionHooks
 from .items import items_of, origin, without
 from .own_fixtures import has_wide_reader
 from .plan_inputs import PlanInputs
-from .pull_in import PullIn
-from .traits import TraitReader
+from .selection_builder import SelectionBuilder
+from .traits import make_plan
 
 
 class PlannedSuite(NamedTuple):
@@ -64,6 +64,7 @@ class _Unreported(NamedTuple):
     errors: list[Problem]
     warnings: list[Problem]
     broken: list[pytest.CollectReport]  # of files that are needed, though pytest has not seen them
+    cut_ties: list[str]  # a warning for each
 
 
 class Planning:
@@ -75,27 +76,27 @@ class Planning:
         self._config = collection.session.config
         self._settings = settings
         self._plan_inputs = plan_inputs
-        self._pull_in = PullIn(collection, settings, plan_inputs)
+        self._builder = SelectionBuilder(collection, settings, plan_inputs)
         self._announced = list(self._session.items)  # what the terminal has counted
         self._shard: Shard | None = None  # it is chosen once, even if the run is planned twice
         self._shard_notes: list[str] = []
         self._other_shards: list[str] = []
         self._pulled: set[object] = set()
-        self._draft = self._plan()
+        self._unreported = self._plan()
         self._marks = self._count_marks()
 
     @gc_paused()
     def confirm(self) -> PlannedSuite | None:
         """The suite, planned anew if a plugin has changed the items. None if pytest and xdist can run it."""
-        items, planned = self._session.items, self._draft.suite.items
+        items, planned = self._session.items, self._unreported.suite.items
         if items != planned or self._count_marks() != self._marks:
-            deselection = self._pull_in.deselection
+            deselection = self._builder.deselection
             deselection.note_changes(planned, items)
             deselection.selected = list(items)
-            self._draft = self._plan()
-        suite = self._draft.suite
+            self._unreported = self._plan()
+        suite = self._unreported.suite
         suite = suite._replace(plan=suite.plan._replace(errors=self._report()))
-        self._pull_in.deselection.dismiss_extra_conftests(suite.items)
+        self._builder.deselection.dismiss_extra_conftests(suite.items)
         self._correct_counts(suite.items)
         if self._changes_run(suite.plan):
             return suite
@@ -105,7 +106,7 @@ class Planning:
 
     def _correct_counts(self, running: list[pytest.Item]) -> None:
         """The terminal has counted what pytest collected and deselected, and no more."""
-        collected = self._pull_in.collected
+        collected = self._builder.collected
 
         def really_left_out(deselected: list[pytest.Item]) -> list[pytest.Item]:
             never_counted = without(deselected, collected)
@@ -119,32 +120,32 @@ class Planning:
             return True
         # With no edge among the selected tests, these still need to know what the others declare.
         needs_marks = self._config.getoption("stepwise", False) or may_call_depends(self._config)
-        return needs_marks and self._pull_in.sees_declarations
+        return needs_marks and self._builder.sees_declarations
 
     def _count_marks(self) -> int:
         return sum(len(item.own_markers) for item in self._session.items)
 
     def _plan(self) -> _Unreported:
-        pull_in = self._pull_in
-        selection, chosen = pull_in.select()
-        tests, full = pull_in.arrange(selection, chosen)
+        builder = self._builder
+        selection, chosen = builder.select()
+        tests, full = builder.arrange(selection, chosen)
         pulled = self._find_pulled(selection, chosen)
-        problems = Problems(selection, pull_in.options, pull_in.locate)
-        problems.check_rules(pull_in.is_wholly_selected)
+        problems = Problems(selection, builder.options, builder.locate)
+        problems.check_rules(builder.is_wholly_selected)
         for test in tests:
             problems.check(test)
-        planner = pull_in.planner(selection)
-        if pull_in.options.shard and self._shard is None:
+        planner = builder.planner(selection)
+        if builder.options.shard and self._shard is None:
             tests = self._own_shard(planner, tests, chosen, problems)
 
         def may_move(test: Test) -> bool:
-            return test in pulled or not pull_in.is_reordered
+            return test in pulled or not builder.is_reordered
 
         layout = planner.lay_out(tests, problems, may_move, full)
-        self._cut_ties = list(pull_in.cut_ties(selection))
+        cut_ties = list(builder.cut_ties(selection))
         plan = self._describe(layout, selection, problems, pulled)
         if self._settings.why:
-            report = why.WhyReport(plan, layout.tests, selection, set(chosen) - pulled, pull_in.locate)
+            report = why.WhyReport(plan, layout.tests, selection, set(chosen) - pulled, builder.locate)
             lines = list(plan.notes)
             for reference in self._settings.why:
                 lines += ["", *report.lines(why.find(reference, selection))]
@@ -154,7 +155,7 @@ class Planning:
         self._session.items[:] = items
         resolving = (layout.tests, selection) if is_depends_imported() else None
         suite = PlannedSuite(plan, items, resolving)
-        return _Unreported(suite, problems.errors, problems.warnings, _broken_files(layout))
+        return _Unreported(suite, problems.errors, problems.warnings, _broken_files(layout), cut_ties)
 
     def _find_pulled(self, selection: Selection, chosen: list[Test]) -> set[Test]:
         """A second plan starts from the first one's items, where those that were pulled in look chosen."""
@@ -168,12 +169,12 @@ class Planning:
     def _own_shard(
         self, planner: Planner, tests: list[Test], chosen: list[Test], problems: Problems
     ) -> list[Test]:
-        pull_in = self._pull_in
-        assert pull_in.options.shard
+        builder = self._builder
+        assert builder.options.shard
         shard = choose_shard(
             planner,
-            pull_in.order.unshuffled(tests),
-            pull_in.options.shard,
+            builder.order.unshuffled(tests),
+            builder.options.shard,
             problems,
             self._plan_inputs.durations,
         )
@@ -188,24 +189,31 @@ class Planning:
 
     def _describe(self, layout: Layout, selection: Selection, problems: Problems, pulled: set[Test]) -> Plan:
         """The plan, with all that the process that reports the run must know of the collection."""
-        settings, pull_in, linker = self._settings, self._pull_in, selection.linker
+        settings, builder, linker = self._settings, self._builder, selection.linker
         listings = list(self._listings(layout.tests, selection))
         untied = {test for (test, _), mark in linker.tie_choices.items() if mark.same_worker is False}
         linker.forget_links()
-        traits = TraitReader(self._session, layout, self._plan_inputs.mode, settings.same_worker)
-        plan = traits.plan(problems.blocks, pulled, untied)
+        plan = make_plan(
+            self._session,
+            layout,
+            mode=self._plan_inputs.mode,
+            same_worker=settings.same_worker,
+            blocks=problems.blocks,
+            pulled=pulled,
+            untied=untied,
+        )
 
         added = [test for test in layout.tests if test in pulled]
         additions = notes.additions(added, selection.selected if settings.with_dependents else ())
         plan = plan._replace(
             failed_action=settings.failed_action,
-            checksums=checksums(pull_in.collected + self._announced, plan, layout.tests),
+            checksums=checksums(builder.collected + self._announced, plan, layout.tests),
             shard=self._shard,
             may_be_empty=self._may_be_empty(selection),
-            stepwise_resumed=pull_in.deselection.stepwise_resumed,
+            stepwise_resumed=builder.deselection.stepwise_resumed,
             listings=listings,
             notes=[*additions, *notes.reuse(layout, self._plan_inputs), *self._shard_notes],
-            advice=[*notes.removals(layout, pull_in.deselection.removers), *problems.advice],
+            advice=[*notes.removals(layout, builder.deselection.removers), *problems.advice],
         )
         known, narrowing = linker.catalog.tests, self._plan_inputs.narrowing
         if settings.keep:
@@ -214,7 +222,7 @@ class Planning:
             unselected = self._unselected(known, layout.tests)
             plan = plan._replace(unselected=unselected, in_other_shards=self._other_shards)
         if narrowing:
-            gone = pull_in.narrower.gone(narrowing.awaited, known)
+            gone = builder.narrower.gone(narrowing.awaited, known)
             plan = plan._replace(gone=gone, shard=self._shard or narrowing.shard)
         return plan
 
@@ -224,14 +232,14 @@ class Planning:
             return True
         if self._shard and selection.run:
             return True
-        return bool(self._settings.stage and self._pull_in.collected)
+        return bool(self._settings.stage and self._builder.collected)
 
     def _unselected(self, known: Sequence[Test], running: Sequence[Test]) -> list[str]:
         """The ids of the tests that pytest itself has collected, and that are in no part of this job."""
-        collected = set(map(origin, self._pull_in.collected))
+        collected = set(map(origin, self._builder.collected))
         ids = {test.id for test in known if not test.is_uncollected and origin(test.item) in collected}
         ids.difference_update(
-            (test.id for test in running), self._other_shards, self._pull_in.narrower.passed_over
+            (test.id for test in running), self._other_shards, self._builder.narrower.passed_over
         )
         return sorted(ids)
 
@@ -243,15 +251,15 @@ class Planning:
 
     def _report(self) -> int:
         """Report the problems, and return how many of them are errors."""
-        errors = list(self._draft.errors)
-        for text in self._cut_ties[:MOST_PROBLEMS]:
+        errors = list(self._unreported.errors)
+        for text in self._unreported.cut_ties[:MOST_PROBLEMS]:
             warn(self._config, text)
-        if unreadable := self._pull_in.unreadable:
+        if unreadable := self._builder.unreadable:
             test, error = min(unreadable.items())
             if len(unreadable) > 1:
                 test += f" and {count(len(unreadable) - 1, 'other test')}"
             warn(self._config, f"cannot read the code of {test} ({error}), so ties go by the names used")
-        for location, message in abridged(self._draft.warnings, "warning"):
+        for location, message in abridged(self._unreported.warnings, "warning"):
             try:
                 warnings.warn_explicit(
                     message, DependsWarning, str(self._config.rootpath / location.file), location.line
@@ -260,7 +268,7 @@ class Planning:
                 errors.append(Problem(location, f"DependsWarning: {message}"))
         hook = self._config.hook.pytest_collectreport
         # A broken file that a test needs is an error, just as if it had been asked for.
-        for report in self._draft.broken:
+        for report in self._unreported.broken:
             hook(report=report)
         errors = abridged(errors, "error")
         for location, message in errors:
@@ -271,8 +279,8 @@ class Planning:
 
 
 def _broken_files(layout: Layout) -> list[pytest.CollectReport]:
-    """The item of a stand-in is the error that pytest has yet to report. Several may share one."""
-    reports = [test.item for test in layout.blocking if test.is_uncollected and test.item]
+    """The errors that pytest has yet to report. Several stand-ins may share one."""
+    reports = [test.unreported_error for test in layout.blocking if test.unreported_error]
     return list({id(report): report for report in reports}.values())
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import pytest
@@ -19,32 +18,53 @@ from ..state_reader.fixtures import Instance, local_instances, session_variant
 from .own_fixtures import has_shared_fixture
 
 
+def make_plan(
+    session: pytest.Session,
+    layout: Layout,
+    *,
+    mode: str,
+    same_worker: str,
+    blocks: Mapping[Test, Block],
+    pulled: Container[Test],
+    untied: Container[Test],
+) -> Plan:
+    """Give the core's builder what only pytest knows. `mode` is xdist's, or empty in a serial run."""
+
+    def may_follow(first: Test, second: Test) -> bool:
+        if not mode or same_worker == "never" or second in untied:
+            return False
+        is_one_class = first.place is second.place and first.place.address != first.place.file
+        return is_one_class or not _wide_fixtures(first.item).isdisjoint(_wide_fixtures(second.item))
+
+    reader = TraitReader(session, mode)
+    traits = [reader.traits(test) for test in layout.tests]
+    is_parallel = mode not in ("", "each")
+    plan = build_plan(
+        layout,
+        traits,
+        reader.scopes(),
+        blocks=blocks,
+        pulled=pulled,
+        may_follow=may_follow,
+        is_parallel=is_parallel,
+    )
+    dividers = _dividers(session.config, layout.tests, mode)
+    return plan._replace(dividers=dividers, shares_fixtures=has_shared_fixture(session))
+
+
 class TraitReader:
-    def __init__(self, session: pytest.Session, layout: Layout, mode: str, same_worker: str) -> None:
-        """`mode` is xdist's, or empty in a serial run."""
-        self._config = session.config
-        self._layout = layout
+    def __init__(self, session: pytest.Session, mode: str) -> None:
         self._mode = mode
-        self._same_worker = same_worker
-        self._shares_fixtures = has_shared_fixture(session)
         self._scopes: dict[object, int] = {}
         self._parents: list[int] = []
         self._labels: list[str] = []
         self._scope_of(session)
 
-    def plan(self, blocks: Mapping[Test, Block], pulled: Container[Test], untied: Container[Test]) -> Plan:
-        plan = build_plan(
-            self._layout,
-            self._traits,
-            Scopes(self._parents, self._labels),  # which grow as the traits are read
-            blocks=blocks,
-            pulled=pulled,
-            may_follow=partial(self._may_follow, untied),
-            is_parallel=bool(self._mode) and self._mode != "each",
-        )
-        return plan._replace(dividers=self._dividers(), shares_fixtures=self._shares_fixtures)
+    def scopes(self) -> Scopes:
+        """Those of the tests that have been read."""
+        return Scopes(self._parents, self._labels)
 
-    def _traits(self, test: Test) -> Traits:
+    def traits(self, test: Test) -> Traits:
         item = test.item
         group = ""
         if self._mode in xdist_modes.GROUPING:
@@ -75,23 +95,18 @@ class TraitReader:
             return {variant: SESSION}
         return {}
 
-    def _dividers(self) -> list[int]:
-        tests = self._layout.tests
-        dividers: set[int] = set()
-        for key in combined.order_keys(self._config, self._mode):
-            values = list(map(key, tests))
-            dividers.update(index for index in range(1, len(tests)) if values[index] != values[index - 1])
-        goes_first = _goes_first(self._config, tests)
-        first = [index for index, test in enumerate(tests) if test.item.nodeid in goes_first]
-        if first:
-            dividers.add(first[-1] + 1)
-        return sorted(dividers)
 
-    def _may_follow(self, untied: Container[Test], first: Test, second: Test) -> bool:
-        if not self._mode or self._same_worker == "never" or second in untied:
-            return False
-        is_one_class = first.place is second.place and first.place.address != first.place.file
-        return is_one_class or not _wide_fixtures(first.item).isdisjoint(_wide_fixtures(second.item))
+def _dividers(config: pytest.Config, tests: Sequence[Test], mode: str) -> list[int]:
+    """The places in the serial order where another plugin, or `--ff` or `--nf`, has asked for that order."""
+    dividers: set[int] = set()
+    for key in combined.order_keys(config, mode):
+        values = list(map(key, tests))
+        dividers.update(index for index in range(1, len(tests)) if values[index] != values[index - 1])
+    goes_first = _goes_first(config, tests)
+    first = [index for index, test in enumerate(tests) if test.item.nodeid in goes_first]
+    if first:
+        dividers.add(first[-1] + 1)
+    return sorted(dividers)
 
 
 def _wide_fixtures(item: pytest.Item) -> set[object]:

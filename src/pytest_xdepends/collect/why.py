@@ -14,7 +14,7 @@ from ..core.linking.groups import Group
 from ..core.linking.linker import Target
 from ..core.linking.references import closest
 from ..core.plan import Plan
-from ..core.planning.closure import Selection
+from ..core.planning.pull_in import Selection
 from ..core.text import count, some
 from .locations import Locator
 

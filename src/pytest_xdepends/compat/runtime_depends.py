@@ -15,7 +15,7 @@ from ..core.edges import REQUIRES
 from ..core.graph import reach
 from ..core.linking.references import Resolver
 from ..core.plan import Plan
-from ..core.planning.closure import Selection
+from ..core.planning.pull_in import Selection
 from ..core.results import FAILING, PASSED, PASSING
 from .pytest_dependency import dialect_for
 

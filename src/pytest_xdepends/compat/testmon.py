@@ -22,8 +22,11 @@ class Testmon:
         self._is_blocked = is_blocked
         self._in_batches = in_batches
         self._blocked: set[str] = set()
+        self._config = config
+
+    def install(self) -> None:
         if self._recorder:
-            config.pluginmanager.register(self)
+            self._config.pluginmanager.register(self)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

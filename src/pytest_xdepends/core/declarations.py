@@ -124,6 +124,7 @@ class Test:
     is_cleanup = False
     is_uncollected = False
     out: Cause | None = None  # why it cannot be pulled in
+    unreported_error: Any = None  # of a stand-in: pytest's to report, should a test need the file
 
     def __init__(
         self,

@@ -183,10 +183,11 @@ class Plan(NamedTuple):
     @property
     def keeps_session(self) -> bool:
         """Whether a worker may need its session fixtures even after the last test has been sent."""
-        return self.has_cleanups or bool(self.retries)
+        return self.needs_orderly_stop or bool(self.retries)
 
     @property
-    def has_cleanups(self) -> bool:
+    def needs_orderly_stop(self) -> bool:
+        """Whether something has to run after a stop: a cleanup, or the teardown of a shared fixture."""
         return self.shares_fixtures or any(test.cleanup for test in self.tests)
 
     @property

@@ -86,6 +86,12 @@ class Result(NamedTuple):
     failed_attempts: Sequence[str] = ()  # the messages of failures before the last attempt
     repeats: Sequence[tuple[int, float, str]] = ()  # of a retry: each test run, its seconds and verdict
 
+    def interrupted(self) -> Result:
+        """The result of a test that was cut short. A failure that it had by then still counts."""
+        if self.verdict in (FAILED, ERROR):
+            return self
+        return Result(NOT_RUN, started=self.verdict != BLOCKED, seconds=self.seconds, reason=INTERRUPTED)
+
     def as_cause(self, test: str) -> Cause | None:
         """What the dependents of the test with this id are told, unless it has passed."""
         if self.verdict in PASSING:
@@ -96,6 +102,13 @@ class Result(NamedTuple):
         if self.verdict in (SKIPPED, XFAILED) and self.reason != "Skipped":  # which is pytest's for none
             detail = self.reason.partition("\n")[0][:LONGEST_DETAIL]
         return Cause(test, self.verdict, failure=self.verdict in FAILING, detail=detail)
+
+
+def crashed(test: str, worker: str, seconds: float) -> Result:
+    """The result of the test with this id, whose worker has died."""
+    text = f"worker {worker} crashed"
+    cause = Cause(test, FAILED, failure=True, detail=text)
+    return Result(FAILED, started=True, seconds=seconds, reason=text, cause=cause)
 
 
 class Earlier(NamedTuple):

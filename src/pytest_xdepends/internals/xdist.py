@@ -79,12 +79,18 @@ class Session:
         """From execnet's threads: run `call` in the loop, in order with xdist's own events."""
         self._session.queue.put(("xdepends", {"call": call}))
 
-    @property
+    @cached_property
     def mode(self) -> str:
         """By the scheduler that was made, since a conftest may have chosen another than `--dist` names."""
         return next(
             (MODES[kind.__name__] for kind in self.scheduler_class.__mro__ if kind.__name__ in MODES), "load"
         )
+
+    def pool_of(self, worker: XdistWorker) -> int:
+        """A number for the workers that share one run of the tests. Only `--dist each` has several."""
+        if self.mode == "each":
+            return seat_of(worker)
+        return 0
 
     @cached_property
     def scheduler_class(self) -> type:

@@ -1,7 +1,7 @@
 """What the controller does once a worker has begun to plan: compare the plans, then take over or watch.
 
 If any worker's plan constrains the run, the dispatcher takes the place of xdist's scheduler. If the plans
-are only there for a record, the watcher takes notes. Otherwise the run is left to xdist.
+are only there for a record, watching.py takes notes. Otherwise the run is left to xdist.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from ..notices import say, warn
 from ..run.role import Role
 from . import encoding, messages
 from .dispatcher import Dispatcher
-from .watching import Watcher
+from .watching import ControllerNotes
 from .worker_handle import WorkerHandle
 
 
@@ -30,7 +30,7 @@ class Coordinator:
         self._xdist = xdist
         self._handles = handles
         self._dispatcher: Dispatcher | None = None
-        self._watcher: Watcher | None = None
+        self._notes: ControllerNotes | None = None
         self._plan_inputs: PlanInputs | None = None  # made once, since all workers must be told the same
         self._compared: set[WorkerHandle] = set()
         self._has_announced = False
@@ -49,8 +49,8 @@ class Coordinator:
             case message if self._dispatcher:
                 if not handle.is_down:
                     self._dispatcher.receive(handle, message, at)
-            case message if self._watcher:
-                self._watcher.receive(handle, message, at)
+            case message if self._notes:
+                self._notes.receive(handle, message, at)
 
     def has_collected(self, collected: Sequence[WorkerHandle], *, is_everyone_here: bool) -> None:
         """One more worker has. `collected` are all the live ones that have."""
@@ -99,10 +99,10 @@ class Coordinator:
 
     def _watch(self, planners: Sequence[WorkerHandle]) -> None:
         role = self._role
-        if self._watcher is None:
-            self._watcher = Watcher(role.config, self._xdist, role.need_state(), role.begin)
+        if self._notes is None:
+            self._notes = ControllerNotes(role.config, self._xdist, role.need_state(), role.begin)
         for handle in planners:
-            self._announce(self._watcher.add(handle))
+            self._announce(self._notes.add(handle))
 
     def _all_agree(self, collected: Sequence[WorkerHandle], planner: WorkerHandle) -> bool:
         config, other = self._role.config, self._xdist.scheduler_class
@@ -136,7 +136,7 @@ class Coordinator:
             self.fail(error)
             return
         self._announce(plan)
-        if plan.has_cleanups:
+        if plan.needs_orderly_stop:
             role.take_signals()
         if plan.errors and not role.config.option.continue_on_collection_errors:
             errors = max(plan.errors, role.session.testsfailed)

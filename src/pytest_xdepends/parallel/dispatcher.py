@@ -1,7 +1,7 @@
 """Our scheduler in xdist's terms: xdist's protocol and events on one side, pools on the other.
 
 xdist's loop takes one event at a time, asks `tests_finished` after each, and ends when no worker is left.
-So the run hangs if that never becomes true, and loses tests if it becomes true too soon. The phases of the
+So the run hangs if that never becomes true, and loses tests if it becomes true too soon. The states of the
 run are in run/state.py. Each worker goes through these states:
 
     started --> collected --> told to start --> joined --> retired (if it is single-use)
@@ -36,10 +36,9 @@ from ..internals.xdist import (
     name_of,
     origin_of,
     retire,
-    seat_of,
 )
-from ..run.state import Phase, RunState
-from ..runtime.requests import LateTeardown
+from ..run.state import RunState
+from ..runtime.requests import TeardownEnded
 from ..settings import Settings
 from . import crash_reports, failure_hints, messages
 from .agreement import disagreement
@@ -64,6 +63,7 @@ class Dispatcher:
         self._run_state = run_state
         self._begin = begin
         self._is_each = xdist.mode == "each"
+        self._key = xdist.pool_of
         self._pools: dict[int, WorkerPool] = {}
         self._models: dict[int, Collected] = {}  # by pool: what its workers must agree with
         self._told_to_start: set[WorkerHandle] = set()
@@ -75,16 +75,6 @@ class Dispatcher:
         self._lost_spares = 0  # single-use workers that ended before they were ready
         xdist.take_over(self, self._on_shutdown)
         self.config.pluginmanager.register(self)
-
-    @property
-    def _is_aborted(self) -> bool:
-        return self._run_state.phase is Phase.ABORTED
-
-    def _key(self, worker: XdistWorker) -> int:
-        """The pool that a worker belongs to."""
-        if self._is_each:
-            return seat_of(worker)
-        return 0
 
     def disagreement(self, handle: WorkerHandle, planner: WorkerHandle) -> str | None:
         """Under `--dist each` a worker need only agree with the one that it replaces."""
@@ -134,8 +124,8 @@ class Dispatcher:
                 pool.ended(handle, test, result, at)
             case messages.Returned(tests, _):
                 pool.returned(handle, tests, at)
-            case messages.Settled():
-                pool.scheduler.settled(handle.name)
+            case messages.ScopesEnded():
+                pool.scheduler.scopes_ended(handle.name)
             case messages.Asked(request, serial) if not isinstance(request, messages.WantsPlanInputs):
                 pool.asked(handle, request, serial)
             case messages.Ready(unplanned):
@@ -204,12 +194,12 @@ class Dispatcher:
                 f"worker {handle.name!r} crashed while tearing down the fixtures of"
                 f" {pool.plan.tests[last].pytest_id!r}"
             )
-            pool.asked(handle, LateTeardown(last, text), serial=0)
+            pool.asked(handle, TeardownEnded(last, text), serial=0)
             self.config.hook.pytest_runtest_logreport(
                 report=crash_reports.made_up(pool, handle, last, "teardown", text)
             )
             merge_junit_case(self.config)
-        elif pool.head(handle) is not None:
+        elif pool.running_test(handle) is not None:
             self._crashed = handle
             self._is_retried = False
             return
@@ -240,7 +230,7 @@ class Dispatcher:
         self._xdist.call_soon(self._dispatch)
 
     def _dispatch(self) -> None:
-        if self._is_aborted:
+        if self._run_state.is_aborted:
             return
         if self._xdist.stop_reason:
             self._run_state.stop(self._xdist.stop_reason)
@@ -278,7 +268,7 @@ class Dispatcher:
             self._xdist.shut_down()
 
     def _is_finished(self) -> bool:
-        if self._is_aborted:
+        if self._run_state.is_aborted:
             return True
         for key, pool in self._pools.items():
             scheduler = pool.scheduler
@@ -328,7 +318,7 @@ class Dispatcher:
 
     @property
     def collection_is_completed(self) -> bool:
-        return self.has_pools and not self._is_aborted
+        return self.has_pools and not self._run_state.is_aborted
 
     @property
     def has_pending(self) -> bool:
@@ -336,10 +326,10 @@ class Dispatcher:
 
     @property
     def tests_finished(self) -> bool:
-        """xdist asks after every event."""
+        """xdist asks after every event, its own too. So here a stuck run cannot be missed, and is aborted."""
         for pool in self._pools.values():
             if pool.scheduler.is_busy:
-                return self._is_aborted
+                return self._run_state.is_aborted
         if self._run_state.has_begun and not self._is_finished():
             self._check_stuck()
         return self._is_finished()
@@ -361,7 +351,7 @@ class Dispatcher:
         pool = self._pools.get(self._key(node))
         if pool is None or self._crashed is None:
             return None
-        test = pool.head(self._crashed)
+        test = pool.running_test(self._crashed)
         if test is None:
             return None
         return pool.plan.tests[test].pytest_id

@@ -12,7 +12,7 @@ from typing import Any
 import execnet
 
 from ..compat.pytest_forked import FORKED
-from ..core.scheduling.workers import EndService, Job, Recall, Send, Settle, StartService
+from ..core.scheduling.workers import EndScopes, EndService, Job, Recall, Send, StartService
 from ..handoff import HandoffError
 from ..runtime.requests import Request
 from . import encoding, messages
@@ -35,7 +35,7 @@ class Inbox:
         self.on_interrupt: Callable[[], None] = lambda: None
         self._channel = channel
         self._process = os.getpid()
-        self._settles: deque[Settle] = deque()
+        self._scope_requests: deque[EndScopes] = deque()
         self._chores: deque[Chore] = deque()
         self._is_in_test = False
         self._serials = count(1)
@@ -60,9 +60,9 @@ class Inbox:
                     # Under the lock: the controller must hear of it before any later test starts.
                     self.send(messages.Returned([job.test for job in self.jobs]))
                     self.jobs.clear()
-                case Settle() as settle:
-                    self._settles.append(settle)
-                    self._answer_settles()
+                case EndScopes():
+                    self._scope_requests.append(message)
+                    self._answer_scope_requests()
                 case StartService() | EndService() | messages.SetUpSession():
                     self._chores.append(message)
                 case messages.Answer(serial, value):
@@ -75,26 +75,26 @@ class Inbox:
                     self.start = start
             self.changed.notify_all()
 
-    def _answer_settles(self) -> None:
+    def _answer_scope_requests(self) -> None:
         """A running test has had its leftovers ended before it began, and needs the rest."""
-        while self._is_in_test and self._settles:
-            self._settles.pop()
-            self.send(messages.Settled())
+        while self._is_in_test and self._scope_requests:
+            self._scope_requests.pop()
+            self.send(messages.ScopesEnded())
 
     def set_in_test(self, is_in_test: bool) -> None:
         with self.changed:
             self._is_in_test = is_in_test
-            self._answer_settles()
+            self._answer_scope_requests()
 
     def close(self) -> None:
         with self.changed:
             self.is_closed = True
             self.changed.notify_all()
 
-    def take(self) -> Job | Settle | Chore | None:
+    def take(self) -> Job | EndScopes | Chore | None:
         """What to do next. Nothing after a shutdown: nothing new starts then."""
         with self.changed:
-            while not (self.jobs or self._settles or self._chores or self.is_closed):
+            while not (self.jobs or self._scope_requests or self._chores or self.is_closed):
                 self.changed.wait()
             if self.is_closed:
                 return None
@@ -102,7 +102,7 @@ class Inbox:
                 return self._chores.popleft()
             if self.jobs:
                 return self.jobs.popleft()
-            return self._settles.popleft()
+            return self._scope_requests.popleft()
 
     def tell(self, request: Request) -> None:
         __tracebackhide__ = True

@@ -28,7 +28,7 @@ class Loop:
         self._plan = suite.plan
         self._inbox = inbox
         self._xdist = xdist
-        self._runner = Runner(session, suite, inbox, xdist.reports_are_for)
+        self._runner = Runner(session, suite, inbox, is_worker=True, reporting_for=xdist.reports_are_for)
         self._signals = Signals(self._on_signal)
         self._isolated = {test for unit in suite.plan.units if unit.is_isolated for test in unit.tests}
         # A plugin may have changed the items since the plan.
@@ -63,7 +63,7 @@ class Loop:
                 self._runner.end_service(order.service)
             else:
                 self._runner.tear_down_for(order.keep_for)
-                self._inbox.send(messages.Settled(self._stop_reason()))
+                self._inbox.send(messages.ScopesEnded(self._stop_reason()))
         self._runner.finish()
 
     def _on_signal(self, name: str) -> None:

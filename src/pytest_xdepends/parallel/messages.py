@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..core.results import Result
-from ..core.scheduling.workers import EndService, Recall, Send, Settle, StartService
+from ..core.scheduling.workers import EndScopes, EndService, Recall, Send, StartService
 from ..runtime.requests import Request
 
 # To the controller
@@ -57,7 +57,7 @@ class Returned(NamedTuple):
     stop: str = ""
 
 
-class Settled(NamedTuple):
+class ScopesEnded(NamedTuple):
     stop: str = ""
 
 
@@ -87,5 +87,5 @@ class Interrupt(NamedTuple):
     is_final: bool  # the process is to end at once
 
 
-ToController = HasPlanned | Refused | Ready | Began | Ended | Returned | Settled | Asked
-ToWorker = Start | SetUpSession | Send | Recall | Settle | StartService | EndService | Answer | Interrupt
+ToController = HasPlanned | Refused | Ready | Began | Ended | Returned | ScopesEnded | Asked
+ToWorker = Start | SetUpSession | Send | Recall | EndScopes | StartService | EndService | Answer | Interrupt

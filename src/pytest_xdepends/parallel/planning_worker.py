@@ -38,9 +38,9 @@ class PlanningWorker:
         if suite is None:
             return False
         if suite.plan.is_watched:
-            from .watching import Observer
+            from .watching import WorkerNotes
 
-            Observer(session, suite, inbox, self._xdist)
+            WorkerNotes(session, suite, inbox, self._xdist)
             return False
         self._xdist.on_shutdown(inbox.close)
         with inbox.changed:
@@ -52,5 +52,5 @@ class PlanningWorker:
         if inbox.start.is_late:
             keep_output_folder(session)
         loop = Loop(session, suite, inbox, self._xdist)
-        loop.run(takes_signals=self._saves_something or suite.plan.has_cleanups)
+        loop.run(takes_signals=self._saves_something or suite.plan.needs_orderly_stop)
         return True

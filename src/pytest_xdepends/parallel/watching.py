@@ -13,8 +13,8 @@ from .. import clock
 from ..collect.own_fixtures import HANDOFF, LOCK_SLOTS
 from ..collect.planning import PlannedSuite
 from ..core.plan import Plan
-from ..core.results import FAILED, INTERRUPTED, NOT_RUN, Result
-from ..internals.xdist import Interactor, Session, XdistWorker, is_crash, name_of, origin_of, seat_of
+from ..core.results import crashed
+from ..internals.xdist import Interactor, Session, XdistWorker, is_crash, name_of, origin_of
 from ..run.ledger import Ledger
 from ..run.request_handler import RequestHandler
 from ..run.state import RunState
@@ -29,7 +29,7 @@ from .inbox import Inbox
 from .worker_handle import WorkerHandle
 
 
-class Observer:
+class WorkerNotes:
     """The plugin on a worker, which tells the controller of each test that xdist runs there."""
 
     def __init__(self, session: pytest.Session, suite: PlannedSuite, inbox: Inbox, xdist: Interactor) -> None:
@@ -66,26 +66,23 @@ class Observer:
         finally:
             result = self._protocol_hooks.end(self._handoff_clients.end())
             if was_cut_short:
-                result = Result(NOT_RUN, started=True, seconds=result.seconds, reason=INTERRUPTED)
+                result = result.interrupted()
             self._inbox.send(messages.Ended(test, result, stop=""))
 
 
-class Watcher:
-    """The plugin on the controller, which enters what the observers tell into the run's state."""
+class ControllerNotes:
+    """The plugin on the controller, which enters what the workers tell into the run's state."""
 
     def __init__(
         self, config: pytest.Config, xdist: Session, run_state: RunState, begin: Callable[[int | None], None]
     ):
         self._run_state = run_state
         self._begin = begin
-        self._is_each = xdist.mode == "each"
+        self._key = xdist.pool_of
         self._books: dict[int, tuple[Ledger, RequestHandler]] = {}
         self._hints = Hints()
-        self._workers = None if self._is_each else xdist.worker_count
+        self._workers = None if xdist.mode == "each" else xdist.worker_count
         config.pluginmanager.register(self)
-
-    def _key(self, worker: XdistWorker) -> int:
-        return seat_of(worker) if self._is_each else 0
 
     def add(self, handle: WorkerHandle) -> Plan:
         """A worker has collected. If its tests are not those of the others, xdist runs none."""
@@ -134,8 +131,6 @@ class Watcher:
             ledger.began(name, tests[0], clock.now())
         if report.failed and name in ledger.running:
             test, since = ledger.running[name]
-            crash = Result(
-                FAILED, started=True, seconds=ledger.now() - since, reason=f"worker {name} crashed"
-            )
+            crash = crashed(ledger.plan.label(test), name, ledger.now() - since)
             ledger.ended(name, test, crash, clock.now())
         ledger.running.pop(name, None)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from .. import clock
 from ..core.estimates import Durations, estimate, estimate_fixtures, with_setups
 from ..core.plan import fixture_id
-from ..core.results import FAILED, Cause, Result
+from ..core.results import Result, crashed
 from ..core.scheduling.scheduler import Scheduler
 from ..core.scheduling.workers import EndService, Retire
 from ..core.text import some
@@ -55,7 +55,7 @@ class WorkerPool:
             else:
                 at = clock.now()
                 handle.send(instruction)
-                self._note_head(handle, at)
+                self._note_running_test(handle, at)
         if may_have_freed_locks:
             self.dispatch()
         self._set_up_waiting_workers()
@@ -66,7 +66,9 @@ class WorkerPool:
             return
         newcomers, self._newcomers = self._newcomers, []
         waiting = [
-            handle for handle in newcomers if handle.name in self.handles and self.head(handle) is None
+            handle
+            for handle in newcomers
+            if handle.name in self.handles and self.running_test(handle) is None
         ]
         if not self.scheduler.is_stopped:
             for handle in waiting[: self.scheduler.progress.open - len(self.ledger.running)]:
@@ -75,7 +77,7 @@ class WorkerPool:
     def _ask_to_end(self, worker: str, service: str) -> None:
         self.handles[worker].send(EndService(service))
 
-    def head(self, handle: WorkerHandle) -> int | None:
+    def running_test(self, handle: WorkerHandle) -> int | None:
         """The test that a worker is running."""
         worker = self.scheduler.workers.get(handle.name)
         if worker and worker.queue:
@@ -91,40 +93,33 @@ class WorkerPool:
 
     def ended(self, handle: WorkerHandle, test: int, result: Result, at: float) -> None:
         self.ledger.ended(handle.name, test, result, at)
-        self._note_head(handle, at)
+        self._note_running_test(handle, at)
 
     def returned(self, handle: WorkerHandle, tests: Sequence[int], at: float) -> None:
-        if self.head(handle) in tests:
+        if self.running_test(handle) in tests:
             del self.ledger.running[handle.name]
         self.scheduler.returned(handle.name, tests)
-        self._note_head(handle, at)
+        self._note_running_test(handle, at)
 
     def asked(self, handle: WorkerHandle, request: Request, serial: int) -> None:
         self.request_handler.handle(
             handle.name, request, lambda value: handle.send(messages.Answer(serial, value))
         )
 
-    def _note_head(self, handle: WorkerHandle, at: float) -> None:
-        if handle.name not in self.ledger.running and (head := self.head(handle)) is not None:
-            self.ledger.began(handle.name, head, at)
+    def _note_running_test(self, handle: WorkerHandle, at: float) -> None:
+        if handle.name not in self.ledger.running and (test := self.running_test(handle)) is not None:
+            self.ledger.began(handle.name, test, at)
 
     def lost(self, handle: WorkerHandle, *, fails_its_test: bool) -> list[str]:
         """A worker has died. Returns the shared fixtures that are lost with it."""
-        head, crash = self.head(handle), None
-        text = f"worker {handle.name} crashed"
-        if head is not None and fails_its_test:
+        test, crash = self.running_test(handle), None
+        if test is not None and fails_its_test:
             _, since = self.ledger.running[handle.name]
-            crash = Result(
-                verdict=FAILED,
-                started=True,
-                seconds=self.ledger.now() - since,
-                reason=text,
-                cause=Cause(self.plan.label(head), FAILED, failure=True, detail=text),
-            )
-            self.ledger.note(handle.name, head, crash, clock.now())
-        elif head is not None:
-            self.ledger.values.forget(head)  # a retry starts clean
-            self.ledger.attempt_failed(head, text)
+            crash = crashed(self.plan.label(test), handle.name, self.ledger.now() - since)
+            self.ledger.note(handle.name, test, crash, clock.now())
+        elif test is not None:
+            self.ledger.values.forget(test)  # a retry starts clean
+            self.ledger.attempt_failed(test, f"worker {handle.name} crashed")
         self.ledger.running.pop(handle.name, None)
         self.handles.pop(handle.name, None)
         if handle.name in self.scheduler.workers:

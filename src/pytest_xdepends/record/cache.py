@@ -44,15 +44,15 @@ def durations(config: pytest.Config) -> Durations:
     return Durations(_seconds(config, DURATIONS, "seconds"), _seconds(config, MEASURED, "fixtures"))
 
 
-def learn(config: pytest.Config, measured: Durations, cut_short: Container[str]) -> None:
-    """Take a run's durations in. Those of tests that were `cut_short` count only if there are no others."""
+def learn(config: pytest.Config, measured: Durations, unreliable: Container[str]) -> None:
+    """Take a run's durations in. Those of tests that were `unreliable` count only if there are no others."""
     if not measured.tests:
         return
     tests, fixtures = map(dict, durations(config))
     last_tests = _seconds(config, MEASURED, "last tests")
     last_fixtures = _seconds(config, MEASURED, "last fixtures")
-    _take_in(measured.tests, tests, last_tests, cut_short)
-    _take_in(measured.fixtures, fixtures, last_fixtures, cut_short)
+    _take_in(measured.tests, tests, last_tests, unreliable)
+    _take_in(measured.fixtures, fixtures, last_fixtures, unreliable)
     _set(config, DURATIONS, {"version": 1, "seconds": tests})
     if fixtures or last_tests or _get(config, MEASURED, dict):
         _set(
@@ -61,13 +61,13 @@ def learn(config: pytest.Config, measured: Durations, cut_short: Container[str])
 
 
 def _take_in(
-    new: Mapping[str, float], expected: dict[str, float], last: dict[str, float], cut_short: Container[str]
+    new: Mapping[str, float], expected: dict[str, float], last: dict[str, float], unreliable: Container[str]
 ) -> None:
     """Update the estimates, and the latest measurements that were odd."""
     for name, seconds in new.items():
         if name not in expected:
             expected[name] = round(seconds, 6)
-        elif name not in cut_short:
+        elif name not in unreliable:
             previous = last.pop(name, expected[name])
             expected[name] = round(smooth(expected[name], previous, seconds), 6)
             # An ordinary measurement is as good as the estimate, so only an odd one is worth keeping.

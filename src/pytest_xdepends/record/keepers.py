@@ -13,7 +13,7 @@ What stays true: a keeper whose folder disappears tears down too, so clearing th
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from json import dumps, loads  # bound now, because suites mock them
 from pathlib import Path
@@ -43,7 +43,7 @@ class Keeper:
             return {}
         return document
 
-    def write(self, name: str, document: dict[str, Any]) -> None:
+    def write(self, name: str, document: Mapping[str, Any]) -> None:
         write_atomically(self.folder / f"{name}.json", dumps(document), private=True)
 
     def is_alive(self) -> bool:

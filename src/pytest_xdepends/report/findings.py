@@ -13,8 +13,8 @@ from .services import services_as_tests
 from .timing import Limit
 
 SLOWEST = 3
-# Replays may take this part of the run's own time, or any time in a small run.
-REPLAY_SECONDS_A_TEST, REPLAY_SHARE, FEW_TESTS = 1.5e-4, 0.02, 1000
+# Simulations may take this part of the run's own time, or any time in a small run.
+SECONDS_A_TEST, SIMULATION_SHARE, FEW_TESTS = 1.5e-4, 0.02, 1000
 WORTHWHILE = 0.03  # of the span
 WORTH_THE_RISK = 0.1
 LEAST_GAIN = 0.01  # seconds; less would be printed as nothing
@@ -36,7 +36,7 @@ WAITS_IN_WORDS = {
 
 
 @gc_paused()
-def explained(record: Record, *, may_replay: bool = True, worker_order: str = "") -> Record:
+def explained(record: Record, *, may_simulate: bool = True, worker_order: str = "") -> Record:
     """The record with why each test started when it did, and with its findings.
 
     `worker_order` is that setting's value, if this plugin has scheduled the run.
@@ -51,7 +51,7 @@ def explained(record: Record, *, may_replay: bool = True, worker_order: str = ""
     limit = timing.limit_of(timed)
     findings = [f"limited by {_cause(timed, times, limit)}"]
     size = len(record.tests)
-    if may_replay and (size <= FEW_TESTS or size * REPLAY_SECONDS_A_TEST <= REPLAY_SHARE * times.span):
+    if may_simulate and (size <= FEW_TESTS or size * SECONDS_A_TEST <= SIMULATION_SHARE * times.span):
         findings += _advice(record, limit, times.span, worker_order)
     return record._replace(findings=findings)
 

@@ -1,5 +1,7 @@
-"""What would have made a run shorter, and by how much: each change is tried by replaying the recorded
-durations through the scheduler, and set against a replay with no change."""
+"""What would have made a run shorter, and by how much.
+
+Each change is tried in a simulation with the recorded durations, and set against one with no change.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +12,13 @@ from typing import NamedTuple
 
 from ..core.edges import STAGE, Edges
 from ..core.plan import CAUTIOUS, FixtureGroup, Holder, Plan, Planned, Service, Unit, fixture_id
-from ..core.scheduling.replay import Replay
+from ..core.scheduling.simulation import Simulation
 from ..core.text import count, some
 from ..record.model import Record
 from .services import first_users
 from .timing import Limit, by_stage, seconds_of
 
-SLOWEST_SERVICES = 4  # each costs a replay
+SLOWEST_SERVICES = 4  # each costs a simulation
 
 
 class Remedy(NamedTuple):
@@ -36,7 +38,7 @@ def gain_of_any_order(record: Record) -> float:
     return run.span() - run._replace(any_order=True).span()
 
 
-def _as_run(record: Record) -> Replay:
+def _as_run(record: Record) -> Simulation:
     costs = {"": 0.0}
     paid = [entry.fixture_seconds if entry.series else 0.0 for entry in record.tests]
     for entry, own in zip(record.tests, paid, strict=True):
@@ -73,7 +75,7 @@ def _as_run(record: Record) -> Replay:
     seconds = [max(0.0, whole - own) for whole, own in zip(seconds_of(record), paid, strict=True)]
     setups = {keys[entry.node]: entry.duration or 0.0 for entry in record.fixtures if entry.node in keys}
     workers = max(record.capacity, 1)
-    return Replay(plan, seconds, record.slots, workers, entry_costs=list(costs.values()), setups=setups)
+    return Simulation(plan, seconds, record.slots, workers, entry_costs=list(costs.values()), setups=setups)
 
 
 def _services(record: Record) -> list[Service]:
@@ -109,7 +111,7 @@ def _holders(record: Record, services: Sequence[Service]) -> list[Holder]:
     ]
 
 
-def _changes(record: Record, limit: Limit, run: Replay) -> Iterator[tuple[str, Replay]]:
+def _changes(record: Record, limit: Limit, run: Simulation) -> Iterator[tuple[str, Simulation]]:
     plan, seconds = run.plan, run.seconds
 
     limiting = [test for test in limit.tests if test < len(seconds)]
@@ -136,7 +138,7 @@ def _changes(record: Record, limit: Limit, run: Replay) -> Iterator[tuple[str, R
         yield text, run._replace(plan=plan._replace(edges=edges))
 
 
-def _changes_of_locks(run: Replay) -> Iterator[tuple[str, Replay]]:
+def _changes_of_locks(run: Simulation) -> Iterator[tuple[str, Simulation]]:
     """More slots for the busiest lock."""
     work: dict[str, float] = defaultdict(float)
     for test, planned in enumerate(run.plan.tests):
@@ -152,7 +154,7 @@ def _changes_of_locks(run: Replay) -> Iterator[tuple[str, Replay]]:
         yield text, run._replace(slots={**run.slots, lock: size})
 
 
-def _changes_of_services(run: Replay) -> Iterator[tuple[str, Replay]]:
+def _changes_of_services(run: Simulation) -> Iterator[tuple[str, Simulation]]:
     plan = run.plan
     for service in sorted(plan.services, key=lambda one: -run.setups[one.key])[:SLOWEST_SERVICES]:
         halved = {**run.setups, service.key: run.setups[service.key] / 2}

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class History:
-    """Raises a one-line UsageError for a file that is no use."""
+    """What earlier runs have left for this one. Making it raises a UsageError for a file that is no use."""
 
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config = config

@@ -40,7 +40,7 @@ UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 
 
 class Kept:
-    """In the kept entries, `end` is the time since the epoch."""
+    """The results, debts and keepers of `--depends-keep`. A kept entry's `end` counts from the epoch."""
 
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config = config

@@ -43,10 +43,10 @@ def measured(entries: Iterable[Entry]) -> Durations:
 
 def learn(config: pytest.Config, run_state: RunState) -> None:
     ended = list(run_state.ended())
-    cut_short = {entry.id for _, entry in ended if entry.verdict not in PASSING or entry.retried}
+    unreliable = {entry.id for _, entry in ended if entry.verdict not in PASSING or entry.retried}
     services = [entry for ledger in run_state.ledgers for entry in ledger.services.values()]
-    cut_short.update(entry.id for entry in services if entry.verdict != PASSED)
-    cache.learn(config, measured([*(entry for _, entry in ended), *services]), cut_short)
+    unreliable.update(entry.id for entry in services if entry.verdict != PASSED)
+    cache.learn(config, measured([*(entry for _, entry in ended), *services]), unreliable)
     if config.getoption("stepwise", False):
         passed = {planned.pytest_id for planned, _ in ended}
         if run_state.plan.stepwise_resumed:

@@ -31,9 +31,9 @@ class Follower(Protocol):
 
 
 class Ledger:
-    """Times are seconds since the ledger was opened, all read from this process's clock."""
+    """The results of one plan. Times are seconds since it was opened, by this process's clock."""
 
-    def __init__(self, plan: Plan, earlier: Mapping[str, Entry]) -> None:
+    def __init__(self, plan: Plan, earlier: Mapping[str, Entry], add_fault: Callable[[str], None]) -> None:
         self.plan = plan
         self.values = Values(plan)
         self.entries: list[Entry | None] = [None] * len(plan.tests)
@@ -44,7 +44,7 @@ class Ledger:
         self.fixtures_up: dict[str, str] = {}  # shared ones, with their owners
         self.services: dict[str, Entry] = {}  # by key
         self.unshown_errors: dict[str, str] = {}  # of eager services, until a test has reported them
-        self.faults: list[str] = []
+        self.add_fault = add_fault  # for an error that belongs to no test
         self.warnings: dict[str, None] = {}
         self.on_owing: Callable[[int], None] = lambda setup: None  # a setup starts, or has written a value
         self._earlier = earlier
@@ -166,6 +166,8 @@ class Ledger:
         for worker, (test, since) in list(self.running.items()):
             result = Result(NOT_RUN, started=True, seconds=self.now() - since, reason=INTERRUPTED)
             self.note(worker, test, result, clock.now())
+        for error in self.unshown_errors.values():
+            self.add_fault(error)
 
     def _entry(
         self, test: int, result: Result, worker: str = "", start: float = 0.0, end: float = 0.0

@@ -36,7 +36,7 @@ class Recording:
     def record(self, ending: str = "", outcomes: Mapping[str, int] | None = None) -> Record:
         """`ending` says how the run ended, if not in the ordinary way."""
         run_state, resumed = self._run_state, self._history.resumed
-        first, *others = run_state.ledgers or [Ledger(Plan(), run_state.earlier)]
+        first, *others = run_state.ledgers or [Ledger(Plan(), run_state.earlier, run_state.add_fault)]
         tests, earlier = first.results(self._run)
         # Under `--dist each` the first worker gives the times, and the worst the verdict.
         for ledger in others:

@@ -27,7 +27,7 @@ class RequestHandler:
                 self._ledger.on_owing(request.setup)
                 reply(None)
             case requests.Fault():
-                self._ledger.faults.append(request.text)
+                self._ledger.add_fault(request.text)
             case requests.Forget():
                 values.forget(request.test)
             case requests.Read():
@@ -39,16 +39,12 @@ class RequestHandler:
                 reply(values.keys(request.test))
             case requests.Revised():
                 self._ledger.revised(*request)
-            case requests.LateTeardown():
-                self._late_teardown(worker, request)
+            case requests.TeardownBegan():
+                self.tearing_down[worker] = request.last
+            case requests.TeardownEnded():
+                self.tearing_down.pop(worker, None)
+                if request.error:
+                    self._ledger.teardown_failed(request.last, request.error)
             case _:
                 assert self._services
                 self._services.handle(worker, request, reply)
-
-    def _late_teardown(self, worker: str, request: requests.LateTeardown) -> None:
-        if request.error is None:
-            self.tearing_down[worker] = request.last
-            return
-        self.tearing_down.pop(worker, None)
-        if request.error:
-            self._ledger.teardown_failed(request.last, request.error)

@@ -26,7 +26,7 @@ class Role:
         try:
             self.history = History(session.config, self.settings)
         except pytest.UsageError:
-            if "save" in self.settings.outputs:
+            if "save" in self.settings.outputs and not self.settings.only_looks:
                 from .recording import discredit
 
                 discredit(self.settings.outputs["save"])

@@ -72,7 +72,7 @@ class Serial(Role):
 
         run_state = self.need_state()
         self._loop = SerialLoop(session, suite, run_state, self.settings.slots)
-        if suite.plan.has_cleanups:
+        if suite.plan.needs_orderly_stop:
             self.take_signals()
         if self.signals:
             self._loop.share_signals(self.signals)

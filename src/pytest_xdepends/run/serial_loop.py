@@ -47,7 +47,7 @@ class SerialLoop:
         self._to_end: deque[str] = deque()
         self._table = ServiceTable(self._ledger, self, lambda worker, service: self._to_end.append(service))
         self._request_handler = RequestHandler(self._ledger, self._table)
-        self._runner = Runner(session, suite, self)
+        self._runner = Runner(session, suite, self, is_worker=False)
         self._next = 0
         self._is_cleaning_up = False
         self._bypassed: dict[str, Attempt] = defaultdict(Attempt)  # by node id
@@ -94,7 +94,7 @@ class SerialLoop:
         if cause:
             self.progress.break_fixture(service, cause)
 
-    def service_failed(self, service: str) -> None:
+    def background_setup_failed(self, service: str) -> None:
         self._services.settled(service)
 
     def service_down(self, service: str) -> None:
@@ -109,7 +109,7 @@ class SerialLoop:
             while self._to_end:
                 self._runner.end_service(self._to_end.popleft())
             with self._changed:
-                due = None if self._run_state.stop_reason else self._services.due()
+                due = None if self._run_state.stop_reason else self._services.next_startable()
                 if due:
                     self._services.start(due, WORKER)
                 elif self._services.starting.keys().isdisjoint(self._plan.tests[test].shared):

@@ -23,13 +23,14 @@ from ..runtime.requests import Provided
 from .ledger import Ledger
 
 Reply = Callable[[object], None]
+KEEPER = ""  # the owner of a kept service whose worker is gone; it stays up, and nobody here ends it
 
 
 class ServiceListener(Protocol):
     """The scheduler, or the loop of a serial run."""
 
     def service_settled(self, service: str, cause: Cause | None) -> None: ...
-    def service_failed(self, service: str) -> None: ...
+    def background_setup_failed(self, service: str) -> None: ...
     def service_down(self, service: str) -> None: ...
     def service_slots(self, service: str) -> Mapping[str, Sequence[int]]: ...
 
@@ -55,9 +56,9 @@ class ServiceTable:
         match request:
             case requests.Claim() if service not in self._owners:
                 self._owners[service] = worker
-                reply(None)
+                reply(requests.YOURS)
             case requests.Claim(may_wait=False):
-                reply(False)
+                reply(requests.TAKEN)
             case requests.Claim():
                 self._claims[service].append((worker, reply))
             case requests.SlotsOf():
@@ -90,7 +91,7 @@ class ServiceTable:
             self._claims[service] = [(one, reply) for one, reply in self._claims[service] if one != worker]
             provided = self._provided.get(service)
             if owner == worker and provided and provided.is_kept:
-                self._owners[service] = ""
+                self._owners[service] = KEEPER
             elif owner == worker and (provided is None or provided.text is not None):
                 gone.append(shared_name(service))
                 cause = Cause(fixture_id(service), "lost", failure=True, detail=f"worker {worker} crashed")
@@ -103,7 +104,7 @@ class ServiceTable:
         self._provided[provided.service] = provided
         self._ledger.service_settled(provided, self._owners[provided.service])
         if provided.report:
-            self._listener.service_failed(provided.service)
+            self._listener.background_setup_failed(provided.service)
         else:
             self._listener.service_settled(provided.service, provided.cause)
 
@@ -126,7 +127,7 @@ class ServiceTable:
         provided = self._provided.get(service)
         if provided is None:
             return service in self._owners
-        return provided.text is not None and bool(self._owners[service])
+        return provided.text is not None and self._owners[service] != KEEPER
 
     def _go_on_ending(self) -> None:
         for service, asked in list(self._ending.items()):

@@ -34,7 +34,6 @@ ENDINGS: dict[int, str] = {
     pytest.ExitCode.USAGE_ERROR: "The run ended with a usage error.",
 }
 MEANINGS = {2: " (interrupted)", 3: " (an internal error)", 4: " (a usage error)", 5: " (no tests)"}
-ONLY_LOOKING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test", "cacheshow")
 OUTCOMES = ("failed", "passed", "skipped", "xfailed", "xpassed", "error")
 
 
@@ -57,9 +56,7 @@ class SessionFinish:
             outputs.check(settings.outputs, "--depends-")
         except outputs.OutputError as error:
             raise pytest.UsageError(str(error)) from None
-        self._is_looking = settings.runs_nothing or any(
-            config.getoption(name, False) for name in ONLY_LOOKING
-        )
+        self._is_looking = settings.only_looks
         self._record: Record | None = None  # once the session has finished; without its status
         self._written_status: int | None = None
         if "save" in settings.outputs and not self._is_looking:
@@ -92,7 +89,7 @@ class SessionFinish:
             session.exitstatus = pytest.ExitCode.OK
         self._record = record = self._make_record()
         if not self._is_looking:
-            self._object(next(verdict.objections(record), None))
+            self._fail_because(next(verdict.objections(record), None))
             self._leave_evidence(record)
         still_failing = learning.still_failing(config, run_state)
         try:
@@ -101,7 +98,7 @@ class SessionFinish:
             cache.add_last_failed(config, still_failing)
             self._write_all(record)
 
-    def _object(self, objection: str | None) -> None:
+    def _fail_because(self, objection: str | None) -> None:
         if objection and self._session.exitstatus == pytest.ExitCode.OK:
             self._reason_to_fail = objection.partition("\n")[0].rstrip(":")
             self._session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -165,7 +162,7 @@ class SessionFinish:
         for kind in sorted(kinds, key=lambda kind: kind == "save"):
             self._written_status = self._session.exitstatus
             if error := self._write(self._with_status(record), [kind]):
-                self._object(error)
+                self._fail_because(error)
                 self._record = record = record._replace(faults=[*record.faults, error])
         if self._live:
             self._live.remove_script()

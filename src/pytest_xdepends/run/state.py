@@ -1,23 +1,23 @@
 """The one state of a run, the same with and without workers. It writes nothing and prints nothing.
 
-    COLLECTING --begin--> RUNNING --stop, cut_short--> STOPPING
+    collecting --begin--> running --stop, cut_short--> stopping
          |                   |                            |
-         `-------------------`-----------abort------------`--> ABORTED
+         `-------------------`-----------abort------------`--> aborted
 
-A run that is STOPPING starts only cleanups, and one that is ABORTED starts nothing. A stop is *requested*
-by `-x`, a signal, `pytest.exit` or a plugin, and then the tests that it leaves unrun are no fault. A run
-that is *cut short* has stopped for a reason of its own, and must say which tests it has not run.
+A run that has a `stop_reason` starts only cleanups, and one that `is_aborted` starts nothing. A stop is
+*requested* by `-x`, a signal, `pytest.exit` or a plugin, and then the tests that it leaves unrun are no
+fault. A run that is *cut short* has stopped for a reason of its own, and must say which tests it has not run.
 
 The exit code, the record, the summary and the history are all made from this state. The tests' results
 are in its ledgers: one, or under `--dist each` one for each worker.
 
-What stays true: the phase only moves to the right, and the first reason for a stop is the one that counts.
+What stays true: `has_begun`, `stop_reason` and `is_aborted` are each set once, and never taken back. So the
+first reason for a stop is the one that counts.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from enum import Enum, auto
 from typing import NamedTuple
 
 from ..core.plan import Plan, Planned
@@ -26,13 +26,6 @@ from ..record.model import Entry
 from .ledger import Ledger
 
 ECHO = 0.5  # seconds after a signal in which another is taken for the same
-
-
-class Phase(Enum):
-    COLLECTING = auto()
-    RUNNING = auto()
-    STOPPING = auto()
-    ABORTED = auto()
 
 
 class CollectionError(NamedTuple):
@@ -45,8 +38,8 @@ class RunState:
 
     def __init__(self, earlier: Mapping[str, Entry]) -> None:
         self.earlier = earlier
-        self.phase = Phase.COLLECTING
-        self.has_begun = False  # running tests, whatever the phase is now
+        self.has_begun = False  # to run tests
+        self.is_aborted = False
         self.capacity = 1  # workers that share the tests
         self.is_parallel = False
         self.stop_reason = ""
@@ -62,7 +55,7 @@ class RunState:
     # Events
 
     def open(self, plan: Plan) -> Ledger:
-        self.ledgers.append(Ledger(plan, self.earlier))
+        self.ledgers.append(Ledger(plan, self.earlier, self.add_fault))
         return self.ledgers[-1]
 
     def begin(self, workers: int | None = None) -> None:
@@ -71,20 +64,16 @@ class RunState:
         if workers is not None:
             self.capacity = workers
             self.is_parallel = True
-        if self.phase is Phase.COLLECTING:
-            self.phase = Phase.STOPPING if self.stop_reason else Phase.RUNNING
 
     def stop(self, reason: str) -> None:
         self.stop_reason = self.stop_reason or reason
-        if self.phase is Phase.RUNNING:
-            self.phase = Phase.STOPPING
 
     def cut_short(self, reason: str, details: Sequence[str] = ()) -> None:
         self.why_cut_short = [*self.why_cut_short, reason, *details]
         self.stop(reason)
 
     def abort(self) -> None:
-        self.phase = Phase.ABORTED
+        self.is_aborted = True
 
     def signalled(self, at: float) -> bool:
         """False for an echo: a wrapper such as `timeout` forwards a signal that the whole group has had."""
@@ -109,7 +98,6 @@ class RunState:
     def close(self) -> None:
         for ledger in self.ledgers:
             ledger.close()
-            self.faults += [*ledger.faults, *ledger.unshown_errors.values()]
 
     # Questions
 

@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 
 from ..core.plan import Plan
-from ..core.scheduling.holding import holders_by_test
+from ..core.scheduling.lock_waits import holders_by_test
 from ..internals.pytest import finish_fixture
 from .wide_arguments import as_lock_slots
 

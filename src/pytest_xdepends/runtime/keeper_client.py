@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from json import loads  # bound now, because suites mock it
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import pytest
 
@@ -19,7 +19,20 @@ from ..record.file_lock import locked, pause
 from ..record.keepers import Keeper
 from .requests import Provided
 
-Order = dict[str, Any]
+
+class Assignment(TypedDict):
+    """What a keeper is to set up. It is saved as `order.json`."""
+
+    service: str
+    file: str  # of one user
+    test: list[str]  # the names of that user's nodes in the file
+    fixture: str
+    overridden: int  # by how many closer fixtures of its name
+    given: dict[str, object]  # arguments that do not come from pytest
+    rests_on: list[str]  # tokens
+    locks: Sequence[str]
+    spared: list[str]  # the other kept services of the run; the locks have room for these
+    arguments: list[str]  # of pytest
 
 
 def is_wanted(config: pytest.Config) -> bool:
@@ -27,14 +40,14 @@ def is_wanted(config: pytest.Config) -> bool:
     return bool(config.getoption("depends_keep") or config.getoption("depends_cleanup"))
 
 
-def order_for(
+def assignment_for(
     service: Service,
     plan: Plan,
     request: pytest.FixtureRequest,
     *,
     needs: Sequence[Provided],
     given: Mapping[str, object],
-) -> Order:
+) -> Assignment:
     item, definition = requesting_item(request), definition_of(request)
     values = {shared_name(one.service).partition("[")[0]: loads(one.text or "null") for one in needs}
     return {
@@ -46,31 +59,31 @@ def order_for(
         "given": {**given, **values},
         "rests_on": [one.token for one in needs],
         "locks": service.locks,
-        "spared": [other.key for other in plan.services if other.is_kept],  # the locks have room for these
+        "spared": [other.key for other in plan.services if other.is_kept],
         "arguments": list(map(str, request.config.invocation_params.args)),
     }
 
 
-def attach(config: pytest.Config, order: Order) -> Provided:
+def attach(config: pytest.Config, assignment: Assignment) -> Provided:
     __tracebackhide__ = True
     folder = cache.keeping_folder(config) / "keepers"
     folder.mkdir(mode=0o700, exist_ok=True)
-    keeper = Keeper.of(folder, order["service"])
+    keeper = Keeper.of(folder, assignment["service"])
     with locked(keeper.folder.with_suffix(".turn")):  # another run may want it at the same time
-        if not keeper.token() or keeper.read("order").get("rests_on") != order["rests_on"]:
-            _make_room(folder, keeper, order)
-            _start(keeper, order, config.invocation_params.dir)
+        if not keeper.token() or keeper.read("order").get("rests_on") != assignment["rests_on"]:
+            _make_room(folder, keeper, assignment)
+            _start(keeper, assignment, config.invocation_params.dir)
     up = keeper.read("up")
     logs = [str(keeper.output), *up["logs"]]
     return Provided(
-        order["service"], up["text"], token=up["token"], logs=logs, warnings=up["warnings"], is_kept=True
+        assignment["service"], up["text"], token=up["token"], logs=logs, warnings=up["warnings"], is_kept=True
     )
 
 
-def _make_room(folder: Path, keeper: Keeper, order: Order) -> None:
+def _make_room(folder: Path, keeper: Keeper, assignment: Assignment) -> None:
     """End what is left of its last life, what was built on that, and whatever has its locks."""
     others = [other for other in keepers.all_in(folder) if other.folder != keeper.folder]
-    rivals = [other for other in others if _has_its_locks(other.read("order"), order)]
+    rivals = [other for other in others if _has_its_locks(other.read("order"), assignment)]
     ending = {one.read("up").get("token") for one in [keeper, *rivals]} - {None}
     for other in others:
         own = [other.read("up").get("token"), *other.read("order").get("rests_on", ())]
@@ -79,16 +92,16 @@ def _make_room(folder: Path, keeper: Keeper, order: Order) -> None:
     keeper.stop()
 
 
-def _has_its_locks(other: Order, order: Order) -> bool:
-    if set(order["locks"]).isdisjoint(other.get("locks", ())):
+def _has_its_locks(other: Mapping[str, Any], assignment: Assignment) -> bool:
+    if set(assignment["locks"]).isdisjoint(other.get("locks", ())):
         return False
-    return other["service"] not in order["spared"]
+    return other["service"] not in assignment["spared"]
 
 
-def _start(keeper: Keeper, order: Order, folder: Path) -> None:
+def _start(keeper: Keeper, assignment: Assignment, folder: Path) -> None:
     __tracebackhide__ = True
     keeper.folder.mkdir(mode=0o700, exist_ok=True)
-    keeper.write("order", order)
+    keeper.write("order", assignment)
     # In a session of its own, so that neither Ctrl-C nor the end of the terminal reaches it.
     apart: dict[str, Any] = {"start_new_session": True}
     if sys.platform == "win32":
@@ -116,7 +129,7 @@ def _start(keeper: Keeper, order: Order, folder: Path) -> None:
     keeper.stop()
     if "skip" in failed:
         pytest.skip(failed["skip"])
-    title = f"the shared {fixture_id(order['service'])} failed in its keeper process"
+    title = f"the shared {fixture_id(assignment['service'])} failed in its keeper process"
     report = failed.get("report", "")
     error = pytest.fail.Exception(f"{title}:\n{report}{output_text[-5000:]}", pytrace=False)
     vars(error)["xdepends_name"] = failed.get("name", "its keeper process has ended")

@@ -35,20 +35,20 @@ class KeeperRole:
 
     def __init__(self, keeper: Keeper) -> None:
         self._keeper = keeper
-        self._order = keeper.read("order")
+        self._assignment = keeper.read("order")
         self._items: list[pytest.Item] = []
         self._is_told_to_stop = Event()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
-        config.args = [self._order["file"]]
+        config.args = [self._assignment["file"]]
         vars(config.option).update(basetemp=str(self._keeper.folder / "tmp"), usepdb=False, lf=False)
         config.pluginmanager.register(object(), "xdepends-role")
-        config.pluginmanager.register(Given(self._order["given"]), "xdepends-sharing")
+        config.pluginmanager.register(Given(self._assignment["given"]), "xdepends-sharing")
         return (yield)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        if [node.name for node in item.listchain() if node.path == item.path] == self._order["test"]:
+        if [node.name for node in item.listchain() if node.path == item.path] == self._assignment["test"]:
             self._items.append(item)
 
     @pytest.hookimpl(tryfirst=True)
@@ -67,18 +67,18 @@ class KeeperRole:
             os._exit(0)  # the end of the session would overwrite the reports of the real run
 
     def _live(self, item: pytest.Item) -> None:
-        order, keeper = self._order, self._keeper
-        definition = visible_fixtures(item, order["fixture"])[-1 - order["overridden"]]
+        assignment, keeper = self._assignment, self._keeper
+        definition = visible_fixtures(item, assignment["fixture"])[-1 - assignment["overridden"]]
         recipe, request = recipe_of(definition), request_outside_test(item, definition)
         assert recipe
-        body = Body(recipe, take_arguments(recipe, request, order["given"]), request)
-        watch = SetupWatch(shared_name(order["service"]), captures=False)
+        body = Body(recipe, take_arguments(recipe, request, assignment["given"]), request)
+        watch = SetupWatch(shared_name(assignment["service"]), captures=False)
         with watch.watching():
             text = body.set_up()
         try:
             signal.signal(signal.SIGTERM, lambda number, frame: self._is_told_to_stop.set())
             servers = [child for child in watch.children if child.poll() is None]
-            token = service_token(os.urandom(8).hex(), order["service"])
+            token = service_token(os.urandom(8).hex(), assignment["service"])
             keeper.write("up", {"text": text, "token": token, "logs": watch.logs, "warnings": watch.warnings})
             while self._should_stay_up():
                 if any(child.poll() is not None for child in servers):

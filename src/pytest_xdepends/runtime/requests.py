@@ -34,10 +34,13 @@ class ListKeys(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """Answered with a `Provided` once the service is up or broken, or with None: set it up yourself."""
+    """Answered with `YOURS`, or else with a `Provided` once the service is up or broken."""
 
     service: str
-    may_wait: bool = True  # if not, it is answered with False where another has claimed it
+    may_wait: bool = True  # if not, it is answered with `TAKEN` where another has claimed it
+
+
+YOURS, TAKEN = "set it up yourself", "another has claimed it"
 
 
 class Provided(NamedTuple):
@@ -87,15 +90,21 @@ class Revised(NamedTuple):
     result: Result
 
 
-class LateTeardown(NamedTuple):
-    """Sent before a teardown that belongs to no running test, and again after it."""
+class TeardownBegan(NamedTuple):
+    """A late teardown begins, which belongs to no running test."""
 
     last: int  # the test that any error is reported on
-    error: str | None = None  # None before, and empty after one that has passed
+
+
+class TeardownEnded(NamedTuple):
+    last: int
+    error: str = ""
 
 
 AboutService = Claim | Provided | SlotsOf | Release | TornDown
-Request = Write | Forget | Read | ListKeys | Revised | LateTeardown | Owing | Fault | AboutService
+Request = (
+    Write | Forget | Read | ListKeys | Revised | TeardownBegan | TeardownEnded | Owing | Fault | AboutService
+)
 
 
 class Connection(Protocol):

@@ -26,7 +26,9 @@ REPORTING = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runt
 INTERACTING = "pytest_exception_interact"  # from which an IDE learns of a failure, and `--pdb` too
 
 
-class Scenario:
+class RetryState:
+    """The attempts of one scenario, or of one plain test, that may retry."""
+
     def __init__(self, plan: Plan, retry: Retry) -> None:
         self.steps = retry.tests
         self.retries_left = retry.times

@@ -36,8 +36,8 @@ from .handoff_clients import HandoffClients
 from .held_fixtures import HeldFixtures
 from .late_teardown import LateTeardowns
 from .protocol_hooks import ProtocolHooks
-from .requests import Connection, Fault, Forget, LateTeardown, Owing, Revised
-from .retries import Scenario
+from .requests import Connection, Fault, Forget, Owing, Revised, TeardownBegan, TeardownEnded
+from .retries import RetryState
 from .service_reports import ServiceReports
 from .session_start import set_up_autouse_fixtures
 from .shared_fixtures import SharedFixtures
@@ -51,9 +51,11 @@ class Runner:
         session: pytest.Session,
         suite: PlannedSuite,
         connection: Connection,
-        reporting_for: Callable[[int], None] | None = None,
+        *,
+        is_worker: bool,
+        reporting_for: Callable[[int], None] = lambda test: None,
     ) -> None:
-        """A worker gives `reporting_for`, which is told whose reports come next."""
+        """`reporting_for` is told whose reports come next."""
         self.items = suite.items
         self.result = Result(NOT_RUN)  # of the latest test, even if it was interrupted
         self.interruption = ""  # why this process has been told to stop, if it has
@@ -61,7 +63,7 @@ class Runner:
         self._session = session
         self._plan = plan = suite.plan
         self._connection = connection
-        self._reporting_for = reporting_for or (lambda test: None)
+        self._reporting_for = reporting_for
         self._allure = Allure(session.config)
         self._late = LateTeardowns(session, self._allure)
         self._sharing = self._service_reports = None
@@ -76,12 +78,14 @@ class Runner:
             session,
             {HANDOFF: self._handoff_clients.for_wide_fixture, LOCK_SLOTS: self._held_fixtures.slots_for},
         )
-        is_worker = reporting_for is not None
-        Testmon(session.config, self._protocol_hooks.is_blocked, in_batches=not (is_worker or plan.retries))
+        testmon = Testmon(
+            session.config, self._protocol_hooks.is_blocked, in_batches=not (is_worker or plan.retries)
+        )
+        testmon.install()
         self._last: int | None = None
         self._secrets: list[str] = []  # the values that the last test may have seen
-        scenarios = [Scenario(plan, retry) for retry in plan.retries]
-        self._scenario_of = {step: scenario for scenario in scenarios for step in scenario.steps}
+        retries = [RetryState(plan, retry) for retry in plan.retries]
+        self._retry_of = {step: retry for retry in retries for step in retry.steps}
         self._verdicts: dict[int, str] = {}
         if suite.resolving:
             dynamic = DynamicDependencies(
@@ -100,13 +104,13 @@ class Runner:
             self.interruption = self.interruption or "SIGINT received"
             on_escape()
 
-        SignalHooks(
-            self._session.config,
+        hooks = SignalHooks(
             signals,
             may_be_cut_short=lambda: self._may_be_cut_short() and not self.interruption,
             on_escape=escaped,
-            owes_cleanups=self._plan.has_cleanups,
+            owes_cleanups=self._plan.needs_orderly_stop,
         )
+        self._session.config.pluginmanager.register(hooks)
 
     def _may_be_cut_short(self) -> bool:
         test = self._protocol_hooks.test
@@ -139,12 +143,12 @@ class Runner:
         if self._last is None or not (afresh or has_leftovers(self._session, following)):
             return
         self._reporting_for(self._last)
-        self._connection.tell(LateTeardown(self._last))
+        self._connection.tell(TeardownBegan(self._last))
         report = self._late.run(self.items[self._last], following, afresh, self._protocol_hooks.restore_item)
         error = ""
         if report:
             error = safe_message(Message.of(report), self._secrets) or "failed"
-        self._connection.tell(LateTeardown(self._last, error))
+        self._connection.tell(TeardownEnded(self._last, error))
 
     @contextmanager
     def running(
@@ -156,17 +160,17 @@ class Runner:
         *,
         may_end_session: bool = False,
     ) -> Iterator[None]:
-        scenario = self._scenario_of.get(test)
-        self._protocol_hooks.may_end_session = may_end_session and not scenario
+        retry = self._retry_of.get(test)
+        self._protocol_hooks.may_end_session = may_end_session and not retry
         with self._attempt(test, block, slots):
             yield
-        if scenario:
-            scenario.blocks[test] = block
-            self._retry(scenario, test, slots, following)
+        if retry:
+            retry.blocks[test] = block
+            self._retry(retry, test, slots, following)
 
     @contextmanager
     def _attempt(self, test: int, block: Block | None, slots: Slots) -> Iterator[None]:
-        protocol_hooks, scenario, item = self._protocol_hooks, self._scenario_of.get(test), self.items[test]
+        protocol_hooks, retry, item = self._protocol_hooks, self._retry_of.get(test), self.items[test]
         self._allure.write()
         self._reporting_for(test)
         self._handoff_clients.begin(test)
@@ -180,9 +184,9 @@ class Runner:
         was_cut_short = False
         try:
             with ExitStack() as stack:
-                if scenario:
+                if retry:
                     listener = protocol_hooks.pytest_runtest_logreport
-                    stack.enter_context(scenario.withholding(item.config, test, listener))
+                    stack.enter_context(retry.withholding(item.config, test, listener))
                 protocol_hooks.begin(test, block, as_lock_slots(slots))
                 yield
         except STOPS as stop:
@@ -192,10 +196,10 @@ class Runner:
         finally:
             self.result = result = self._end_attempt()
             if was_cut_short:
-                self.result = Result(NOT_RUN, started=not block, seconds=result.seconds, reason=INTERRUPTED)
+                self.result = result.interrupted()
             self._verdicts[test] = self.result.verdict
-            if scenario:
-                self.result = scenario.ended(test, self.result)
+            if retry:
+                self.result = retry.ended(test, self.result)
             if result.verdict == BLOCKED:
                 keep_snapshots(item)
 
@@ -247,31 +251,31 @@ class Runner:
             if capture:
                 capture.suspend_global_capture()
 
-    def _retry(self, scenario: Scenario, test: int, slots: Slots, following: pytest.Item | None) -> None:
+    def _retry(self, retry: RetryState, test: int, slots: Slots, following: pytest.Item | None) -> None:
         """After a step: run its scenario again up to here, for as long as that fails and may."""
-        first, retries_left = self.result, scenario.retries_left
+        first, retries_left = self.result, retry.retries_left
         repeats = [(test, first.seconds, first.verdict)]
         try:
-            while scenario.has_failed and scenario.may_start_over and not self.interruption:
-                scenario.start_over()
-                steps = list(scenario.blocks)
-                self._start_afresh(steps, is_scenario=scenario.is_scenario)
+            while retry.has_failed and retry.may_start_over and not self.interruption:
+                retry.start_over()
+                steps = list(retry.blocks)
+                self._start_afresh(steps, is_scenario=retry.is_scenario)
                 next_items = [*(self.items[step] for step in steps[1:]), following]
                 for step, nextitem in zip(steps, next_items, strict=True):
-                    self._repeat(scenario, step, slots, nextitem)
+                    self._repeat(retry, step, slots, nextitem)
                     repeats.append((step, self.result.seconds, self.result.verdict))
                     if step != test:
                         self._connection.tell(Revised(step, self.result))
-                    if scenario.has_failed and scenario.may_start_over:
+                    if retry.has_failed and retry.may_start_over:
                         break
         finally:
-            if scenario.retries_left < retries_left:
-                last = scenario.results.get(test, Result(NOT_RUN, reason=INTERRUPTED))
+            if retry.retries_left < retries_left:
+                last = retry.results.get(test, Result(NOT_RUN, reason=INTERRUPTED))
                 retried = f"{self._plan.label(test)}: {first.reason or first.verdict}"
                 seconds = sum(own for _, own, _ in repeats)
                 self.result = last._replace(seconds=seconds, retried=retried, repeats=repeats, started=True)
-        if test == scenario.steps[-1] or not scenario.may_start_over:
-            self._report(scenario)
+        if test == retry.steps[-1] or not retry.may_start_over:
+            self._report(retry)
 
     def _start_afresh(self, steps: list[int], *, is_scenario: bool) -> None:
         """A plain test keeps its wide fixtures, unless one of them may have failed."""
@@ -299,25 +303,25 @@ class Runner:
                     return True
         return False
 
-    def _repeat(self, scenario: Scenario, step: int, slots: Slots, following: pytest.Item | None) -> None:
+    def _repeat(self, retry: RetryState, step: int, slots: Slots, following: pytest.Item | None) -> None:
         self.tear_down_for(step)
         self.is_repeating = True
         try:
-            with self._attempt(step, scenario.block(step), slots):
+            with self._attempt(step, retry.block(step), slots):
                 self._session.config.hook.pytest_runtest_protocol(item=self.items[step], nextitem=following)
         finally:
             self.is_repeating = False
 
-    def _report(self, scenario: Scenario) -> None:
-        withheld, scenario.withheld = scenario.withheld, []
+    def _report(self, retry: RetryState) -> None:
+        withheld, retry.withheld = retry.withheld, []
         for step, call in withheld:
             self._reporting_for(step)
             call()
 
     def report_withheld(self) -> None:
         """The run has been stopped, so the attempts that are under way are the last."""
-        for scenario in dict.fromkeys(self._scenario_of.values()):
-            self._report(scenario)
+        for retry in dict.fromkeys(self._retry_of.values()):
+            self._report(retry)
 
     def finish(self) -> None:
         self.report_withheld()

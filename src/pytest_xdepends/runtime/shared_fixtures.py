@@ -24,17 +24,18 @@ import pytest
 from .. import clock
 from ..collect.services import arguments_of, fixture_keys
 from ..compat.pytest_forked import FORKED
-from ..core.plan import Plan, Service, fixture_id, shared_name
-from ..core.results import ERROR, SKIPPED, Cause, service_token
+from ..core.plan import Plan, Service, shared_name
+from ..core.results import service_token
 from ..handoff import Handoff
 from ..internals.pytest import definition_of, finish_fixture, request_outside_test, requesting_item
 from ..shared import Recipe, recipe_of
 from . import keeper_client
-from .errors import FAILURES, SKIPS, traceback_text
+from .background_service import BackgroundService, broken
+from .errors import FAILURES
 from .handoff_clients import HandoffClient
-from .requests import Claim, Connection, Provided, Release, SlotsOf, TornDown
-from .service_body import Body, in_thread, take_arguments
-from .service_setup import SetupWatch, added_text
+from .requests import YOURS, Claim, Connection, Provided, Release, SlotsOf, TornDown
+from .service_body import Body, take_arguments
+from .service_setup import SetupWatch
 from .wide_arguments import as_lock_slots
 
 
@@ -112,10 +113,11 @@ class SharedFixtures:
         __tracebackhide__ = True
         if key in self._errors:  # for a test that a plugin runs again
             raise self._errors[key]
-        provided: Provided | None = self._connection.ask(Claim(key))
-        if provided is None:
+        answer = self._connection.ask(Claim(key))
+        if answer == YOURS:
             assert set_up
             return set_up()
+        provided: Provided = answer
         if provided.report:
             self._errors[key] = pytest.fail.Exception(provided.report, pytrace=False)
             raise self._errors[key]
@@ -144,7 +146,7 @@ class SharedFixtures:
             self._errors[key] = error
             self.on_received(Provided(key, None, logs=watch.logs))
             self._session.addfinalizer(watch.close)
-            self._connection.tell(_broken(key, error)._replace(seconds=clock.now() - began))
+            self._connection.tell(broken(key, error)._replace(seconds=clock.now() - began))
             raise
         held = self._hold(key)
         held.tear_down = stop
@@ -154,44 +156,20 @@ class SharedFixtures:
 
     def start_in_background(self, key: str) -> None:
         """Between two tests. Only the fixtures that it takes are set up in this thread."""
-        if self._connection.ask(Claim(key, may_wait=False)) is not None:
+        if self._connection.ask(Claim(key, may_wait=False)) != YOURS:
             return
-        service, began, watch = self._services[key], clock.now(), self._watch(key)
-        may_end: Future[None] = Future()
-
-        def fail(error: BaseException) -> Provided:
-            broken = _broken(key, error)._replace(seconds=clock.now() - began)
-            if not isinstance(error, SKIPS):
-                broken = broken._replace(report=_as_report(key, error) + added_text(watch.logs, {}))
-            watch.close()
-            self._connection.tell(broken)
-            return broken
-
-        def live() -> None:
-            try:
-                provided = start()._replace(seconds=clock.now() - began)
-            except BaseException as error:
-                held.provided.set_result(fail(error))
-                return
-            held.provided.set_result(provided)
-            self._connection.tell(provided)
-            may_end.result()
-            stop()
-
-        def tear_down() -> None:
-            may_end.set_result(None)
-            ended.result()
-
+        first_user = self._services[key].first_user
+        background = BackgroundService(key, self._watch(key), self._connection)
         try:
-            with self._for_test(service.first_user):
-                recipe, request = self._request_for(key, self._items[service.first_user])
-                start, stop = self._prepare(key, recipe, request, watch, is_eager=True)
+            with self._for_test(first_user):
+                recipe, request = self._request_for(key, self._items[first_user])
+                start, stop = self._prepare(key, recipe, request, background.watch, is_eager=True)
         except FAILURES as error:
-            fail(error)
+            background.fail(error)
             return
         held = self._hold(key)
-        held.tear_down = tear_down
-        ended = in_thread(live, shared_name(key))
+        held.tear_down = background.tear_down
+        background.start(start, stop, held.provided)
 
     @contextmanager
     def _for_test(self, test: int) -> Iterator[None]:
@@ -226,8 +204,8 @@ class SharedFixtures:
                 HandoffClient(self._connection, service.node, fixture=shared_name(key))
             )
         if service and service.is_kept and keeper_client.is_wanted(config):
-            order = self._order_for_keeper(service, request, given)
-            return partial(keeper_client.attach, config, order), lambda: None
+            assignment = self._assignment_for_keeper(service, request, given)
+            return partial(keeper_client.attach, config, assignment), lambda: None
         if is_eager:  # without pytest, which may have these fixtures up with other parameters
             for other in filter(recipe_of, arguments_of(definition_of(request), requesting_item(request))):
                 given[other.argname] = loads(self._obtain(self._key(other)).text or "null")
@@ -249,9 +227,9 @@ class SharedFixtures:
 
         return start, stop
 
-    def _order_for_keeper(
+    def _assignment_for_keeper(
         self, service: Service, request: pytest.FixtureRequest, given: Mapping[str, Any]
-    ) -> keeper_client.Order:
+    ) -> keeper_client.Assignment:
         __tracebackhide__ = True
 
         def set_up(key: str) -> Provided:
@@ -259,7 +237,7 @@ class SharedFixtures:
 
         needs = [self._obtain(key, partial(set_up, key)) for key in service.needs]
         values = {**given, "handoff": dict(given.get("handoff", {}))}  # plain data, for another process
-        return keeper_client.order_for(service, self._plan, request, needs=needs, given=values)
+        return keeper_client.assignment_for(service, self._plan, request, needs=needs, given=values)
 
     # Ending
 
@@ -286,14 +264,3 @@ class SharedFixtures:
                 held.tear_down()
             finally:
                 self._connection.tell(TornDown(key))
-
-
-def _broken(key: str, error: BaseException) -> Provided:
-    if isinstance(error, SKIPS):
-        return Provided(key, None, Cause(fixture_id(key), SKIPPED, detail=str(error)))
-    name = getattr(error, "xdepends_name", type(error).__name__)  # a message may hold a secret
-    return Provided(key, None, Cause(fixture_id(key), ERROR, failure=True, detail=name))
-
-
-def _as_report(key: str, error: BaseException) -> str:
-    return f"the shared {fixture_id(key)} failed in its setup:\n{traceback_text(error)}"

@@ -17,7 +17,6 @@ from ..signals import Handlers, Signals
 class SignalHooks:
     def __init__(
         self,
-        config: pytest.Config,
         signals: Signals,
         *,
         may_be_cut_short: Callable[[], bool],
@@ -30,7 +29,6 @@ class SignalHooks:
         self._on_escape = on_escape
         self._owes_cleanups = owes_cleanups
         self._of_suite: list[Handlers] = [signals.handlers()]  # set before the run, or by wide fixtures
-        config.pluginmanager.register(self)
 
     @contextmanager
     def _out_of_the_way(self) -> Iterator[None]:

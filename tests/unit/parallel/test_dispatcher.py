@@ -13,7 +13,7 @@ from pytest_xdepends.internals.xdist import MODEL
 from pytest_xdepends.parallel import encoding, messages
 from pytest_xdepends.parallel.dispatcher import Dispatcher
 from pytest_xdepends.parallel.worker_handle import Collected, WorkerHandle
-from pytest_xdepends.run.state import Phase, RunState
+from pytest_xdepends.run.state import RunState
 
 
 class Node:
@@ -53,6 +53,9 @@ class Xdist:
             self.collect(node)
         self.dispatcher.open_pools(Durations(), SimpleNamespace(worker_order="serial", slots={}))
         self.dispatcher.schedule()
+
+    def pool_of(self, worker):
+        return 0
 
     def take_over(self, scheduler, on_shutdown):
         self.trigger_shutdown = on_shutdown
@@ -129,7 +132,7 @@ def test_the_first_tests_wait_for_every_worker():
 def test_the_workers_are_shut_down_after_the_last_test_and_not_before():
     xdist = Xdist(plan_of("a b:a"), 1).join()
     xdist.end(*xdist.nodes)
-    assert (xdist.is_shut_down, xdist.state.phase) == (False, Phase.RUNNING)
+    assert not (xdist.is_shut_down or xdist.state.stop_reason or xdist.state.is_aborted)
     xdist.end(*xdist.nodes)
     assert xdist.is_shut_down and not (xdist.state.without_verdict() or xdist.state.faults)
 
@@ -139,7 +142,8 @@ def test_a_stop_holds_the_shutdown_back_for_a_cleanup():
     (node,) = xdist.nodes
     xdist.end(node)
     xdist.end(node, "failed", stop="-x")
-    assert (node.tests(), xdist.is_shut_down, xdist.state.phase) == ([0, 1, 3], False, Phase.STOPPING)
+    assert (node.tests(), xdist.is_shut_down, xdist.state.is_aborted) == ([0, 1, 3], False, False)
+    assert xdist.state.stop_reason
     xdist.end(node)
     assert (xdist.is_shut_down, xdist.state.stop_reason, xdist.state.without_verdict()) == (True, "-x", [])
 
@@ -163,7 +167,7 @@ def test_a_crash_with_no_replacement_cuts_the_run_short():
 def test_a_worker_that_leaves_in_the_middle_aborts_the_run():
     xdist = Xdist(plan_of("a b c"), 2).join()
     xdist.down(xdist.nodes[0], crashed=False)
-    assert (xdist.is_shut_down, xdist.state.phase) == (True, Phase.ABORTED)
+    assert xdist.is_shut_down and xdist.state.is_aborted
 
 
 def test_a_spare_is_started_retired_and_not_missed():
@@ -173,24 +177,24 @@ def test_a_spare_is_started_retired_and_not_missed():
     xdist.join(spare).end(spare)
     assert spare.is_shut_down
     xdist.down(spare, crashed=False)
-    assert (xdist.nodes[0].tests(), xdist.state.phase, len(xdist.active_nodes)) == ([1], Phase.RUNNING, 1)
+    assert (xdist.nodes[0].tests(), xdist.state.stop_reason, len(xdist.active_nodes)) == ([1], "", 1)
 
 
 def test_a_run_whose_spares_keep_failing_is_stuck_and_says_so():
     xdist = Xdist(plan_of("own", {"own": {"isolated": "p"}}), 1).join()
     for _ in range(3):
         xdist.down(*(xdist.active_nodes - set(xdist.nodes)), crashed=False)
-    assert (xdist.is_shut_down, xdist.state.phase) == (True, Phase.ABORTED)
+    assert xdist.is_shut_down and xdist.state.is_aborted
     assert "f.py::own waits for a worker" in xdist.state.why_cut_short[1]
 
 
-def test_the_first_reason_for_a_stop_counts_and_the_phase_never_goes_back():
+def test_the_first_reason_for_a_stop_counts_and_nothing_is_taken_back():
     state = RunState({})
     state.stop("SIGINT")
     state.begin()
     state.stop("-x")
-    assert (state.phase, state.stop_reason) == (Phase.STOPPING, "SIGINT")
+    assert (state.has_begun, state.stop_reason) == (True, "SIGINT")
     state.abort()
     state.begin()
     state.stop("again")
-    assert state.phase is Phase.ABORTED
+    assert state.is_aborted

@@ -44,7 +44,7 @@ def test_a_plan_arrives_as_it_was_sent():
     assert list(arrived.units[0].held_for) == [2]
 
 
-@pytest.mark.parametrize("data", [pickle.dumps(messages.Settled()), '["Scheduler", []]'])
+@pytest.mark.parametrize("data", [pickle.dumps(messages.ScopesEnded()), '["Scheduler", []]'])
 def test_the_controller_builds_nothing_else(data):
     with pytest.raises((ValueError, KeyError)):
         encoding.from_worker(data)

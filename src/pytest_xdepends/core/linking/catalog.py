@@ -139,7 +139,8 @@ class Catalog:
         for around in containers(address.partition("[")[0]):
             stand_in = self._uncollected.get(around)
             if stand_in and stand_in.out:
-                named = Test(stand_in.place._replace(address=address), "", item=stand_in.item)
+                named = Test(stand_in.place._replace(address=address), "")
+                named.unreported_error = stand_in.unreported_error
                 named.out = stand_in.out._replace(id=address)
                 return self._found.setdefault(("uncollected", address), [named])
         return None

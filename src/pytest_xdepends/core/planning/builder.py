@@ -33,7 +33,7 @@ class Scopes(NamedTuple):
 
 def build_plan(
     layout: Layout,
-    traits_of: Callable[[Test], Traits],
+    traits: Sequence[Traits],
     scopes: Scopes,
     *,
     blocks: Mapping[Test, Block],
@@ -45,7 +45,6 @@ def build_plan(
     tests = layout.tests
     holders = fit_to_workers(layout.holders, layout.ties, layout.slots, is_parallel=is_parallel)
     locks = _locks(holders)
-    traits = [traits_of(test) for test in tests]
     fixture_groups, fixture_group_of = _fixture_groups(tests, traits, scopes)
     planned = []
     for index, test in enumerate(tests):

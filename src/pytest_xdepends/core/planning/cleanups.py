@@ -23,7 +23,9 @@ def add_cleanups(draft: Draft) -> None:
     below = []  # by node: what is built on it, other than cleanups
     for own in dependents(draft.edges, BUILDS_ON):
         below.append([node for node in own if node not in setups])
-    cleaned_by = _place_cleanups(draft, setups, below)
+    cleaned_by, required = _place_cleanups(draft, setups, below)
+    for node, cleanup in required:
+        below[node].append(cleanup)
 
     def step(node: int) -> list[int]:
         if node in setups and node not in cleaned_by:
@@ -50,13 +52,13 @@ def _setups(draft: Draft, cleanup: int) -> list[int]:
 
 def _place_cleanups(
     draft: Draft, setups: dict[int, list[int]], below: list[list[int]]
-) -> dict[int, list[int]]:
-    """The cleanups of each setup. A cleanup that requires another test is also put below that one.
+) -> tuple[dict[int, list[int]], list[tuple[int, int]]]:
+    """The cleanups of each setup, and each node that a cleanup requires, with that cleanup.
 
     Neither counts where it lies downstream of the cleanup's own setups, or it would wait for itself.
     """
     cleaned_by: dict[int, list[int]] = defaultdict(list)
-    users: list[tuple[int, int]] = []
+    required: list[tuple[int, int]] = []
     for cleanup, own in setups.items():
         needs = [other for other, kind in draft.edges[cleanup] if kind in REQUIRES]
         inner: dict[int, None] = {}  # what is downstream of its setups
@@ -65,7 +67,5 @@ def _place_cleanups(
         for setup in own:
             if setup not in inner:
                 cleaned_by[setup].append(cleanup)
-        users += [(other, cleanup) for other in needs if other not in inner and other not in own]
-    for other, cleanup in users:
-        below[other].append(cleanup)
-    return cleaned_by
+        required += [(other, cleanup) for other in needs if other not in inner and other not in own]
+    return cleaned_by, required

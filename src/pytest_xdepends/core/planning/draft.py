@@ -11,7 +11,7 @@ from ..graph import add_join
 from ..linking.groups import Group
 from ..linking.linker import Link, Target
 from ..plan import Join
-from .closure import Selection
+from .pull_in import Selection
 from .units import find_isolation
 
 

@@ -17,7 +17,7 @@ from itertools import accumulate
 from ..declarations import Declaration, Test
 from ..graph import Partition
 from ..linking.steps import sets_by_value
-from ..locking import size, total_demand
+from ..lock_demands import size, total_demand
 from ..plan import Holder, Retry, Tie
 from .draft import Draft
 

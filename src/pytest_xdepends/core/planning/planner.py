@@ -21,12 +21,12 @@ from ..graph import CyclicError, add_batches, batches, prerequisites, reach, top
 from ..plan import Holder, Join, Retry, Service, Tie
 from . import cycles
 from .cleanups import add_cleanups
-from .closure import Selection
 from .draft import Draft
 from .full_run import FullRun, add_bridges
 from .holders import InstanceOf, find_holders
 from .order import paths_of, serial_order
 from .problems import Problems
+from .pull_in import Selection
 from .retries import add_retries
 from .services import add_services
 from .soft_edges import FindOrderings, add_orderings, without_cycles
@@ -107,7 +107,7 @@ class Planner:
             edges, slots = self._ordering_edges(graph), self._options.slots
             serial, holders = take_turns(tests, holders, edges, serial, slots=slots, problems=problems)
         services = add_services(draft, serial, holders, self._options.slots)
-        is_as_given = serial == range(draft.size)
+        is_as_given = all(place == test for place, test in enumerate(serial))
         number: Sequence[int] = range(len(draft.edges))
         if not is_as_given:
             number = _renumbered(serial, len(draft.edges))

@@ -15,9 +15,9 @@ from ..linking.references import Resolver, closest
 from ..results import CYCLE, NOT_FOUND, Block, Cause
 from ..text import count, some
 from .bonds import Reason
-from .closure import Selection
 from .cycles import Knot
 from .draft import Draft
+from .pull_in import Selection
 
 MOST_SUGGESTIONS = 10  # each search for a close name reads the whole catalog
 MOST_STEPS = 12  # shown of one cycle

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from ..declarations import SharedInstance
 from ..edges import USES
-from ..locking import contended
+from ..lock_demands import contended
 from ..plan import Holder, Join, Service, fixture_id
 from .draft import Draft
 

@@ -7,10 +7,12 @@ from typing import NamedTuple
 from zlib import crc32
 
 from ..declarations import Test
+from ..edges import REQUIRES
 from ..estimates import estimate
-from ..graph import Partition
+from ..graph import Partition, dependents, reach
 from ..plan import Shard
 from . import shards
+from .draft import Draft
 from .planner import Planner
 from .problems import Problems
 
@@ -81,11 +83,13 @@ def _closing(
     heaviest = max(parts, key=load, default=[])
     if load(heaviest) * total < LOPSIDED * load(tests):
         return []
-    batch = dict(zip(tests, planner.graph(tests).batch, strict=False))
+    graph = planner.graph(tests)
+    batch = dict(zip(tests, graph.batch, strict=False))
     depths = sorted({batch[test] for test in heaviest if not test.is_cleanup}, reverse=True)
     after_the_first = depths[:-1]
     for depth in after_the_first[:MOST_CLOSING_BATCHES]:
         closing = [test for test in tests if batch[test] >= depth and not test.is_cleanup]
+        closing = _with_namesakes(closing, graph.draft)
         if len(closing) > MOST_CLOSING:
             break
         rest = _split(planner, [test for test in tests if test not in closing], weights, total)
@@ -93,3 +97,21 @@ def _closing(
         if LOPSIDED * max(map(load, rest)) <= load(heaviest) - load(closing):
             return closing
     return []
+
+
+def _with_namesakes(closing: list[Test], draft: Draft) -> list[Test]:
+    """`--deselect` leaves out every id that starts with its own. So those must go along, and what needs them.
+
+    It stops looking once there are too many.
+    """
+    below = dependents(draft.edges, REQUIRES)
+    nodes = {draft.number[test] for test in closing}
+    while len(closing) <= MOST_CLOSING:
+        starts = tuple(test.bare for test in closing)
+        namesakes = [node for node, test in enumerate(draft.tests) if test.address.startswith(starts)]
+        found = {node for node in reach(namesakes, below.__getitem__) if node < draft.size}
+        if found <= nodes:
+            break
+        nodes |= found
+        closing = [draft.tests[node] for node in sorted(nodes)]
+    return closing

@@ -43,20 +43,21 @@ def find_ties(
     declared = list(_by_declaration(draft))
     states = shared_states(find_uses(draft.tests, _related(draft, declared)), mode)
 
-    def bonds_for(mode: str) -> Bonds:
+    def bonds_in(tie_mode: str) -> Bonds:
         bonds = Bonds(draft.isolation)
-        bonds.add([*declared, *_by_edge(draft, mode)])
+        bonds.add([*declared, *_by_edge(draft, tie_mode)])
         own = states
-        if mode == "seen":
+        if tie_mode == "seen":
             own = [users for users in states if not first_use(users).reason.is_cautious]
         if own:
             add_state(bonds, own, draft, order, position)
         return bonds
 
-    bonds = bonds_for(mode)
+    bonds = bonds_in(mode)
+    # What the mode `seen` would leave tells which ties are cautious.
     seen = bonds
     if any(bond.reason.is_cautious for bond in bonds.kept):
-        seen = bonds_for("seen")
+        seen = bonds_in("seen")
     return Ties(bonds.ties(locate, seen.sets), bonds.cut)
 
 
@@ -95,11 +96,12 @@ def _by_edge(draft: Draft, mode: str) -> Iterator[Bond]:
             continue
         if target not in members:
             members[target] = _by_file(draft, target)
-        others = members[target][ALL_FILES if across_files else test.place.file]
+        file = ALL_FILES if across_files else test.place.file
+        others = members[target][file]
         if others:
             yield Bond([draft.number[test], *others], _edge_reason(text, test, choice))
             # Those of one process are one set now, so from here on one of them stands for all.
-            others[:] = [side[0] for side in by_process(others, draft.isolation)]
+            members[target][file] = [side[0] for side in by_process(others, draft.isolation)]
 
 
 def _edge_reason(text: str, test: Test, choice: Declaration | None) -> Reason:

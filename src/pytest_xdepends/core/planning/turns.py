@@ -5,7 +5,7 @@ one phone alternate. Their tests are then moved together, so that they take turn
 that, no schedule can serve both, and the later one is refused.
 
 What stays true: an order with no clash is left as it is, and the holders that are not refused can all be
-served in the serial order. scheduling/holding.py builds on that.
+served in the serial order. scheduling/lock_waits.py builds on that.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from typing import NamedTuple
 from ..declarations import Test
 from ..edges import Edges
 from ..graph import Partition
-from ..locking import ALONE, demand, size
+from ..lock_demands import ALONE, demand, size
 from ..plan import Holder, fixture_id
 from ..text import count
 from .holders import without_overlaps

@@ -110,13 +110,16 @@ class Backlog:
     def is_safe(self, worker: Worker, test: int) -> bool:
         """Whether the tests that a worker would skip for this one keep another behind them."""
         skipped = self.unpinned.find(1, worker.position + 1, test)
-        return skipped < 0 or bisect_left(self._positions, skipped) > 1
+        return skipped < 0 or self._workers_behind(skipped) > 1
+
+    def _workers_behind(self, test: int) -> int:
+        return bisect_left(self._positions, test)
 
     def may_skip_to(self, worker: Worker, test: int) -> bool:
         skipped = self.unpinned.find(1, worker.position + 1, test)
         if skipped < 0:
             return True
-        if bisect_left(self._positions, skipped) < 2:
+        if self._workers_behind(skipped) <= 1:  # only this one
             return False
         place = bisect_left(self._positions, worker.position)
         return self._keeps_routes(place, test) or self._leaves_enough(place, test)
@@ -136,7 +139,7 @@ class Backlog:
         while True:
             work, aftermath = self._work.before(point)
             time = SPARE * max(time_left - aftermath, 0.0) + own_seconds
-            behind = bisect_left(self._positions, point) - 1
+            behind = self._workers_behind(point) - 1
             if work > behind * time:
                 return False
             # Before the next point there is less work, so only one with fewer workers can fall short.

@@ -17,7 +17,7 @@ from .progress import Progress
 
 
 class Bounds:
-    """Each list is by test, in seconds."""
+    """Lower bounds on time. Each list is by test, in seconds."""
 
     def __init__(
         self, progress: Progress, seconds: Sequence[float], slots: Mapping[str, int], workers: int

@@ -2,7 +2,7 @@
 
 A worker keeps a module's fixtures up in case it gets another test there. Their teardown may yet fail,
 which must hold the next stage. So a checkpoint passes only when every worker that might have such
-fixtures up has settled. Tests that are in no stage run on meanwhile.
+fixtures up has ended them. Tests that are in no stage run on meanwhile.
 
 What stays true: an open checkpoint awaits at least one answer, and only from live workers.
 """

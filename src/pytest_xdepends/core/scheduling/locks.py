@@ -18,9 +18,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 from itertools import count, islice
 
-from ..locking import ALONE, demand, size
+from ..lock_demands import ALONE, demand, size
 from ..plan import Plan
-from .holding import holders_by_test, solid_holders
+from .lock_waits import holders_by_test, solid_holders
 from .states import require
 
 Want = tuple[str, int]  # a lock, and a number of its slots
@@ -34,14 +34,14 @@ def gate(service: str) -> str:
 
 class Locks:
     def __init__(
-        self, plan: Plan, sizes: Mapping[str, int], is_due: Callable[[int], bool] = lambda test: False
+        self, plan: Plan, sizes: Mapping[str, int], may_reserve: Callable[[int], bool] = lambda test: False
     ) -> None:
-        """`is_due` says whether slots should be reserved for a test."""
+        """`may_reserve` says whether slots should be reserved for a test."""
         self.alone: int | None = None  # the open holder that runs alone
         self._tests = plan.tests
         self._holders = plan.holders
         self._sizes = sizes
-        self._is_due = is_due
+        self._may_reserve = may_reserve
         self._of = holders_by_test(plan)
         self._of_service = {holder.service: number for number, holder in enumerate(plan.holders)}
         self._solid = solid_holders(plan)
@@ -103,7 +103,7 @@ class Locks:
             holder = queue[0]
             if holder in self._open or not self._unended[holder]:
                 heappop(queue)
-            elif self._demands[holder][lock] > 1 and self._is_due(self._holders[holder].tests[0]):
+            elif self._demands[holder][lock] > 1 and self._may_reserve(self._holders[holder].tests[0]):
                 return holder
             else:
                 break

@@ -84,9 +84,13 @@ class Placement:
         own = worker.next_pinned()
         if own is not None and own in self._held_for:
             if self._any_order or self._backlog.is_safe(worker, own):
-                return own - 1
-        if not self._any_order:
-            return test
+                return own - 1  # just before it, so that no test in between ends its fixtures
+        if self._any_order:
+            return self._position_in_any_order(worker, test)
+        return test
+
+    def _position_in_any_order(self, worker: Worker, test: int) -> int:
+        own = worker.next_pinned()
         tests = self._plan.tests
         if own is None or not tests[own].fixture_group:
             return BEFORE_ALL

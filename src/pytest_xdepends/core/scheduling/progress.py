@@ -16,7 +16,7 @@ from ..edges import BUILDS_ON, CLEANS_UP, STAGE, WAITS, Edges, blocking_cause
 from ..graph import add_batches, dependents, reach
 from ..plan import Plan
 from ..results import SHARED_ERROR, Block, Cause, Result
-from .holding import add_turns
+from .lock_waits import add_lock_waits
 from .states import SchedulingError
 
 _ABSENT, _NEVER_STARTED, _STARTED = range(3)  # ordered, so that a group has the greatest of its tests'
@@ -30,7 +30,7 @@ def parallel_edges(plan: Plan, slots: Mapping[str, int]) -> Edges:
     for unit in plan.units:
         for before, test in pairwise(unit.tests):
             edges[test] = [*edges[test], (before, WAITS)]  # a new list, since the plan has the old one
-    add_turns(edges, plan, slots)
+    add_lock_waits(edges, plan, slots)
     return edges
 
 

@@ -83,7 +83,7 @@ class ReadyTests:
     def best(self, start: int, stop: int) -> int | None:
         """The unclaimed test of the lowest rank."""
         while (rank := self._lowest_rank(start, stop)) < self._size:
-            if self._can_start(self._by_rank[rank]):
+            if self._admit_or_park(self._by_rank[rank]):
                 return self._by_rank[rank]
         return None
 
@@ -110,7 +110,7 @@ class ReadyTests:
 
     def _first_in(self, flags: bytearray, start: int, stop: int) -> int | None:
         while (test := flags.find(1, start, stop)) >= 0:
-            if self._can_start(test):
+            if self._admit_or_park(test):
                 return test
         return None
 
@@ -123,8 +123,8 @@ class ReadyTests:
 
     # Locks
 
-    def _can_start(self, test: int) -> bool:
-        """Parks the test if it cannot."""
+    def _admit_or_park(self, test: int) -> bool:
+        """Whether a test's locks are free. If not, it is parked."""
         wants = self._locks.wants(test)
         for lock, slots in wants:
             if not self._locks.is_free((lock, slots), test):

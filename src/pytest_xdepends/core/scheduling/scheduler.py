@@ -16,7 +16,7 @@ The other rules:
 This file makes the moves, and `check` says what they must keep true. units.py knows which worker a test
 *must* go to, and affinity.py which it *would rather*. rehearsal.py works out when each test is due,
 backlog.py who may skip ahead, placement.py which test a worker takes, alone.py when the others stop for one
-test, and holding.py why locks cannot deadlock.
+test, and lock_waits.py why locks cannot deadlock.
 """
 
 from __future__ import annotations
@@ -27,12 +27,13 @@ from itertools import pairwise
 from ..gc import gc_paused
 from ..plan import Plan
 from ..results import NOT_RUN, Cause, Result
-from .affinity import Affinity, guess_after, guess_to_end_scopes
+from .affinity import Affinity
 from .alone import AloneTests
 from .backlog import Backlog
 from .bounds import Bounds
 from .checkpoints import Checkpoints
 from .locks import BACKGROUND, Locks, Slots, gate
+from .next_guess import guess_after, guess_to_end_scopes
 from .placement import Placement
 from .prefetch import Prefetch
 from .progress import Progress, parallel_edges
@@ -42,19 +43,21 @@ from .services import Services
 from .states import ENDED, READY, SENT, WAITING, States, require
 from .units import Units
 from .workers import (
+    EndScopes,
     EndService,
     Instruction,
     Job,
     Recall,
     Retire,
     Send,
-    Settle,
     StartService,
     Worker,
     WorkerTable,
 )
 
-OFFERS = 2048  # over the square of the workers: how many idle ones may decline in one dispatch
+# One dispatch goes on offering tests to idle workers until OFFERS / workers² of them have declined.
+# A fraction carries over to the next.
+OFFERS = 2048
 
 
 class Scheduler:
@@ -78,7 +81,7 @@ class Scheduler:
         self._states = States(len(plan.tests))
         self._table = WorkerTable(workers)
         self.workers = self._table.workers
-        self._locks = Locks(plan, slots, self._is_due)
+        self._locks = Locks(plan, slots, self._may_reserve_slots)
         self._services = Services(plan, self.progress, self._locks)
         self._units = Units(plan.units, self._states)
         self._checkpoints = Checkpoints()
@@ -148,7 +151,7 @@ class Scheduler:
 
     def ended(self, name: str, test: int, result: Result) -> None:
         worker = self.workers[name]
-        worker.is_settled = False
+        worker.has_ended_scopes = False
         worker.reached = test
         self._unqueue(worker, test)
         self._prefetch.ended(worker, result.seconds - result.session_seconds)
@@ -167,7 +170,7 @@ class Scheduler:
         for test in tests:
             self._put_back(test)
 
-    def settled(self, name: str) -> None:
+    def scopes_ended(self, name: str) -> None:
         self._admit(self._pass(self._checkpoints.answered(name)))
 
     def service_settled(self, service: str, cause: Cause | None) -> None:
@@ -180,7 +183,7 @@ class Scheduler:
             self.progress.break_fixture(service, cause)
             self._recall_all()  # queued users were sent unblocked
 
-    def service_failed(self, service: str) -> None:
+    def background_setup_failed(self, service: str) -> None:
         """A service has failed in the background. One user is let through, to report the error."""
         self._services.settled(service)
         self._wake(self._locks.leave_gate(service, BACKGROUND))
@@ -203,7 +206,7 @@ class Scheduler:
         self._wake(self._locks.give_up([*queue, *pinned]))
         for service, host in list(self._services.starting.items()):
             if host == name:
-                self.service_failed(service)
+                self.background_setup_failed(service)
         writers = [test for test in pinned if self.progress.has_started(test)]
         if crash:
             writers += queue[:1]
@@ -234,7 +237,7 @@ class Scheduler:
 
     def dispatch(self) -> list[Instruction]:
         self._start_services()
-        if not self._waits_for_alone():
+        if not self._serve_alone():
             self._serve_called()
             self._serve_isolated()
             self._serve_idle()
@@ -250,7 +253,7 @@ class Scheduler:
     def _start_services(self) -> None:
         if self.is_stopped or self._locks.alone is not None:
             return
-        while service := self._services.due():
+        while service := self._services.next_startable():
             hosts = list(self._services.starting.values())
             worker = min(self._table.idle(), key=lambda one: hosts.count(one.name), default=None)
             if worker is None:
@@ -259,7 +262,7 @@ class Scheduler:
             self._unpark(self._services.start(service, worker.name))
             self._instructions.append(StartService(worker.name, service))
 
-    def _is_due(self, test: int) -> bool:
+    def _may_reserve_slots(self, test: int) -> bool:
         """Whether slots are reserved for a test. An `alone` test would hold up every scenario with that."""
         if self._states.of[test] != READY:
             return False
@@ -351,7 +354,7 @@ class Scheduler:
             if is_in_the_way or self._suits_an_idle_worker(worker.queue[-1]):
                 self._recall(worker)
 
-    def _waits_for_alone(self) -> bool:
+    def _serve_alone(self) -> bool:
         """Start an `alone` test, or let the workers run dry for it. False if other tests may start."""
         if self._locks.alone is not None:
             self._go_on_alone(self.plan.holders[self._locks.alone].tests)
@@ -547,13 +550,13 @@ class Scheduler:
         tests = [other for other, _ in self.progress.edges[join] if other < self.progress.size]
         following = min(max(tests, default=-1) + 1, self.progress.size - 1)
         for worker in self.workers.values():
-            if not worker.is_settled:
-                worker.is_settled = True
+            if not worker.has_ended_scopes:
+                worker.has_ended_scopes = True
                 own = worker.next_pinned()
                 keep_for = following
-                if own and (worker.is_single_use or own == worker.position + 1):
+                if own is not None and (worker.is_single_use or own == worker.position + 1):
                     keep_for = own
-                self._instructions.append(Settle(worker.name, keep_for))
+                self._instructions.append(EndScopes(worker.name, keep_for))
                 self._checkpoints.asked(worker.name)
         return self._checkpoints.reached(join)
 

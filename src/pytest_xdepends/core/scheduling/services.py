@@ -22,7 +22,7 @@ class Services:
         self._unstarted = {service.key: service for service in plan.services if service.is_eager}
         self._settled: set[str] = set()
 
-    def due(self) -> str | None:
+    def next_startable(self) -> str | None:
         """An eager service that can start now."""
         for key, service in self._unstarted.items():
             is_ready = self._progress.has_passed(service.node) and self._settled.issuperset(service.needs)

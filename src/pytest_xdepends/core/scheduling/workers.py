@@ -37,8 +37,8 @@ class Recall(NamedTuple):
     worker: str
 
 
-class Settle(NamedTuple):
-    """Asks a worker to end the scopes that it has left up. It answers with `settled`."""
+class EndScopes(NamedTuple):
+    """Asks a worker to end the scopes that it has left up. It answers with `scopes_ended`."""
 
     worker: str
     keep_for: int  # the scopes of this test stay up
@@ -63,13 +63,13 @@ class EndService(NamedTuple):
     service: str
 
 
-Instruction = Send | Recall | Settle | Retire | StartService | EndService
+Instruction = Send | Recall | EndScopes | Retire | StartService | EndService
 
 
 class Worker:
     __slots__ = (
+        "has_ended_scopes",
         "is_recalling",
-        "is_settled",
         "is_single_use",
         "name",
         "pinned",
@@ -88,7 +88,7 @@ class Worker:
         self.pinned: list[int] = []  # a heap of the unsent tests that only this worker may run
         self.streak = 0  # short tests in a row, less those given back: how far ahead it may be sent
         self.is_recalling = False
-        self.is_settled = True  # it has ended no test since it was last asked to settle
+        self.has_ended_scopes = True  # it has ended no test since it was last asked to end them
 
     def next_pinned(self) -> int | None:
         return self.pinned[0] if self.pinned else None

@@ -8,7 +8,7 @@ from model import FIXTURE, World, make_plan, make_test, plan_of, t, ts
 from pytest_xdepends.core.estimates import SHORT, estimate, smooth
 from pytest_xdepends.core.results import Cause, Result
 from pytest_xdepends.core.scheduling.progress import Progress
-from pytest_xdepends.core.scheduling.replay import Replay
+from pytest_xdepends.core.scheduling.simulation import Simulation
 from pytest_xdepends.core.scheduling.states import ENDED, SENT, SchedulingError, States
 
 
@@ -471,7 +471,7 @@ def test_workers_keep_to_the_fixtures_that_they_hold():
 def test_a_fixture_group_is_split_only_where_that_wins(cost, span):
     plan = plan_of(f"{loose(8)} g.x", {loose(8): FIXTURE})
     seconds = seconds_of(plan, {loose(8): 1, "g.x": 2 * cost + 1.8})
-    assert Replay(plan, seconds, {}, 2, [0, cost]).span() == pytest.approx(span)
+    assert Simulation(plan, seconds, {}, 2, [0, cost]).span() == pytest.approx(span)
 
 
 def test_without_history_no_worker_gets_a_whole_share_of_one_file():
@@ -544,9 +544,9 @@ def test_after_a_stop_only_the_cleanups_of_started_setups_are_sent():
 def test_a_replay_gives_the_span():
     plan = plan_of("a b d c:a", {"b d": {"locks": ["x"]}, "a": FIXTURE}, stages={"1": "a", "2": "c"})
     seconds = seconds_of(plan, {"b d": 2}, otherwise=1)
-    spans = [Replay(plan, seconds, *how).span() for how in [({}, 1), ({}, 3), ({"x": 2}, 3)]]
+    spans = [Simulation(plan, seconds, *how).span() for how in [({}, 1), ({}, 3), ({"x": 2}, 3)]]
     assert spans == [6, 4, 2]
-    assert Replay(plan, seconds, {}, 1, [0, 0.5]).span() == 6.5
+    assert Simulation(plan, seconds, {}, 1, [0, 0.5]).span() == 6.5
 
 
 # Sending ahead, places and causes

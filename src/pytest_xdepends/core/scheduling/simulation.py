@@ -11,10 +11,10 @@ from ..estimates import with_setups
 from ..plan import Plan
 from ..results import PASSED, Result
 from .scheduler import Scheduler
-from .workers import EndService, Instruction, Recall, Send, Settle, StartService
+from .workers import EndScopes, EndService, Instruction, Recall, Send, StartService
 
 
-class Replay(NamedTuple):
+class Simulation(NamedTuple):
     """A run in which every test passes in the given time, and messages take none. No test is isolated."""
 
     plan: Plan
@@ -44,8 +44,8 @@ class Replay(NamedTuple):
 
 
 class _Workers:
-    def __init__(self, replay: Replay, scheduler: Scheduler) -> None:
-        self._replay = replay
+    def __init__(self, simulation: Simulation, scheduler: Scheduler) -> None:
+        self._simulation = simulation
         self._scheduler = scheduler
         self._queues: dict[str, deque[int]] = defaultdict(deque)
         self._fixture_group: dict[str, int] = {}  # whose fixtures each worker has up
@@ -55,7 +55,7 @@ class _Workers:
         self._now = 0.0
 
     def run(self) -> float:
-        for number in range(self._replay.workers):
+        for number in range(self._simulation.workers):
             self._scheduler.joined(str(number))
         self._obey()
         while self._ends:
@@ -67,7 +67,7 @@ class _Workers:
             test = self._queues[worker].popleft()
             if self._queues[worker]:
                 self._start(worker)
-            self._scheduler.ended(worker, test, Result(PASSED, True, self._replay.seconds[test]))
+            self._scheduler.ended(worker, test, Result(PASSED, True, self._simulation.seconds[test]))
             self._obey()
         return self._now
 
@@ -95,18 +95,18 @@ class _Workers:
             case Recall(worker):
                 queue = self._queues[worker]
                 self._scheduler.returned(worker, [queue.pop() for _ in range(len(queue) - 1)])
-            case Settle(worker, _):
-                self._scheduler.settled(worker)
+            case EndScopes(worker, _):
+                self._scheduler.scopes_ended(worker)
         return True
 
     def _start(self, worker: str) -> None:
-        replay, test = self._replay, self._queues[worker][0]
-        seconds, fixture_group = replay.seconds[test], replay.plan.tests[test].fixture_group
-        if fixture_group and replay.entry_costs and self._fixture_group.get(worker) != fixture_group:
-            seconds += replay.entry_costs[fixture_group]
+        simulation, test = self._simulation, self._queues[worker][0]
+        seconds, fixture_group = simulation.seconds[test], simulation.plan.tests[test].fixture_group
+        if fixture_group and simulation.entry_costs and self._fixture_group.get(worker) != fixture_group:
+            seconds += simulation.entry_costs[fixture_group]
             self._fixture_group[worker] = fixture_group
         start = self._now
-        for service in replay.plan.tests[test].shared:
+        for service in simulation.plan.tests[test].shared:
             if service not in self._begun:
                 start = self._set_up(service, start)
         heappush(self._ends, (start + seconds, True, worker))
@@ -114,6 +114,6 @@ class _Workers:
     def _set_up(self, service: str, start: float) -> float:
         """Returns when it is up."""
         self._begun.add(service)
-        end = start + self._replay.setups.get(service, 0.0)
+        end = start + self._simulation.setups.get(service, 0.0)
         heappush(self._ends, (end, False, service))
         return end

@@ -23,7 +23,7 @@ from itertools import groupby, pairwise
 
 from ..edges import WAITS, Edges
 from ..graph import add_join, reach, topological
-from ..locking import contended, demand
+from ..lock_demands import contended, demand
 from ..plan import Holder, Plan
 
 
@@ -53,7 +53,7 @@ def solid_holders(plan: Plan) -> set[int]:
     return {number for number, holder in enumerate(plan.holders) if is_solid(holder)}
 
 
-def add_turns(edges: Edges, plan: Plan, slots: Mapping[str, int]) -> None:
+def add_lock_waits(edges: Edges, plan: Plan, slots: Mapping[str, int]) -> None:
     """Add the waits for holders. No list of edges is changed in place, since the plan has those."""
     if all(len(holder.tests) == 1 and not holder.service for holder in plan.holders):
         return

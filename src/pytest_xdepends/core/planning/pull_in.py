@@ -46,7 +46,14 @@ class Selection:
         self._roots = [*self.selected, *added]
         self.run = self._closure(self._roots, self._is_pulled)
 
-    def repeat_lost_work(self, find_ties: FindTies) -> None:
+    def complete(self, find_ties: FindTies) -> None:
+        """Correct the run for earlier results and for what is sure to be blocked. `find_ties` needs a
+        planner, which needs this object, so it cannot be done from the start."""
+        self._repeat_lost_work(find_ties)
+        self._spare_doomed_work()
+        self._link_absent()
+
+    def _repeat_lost_work(self, find_ties: FindTies) -> None:
         """Pull in the recorded passes that are of no use in a new process."""
         if not self.earlier or self._options.only_selected:
             return
@@ -86,7 +93,7 @@ class Selection:
                 undone.append(test)
         return undone
 
-    def spare_doomed_work(self) -> None:
+    def _spare_doomed_work(self) -> None:
         """Pull in nothing for the sake of a test that is known to be blocked before anything runs."""
         has_pulled_in = len(self.run) > len(self.selected)
         if not has_pulled_in or self._options.failed_action == "run" or self._again:
@@ -103,7 +110,7 @@ class Selection:
         if self._doomed:
             self.run = self._closure(self._roots, self._is_pulled)
 
-    def link_absent(self) -> None:
+    def _link_absent(self) -> None:
         """Link the absent tests that the run waits for, so that the files they name are loaded."""
         if len(self.run) > 1 or self.earlier or self._options.only_selected:
             running: list[Target] = list(self.run)

@@ -20,10 +20,10 @@ from ..core.declarations import Options, Test, containers
 from ..core.linking.catalog import Catalog
 from ..core.linking.linker import Linker
 from ..core.linking.references import split_path
-from ..core.planning.closure import Selection
 from ..core.planning.full_run import FullRun
 from ..core.planning.order import place_among
 from ..core.planning.planner import Planner, Sources
+from ..core.planning.pull_in import Selection
 from ..core.results import RULED_OUT, Cause
 from ..core.text import some
 from ..paths import relative
@@ -71,7 +71,9 @@ def _options(settings: Settings, plan_inputs: PlanInputs) -> Options:
     )
 
 
-class PullIn:
+class SelectionBuilder:
+    """What planning asks of pytest's collection: the selection, its given order, and a planner for it."""
+
     def __init__(self, collection: CollectionHooks, settings: Settings, plan_inputs: PlanInputs) -> None:
         self._session = session = collection.session
         self._config = config = session.config
@@ -226,11 +228,11 @@ class PullIn:
             selection, chosen = self._round()
             new, running = file_collector.items[known:], items_of(selection.run)
             deselection.add_unseen(new)
-            were_vetted = deselection.vet([*new, *running])
-            were_introduced = deselection.introduce(running, are_needed=True)
-            has_news = were_vetted or were_introduced
+            hooks_ran = deselection.run_missed_hooks([*new, *running])
+            extra_hooks_ran = deselection.run_extra_conftest_hooks(running, are_needed=True)
+            has_news = hooks_ran or extra_hooks_ran
             if not has_news and selection.linker.missing:
-                has_news = deselection.introduce(file_collector.items, are_needed=False)
+                has_news = deselection.run_extra_conftest_hooks(file_collector.items, are_needed=False)
             if not has_news and len(file_collector.uncollected) == uncollected:
                 return selection, chosen
 
@@ -245,9 +247,7 @@ class PullIn:
             wanted = set(narrowing.added).difference(test.id for test in chosen)
             added = [test for test in tests if test.id in wanted and not test.out]
         selection = Selection(chosen, linker, self.options, self._plan_inputs.earlier, added=added)
-        selection.repeat_lost_work(self.planner(selection).tied_sets)
-        selection.spare_doomed_work()
-        selection.link_absent()
+        selection.complete(self.planner(selection).tied_sets)
         return selection, chosen
 
     def _chosen(self, tests: list[Test]) -> list[Test]:
