@@ -38,7 +38,7 @@ class PlanningWorker:
         if suite is None:
             return False
         if suite.plan.is_watched:
-            from .watching import WorkerNotes
+            from .watching_worker import WorkerNotes
 
             WorkerNotes(session, suite, inbox, self._xdist)
             return False

@@ -1,73 +1,27 @@
 """Taking notes for a record or report while xdist's own scheduler and loop run a suite that declares nothing.
 
+This is the controller's half, and watching_worker.py is the workers'.
+
 What stays true: nothing here decides where or when a test runs, or changes an outcome.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 
 import pytest
 
 from .. import clock
-from ..collect.own_fixtures import HANDOFF, LOCK_SLOTS
-from ..collect.planning import PlannedSuite
 from ..core.plan import Plan
 from ..core.results import crashed
-from ..internals.xdist import Interactor, Session, XdistWorker, is_crash, name_of, origin_of
+from ..internals.xdist import Session, XdistWorker, is_crash, name_of, origin_of
 from ..run.ledger import Ledger
 from ..run.request_handler import RequestHandler
 from ..run.state import RunState
-from ..runtime.errors import STOPS
-from ..runtime.handoff_clients import HandoffClients
-from ..runtime.protocol_hooks import ProtocolHooks
-from ..runtime.wide_arguments import WideArguments
 from . import messages
 from .encoding import decode_plan
 from .failure_hints import Hints
-from .inbox import Inbox
 from .worker_handle import WorkerHandle
-
-
-class WorkerNotes:
-    """The plugin on a worker, which tells the controller of each test that xdist runs there."""
-
-    def __init__(self, session: pytest.Session, suite: PlannedSuite, inbox: Inbox, xdist: Interactor) -> None:
-        self._items = suite.items
-        self._numbers = {id(item): test for test, item in enumerate(suite.items)}
-        self._inbox = inbox
-        self._xdist = xdist
-        self._handoff_clients = HandoffClients(session, suite.items, inbox)
-        self._protocol_hooks = ProtocolHooks(
-            session, suite.plan, suite.items, self._handoff_clients.start_clean
-        )
-        self._wide_arguments = WideArguments(
-            session, {HANDOFF: self._handoff_clients.for_wide_fixture, LOCK_SLOTS: lambda request: {}}
-        )
-        session.config.pluginmanager.register(self)
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        if self._protocol_hooks.test is not None or id(item) not in self._numbers:
-            return (yield)
-        test = self._xdist.item_index  # one item may be listed twice
-        if self._items[test : test + 1] != [item]:
-            test = self._numbers[id(item)]
-        self._inbox.send(messages.Began(test))
-        self._handoff_clients.begin(test)
-        self._wide_arguments.begin(item)
-        self._protocol_hooks.begin(test, None, {})
-        was_cut_short = False
-        try:
-            return (yield)
-        except STOPS:
-            was_cut_short = True
-            raise
-        finally:
-            result = self._protocol_hooks.end(self._handoff_clients.end())
-            if was_cut_short:
-                result = result.interrupted()
-            self._inbox.send(messages.Ended(test, result, stop=""))
 
 
 class ControllerNotes:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..core.edges import Edges
 from ..core.plan import Holder, Join, Shard, Tie
-from ..core.results import BLOCKED, FAILING, NOT_RUN, PASSED, PASSING, Cause
+from ..core.results import BLOCKED, FAILING, NOT_RUN, PASSED, PASSING, Cause, Earlier
 
 EXCUSED = "the run was ended early, with exit code 0"  # the reason of a test that is no fault of the run
 
@@ -113,6 +113,23 @@ class Entry(NamedTuple):
     @property
     def own_seconds(self) -> float:
         return max(0.0, (self.duration or 0.0) - self.fixture_seconds - self.session_seconds)
+
+
+def as_earlier(entry: Entry) -> Earlier:
+    """What planning needs to know of a result that a later run goes on from."""
+    cause = entry.cause
+    if entry.verdict in FAILING:
+        cause = Cause(entry.id, entry.verdict, failure=True, detail="in an earlier run")
+    return Earlier(
+        verdict=entry.verdict,
+        cause=cause,
+        stage=entry.stage,
+        cleaned_up=entry.cleaned_up,
+        run=entry.run,
+        outlives=entry.outlives,
+        teardown_error=entry.teardown_error,
+        rests_on=entry.rests_on,
+    )
 
 
 class Record(NamedTuple):

@@ -138,17 +138,21 @@ class History:
 
     def plan_inputs(self, mode: str = "") -> PlanInputs:
         from ..collect.plan_inputs import PlanInputs
-        from ..record import cache
-        from .learning import as_earlier
 
         config = self._config
-        earlier = {test: as_earlier(entry) for test, entry in self.earlier.items()}
-        plan_inputs = PlanInputs(self.rules, earlier, self._narrowing(), mode=mode)
+        plan_inputs = PlanInputs(self.rules, narrowing=self._narrowing(), mode=mode)
+        if self.earlier:
+            from ..record.model import as_earlier
+
+            earlier = {test: as_earlier(entry) for test, entry in self.earlier.items()}
+            plan_inputs = plan_inputs._replace(earlier=earlier)
         if self.kept:
             plan_inputs = plan_inputs._replace(ages=self.kept.ages(), standing=self.kept.standing())
         if self._settings.shard:
             plan_inputs = plan_inputs._replace(durations=self._given_durations().tests)
         if config.getoption("stepwise", False):
+            from ..record import cache
+
             if config.getoption("stepwise_reset", False):
                 failed = None
             else:

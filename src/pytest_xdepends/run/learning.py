@@ -7,26 +7,10 @@ from collections.abc import Iterable
 import pytest
 
 from ..core.estimates import Durations
-from ..core.results import FAILING, NOT_RUN, PASSED, PASSING, Cause, Earlier
+from ..core.results import NOT_RUN, PASSED, PASSING
 from ..record import cache
 from ..record.model import Entry
 from .state import RunState
-
-
-def as_earlier(entry: Entry) -> Earlier:
-    cause = entry.cause
-    if entry.verdict in FAILING:
-        cause = Cause(entry.id, entry.verdict, failure=True, detail="in an earlier run")
-    return Earlier(
-        verdict=entry.verdict,
-        cause=cause,
-        stage=entry.stage,
-        cleaned_up=entry.cleaned_up,
-        run=entry.run,
-        outlives=entry.outlives,
-        teardown_error=entry.teardown_error,
-        rests_on=entry.rests_on,
-    )
 
 
 def measured(entries: Iterable[Entry]) -> Durations:

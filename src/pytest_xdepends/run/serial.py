@@ -37,10 +37,15 @@ class Serial(Role):
 
     def _confirm(self, planning: Planning) -> None:
         self.suite = planning.confirm()
-        if self.suite:
-            self.need_state().open(self.suite.plan)
-            for line in self.suite.plan.listings:
-                say(self.config, line)
+        if self.suite is None:
+            return
+        plan = self.suite.plan
+        # An editor collects at every save, and such a listing has no results and no exit code of ours.
+        is_mere_listing = self.config.option.collectonly and not self.settings.saves_something
+        if plan.may_be_empty or not is_mere_listing:
+            self.need_state().open(plan)
+        for line in plan.listings:
+            say(self.config, line)
 
     def pytest_report_collectionfinish(self) -> list[str]:
         if self.suite is None:

@@ -1,6 +1,7 @@
 """What a test reads and writes in its process, seen without running it.
 
 uses.py            is the way in: it gives planning each test's uses of state
+seen_uses.py       makes such uses of the effects that were seen
 fixtures.py        knows which instance of each wide fixture a test gets
 code.py            knows which code is the suite's own, and parses it
 protocol.py        reads a test with its fixtures, as pytest would call them

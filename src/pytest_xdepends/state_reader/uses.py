@@ -13,8 +13,7 @@ If the interpreter fails on a test, the names that this test uses are taken as w
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from types import FunctionType
 from typing import TYPE_CHECKING
@@ -22,12 +21,11 @@ from typing import TYPE_CHECKING
 import pytest
 
 from ..compat import combined, pytest_bdd
-from ..core.declarations import Location, Test
+from ..core.declarations import Test
 from ..core.planning.bonds import Reason
 from ..core.planning.shared_state import Use
 from ..internals.pytest import fixture_definitions, taken_fixtures
 from .code import SuiteCode, nested
-from .effects import WHOLE, Access, Effect, Effects, Root, Variable
 from .fixtures import (
     Instance,
     definitions_of,
@@ -38,9 +36,9 @@ from .fixtures import (
     own_wide_fixtures,
     setups,
 )
-from .names import shared_names
 
 if TYPE_CHECKING:
+    from .effects import Effects
     from .interpreter import Interpreter
 
 Uses = Iterator[tuple[int, Use]]  # each with the number of its test
@@ -87,11 +85,20 @@ class StateFinder:
             for use in self._fixture_uses(test):
                 files.add(test.place.file)
                 yield index, use
+        if any(test.place.file in files for test in with_code.values()):
+            yield from self._uses_in_code(tests, with_code, related, files)
+
+    def _uses_in_code(
+        self, tests: Sequence[Test], with_code: Mapping[int, Test], related: Collection[int], files: set[str]
+    ) -> Uses:
+        """`files` are those with a related test, or with a fixture that counts."""
+        from .seen_uses import may_pass_on, seen_uses  # the reader is slow to import
+
         # A test of any other file can only join a tie, and only for state that one of these tests writes.
         effects = self._read({index: test for index, test in with_code.items() if test.place.file in files})
-        if any(_may_pass_on(effects.get(index, ())) for index in related):
+        if any(may_pass_on(effects.get(index, ())) for index in related):
             effects |= self._read({index: test for index, test in with_code.items() if index not in effects})
-        yield from _seen_uses(tests, effects)
+        yield from seen_uses(tests, effects)
         if self._unreadable:
             yield from self._uses_by_name({index: tests[index] for index in effects})
 
@@ -116,9 +123,7 @@ class StateFinder:
         return instance.node or item
 
     def _read(self, tests: Mapping[int, Test]) -> dict[int, Effects]:
-        if not tests:
-            return {}
-        from .interpreter import Interpreter  # which is slow to import
+        from .interpreter import Interpreter
 
         effects: dict[int, Effects] = {}
         for index, test in tests.items():
@@ -134,6 +139,8 @@ class StateFinder:
         return effects
 
     def _uses_by_name(self, tests: Mapping[int, Test]) -> Uses:
+        from .names import shared_names
+
         for index, test in tests.items():
             item = test.item
             functions = [test.function, *setups(item)]
@@ -151,75 +158,6 @@ class StateFinder:
                 else:
                     yield index, Use(("name", key), reason, writes=False)
                     yield index, Use(("needed", key), reason, reads=False)
-
-
-def _may_pass_on(effects: Iterable[Effect]) -> bool:
-    return any(effect.access in (Access.WRITES, Access.DEPENDS) for effect in effects)
-
-
-def _seen_uses(tests: Sequence[Test], effects: Mapping[int, Effects]) -> Uses:
-    written: dict[Hashable, set[Hashable]] = defaultdict(set)  # the fields, by root
-    handed_over: dict[Hashable, Root] = {}
-    for own in effects.values():
-        for root, field, access, _ in own:
-            if access is Access.WRITES:
-                written[root.key].add(field)
-            elif access is Access.HANDS_OVER:
-                handed_over[root.key] = root
-    for index, own in sorted(effects.items()):
-        item = tests[index].item
-        relevant = [
-            (location, effect)
-            for effect, location in own.items()
-            if effect.root.key in written or effect.root.key in handed_over or effect.access is Access.DEPENDS
-        ]
-        for location, effect in sorted(relevant, key=lambda pair: (pair[0], _sorting_key(pair[1]))):
-            root = effect.root
-            instance = instance_of(root.fixture, item) if root.fixture else None
-            if effect.access is Access.DEPENDS:
-                yield index, Use((root.key, instance), Reason(root.title, root.place or location))
-                continue
-            if root.key in handed_over:
-                yield index, _cautious_use(handed_over[root.key], effect, location)
-            if root.key in written and effect.access is not Access.HANDS_OVER:
-                for use in _meetings(effect, location, instance, written[root.key]):
-                    yield index, use
-
-
-def _sorting_key(effect: Effect) -> tuple[str, str, int]:
-    return effect.root.title, str(effect.field), effect.access.value
-
-
-def _cautious_use(root: Root, effect: Effect, location: Location) -> Use:
-    """An object such as a client is handed over by all its users, so that alone ties none of them."""
-    return Use(
-        ("handed over", root.key),
-        Reason(root.title, location, is_cautious=True),
-        writes=effect.access is Access.HANDS_OVER,
-        only_joins=root.variable is Variable.OBJECT,
-    )
-
-
-def _meetings(
-    effect: Effect, location: Location, instance: Instance | None, written: set[Hashable]
-) -> Iterator[Use]:
-    """A field meets itself and the whole. Pairing each whole with each field would cost their product,
-    so there is one key where all writers meet the readers of the whole, and one where all readers meet
-    its writers."""
-    root, field, writes = effect.root, effect.field, effect.access is Access.WRITES
-    reason = Reason(root.title.replace("{}", "*" if field is WHOLE else str(field)), location)
-    meetings: list[Hashable] = []
-    if field is not WHOLE and field in written:
-        meetings.append(("field", field))
-    if writes or field is WHOLE:
-        meetings.append("whole is read")
-    if WHOLE in written and (not writes or field is WHOLE):
-        meetings.append("whole is written")
-    is_local = bool(instance and instance.node)
-    for meeting in meetings:
-        yield Use(
-            (root.key, instance, meeting), reason, reads=not writes, writes=writes, follows_order=is_local
-        )
 
 
 def _is_inert(test: Test) -> bool:
