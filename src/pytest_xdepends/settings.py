@@ -138,6 +138,8 @@ class Settings:
     def _lines(self, name: str) -> list[str]:
         """A list, also where TOML's brackets and quotes were typed into an ini file."""
         value = self._read(name)
+        if not value:
+            return []
         if isinstance(value, list):
             typed = "\n".join(map(str, value))
         else:

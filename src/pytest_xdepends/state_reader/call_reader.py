@@ -23,7 +23,7 @@ import pytest
 
 from . import stdlib
 from .call import Call
-from .code import file_of
+from .code import MISSING, class_member, file_of
 from .effects import (
     BASE_TEMP,
     NONE,
@@ -45,10 +45,8 @@ from .effects import (
 from .objects import (
     BASE_FOLDER,
     ITEMS,
-    MISSING,
     RECEIVERS,
     TEMP_FACTORY,
-    class_member,
     class_of,
     existing,
     is_a,

@@ -27,6 +27,7 @@ from ..paths import relative
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
+MISSING = object()
 HELPERS = re.compile(r"(^|_)(test(s|ing|lib|utils?)?|helpers?|support|fixtures?|pages?|steps?)(_|\.py$|$)")
 INSTALLED = re.compile(r"(site|dist)-packages")
 
@@ -85,6 +86,16 @@ class SuiteCode:
         for layer in found:
             found += [inner for inner in _wrapped(layer) if not any(inner is seen for seen in found)]
         return [layer for layer in found if type(layer) is FunctionType and self.owns(layer)]
+
+
+def class_member(cls: type | None, name: str) -> Any:
+    """An attribute of a class or its bases, or else `MISSING`. No descriptor runs."""
+    if cls is None:
+        return MISSING
+    for base in cls.__mro__:
+        if name in vars(base):
+            return vars(base)[name]
+    return MISSING
 
 
 def file_of(module: ModuleType) -> str:

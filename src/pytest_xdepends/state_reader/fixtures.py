@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterable
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from ..compat.lazy_fixtures import lazy_name
 from ..core.linking.pairing import comparable
 from ..internals.pytest import closest_fixture, fixture_definitions, is_built_in, visible_fixtures, xunit_name
 from ..shared import recipe_of
-from .code import parameter_names
+from .code import class_member, parameter_names
 
 Definition = pytest.FixtureDef[object]
 
@@ -50,7 +49,7 @@ def setups(item: Any) -> list[object]:
         namespace = vars(item.getparent(pytest.Module).obj)
         found = [namespace.get(name) for name in SETUPS]
     else:
-        found = [inspect.getattr_static(cls, name, None) for name in SETUPS]
+        found = [class_member(cls, name) for name in SETUPS]
     return [function for function in found if type(function) is FunctionType]
 
 

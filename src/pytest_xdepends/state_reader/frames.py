@@ -16,12 +16,11 @@ from importlib.util import resolve_name
 from types import FunctionType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
+from .code import MISSING, class_member
 from .effects import NONE, WHOLE, Access, Closure, Made, Part, Root, Values, only
 from .objects import (
     CONTAINERS,
     ITEMS,
-    MISSING,
-    class_member,
     class_of,
     existing,
     globals_root,

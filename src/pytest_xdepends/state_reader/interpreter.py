@@ -26,7 +26,7 @@ from typing import Any
 from ..core.declarations import Location
 from . import stdlib
 from .call_reader import CallReader
-from .code import SuiteCode, closure_of
+from .code import SuiteCode, class_member, closure_of
 from .effects import (
     NONE,
     WHOLE,
@@ -52,7 +52,6 @@ from .objects import (
     CODE,
     RECEIVERS,
     Objects,
-    class_member,
     class_of,
     existing,
     globals_root,

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from .code import MISSING, class_member
 from .effects import (
     BASE_TEMP,
     NONE,
@@ -64,7 +65,6 @@ ITEMS = "[]"  # the field that stands for all that a made container holds
 ON_DISK = ("rootpath", "rootdir", "inipath", "invocation_params", "cache")  # the same for every worker
 DEEPEST = 3  # levels inside a value that code which is not followed is taken to look at
 MOST_INSPECTED = 100  # items of a container that exists already
-MISSING = object()
 TEMP_FACTORY = Made("tmp_path_factory")
 TEMP_PATH = Made("tmp_path")
 MONKEYPATCH = Made("monkeypatch", pytest.MonkeyPatch)
@@ -130,15 +130,6 @@ def class_of(value: Value) -> type | None:
 
 def is_a(value: Value, kinds: type | tuple[type, ...]) -> bool:
     return issubclass(class_of(value) or object, kinds)
-
-
-def class_member(cls: type | None, name: str) -> Any:
-    if cls is None:
-        return MISSING
-    for base in cls.__mro__:
-        if name in vars(base):
-            return vars(base)[name]
-    return MISSING
 
 
 class Objects:

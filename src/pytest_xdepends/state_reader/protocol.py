@@ -152,7 +152,7 @@ def _sum_up(test: Summary) -> Effects:
 
 def _reads_what_is_reset(effect: Effect, test: Summary) -> bool:
     """What is reset before every test is never left over from another."""
-    if effect.access is not Access.READS:
+    if not test.overwrites or effect.access is not Access.READS:
         return False
     root = effect.root.key
     return (root, effect.field) in test.overwrites or (root, WHOLE) in test.overwrites

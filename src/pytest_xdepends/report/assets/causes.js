@@ -1,4 +1,5 @@
 // The root causes: every failure, with the tests that it has blocked.
+// totals.py finds the same for a finished record, but a live page has to keep up by itself.
 
 const FEW = 3; // causes; with more, each is drawn small so that all are in sight
 const MOST_TRACED = 50; // failures whose dependents are looked for; each costs a walk over the graph
@@ -22,8 +23,11 @@ function rootCauses() {
   }
   // A blocked test names one cause, but any failure among its prerequisites would have blocked it.
   const failures = [...causes.values()].filter(({ test }) => ["failed", "error"].includes(test?.verdict));
-  for (const cause of failures.length > 1 ? failures.slice(0, MOST_TRACED) : []) {
-    cause.blocked = [...new Set([...cause.blocked, ...blockedBelow(cause.test)])].sort((one, other) => one.index - other.index);
+  if (failures.length > 1) {
+    for (const cause of failures.slice(0, MOST_TRACED)) {
+      const blocked = new Set([...cause.blocked, ...blockedBelow(cause.test)]);
+      cause.blocked = [...blocked].sort((one, other) => one.index - other.index);
+    }
   }
   return [...causes.values()].sort((one, other) => other.failure - one.failure || other.blocked.length - one.blocked.length);
 }

@@ -27,9 +27,11 @@ const graph = {
     this.lit = lit;
     const isLit = (end) => (Array.isArray(end) ? end.some(isLit) : lit.has(end));
     for (const link of this.layout.links) link.lit = false;
-    for (const link of lit && view.selected !== null ? this.layout.links : []) {
-      if (!link.edges.some(([from, to]) => isLit(to) && isLit(from))) continue;
-      for (let part = link; part && !part.lit; part = part.previous) part.lit = true;
+    if (view.selected !== null) {
+      for (const link of this.layout.links) {
+        if (!link.edges.some(([from, to]) => isLit(to) && isLit(from))) continue;
+        for (let part = link; part && !part.lit; part = part.previous) part.lit = true;
+      }
     }
     this.draw();
   },
@@ -44,16 +46,19 @@ const graph = {
     const rows = layout.columns.slice(first, last).flat().filter((row) => row.y > top && row.y < bottom);
     byId("nodes").replaceChildren(...rows.map((row) => this.box(row)));
     byId("columns").replaceChildren(...batches.slice(first, last).map((batch, at) => this.heading(batch, first + at)));
-    const paths = ["", "", "", ""];
+    const plain = { solid: "", dashed: "" };
+    const bright = { solid: "", dashed: "" };
     for (const { from, to, solid, lit } of layout.links) {
       const [x1, y1, x2, y2] = [from.x + from.width, heightOf(from), to.x, heightOf(to)];
       if (to.x + to.width < left || x1 > right || Math.max(y1, y2) < top || Math.min(y1, y2) > bottom) continue;
       const middle = (x1 + x2) / 2;
       const through = to.unit ? "m-5 -3l5 3l-5 3" : `h${to.width}`;
-      paths[2 * lit + !solid] += `M${x1} ${y1}C${middle} ${y1} ${middle} ${y2} ${x2} ${y2}${through}`;
+      const paths = lit ? bright : plain;
+      paths[solid ? "solid" : "dashed"] += `M${x1} ${y1}C${middle} ${y1} ${middle} ${y2} ${x2} ${y2}${through}`;
     }
-    paths.push(cycleEdges.map(([test, other]) => this.loop(other.row, test.row)).join(""));
-    paths.forEach((path, at) => byId("edges").children[at].setAttribute("d", path));
+    const cycles = cycleEdges.map(([test, other]) => this.loop(other.row, test.row)).join("");
+    const inOrder = [plain.solid, plain.dashed, bright.solid, bright.dashed, cycles]; // of the paths in page.html
+    inOrder.forEach((path, at) => byId("edges").children[at].setAttribute("d", path));
   },
 
   /** An edge of a cycle. It may lead back or stay in its column, so it swings out to the right. */

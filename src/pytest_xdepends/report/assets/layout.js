@@ -112,11 +112,11 @@ function route(linksByRow, columns) {
   const routed = [];
   let waypoints = 0;
   for (const own of linksByRow) {
-    const trunks = { true: [], false: [] };
+    const [solidTrunk, dashedTrunk] = [[], []];
     for (const link of own) {
       const first = Math.floor(link.from.column) + 1;
       const steps = Math.ceil(link.to.column) - first;
-      const trunk = trunks[link.solid];
+      const trunk = link.solid ? solidTrunk : dashedTrunk;
       if (steps < 1 || waypoints + steps - trunk.length > MOST_WAYPOINTS) {
         routed.push(link);
         continue;

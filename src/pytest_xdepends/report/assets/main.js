@@ -22,7 +22,9 @@ function select(test) {
   view.selected = test ? test.index : null;
   if (test) graph.reveal(test);
   refresh();
-  for (const part of test ? [".facts", ".name"] : []) byId("details").querySelector(part).scrollIntoView({ block: "nearest" });
+  if (test) {
+    for (const part of [".facts", ".name"]) byId("details").querySelector(part).scrollIntoView({ block: "nearest" });
+  }
   if (document.activeElement.matches("#details button")) document.activeElement.scrollIntoView({ block: "nearest" });
 }
 

@@ -61,7 +61,9 @@ function applyResults(rows) {
   for (const [index, verdict, cause, reason, worker, start, end, waitedFor, waitedOn, teardownError, failures, repeated] of rows) {
     const test = nodes[index];
     const outcome = verdict === "passed" && failures?.length ? "flaky" : verdict;
-    const times = repeated?.length ? repeated : worker ? [[worker, start, end, outcome]] : [];
+    let times = [];
+    if (repeated?.length) times = repeated;
+    else if (worker) times = [[worker, start, end, outcome]];
     const executions = times.map(([worker, start, end, verdict]) => ({ test, worker, start, end, verdict }));
     if (outcome === "flaky" && worker) executions.at(-1).verdict = outcome;
     const seconds = executions.reduce((sum, one) => sum + one.end - one.start, 0);

@@ -23,6 +23,13 @@ function whyIdle(before, execution, ran) {
   return data.isPartial ? ["stopped", "the run was stopped"] : ["nothing left", "no test was left for it"];
 }
 
+function noteOnTimeline(hasCriticalPath) {
+  if (hasCriticalPath) {
+    return `Outlined: the ${data.isPartial ? "partial " : ""}critical path, from the last test back along what each waited for.`;
+  }
+  return data.jobs.length > 1 ? "The time between jobs is left out." : "";
+}
+
 /** An eager shared fixture has a lane of its own, which is no worker. */
 const isInBackground = ([first]) => first?.test.eager;
 
@@ -126,9 +133,7 @@ const timeline = {
       ...workers.map((worker, at) => lane(worker, [...(isInBackground(executions[at]) ? [] : idle(executions[at])), ...slices(executions[at])])),
       ...locks.map(([name, row]) => lane(name, row.map(held), "lock")),
     );
-    byId("timeline-note").textContent = critical.size
-      ? `Outlined: the ${data.isPartial ? "partial " : ""}critical path, from the last test back along what each waited for.`
-      : data.jobs.length > 1 ? "The time between jobs is left out." : "";
+    byId("timeline-note").textContent = noteOnTimeline(critical.size > 0);
   },
 
   light(lit) {
