@@ -174,6 +174,22 @@ def test_a_retry_spares_the_module_state_of_other_tests(both):
     """).run().expect(passed="login TestS::step profile")
 
 
+@pytest.mark.parametrize("later_file", ["", "def test_z(): pass"], ids=["last", "not last"])
+@pytest.mark.parametrize("steps", [True, False])
+def test_a_retry_at_the_end_of_a_file_finds_its_module_state(both, steps, later_file):
+    both.write("test_z.py", later_file).tests(f"""
+        @pytest.fixture(scope="module")
+        def context():
+            yield {{}}
+            assert probe.first_time("teardown")
+        def test_login(context): context["token"] = 1
+        @depends("test_login", steps={steps}, retries=1)
+        class TestS:
+            def test_step(self, context): assert context["token"] and not probe.first_time("step")
+    """)
+    assert both.run().has("1 flaky test").code == 0
+
+
 def test_workers_agree_on_the_age_of_kept_results(project):
     project.tests("def test_a(): pass\n@depends('test_a')\ndef test_b(): pass").write(
         "conftest.py",

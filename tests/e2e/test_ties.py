@@ -301,3 +301,15 @@ def test_the_hint_names_the_prerequisite_that_used_the_same_fixture(project):
         def test_use(db, n): probe.meet(n, "x", "y"); assert len(db) == 1
     """)
     project.run("-n2").once('depends(on="test_x.py::test_register", same_worker=True)')
+
+
+def test_the_plan_says_when_its_ties_would_not_hold(project):
+    project.tests("""
+        @pytest.fixture(scope="module")
+        def cart(): return []
+        def test_add(cart): cart.append(1)
+        def test_read(cart): assert cart == [1]
+    """)
+    note = "its ties hold only with --depends-always"
+    project.run("--depends-plan").has("tie 1: 2 tests", note)
+    assert note not in project.run("--depends-plan", "--depends-always").has("tie 1: 2 tests").output

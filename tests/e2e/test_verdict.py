@@ -71,6 +71,14 @@ def test_a_retry_runs_whatever_has_not_passed(both):
     both.report("r.json").expect(0)
 
 
+def test_a_retry_says_which_blocked_test_it_has_left_out(project):
+    project.tests("def test_a(): assert os.path.exists('mended')\n@depends('test_a')\ndef test_b(): pass")
+    project.run(*RETRY).expect(1, failed="a", skipped="b")
+    project.write("mended", "").run(*RETRY, "-ktest_a").expect(1, passed="a").has(
+        "test_b was blocked in an earlier attempt"
+    )
+
+
 def test_a_record_of_another_commit_or_suite_is_not_trusted(project):
     project.tests("def test_a(): pass").run(*RETRY, env={"GITHUB_SHA": "aaa"})
     project.run(*RETRY, env={"GITHUB_SHA": "aaa"}).expect().has("nothing to retry")

@@ -13,6 +13,8 @@ from .deselection import SOMEONE
 from .ignoring import BY_HOOK
 from .plan_inputs import PlanInputs
 
+UNHEEDED_TIES = "xdepends: this suite declares nothing, so its ties hold only with --depends-always"
+
 
 def additions(added: Sequence[Test], with_dependents: Collection[Test]) -> Iterator[str]:
     """`with_dependents` is the selection as `--depends-with-dependents` has widened it, if it has."""

@@ -205,6 +205,8 @@ class Planning:
 
         added = [test for test in layout.tests if test in pulled]
         additions = notes.additions(added, selection.selected if settings.with_dependents else ())
+        if plan.ties and not (builder.sees_declarations or settings.changes_run):  # the plan is only shown
+            listings.append(notes.UNHEEDED_TIES)
         plan = plan._replace(
             failed_action=settings.failed_action,
             checksums=checksums(builder.collected + self._announced, plan, layout.tests),

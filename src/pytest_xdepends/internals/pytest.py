@@ -205,17 +205,20 @@ def abandon_scopes(session: pytest.Session) -> None:
 
 
 @contextmanager
-def session_kept(session: pytest.Session) -> Iterator[None]:
-    """Spare the session's fixtures from a teardown with no next item, such as pytest forces on `-x`."""
-    stack = session._setupstate.stack
-    finalizers, error = stack.get(session, ([], None))
-    spared = list(finalizers)
-    finalizers.clear()
+def scopes_kept(kept: Any, following: pytest.Item | None) -> Iterator[None]:
+    """Spare the fixtures of a node, and of those above it, from a teardown that would end them."""
+    stack = kept.session._setupstate.stack
+    staying = following.listchain() if following else []
+    spared = {}
+    for node in kept.listchain():
+        if node in stack and node not in staying:
+            finalizers, error = stack[node]
+            spared[node] = (list(finalizers), error)
+            finalizers.clear()
     try:
         yield
     finally:
-        if spared:
-            stack[session] = (spared, error)
+        stack.update(spared)
 
 
 def item_state(item: pytest.Item) -> Callable[[], None]:

@@ -19,10 +19,13 @@ MOST_MISSING = 100  # shards that are looked for, since a record may claim any n
 def objections(record: Record) -> Iterator[str]:
     """Why the job, or the jobs of a merged record, have not passed. Nothing if they have."""
     for entry in record.own_entries():
-        if entry.is_failure and entry.run != record.run and not record.jobs:
+        is_earlier = entry.run != record.run and not record.jobs
+        if entry.is_failure and is_earlier:
             yield f"{entry.id} failed in an earlier attempt, and has not passed since"
         elif entry.is_failure:
             yield f"{entry.id} has failed"
+        elif entry.is_blocked_by_failure and is_earlier:
+            yield f"{entry.id} was blocked in an earlier attempt, and has not passed since"
         elif entry.is_blocked_by_failure:
             yield f"tests were blocked by {entry.cause}"
     yield from faults(record)

@@ -11,6 +11,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import pytest
 
@@ -20,7 +21,7 @@ from ..core.edges import CARRIES, REQUIRES
 from ..core.graph import reach
 from ..core.plan import Plan
 from ..core.results import BLOCKED, Block, Result
-from ..internals.pytest import ending_finalizers, fixture_instance, has_skip_mark, item_state, session_kept
+from ..internals.pytest import ending_finalizers, fixture_instance, has_skip_mark, item_state, scopes_kept
 from ..state_reader.fixtures import fixture_name, local_instances, own_wide_fixtures
 from .attempt import MOST_MESSAGES, Attempt, Message, safe_message
 
@@ -62,7 +63,9 @@ class ProtocolHooks:
         plan: Plan,
         items: Sequence[pytest.Item],
         on_new_attempt: Callable[[], None],
+        kept_for_retry: Callable[[int, str], Any] = lambda test, verdict: None,
     ) -> None:
+        """`kept_for_retry` is asked with a test and its verdict so far, and answers with a node or None."""
         self.test: int | None = None
         self.slots: Mapping[str, object] = {}
         self.may_end_session = True
@@ -72,6 +75,7 @@ class ProtocolHooks:
         self._plan = plan
         self._items = items
         self._on_new_attempt = on_new_attempt
+        self._kept_for_retry = kept_for_retry
         self._tie = {test: number for number, tie in enumerate(plan.ties) for test in tie.tests}
         self._instances: dict[object, object] = {}
         self._reset(None)
@@ -243,18 +247,27 @@ class ProtocolHooks:
     ) -> Generator[None, object, object]:
         if self.test is None:
             return (yield)
-        session = self._session
         self.is_tearing_down = True
         self.restore_item = item_state(item)
         self._finalizers = Finalizers()
-        may_end_session = self.may_end_session and not (session.shouldfail or session.shouldstop)
-        is_too_early = nextitem is None and not may_end_session and self._plan.keeps_session
-        with session_kept(session) if is_too_early else nullcontext():
-            if nextitem is None or nextitem.parent is not item.parent:
-                for node, finalizers in ending_finalizers(item, nextitem):
-                    first = 0 if node is item else 1  # a collector's own `teardown` is no fixture's
-                    finalizers[first:] = [self._watched(one, node, item) for one in finalizers[first:]]
+        if nextitem and nextitem.parent is item.parent:
             return (yield)
+        kept = self._kept_scope(self.test, nextitem)
+        with scopes_kept(kept, nextitem) if kept else nullcontext():
+            for node, finalizers in ending_finalizers(item, nextitem):
+                first = 0 if node is item else 1  # a collector's own `teardown` is no fixture's
+                finalizers[first:] = [self._watched(one, node, item) for one in finalizers[first:]]
+            return (yield)
+
+    def _kept_scope(self, test: int, nextitem: pytest.Item | None) -> Any:
+        """The node that must stay up whatever comes next, or None."""
+        if kept := self._kept_for_retry(test, self.attempt.verdict):
+            return kept
+        session = self._session
+        may_end_session = self.may_end_session and not (session.shouldfail or session.shouldstop)
+        if nextitem is None and self._plan.keeps_session and not may_end_session:
+            return session  # on `-x`, pytest forces a teardown with no next item
+        return None
 
     def watched_as_wide(self, finalizer: Callable[[], object], item: pytest.Item) -> Callable[[], object]:
         return self._watched(finalizer, item.parent, item)

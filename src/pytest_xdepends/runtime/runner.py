@@ -13,7 +13,7 @@ and calls `finish` after the last.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -26,7 +26,7 @@ from ..compat.runtime_depends import DynamicDependencies
 from ..compat.syrupy import keep_snapshots
 from ..compat.testmon import Testmon
 from ..core.plan import SESSION, fixture_id
-from ..core.results import BLOCKED, ERROR, INTERRUPTED, NOT_RUN, Block, Result
+from ..core.results import BLOCKED, ERROR, FAILED, INTERRUPTED, NOT_RUN, Block, Result
 from ..core.scheduling.locks import Slots
 from ..internals.pytest import end_scopes, has_leftovers, is_skipped_by_mark, reset_item
 from ..signals import Signals
@@ -72,7 +72,9 @@ class Runner:
             self._service_reports = ServiceReports(session.config, self._sharing)
         self._owed_setups = {setup for _, setups in plan.owed for setup in setups}
         self._handoff_clients = HandoffClients(session, suite.items, connection)
-        self._protocol_hooks = ProtocolHooks(session, plan, suite.items, self._handoff_clients.start_clean)
+        self._protocol_hooks = ProtocolHooks(
+            session, plan, suite.items, self._handoff_clients.start_clean, self._kept_for_retry
+        )
         self._held_fixtures = HeldFixtures(session.config, plan, self._protocol_hooks.watched_as_wide)
         self._wide_arguments = WideArguments(
             session,
@@ -259,7 +261,7 @@ class Runner:
             while retry.has_failed and retry.may_start_over and not self.interruption:
                 retry.start_over()
                 steps = list(retry.blocks)
-                self._start_afresh(steps, is_scenario=retry.is_scenario)
+                self._start_afresh(retry, steps)
                 next_items = [*(self.items[step] for step in steps[1:]), following]
                 for step, nextitem in zip(steps, next_items, strict=True):
                     self._repeat(retry, step, slots, nextitem)
@@ -277,21 +279,34 @@ class Runner:
         if test == retry.steps[-1] or not retry.may_start_over:
             self._report(retry)
 
-    def _start_afresh(self, steps: list[int], *, is_scenario: bool) -> None:
-        """A plain test keeps its wide fixtures, unless one of them may have failed."""
-        if is_scenario or self.result.verdict == ERROR:
-            chain = self.items[steps[0]].listchain()
-            file = next(node for node in chain if isinstance(node, pytest.File))
-            scope: Any = file
-            if self._others_keep_state_in(file, steps):
-                scope = chain[chain.index(file) + 1]
+    def _start_afresh(self, retry: RetryState, steps: list[int]) -> None:
+        scope = self._renewed_scope(retry, self.result.verdict)
+        if scope is not self.items[steps[0]] or retry.is_scenario:
             self.tear_down_for(steps[0], scope)
             self._protocol_hooks.forget_instances()
         for step in steps:
             self._connection.tell(Forget(step))
             reset_item(self.items[step])
 
-    def _others_keep_state_in(self, file: pytest.File, steps: list[int]) -> bool:
+    def _renewed_scope(self, retry: RetryState, verdict: str) -> Any:
+        """What a retry sets up anew. A plain test keeps its wide fixtures, unless one may have failed."""
+        first = self.items[retry.steps[0]]
+        if not retry.is_scenario and verdict != ERROR:
+            return first
+        chain = first.listchain()
+        file = next(node for node in chain if isinstance(node, pytest.File))
+        if self._others_keep_state_in(file, retry.steps):
+            return chain[chain.index(file) + 1]
+        return file
+
+    def _kept_for_retry(self, test: int, verdict: str) -> Any:
+        """The node that a failed attempt must leave up, even if the next test of the run is not in it."""
+        retry = self._retry_of.get(test)
+        if retry and retry.may_start_over and verdict in (FAILED, ERROR):
+            return self._renewed_scope(retry, verdict).parent
+        return None
+
+    def _others_keep_state_in(self, file: pytest.File, steps: Sequence[int]) -> bool:
         """Whether a test outside the scenario has left state in this file's fixtures for a later one."""
         own, has_run = set(steps), self._verdicts
         for tie in self._plan.ties:

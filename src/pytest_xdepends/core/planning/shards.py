@@ -49,7 +49,7 @@ def split(
     by_file = dealer.by_file(clusters, limit)
     if all(nodes and dealer.load(nodes) <= limit for nodes in by_file):
         contents = by_file
-    return [sorted(node for node in nodes if node < size) for nodes in contents]
+    return [sorted(node for node in nodes if node < size) for nodes in contents if nodes]
 
 
 class _Dealer:
@@ -73,10 +73,14 @@ class _Dealer:
     def one_by_one(self, clusters: list[list[int]]) -> list[set[int]]:
         contents: list[set[int]] = [set() for _ in range(self._shards)]
         loads = [(0, shard) for shard in range(self._shards)]
+        dealt: set[int] = set()
         for tests in sorted(clusters, key=self._heaviest_first):
+            if dealt.issuperset(tests):  # another cluster has brought it along, as a setup of its cleanup
+                continue
             load, shard = heappop(loads)
             new = _missing(tests, self._needs, contents[shard])
             contents[shard].update(new)
+            dealt.update(new)
             heappush(loads, (load + self.load(new), shard))
         return contents
 

@@ -7,7 +7,7 @@ would leave nothing to run in parallel. So, for each piece of state:
 2. if it lives in a class or module fixture, a test that only reads it and has no such prerequisite is
    bound to the writers that come before it, since the written order is all that it relies on;
 3. a test that uses it between two tests of one tie joins that tie, unless it has a tie of its own;
-4. a test that uses it after a tied test of the same file, and after a write, joins that tie too. Scenarios
+4. a test that uses it after a test of the same file whose tie has written it joins that tie too. Scenarios
    and paired cases have said that they are independent, so they do that only if the write was seen.
 """
 
@@ -189,16 +189,18 @@ def _later(
     users: Users, position: Sequence[int], tests: Sequence[Test], bonds: Bonds, exempt: set[int]
 ) -> Iterator[Bond]:
     """Rule 4. Each bond is added before the next is looked for."""
-    latest: dict[str, int] = {}  # by file: its last tied user since the first write
-    writer = None
+    latest: dict[str, int] = {}  # by file: its last user in a tie that has written
+    writers: dict[int, int] = {}  # by the root of a tie: its last writer
+    tie_of = bonds.sets.find
     for test in sorted(users, key=position.__getitem__):
         file = tests[test].place.file
         before = latest.get(file)
-        if before is not None and writer is not None and test not in exempt:
-            if bonds.sets.find(before) != bonds.sets.find(test):
-                yield Bond([before, test], users[writer].reason)
+        if before is not None and test not in exempt and tie_of(before) != tie_of(test):
+            writer = writers[tie_of(before)]
+            yield Bond([before, test], users[writer].reason)
+            writers[tie_of(before)] = writer  # the root may have changed
         if test in bonds.tied and not bonds.is_isolated(test):
             if users[test].writes:
-                writer = test
-            if writer is not None:
+                writers[tie_of(test)] = test
+            if tie_of(test) in writers:
                 latest[file] = test

@@ -28,6 +28,12 @@ def test_a_shard_has_the_ties_and_setups_of_its_tests():
         assert len(shard & {"db", "web", "stop"}) in (0, 3)
 
 
+def test_the_setups_of_one_cleanup_are_dealt_once():
+    tests = [make_test("a.py::db"), make_test("a.py::web"), make_test("a.py::stop", cleans_up=["db", "web"])]
+    tests += [make_test(f"b.py::t{number}") for number in range(7)]
+    assert [len(lay_out(tests, shard=(which, 2))[0].tests) for which in (1, 2)] == [5, 5]
+
+
 def files_of_shards(sizes, total):
     tests = [make_test(f"{file}.py::t{number}") for file, size in sizes.items() for number in range(size)]
     shards = [lay_out(tests, shard=(which, total))[0].tests for which in range(1, total + 1)]

@@ -80,6 +80,12 @@ def test_a_later_user_of_the_same_file_joins_even_with_a_tie_of_its_own():
     assert planned(*tests, writers="ac", readers="bde").ties == ["a b c d"]
 
 
+def test_a_write_in_another_files_tie_does_not_merge_ties_that_only_read():
+    writing = [case("e.py::a"), case("e.py::b", depends("a"))]
+    reading = [case("c"), case("d", depends("c", same_worker=True)), case("e")]
+    assert planned(*writing, *reading, writers="a", readers="bcde").ties == ["e.py::a e.py::b", "c d"]
+
+
 def test_an_object_that_is_only_handed_over_ties_nothing_but_draws_later_users_into_a_tie():
     def ties(**mark):
         tests = [case("a"), case("b", depends("a", **mark)), case("c")]
