@@ -174,18 +174,28 @@ def test_a_retry_spares_the_module_state_of_other_tests(both):
     """).run().expect(passed="login TestS::step profile")
 
 
-@pytest.mark.parametrize("later_file", ["", "def test_z(): pass"], ids=["last", "not last"])
-@pytest.mark.parametrize("steps", [True, False])
-def test_a_retry_at_the_end_of_a_file_finds_its_module_state(both, steps, later_file):
+@pytest.mark.parametrize(
+    ("steps", "failing", "later_file"),
+    [(True, "call", ""), (False, "call", "def test_z(): pass"), (True, "teardown", "def test_z(): pass")],
+    ids=["scenario", "plain", "teardown"],
+)
+def test_a_retry_at_the_end_of_a_file_finds_its_module_state(both, steps, failing, later_file):
     both.write("test_z.py", later_file).tests(f"""
+        def fail_once(when): assert when != "{failing}" or not probe.first_time(when)
         @pytest.fixture(scope="module")
         def context():
             yield {{}}
-            assert probe.first_time("teardown")
+            assert probe.first_time("the module's teardown")
+        @pytest.fixture
+        def own():
+            yield
+            fail_once("teardown")
         def test_login(context): context["token"] = 1
         @depends("test_login", steps={steps}, retries=1)
         class TestS:
-            def test_step(self, context): assert context["token"] and not probe.first_time("step")
+            def test_step(self, context, own):
+                assert context["token"]
+                fail_once("call")
     """)
     assert both.run().has("1 flaky test").code == 0
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import pytest
@@ -20,7 +20,7 @@ from ..compat.pytest_django import rollback_hint
 from ..core.edges import CARRIES, REQUIRES
 from ..core.graph import reach
 from ..core.plan import Plan
-from ..core.results import BLOCKED, Block, Result
+from ..core.results import BLOCKED, ERROR, Block, Result
 from ..internals.pytest import ending_finalizers, fixture_instance, has_skip_mark, item_state, scopes_kept
 from ..state_reader.fixtures import fixture_name, local_instances, own_wide_fixtures
 from .attempt import MOST_MESSAGES, Attempt, Message, safe_message
@@ -49,9 +49,11 @@ class FixtureTimes:
 class Finalizers:
     """What has become of the finalizers that were watched in one teardown."""
 
-    own_has_failed = False
-    wide_has_run = False
-    wide_has_failed = False
+    def __init__(self) -> None:
+        self.own_has_failed = False
+        self.wide_has_run = False
+        self.wide_has_failed = False
+        self.on_own_failure: Callable[[], None] = lambda: None
 
 
 class ProtocolHooks:
@@ -252,16 +254,23 @@ class ProtocolHooks:
         self._finalizers = Finalizers()
         if nextitem and nextitem.parent is item.parent:
             return (yield)
-        kept = self._kept_scope(self.test, nextitem)
-        with scopes_kept(kept, nextitem) if kept else nullcontext():
+        test, keeping = self.test, ExitStack()
+
+        def keep_scopes(verdict: str) -> None:
+            if kept := self._kept_scope(test, verdict, nextitem):
+                keeping.enter_context(scopes_kept(kept, nextitem))
+
+        with keeping:
+            keep_scopes(self.attempt.verdict)
+            self._finalizers.on_own_failure = lambda: keep_scopes(ERROR)  # that may start a retry too
             for node, finalizers in ending_finalizers(item, nextitem):
                 first = 0 if node is item else 1  # a collector's own `teardown` is no fixture's
                 finalizers[first:] = [self._watched(one, node, item) for one in finalizers[first:]]
             return (yield)
 
-    def _kept_scope(self, test: int, nextitem: pytest.Item | None) -> Any:
+    def _kept_scope(self, test: int, verdict: str, nextitem: pytest.Item | None) -> Any:
         """The node that must stay up whatever comes next, or None."""
-        if kept := self._kept_for_retry(test, self.attempt.verdict):
+        if kept := self._kept_for_retry(test, verdict):
             return kept
         session = self._session
         may_end_session = self.may_end_session and not (session.shouldfail or session.shouldstop)
@@ -283,6 +292,7 @@ class ProtocolHooks:
             except BaseException:
                 if node is item:
                     self._finalizers.own_has_failed = True
+                    self._finalizers.on_own_failure()
                 else:
                     self._finalizers.wide_has_failed = True
                 raise
