@@ -133,6 +133,21 @@ def test_a_lock_covers_every_user_of_the_file_and_is_added_to_the_users_lines(pr
     assert (project.root / RULES).read_bytes().startswith(own + b"\r\n")
 
 
+def test_a_clash_is_found_however_briefly_each_test_uses_the_file(project):
+    project.tests("""
+        import pathlib, time
+        def use(word):
+            scratch = pathlib.Path("scratch.txt")
+            scratch.write_text(word)
+            assert scratch.read_text() == word
+            scratch.unlink()
+        def test_a(): use("a")
+        def test_b(): time.sleep(0.01); use("b")
+    """)
+    assert discover(project).code == 0
+    assert rules(project) == ["test_x.py locks scratch.txt"]
+
+
 def test_files_that_clash_through_a_module_fixture_lock_it(project):
     project.write(
         "conftest.py",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -23,13 +24,14 @@ WRITING_EVENTS = {
 class FileWatch:
     def __init__(self) -> None:
         self.uses: dict[str, int] | None = None  # by file or port; None while nothing is being watched
+        self.before_use: dict[str, Callable[[], None]] = {}  # by file or port
         sys.addaudithook(self._audit)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if self.uses is None:
             return
         if event == "socket.bind" and isinstance(arguments[1], tuple) and arguments[1][1]:
-            self.uses[f"port {arguments[1][1]}"] = WRITES
+            self._add(f"port {arguments[1][1]}", WRITES)
         elif event == "open":
             path, mode, flags = arguments
             is_folder_walk = mode is None and _use(flags) == READS  # `os.open`, whose `dir_fd` is not told
@@ -40,12 +42,19 @@ class FileWatch:
                 self._note(arguments[path], MAKES_FOLDER if event == "os.mkdir" else WRITES)
 
     def _note(self, path: object, use: int) -> None:
-        if self.uses is None or not isinstance(path, (str, os.PathLike)):
+        if not isinstance(path, (str, os.PathLike)):
             return
         if str(path) and not str(path).endswith(NOT_STATE) and "__pycache__" not in str(path):
             with suppress(OSError):  # a test may have removed the current folder
-                whole = os.path.abspath(str(path))
-                self.uses[whole] = self.uses.get(whole, 0) | use
+                self._add(os.path.abspath(str(path)), use)
+
+    def _add(self, resource: str, use: int) -> None:
+        uses = self.uses
+        if uses is None:
+            return
+        uses[resource] = uses.get(resource, 0) | use
+        if resource in self.before_use:
+            self.before_use[resource]()
 
 
 def _use(flags: int) -> int:

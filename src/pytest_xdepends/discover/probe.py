@@ -29,9 +29,9 @@ from ..parallel.encoding import encode_plan
 from ..shared import recipe_of
 from ..state_reader.fixtures import instance_of
 from .file_watch import FileWatch
+from .meeting import Meeting
 
 VARIABLE = "XDEPENDS_EXPERIMENT"  # the path of the `Orders`, as JSON
-PATIENCE = 30  # seconds that a test waits for its partner in another process
 # The options that would change the order, end the run early or replace a file of the user's.
 SWITCHED_OFF = (
     *("lf", "failedfirst", "newfirst", "stepwise", "maxfail", "usepdb", "trace", "looponfail", "xmlpath"),
@@ -43,7 +43,8 @@ class Orders(NamedTuple):
     folder: str  # for the logs
     tests: Sequence[str] | None = None  # None runs the user's selection
     lanes: Sequence[Sequence[str]] = ()  # each is to get an isolated process from the scheduler
-    meeting: Sequence[str] = ()  # before the last test, make the first file and wait for the second
+    meeting: Sequence[str] = ()  # for the last test: the paths of its `Meeting`
+    contested: str = ""  # the file or port before whose uses it meets the other test again
     whole_suite: bool = False  # collect it, whatever the user has selected
     ignored_rules: Sequence[str] = ()
     only_plan: bool = False
@@ -152,13 +153,12 @@ class Probe:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        orders = self._orders
+        orders, meeting = self._orders, None
         if orders.meeting and orders.tests and item.nodeid == orders.tests[-1]:
             mine, other = orders.meeting
-            Path(mine).touch()
-            deadline = time.monotonic() + PATIENCE
-            while not os.path.exists(other) and time.monotonic() < deadline:
-                time.sleep(0.001)
+            meeting = Meeting(mine, other)
+            meeting.start()
+            self._watch.before_use[orders.contested] = meeting.wait
         self._note("start", item.nodeid, os.environ.get("PYTEST_XDIST_WORKER", ""))
         self._watch.uses = {}
         try:
@@ -167,6 +167,8 @@ class Probe:
             uses, self._watch.uses = self._watch.uses, None
             self._note("end", item.nodeid, {"": uses, **self._fixture_uses})
             self._fixture_uses.clear()
+            if meeting:
+                meeting.leave()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(

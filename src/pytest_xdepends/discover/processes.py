@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from ..options import OUTPUTS
-from . import probe
+from . import meeting, probe
 
 PASSED, SKIPPED, FAILED, HUNG = "passed", "skipped", "failed", "hung"
 # How the lanes of an experiment run. Each lane is a process.
@@ -44,6 +44,7 @@ class Experiment(NamedTuple):
     durations: Sequence[tuple[str, float]] = ()
     whole_suite: bool = False
     only_plan: bool = False
+    contested: str = ""  # the file or port that a meeting is about, if that is known
 
 
 class Span(NamedTuple):
@@ -146,6 +147,7 @@ class Processes:
             return [[orders._replace(tests=[test for lane in lanes for test in lane], lanes=lanes)]]
         if experiment.how == MEETING:
             one, other = (str(self.folder / f"meeting{next(self._numbers)}") for _ in range(2))
+            orders = orders._replace(contested=experiment.contested)
             first = orders._replace(tests=lanes[0], meeting=[one, other])
             second = orders._replace(tests=lanes[1], meeting=[other, one])
             return [[first, second]]
@@ -237,7 +239,7 @@ class Processes:
         kinds = [event[0] for _, event in _events(logs)]
         waiting = 0.0
         if kinds.count("start") == kinds.count("end"):
-            waiting = probe.PATIENCE + SLOWER * self.startup_seconds
+            waiting = meeting.PATIENCE + SLOWER * self.startup_seconds
         return LEAST_SILENCE + SLOWER * self.slowest + waiting
 
 

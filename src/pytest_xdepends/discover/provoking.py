@@ -111,7 +111,7 @@ class PairTrials:
             if pair[0][-1] != pair[1][-1] and not suite.are_kept_apart(pair[0][-1], pair[1][-1])
         )
         for pair in islice(pairs, MOST_PAIRS):
-            wrong = set(experiments.wrong(experiments.run(Experiment(pair, MEETING))))
+            wrong = set(experiments.wrong(experiments.run(Experiment(pair, MEETING, contested=resource))))
             if wrong and not any(experiments.fails(lane[-1], [lane]) for lane in pair):
                 return clash(experiments, self._cures, suite, pair if wrong & set(pair[0]) else pair[::-1])
         return None
