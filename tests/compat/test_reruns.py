@@ -36,14 +36,24 @@ def test_the_last_attempt_decides(both):
     run.has("1 flaky test", "test_x.py::test_flaky passed after it had failed with AssertionError")
 
 
+# pytest-rerunfailures' worker does not wait for its controller to learn that a test may be rerun, so a test
+# that dies at once may not be. A question on the same connection is answered only after that news.
+CRASH = """
+    @pytest.fixture
+    def crash(request):
+        request.config.failures_db.get_test_reruns(request.node.nodeid)
+        return lambda: os._exit(1)
+"""
+
+
 def test_a_crash_is_retried(project):
     project.plugins += ["rerunfailures"]
-    project.tests("""
-        def test_once(handoff):
+    project.write("conftest.py", CRASH).tests("""
+        def test_once(handoff, crash):
             assert not handoff
             handoff["k"] = 1
-            if probe.first_time("once"): os._exit(1)
-        def test_always(): os._exit(1)
+            if probe.first_time("once"): crash()
+        def test_always(crash): crash()
         @depends("test_once")
         def test_a(): pass
         @depends("test_always")
@@ -55,10 +65,10 @@ def test_a_crash_is_retried(project):
 
 def test_a_retry_that_has_lost_its_state_is_no_success(project):
     project.plugins += ["rerunfailures"]
-    project.tests("""
+    project.write("conftest.py", CRASH).tests("""
         def test_a(): pass
         @depends("test_a", same_worker=True)
-        def test_b(): os._exit(1)
+        def test_b(crash): crash()
     """)
     assert project.run("-n1", "--reruns=1").has("state lost").code == 1
 
