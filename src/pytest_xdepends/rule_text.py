@@ -105,7 +105,7 @@ def parse(text: str, location: Location) -> Rule:
         if not takes_object and right == ".":  # a full stop
             right = ""
         if left and bool(right) == takes_object:
-            return Rule(left, verb, right, text, location, arguments)
+            return Rule(left, verb, right, text=text, location=location, arguments=arguments)
     forms = ", ".join(f"'A {verb}{rest}'" for verb, rest in FORMS.items())
     raise pytest.UsageError(f"{location}: {text[:200]!r} is not a rule. The forms are {forms}.")
 

@@ -15,6 +15,7 @@ from ..core.planning.planner import Layout
 from ..core.results import Block
 from ..internals.pytest import is_built_in, taken_fixtures
 from ..state_reader.fixtures import Instance, local_instances, session_variant
+from .items import items_of
 from .own_fixtures import has_shared_fixture
 
 
@@ -121,7 +122,7 @@ def _goes_first(config: pytest.Config, tests: Sequence[Test]) -> Container[str]:
             return failed
     if not config.getoption("newfirst", False) or not tests:
         return ()
-    items = [test.item for test in tests]
+    items = items_of(tests)
     new = {item.nodeid for item in items} - set(config.cache.get("cache/nodeids", []))
     if new:
         return new

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from functools import cache, partial
-from itertools import chain
 from typing import Any
 
 import pytest
@@ -20,7 +19,7 @@ from ..core.linking.references import Resolver, inside, split_path
 from ..core.linking.steps import sets_by_value
 from ..core.planning.bonds import Reason
 from ..core.planning.shared_state import Use
-from ..internals.pytest import fixture_definitions
+from ..internals.pytest import definitions_of
 from .detection import depends_names
 
 MARK = "dependency"
@@ -138,7 +137,7 @@ def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
         own = _unwrapped(test.function)
         if own and (imported(own) or "pytest_dependency" in own.__code__.co_names):
             return True
-        for definition in chain.from_iterable(fixture_definitions(test.item).values()):
+        for definition in definitions_of(test.item):
             fixture = _unwrapped(definition.func)
             if fixture and imported(fixture).intersection(fixture.__code__.co_names):
                 return True

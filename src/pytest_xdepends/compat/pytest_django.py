@@ -9,7 +9,7 @@ from typing import Any
 from ..core.declarations import Test
 from ..core.planning.bonds import Reason
 from ..core.planning.shared_state import Use
-from ..internals.pytest import fixture_definitions
+from ..internals.pytest import definitions_of
 
 ROLLS_BACK, FLUSHES, NO_DATABASE = range(3)
 FLUSHING_FIXTURES = {"transactional_db", "live_server", "django_db_reset_sequences"}
@@ -59,10 +59,9 @@ def find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
 
 def _unblocks(test: Test) -> bool:
     """Whether the test, or a fixture that is run for it alone, reaches the database outside a transaction."""
-    for definitions in fixture_definitions(test.item).values():
-        for definition in definitions:
-            if definition.scope == "function" and "django_db_blocker" in definition.argnames:
-                if not definition.func.__module__.startswith("pytest_django"):
-                    return True
+    for definition in definitions_of(test.item):
+        if definition.scope == "function" and "django_db_blocker" in definition.argnames:
+            if not definition.func.__module__.startswith("pytest_django"):
+                return True
     code = getattr(test.function, "__code__", None)
     return code is not None and "django_db_blocker" in code.co_varnames

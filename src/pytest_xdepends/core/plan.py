@@ -194,6 +194,9 @@ class Plan(NamedTuple):
     def has_isolated(self) -> bool:
         return any(unit.is_isolated for unit in self.units)
 
+    def isolated_tests(self) -> set[int]:
+        return {test for unit in self.units if unit.is_isolated for test in unit.tests}
+
     def constrains(self) -> bool:
         """Whether there is anything here that pytest or xdist alone would get wrong."""
         return bool(

@@ -69,6 +69,11 @@ def fixture_definitions(item: pytest.Item) -> Mapping[str, Sequence[pytest.Fixtu
     return info.name2fixturedefs if info else {}
 
 
+def definitions_of(item: pytest.Item) -> list[pytest.FixtureDef[object]]:
+    """Of all the fixtures that an item takes, also those that are overridden."""
+    return [definition for definitions in fixture_definitions(item).values() for definition in definitions]
+
+
 def taken_fixtures(item: pytest.Item) -> list[pytest.FixtureDef[object]]:
     """The closest definition of each fixture that an item takes."""
     return [definitions[-1] for definitions in fixture_definitions(item).values() if definitions]

@@ -30,7 +30,7 @@ class Loop:
         self._xdist = xdist
         self._runner = Runner(session, suite, inbox, is_worker=True, reporting_for=xdist.reports_are_for)
         self._signals = Signals(self._on_signal)
-        self._isolated = {test for unit in suite.plan.units if unit.is_isolated for test in unit.tests}
+        self._isolated = suite.plan.isolated_tests()
         # A plugin may have changed the items since the plan.
         self._dropped = set(map(id, without(suite.items, session.items)))
         self._unplanned = [item.nodeid for item in without(session.items, suite.items)]

@@ -20,7 +20,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     names = _names(plan)
     tie_of = {test: number for number, tie in enumerate(plan.ties, 1) for test in tie.tests}
     retries = {test: retry.times for retry in plan.retries for test in retry.tests}
-    isolated = {test for unit in plan.units if unit.is_isolated for test in unit.tests}
+    isolated = plan.isolated_tests()
     for service in plan.services:
         parts = [*_service_tags(service), *_waits(plan, service.node, names)]
         yield "  ".join([f"shared {fixture_id(service.key)}", *parts])

@@ -48,7 +48,7 @@ class Ledger:
         self.warnings: dict[str, None] = {}
         self.on_owing: Callable[[int], None] = lambda setup: None  # a setup starts, or has written a value
         self._earlier = earlier
-        self.isolated = {test for unit in plan.units if unit.is_isolated for test in unit.tests}
+        self.isolated = plan.isolated_tests()
         self._late_errors: dict[int, list[str]] = defaultdict(list)
         self._crashes: dict[int, list[str]] = defaultdict(list)  # after which a plugin has run a test again
         self._follower: Follower | None = None

@@ -14,8 +14,8 @@ import pytest
 from ..collect.own_fixtures import HANDOFF, wide_arguments
 from ..compat.pytest_forked import FORKED, will_fork
 from ..handoff import Handoff, HandoffError
-from ..internals.pytest import all_fixture_definitions, definition_of
-from ..state_reader.fixtures import definitions_of, instance_of
+from ..internals.pytest import all_fixture_definitions, definition_of, definitions_of
+from ..state_reader.fixtures import instance_of
 from .requests import Connection, Forget, ListKeys, Read, Write
 
 

@@ -11,7 +11,14 @@ import pytest
 from ..compat import pytest_cases
 from ..compat.lazy_fixtures import lazy_name
 from ..core.linking.pairing import comparable
-from ..internals.pytest import closest_fixture, fixture_definitions, is_built_in, visible_fixtures, xunit_name
+from ..internals.pytest import (
+    closest_fixture,
+    definitions_of,
+    fixture_definitions,
+    is_built_in,
+    visible_fixtures,
+    xunit_name,
+)
 from ..shared import recipe_of
 from .code import class_member, parameter_names
 
@@ -35,11 +42,6 @@ class Instance(NamedTuple):
     definition: Definition
     node: object  # that it lives on, for a class or module fixture
     variant: tuple[object, ...]
-
-
-def definitions_of(item: pytest.Item) -> list[Definition]:
-    """Of all the fixtures that an item takes, also those that are overridden."""
-    return [definition for definitions in fixture_definitions(item).values() for definition in definitions]
 
 
 def setups(item: Any) -> list[object]:

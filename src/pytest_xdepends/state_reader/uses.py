@@ -24,11 +24,10 @@ from ..compat import combined, pytest_bdd
 from ..core.declarations import Test
 from ..core.planning.bonds import Reason
 from ..core.planning.shared_state import Use
-from ..internals.pytest import fixture_definitions, taken_fixtures
+from ..internals.pytest import definitions_of, fixture_definitions, taken_fixtures
 from .code import SuiteCode, nested
 from .fixtures import (
     Instance,
-    definitions_of,
     fixture_title,
     instance_of,
     late_definitions,

@@ -35,14 +35,15 @@ def find_units(
             continue
         if may_follow(before, test):
             sets.merge(before, test)
-    if not sets.sets():
+    merged = sets.sets()
+    if not merged:
         return []
 
     tie_at = {tie.tests[0]: number for number, tie in enumerate(plan.ties)}  # by its first test
     grouped = {test for tests in members if len(tests) > 1 for test in tests}
     lifetimes = _fixture_lifetimes(plan)
     units = []
-    for tests in sorted(map(sorted, sets.sets())):
+    for tests in sorted(map(sorted, merged)):
         is_isolated = tests[0] in isolation
         if len(tests) == 1 and not is_isolated:
             continue
