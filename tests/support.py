@@ -150,6 +150,26 @@ class Project:
     def ini(self, text):
         return self.write("pytest.ini", "[pytest]\n" + textwrap.dedent(text))
 
+    def commit(self):
+        """Commit all the files, in a repository that is made on first need."""
+        identity = [
+            "-c",
+            "user.name=tests",
+            "-c",
+            "user.email=tests@example.invalid",
+            "-c",
+            "commit.gpgsign=false",
+        ]
+        for command in (["init"], ["add", "-A"], [*identity, "commit", "--allow-empty", "-m", "change"]):
+            subprocess.run(["git", *command], cwd=self.root, check=True, capture_output=True, timeout=TIMEOUT)
+        return self
+
+    def edit(self, path, old, new):
+        text = self.read(path)
+        assert old in text, text
+        (self.root / path).write_text(text.replace(old, new), encoding="utf-8")
+        return self
+
     def remember(self, seconds):
         """Durations from an earlier run, by the names of tests in test_x.py."""
         ids = {f"test_x.py::{'test_' * ('::' not in name)}{name}": own for name, own in seconds.items()}

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .core.gc import gc_paused
-from .core.text import count
+from .core.text import count, have_changed
 from .options import OUTPUTS
 from .record import verdict
 from .record.checks import RecordError
+from .record.code import code_in_checkout, edits_since
 from .record.combine import combine
 from .record.format import load_all
 from .record.model import Record
@@ -31,7 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         records = load_all(options.records)
         outputs.check(wanted, "--")
         record = _merged(records)
-        record = record._replace(faults=[*record.faults, *_further_faults(record, options)])
+        faults = [*record.faults, *_other_code(records), *_further_faults(record, options)]
+        record = record._replace(faults=faults, may_be_incomplete=options.complete is False)
         for kind, path in wanted.items():
             outputs.write(kind, path, record, Path.cwd().name)
     except (RecordError, outputs.OutputError, OSError) as error:
@@ -48,7 +50,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _other_code(records: Mapping[Path, Record]) -> Iterator[str]:
+    """In a checkout, name a record that is of other code. A job that could not start leaves such a record."""
+    now = code_in_checkout(Path.cwd())
+    if now is None:
+        return
+    for path, record in records.items():
+        if record.commit and record.commit != now.commit:
+            yield f"{path} is of the commit {record.commit[:12]}, but this checkout has {now.commit[:12]}"
+            return
+        if edited := edits_since(record.code, now, Path.cwd()):
+            yield f"{path} is of other code than this checkout: {have_changed(edited)}"
+            return
+
+
 def _further_faults(record: Record, options: argparse.Namespace) -> Iterator[str]:
+    if options.complete and not record.selected_stages:
+        yield from (f"--complete: {text}" for text in verdict.stage_faults(record))
     if options.complete and (missed := verdict.in_no_job(record)):
         yield f"--complete: {count(len(missed), 'test')} ran in no job"
     if options.fail_on_flaky and (flaky := totals.flaky_lines(record.tests)):
@@ -62,7 +80,8 @@ def _parser() -> argparse.ArgumentParser:
         "report",
         help=about,
         description=f"{about.capitalize()}. Exits 1 if anything failed, was blocked by a failure or was left"
-        " unrun, or if a shard is missing, and 2 if a file is no use.",
+        " unrun, if a shard or stage is missing, or if a record is of other code than the checkout. Exits 2"
+        " if a file is no use.",
     )
     report.add_argument(
         "records", nargs="+", type=Path, metavar="RECORD", help="a file, a folder or a pattern"
@@ -70,7 +89,11 @@ def _parser() -> argparse.ArgumentParser:
     for kind, option in OUTPUTS.items():
         report.add_argument(f"--{kind}", type=Path, metavar="FILE", help=option.in_report)
     report.add_argument("--junitxml", type=Path, metavar="FILE", help="write JUnit XML with each test once")
-    report.add_argument("--complete", action="store_true", help="exit 1 if a collected test ran in no job")
+    report.add_argument(
+        "--complete",
+        action=argparse.BooleanOptionalAction,
+        help="exit 1 also if a collected test ran in no job; --no-complete accepts missing shards and stages",
+    )
     report.add_argument(
         "--fail-on-flaky", action="store_true", help="exit 1 if a test passed only on a retry"
     )

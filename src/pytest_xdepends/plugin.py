@@ -6,6 +6,7 @@ A suite that declares nothing pays for what is imported here, so the rest is imp
 from __future__ import annotations
 
 import sys
+from collections.abc import Generator
 from types import ModuleType
 from typing import Any
 
@@ -46,6 +47,15 @@ def _forget_unloaded_modules() -> None:
                 del members[key]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
+    if getattr(early_config.known_args_namespace, "cov_source", None):
+        from .run.job_retry import keep_coverage
+
+        keep_coverage(early_config)
+    return (yield)
+
+
 def pytest_report_header(config: pytest.Config) -> str | None:
     replaced = replaced_names(config)
     if not replaced:
@@ -55,6 +65,13 @@ def pytest_report_header(config: pytest.Config) -> str | None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    if config.getoption("depends_keep") or config.getoption("depends_cleanup"):
+        from .internals.check import import_internals
+
+        import_internals()
+        from .record.added_options import added_options
+
+        added_options(config)  # while they are as they were typed
     commands = ("depends_discover", "depends_check", "depends_explain")
     if not any(map(config.getoption, commands)) or config.option.help:
         return None

@@ -17,7 +17,7 @@ QUOTED = r""""[^"\n]*"|'[^'\n]*'"""
 QUOTED_OR_COMMENT = rf"({QUOTED})|(?:^|[ \t])#.*"
 LIST_ITEM = rf"\s*({QUOTED}|(?:\[[^]\n]*]|[^,\n])+)"  # a comma in a case's id separates nothing
 QUOTED_LINE = r"""^(["'])((?:(?!\1).)*)\1,?$"""
-PAYING = "PYTEST_XDEPENDS_PAYING"  # in the environment: the only debts that --depends-cleanup is to pay
+ONLY_CLEANUPS = "PYTEST_XDEPENDS_CLEANUPS"  # in the environment: the tokens that --depends-cleanup is to run
 SECONDS = {"h": 3600, "m": 60, "s": 1}
 RULES_FILE = "xdepends.rules"
 ONLY_LOOKING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test", "cacheshow")
@@ -65,10 +65,10 @@ class Settings:
         self.live = bool(self._read("depends_live"))
         if self.live and "html" not in self.outputs:
             raise pytest.UsageError("--depends-live needs --depends-html=FILE")
-        self.paying: list[str] = []
+        self.only_cleanups: list[str] = []
         if self.cleanup:
-            self.paying = json.loads(os.environ.get(PAYING, "[]"))
-        if self.paying:  # for another run, whose other settings are not meant for this one
+            self.only_cleanups = json.loads(os.environ.get(ONLY_CLEANUPS, "[]"))
+        if self.only_cleanups:  # for another run, whose other settings are not meant for this one
             self.keep = self.live = self.with_dependents = False
             self.shard = self.retry = None
             self.stage, self.resume, self.outputs = [], [], {}

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar, cast, overload
 
 import pytest
 
 Function = TypeVar("Function", bound=Callable[..., object])
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 # The modules that have defined a shared fixture in this process. A decorator has no other place to say so.
 # It is only a sign: after an earlier run in the same process, it makes us look more closely for nothing.
@@ -35,6 +36,7 @@ class Recipe(NamedTuple):
     arguments: Mapping[str, object]  # `on=` and `lock=`, as for a mark
     is_eager: bool
     is_kept: bool
+    watch: Sequence[str] | None  # paths from rootdir; None stands for all the code
 
     @property
     def needs(self) -> list[str]:
@@ -60,6 +62,7 @@ def shared_fixture(
     lock: Any = None,
     eager: bool = False,
     keep: bool = False,
+    watch: Paths | None = None,
 ) -> Callable[[Function], Function]: ...
 
 
@@ -71,6 +74,7 @@ def shared_fixture(
     lock: Any = None,
     eager: bool = False,
     keep: bool = False,
+    watch: Paths | None = None,
     **options: Any,
 ) -> Any:
     """Like a session fixture, but set up once in the whole run, on one worker.
@@ -82,19 +86,23 @@ def shared_fixture(
     :param lock: Locks that it holds while it is up. It then ends after its last user.
     :param eager: Set it up in the background, as soon as its prerequisites allow.
     :param keep: Leave it up under `--depends-keep`, until `--depends-cleanup`.
+    :param watch: The files and folders whose change restarts a kept fixture. By default any code does.
     """
     unknown = sorted(options.keys() - {"name", "autouse", "params", "ids"})
     if unknown:
         raise TypeError(
             f"shared_fixture() takes no {unknown[0]}=,"
-            " only name, autouse, params, ids, on, lock, eager and keep"
+            " only name, autouse, params, ids, on, lock, eager, keep and watch"
         )
     if function is None:
-        return functools.partial(shared_fixture, on=on, lock=lock, eager=eager, keep=keep, **options)
+        return functools.partial(
+            shared_fixture, on=on, lock=lock, eager=eager, keep=keep, watch=watch, **options
+        )
     arguments = {keyword: value for keyword, value in {"on": on, "lock": lock}.items() if value is not None}
-    recipe = Recipe(
-        options.get("name") or function.__name__, function, arguments, is_eager=eager, is_kept=keep
-    )
+    name = options.get("name") or function.__name__
+    if watch is not None and not keep:
+        raise TypeError(f"the shared fixture {name} has watch=, which needs keep=True")
+    recipe = Recipe(name, function, arguments, is_eager=eager, is_kept=keep, watch=_paths(watch))
     if recipe.needs[:1] in (["self"], ["cls"]):
         raise TypeError(
             f"the shared fixture {recipe.name} cannot be a method: define it in a module or conftest"
@@ -115,6 +123,14 @@ def shared_fixture(
     request = inspect.Parameter("request", inspect.Parameter.POSITIONAL_OR_KEYWORD)
     vars(fixture).update(__signature__=inspect.Signature([request]), xdepends_recipe=recipe)
     return pytest.fixture(scope="session", **options)(fixture)
+
+
+def _paths(watch: Paths | None) -> list[str] | None:
+    if watch is None:
+        return None
+    if isinstance(watch, (str, os.PathLike)):
+        return [os.fspath(watch)]
+    return [os.fspath(path) for path in watch]
 
 
 def attach_log(path: str | os.PathLike[str]) -> None:

@@ -1,4 +1,4 @@
-"""The debugging loop: debts that outlast anything, and services that outlive pytest."""
+"""The debugging loop: pending cleanups that outlast anything, and services that outlive pytest."""
 
 import json
 import os
@@ -32,19 +32,19 @@ def served(project):
     return project.tests(SERVER.format(n=""))
 
 
-def test_a_debt_outlasts_a_kill(served):
+def test_a_pending_cleanup_outlasts_a_kill(served):
     process = served.start(KEEP, env={"HANG": "1"})
     served.wait_for("hanging")
     process.kill()
     served.finish(process)
     served.run(CLEANUP).expect(passed="stop")
     assert not servers(served)
-    served.run(CLEANUP).expect().has("no cleanup is owed")
+    served.run(CLEANUP).expect().has("no cleanup is pending")
 
 
-def test_a_debt_outlasts_a_failed_cleanup_and_renames(served):
+def test_a_pending_cleanup_outlasts_a_failed_cleanup_and_renames(served):
     served.run(KEEP).expect(passed="start use")
-    served.run(CLEANUP, env={"BREAK": "1"}).expect(1, failed="stop").has("still owed; deleting")
+    served.run(CLEANUP, env={"BREAK": "1"}).expect(1, failed="stop").has("still pending; deleting")
     served.tests(SERVER.format(n="").replace("test_stop", "test_halt")).run(CLEANUP).expect(passed="halt")
     served.run(KEEP)
     served.tests(SERVER.format(n="").replace("test_stop", "test_halt").replace("test_start", "test_boot"))
@@ -52,16 +52,19 @@ def test_a_debt_outlasts_a_failed_cleanup_and_renames(served):
     assert not servers(served)
 
 
-def test_a_debt_that_nothing_can_pay_is_given_up_by_hand(served):
+def test_a_cleanup_that_is_not_found_is_given_up_by_hand(served):
     served.run(KEEP)
     run = (
-        served.tests("def test_other(): pass").run(CLEANUP).expect(1).has("was not found, and is still owed")
+        served.tests("def test_other(): pass")
+        .run(CLEANUP)
+        .expect(1)
+        .has("was not found, and is still pending")
     )
     os.unlink(run.output.partition("deleting ")[2].partition(" gives it up")[0])
-    served.run().expect(passed="other").lacks("owed")
+    served.run().expect(passed="other").lacks("pending")
 
 
-def test_two_runs_at_once_each_keep_their_debts(served):
+def test_two_runs_at_once_each_keep_their_cleanups(served):
     served.write("test_y.py", SERVER.format(n=2))
     process = served.start(KEEP, "test_x.py", env={"HANG": "1"})
     served.wait_for("hanging")
@@ -75,11 +78,12 @@ def test_two_runs_at_once_each_keep_their_debts(served):
 def test_a_setup_that_runs_again_has_its_cleanup_run_first(both):
     both.tests(SERVER.format(n="")).run(KEEP)
     first = servers(both)
-    assert both.run(KEEP).has("its owed cleanup runs first").order == ["stop", "start", "use"]
+    assert both.run(KEEP).has("first running what is pending").order == ["stop", "start", "use"]
     assert len(servers(both)) == 1 and servers(both) != first
     both.run(KEEP, "-kuse").expect(passed="use")
-    assert both.run().order == ["stop", "start", "use", "stop"] and not servers(both)
-    both.run(KEEP, "-kuse").expect(passed="start use")
+    kept = servers(both)
+    assert both.run().has("cleanups are pending").order == ["start", "use", "stop"] and servers(both) == kept
+    assert both.run(KEEP, "-kuse").order == ["stop", "start", "use"]
 
 
 def test_collecting_deselects_nothing_and_a_cache_that_cannot_be_written_is_named(served):
@@ -87,7 +91,7 @@ def test_collecting_deselects_nothing_and_a_cache_that_cannot_be_written_is_name
     served.write("file", "text").run(KEEP, "-o", "cache_dir=file/cache").usage_error("cache_dir=FOLDER")
 
 
-def test_what_release_0_2_has_left_is_paid(served):
+def test_what_release_0_2_has_left_is_cleaned_up(served):
     (served.root / "server-old").mkdir()
     entry = {"id": "test_x.py::test_start", "verdict": "passed", "cause": None, "reason": "", "worker": ""}
     entry |= {"start": 0, "end": 1, "batch": 1, "stage": "", "cleaned_up": False, "run": "r"}
@@ -98,7 +102,8 @@ def test_what_release_0_2_has_left_is_paid(served):
     record |= {"strict_batches": False, "is_partial": False, "is_planned": True}
     served.write(".pytest_cache/d/xdepends/kept.json", json.dumps(record))
     served.write(".pytest_cache/v/xdepends/owed", '["test_x.py::test_stop"]')
-    served.run(KEEP, "-kuse").expect(passed="use")
+    assert served.run(KEEP, "-kuse").has("not known which code").order == ["stop", "start", "use"]
+    assert "server-old" not in servers(served)
     served.run(CLEANUP).expect(passed="stop")
     assert not servers(served)
 

@@ -167,7 +167,9 @@ def test_the_debugging_loop_and_a_skip_that_is_allowed(project, machines):
     def run(*args):
         return project.run(*machines(OURS), *args, env=CONTROLLER)
 
-    run("-klast", "--depends-keep").expect(passed="start last", skipped="optional").has("cleanups are owed")
+    run("-klast", "--depends-keep").expect(passed="start last", skipped="optional").has(
+        "cleanups are pending"
+    )
     run("-klast", "--depends-keep").expect(passed="last", skipped="optional").has("reusing 1 kept result")
     run("--depends-cleanup").expect(passed="stop")
     run("--depends-why=test_last").expect().has("test_x.py::test_optional")

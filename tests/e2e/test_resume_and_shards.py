@@ -36,7 +36,7 @@ def test_a_staged_pipeline(pipeline):
     record = pipeline.json("out/s.json")
     assert [test["id"] for test in record["tests"]] == ["test_x.py::test_api"]
     assert (record["version"], len(record["earlier"]), os.listdir(pipeline.root / "out")) == (
-        3,
+        4,
         3,
         ["s.json"],
     )
@@ -124,7 +124,7 @@ def changed(**fields):
         (lambda text: text[:200], "cut off"),
         (lambda text: "", "cut off"),
         (lambda text: '{"tests": []}', "not a run record"),
-        (changed(version=4), "upgrade pytest-xdepends"),
+        (changed(version=5), "upgrade pytest-xdepends"),
         (changed(tests=[{"id": "x", "verdict": []}]), "'verdict' of 'x'"),
         (lambda text: "[" * 100_000, "nested too deeply"),
         (lambda text: text.replace('{"version":3}', "[" * 150 + "]" * 150), "nested more than 100"),

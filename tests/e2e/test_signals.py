@@ -233,15 +233,15 @@ PIPELINE = """
 def test_the_debugging_loop(both):
     both.tests(PIPELINE).ini("markers = slow").write("no-seed", "")
     keep = ("-klast", "--depends-keep")
-    both.run(*keep).expect(1, passed="start fill", failed="seed", skipped="last").has("cleanups are owed")
+    both.run(*keep).expect(1, passed="start fill", failed="seed", skipped="last").has("cleanups are pending")
     (both.root / "no-seed").unlink()
     both.run(*keep).expect(1, passed="seed fill", failed="last").has(
         "reusing 1 kept result, up to ", "old: test_x.py::test_start"
     )
     both.write("fixed", "").run(*keep).expect(passed="fill last").has("reusing 2 kept results")
-    both.run("-kfill").expect(passed="fill").has("--depends-cleanup runs them: test_x.py::test_stop")
-    both.run("-kfill", "--depends-cleanup").expect(passed="stop").lacks("are owed")
-    both.run("--depends-cleanup").expect().has("no cleanup is owed")
+    both.run("-kfill").expect(passed="fill").has("pending: test_x.py::test_stop. To run them")
+    both.run("-kfill", "--depends-cleanup").expect(passed="stop").lacks("are pending")
+    both.run("--depends-cleanup").expect().has("no cleanup is pending")
     both.run(*keep).expect(passed="start seed fill last").lacks("reusing")
 
 

@@ -26,7 +26,10 @@ def test_the_stages_together_are_the_suite(both):
     both.run("--depends-stage=smoke", "--depends-save=1.json").expect(passed="a forgot").has(
         "stage smoke: 1 passed\nin no stage: 1 passed"
     )
-    both.report("1.json").expect(0).has("2 tests collected, but run in no job: test_x.py::test_b")
+    both.report("1.json").expect(1).has("the stage full ran in no job")
+    both.report("1.json", "--no-complete").expect(0).has(
+        "2 tests collected, but run in no job: test_x.py::test_b"
+    )
     both.report("1.json", "--complete", "--markdown=s.md").expect(1)
     assert "❌" in both.read("s.md") and "test_x.py::test_undo" in both.read("s.md")
     both.run("--depends-stage=full", "--depends-save=2.json").expect(passed="b undo")
@@ -63,11 +66,12 @@ def test_a_gate_keeps_the_retry_and_the_report_red(both, hook):
 
 
 def test_a_retry_runs_whatever_has_not_passed(both):
-    both.tests("def test_a(): pass\ndef test_b(): assert 0").run("-ktest_a", "--depends-save=r.json")
+    both.tests("def test_a(): pass\ndef test_b(): assert 'SKIP' in os.environ; pytest.skip()")
+    both.run("-ktest_a", "--depends-save=r.json")
     both.run(*RETRY).expect(1, failed="b")
     both.run(*RETRY, "-ktest_a").expect(1).has("test_b failed in an earlier attempt")
-    both.tests("def test_a(): pass\ndef test_b(): pytest.skip()").run(*RETRY).expect(1, skipped="b")
-    both.tests("def test_a(): pass\ndef test_renamed(): pass").run(*RETRY).expect(passed="renamed")
+    both.run(*RETRY, env={"SKIP": "1"}).expect(1, skipped="b")
+    both.tests("def test_a(): pass\ndef test_renamed(): pass").run(*RETRY).expect(passed="a renamed")
     both.report("r.json").expect(0)
 
 

@@ -44,11 +44,11 @@ def name(test):
     return test.id.removeprefix("f.py::")
 
 
-def earlier(test, verdict="passed", *, cause=None, stage="", cleaned_up=False, run="r", outlives=()):
+def earlier(test, verdict="passed", *, cause=None, stage="", cleaned_up=False, run="r", replaces=()):
     """One entry of `Planning(resumed=...)`."""
     if verdict in FAILING:
         cause = Cause(test, verdict, True)
-    return {test: Earlier(verdict, cause, stage, cleaned_up, run, outlives)}
+    return {test: Earlier(verdict, cause, stage, run, replaces, stale="cleaned up" if cleaned_up else "")}
 
 
 class Disk:

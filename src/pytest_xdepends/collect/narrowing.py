@@ -1,4 +1,4 @@
-"""Narrowing pytest's selection: to a stage, to what a retry has left, or to the owed cleanups."""
+"""Narrowing pytest's selection: to a stage, to what a retry has left, or to the pending cleanups."""
 
 from __future__ import annotations
 
@@ -20,14 +20,15 @@ class Narrower:
         self, file_collector: FileCollector, deselection: Deselection, link: Callable[[list[Test]], Linker]
     ) -> None:
         self.passed_over: set[str] = set()  # by a retry; they belong to the job all the same
+        self.selected_stages: list[str] = []
         self._file_collector = file_collector
         self._deselection = deselection
         self._link = link
 
-    def load_files(self, narrowing: Narrowing) -> None:
+    def load_files(self, narrowing: Narrowing, unproven: Collection[str]) -> None:
         """What a record names may lie outside the selection."""
-        names = [*narrowing.added, *narrowing.awaited]
-        for cleanup, setups in narrowing.owed or ():
+        names = [*narrowing.added, *narrowing.awaited, *unproven]
+        for cleanup, setups in narrowing.pending or ():
             names += [cleanup, *setups]
         for file in sorted({name.partition("::")[0] for name in names}):
             self._file_collector.load(file)
@@ -41,6 +42,7 @@ class Narrower:
                 known = ", ".join(stages.names) or "there are none, since depends_stages is not set"
                 raise pytest.UsageError(f"--depends-stage: {name!r} is not one of the stages: {known}")
             wanted.add(names[os.path.normpath(name)])
+        self.selected_stages = sorted(wanted)
         tests = self._known_tests()
         self._link(tests)  # a rule may make a test a cleanup
         self._keep(
@@ -51,16 +53,16 @@ class Narrower:
 
     def narrow(self, narrowing: Narrowing) -> None:
         tests = self._known_tests()
-        if narrowing.owed is None:
+        if narrowing.pending is None:
             self.passed_over = set(narrowing.left_out)
             self._keep(test for test in tests if test.id not in self.passed_over)
         else:
             self._deselection.selected = list(self._file_collector.items)
-            names = self._under_present_names(narrowing.owed, tests)
+            names = self._under_present_names(narrowing.pending, tests)
             self._keep(test for test in tests if test.id in names)
 
     def gone(self, awaited: Collection[str], tests: Sequence[Test]) -> list[str]:
-        """The awaited tests that the suite has no more, and the awaited files that are broken no more."""
+        """The awaited tests that are not collected this time, and the awaited files that are not broken."""
         present = {test.id for test in tests}
         # Nobody knows what is in a file that was not collected.
         unknown = [test.address for test in tests if test.is_uncollected]
@@ -79,12 +81,14 @@ class Narrower:
         wanted = {id(test.item) for test in tests}
         self._deselection.narrow(lambda item: id(item) in wanted)
 
-    def _under_present_names(self, owed: Sequence[tuple[str, Sequence[str]]], tests: list[Test]) -> set[str]:
-        """An owed cleanup that is not there has been renamed, so its setups' cleanups stand for it."""
+    def _under_present_names(
+        self, pending: Sequence[tuple[str, Sequence[str]]], tests: list[Test]
+    ) -> set[str]:
+        """A pending cleanup that is not there has been renamed, so its setups' cleanups stand for it."""
         cleanups = self._link(tests).cleanups()
         of_setup = {setup.id: [cleanup.id for cleanup in own] for setup, own in cleanups.items()}
         known, names = {test.id for test in tests}, set()
-        for cleanup, setups in owed:
+        for cleanup, setups in pending:
             if cleanup in known:
                 names.add(cleanup)
             else:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ..core.declarations import Test
 from ..core.planning.planner import Layout
+from ..core.planning.pull_in import Selection
 from ..core.planning.shard_choice import ChosenShard
-from ..core.results import RULED_OUT
+from ..core.results import PASSING, RULED_OUT
 from ..core.text import count, some
 from .deselection import SOMEONE
 from .ignoring import BY_HOOK
-from .plan_inputs import PlanInputs
+from .plan_inputs import KeptInputs
 
+MOST_REASONS = 5
 UNHEEDED_TIES = "xdepends: this suite declares nothing, so its ties hold only with --depends-always"
 
 
@@ -32,12 +35,29 @@ def additions(added: Sequence[Test], with_dependents: Collection[Test]) -> Itera
         yield f"xdepends: added {', '.join(parts)} to the selection"
 
 
-def reuse(layout: Layout, plan_inputs: PlanInputs) -> Iterator[str]:
-    reused = [join.label for join in layout.joins if join.absent and join.label in plan_inputs.ages]
+def reuse(layout: Layout, selection: Selection, kept: KeptInputs) -> Iterator[str]:
+    """Which earlier results are used, and why others are not."""
+    stale = {test.id: reason for test, reason in selection.stale.items()}
+    absent = {join.label for join in layout.joins if join.absent} - stale.keys()
+    reused = [test for test in kept.ages if test in absent and test in selection.earlier]
+    reused = [test for test in reused if selection.earlier[test].verdict in PASSING]
     if reused:
-        wanted = set(reused)
-        oldest = next(age for test, age in plan_inputs.ages.items() if test in wanted)
+        oldest = kept.ages[reused[0]]
         yield f"xdepends: reusing {count(len(reused), 'kept result')}, up to {oldest} old: {some(reused)}"
+    again = {test: selection.stale[test] for test in layout.tests if test in selection.stale}
+    yield from _by_reason(again, "running again")
+
+
+def due_cleanups(tests: Sequence[Test], due: Mapping[Test, str]) -> Iterator[str]:
+    yield from _by_reason({test: due[test] for test in tests if test in due}, "cleaning up in this run")
+
+
+def _by_reason(reasons: Mapping[Test, str], what: str) -> Iterator[str]:
+    tests: dict[str, list[str]] = defaultdict(list)
+    for test, reason in reasons.items():
+        tests[reason].append(test.id)
+    for reason in list(tests)[:MOST_REASONS]:
+        yield f"xdepends: {what}, because {reason}: {some(tests[reason], 3)}"
 
 
 def shard(chosen: ChosenShard, total: int) -> Iterator[str]:

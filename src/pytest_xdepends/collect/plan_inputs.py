@@ -15,10 +15,26 @@ class Narrowing(NamedTuple):
 
     left_out: Collection[str] = ()
     added: Collection[str] = ()  # they run though they are not selected, unless they are ruled out
-    awaited: Collection[str] = ()  # tests and files that have yet to pass, unless they are gone
+    awaited: Collection[str] = ()  # tests and files that have yet to pass
     shard: Shard | None = None  # what is left is from this shard, so the run is not split again
-    # Owed cleanups with their setups. Only they run, selected or not, and under any new name.
-    owed: Sequence[tuple[str, Sequence[str]]] | None = None
+    # Pending cleanups with their setups. Only they run, selected or not, and under any new name.
+    pending: Sequence[tuple[str, Sequence[str]]] | None = None
+
+
+class Edit(NamedTuple):
+    """A change to a file of tests since the last run with `--depends-keep`."""
+
+    file: str
+    functions: Collection[str]  # the qualified names of those that differ, with "" for the rest of the file
+
+
+class KeptInputs(NamedTuple):
+    """What earlier runs with `--depends-keep` have left."""
+
+    ages: Mapping[str, str] = {}  # of the results, in words, the oldest first
+    services_up: Collection[str] = ()  # the tokens of the services that can be used
+    change: str = ""  # that makes the results stale
+    edits: Sequence[Edit] = ()  # which do so too, unless they are of selected tests
 
 
 class PlanInputs(NamedTuple):
@@ -27,8 +43,9 @@ class PlanInputs(NamedTuple):
     rules: Sequence[Rule] = ()
     earlier: Mapping[str, Earlier] = {}
     narrowing: Narrowing | None = None
-    ages: Mapping[str, str] = {}  # of the kept passes, in words, the oldest first
-    standing: Collection[str] = ()  # the tokens of the kept services that are up
+    kept: KeptInputs = KeptInputs()
+    failed_before: Collection[str] = ()  # by the earlier results, or by pytest's cache for `--lf` and `--sw`
+    unproven: Collection[str] = ()  # tests and files that had not passed in a resumed record which is stale
     durations: Mapping[str, float] = {}  # for shards
     stepwise_passed: Collection[str] = ()
     stepwise_failed: object = None

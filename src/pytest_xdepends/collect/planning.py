@@ -17,14 +17,14 @@ from ..compat import pytest_depends
 from ..compat.detection import is_depends_imported, may_call_depends
 from ..core.declarations import Test
 from ..core.gc import gc_paused
-from ..core.plan import Plan, Shard
+from ..core.plan import Deferred, Plan, Shard
 from ..core.planning.planner import Layout, Planner
 from ..core.planning.problems import MOST_PROBLEMS, Problem, Problems, abridged
 from ..core.planning.pull_in import Selection
 from ..core.planning.shard_choice import choose_shard
 from ..core.text import count
 from ..handoff import DependsWarning
-from ..internals.pytest import recount
+from ..internals.pytest import is_skipped_by_mark, recount
 from ..notices import warn
 from ..settings import Settings
 from . import notes, why
@@ -214,12 +214,20 @@ class Planning:
             may_be_empty=self._may_be_empty(selection),
             stepwise_resumed=builder.deselection.stepwise_resumed,
             listings=listings,
-            notes=[*additions, *notes.reuse(layout, self._plan_inputs), *self._shard_notes],
+            notes=[
+                *additions,
+                *notes.reuse(layout, selection, self._plan_inputs.kept),
+                *notes.due_cleanups(layout.tests, builder.due_cleanups),
+                *self._shard_notes,
+            ],
+            stale=self._stale(layout, selection),
+            stages=builder.stages.names,
+            selected_stages=builder.narrower.selected_stages,
             advice=[*notes.removals(layout, builder.deselection.removers), *problems.advice],
         )
         known, narrowing = linker.catalog.tests, self._plan_inputs.narrowing
         if settings.keep:
-            plan = plan._replace(owed=_owed(layout.tests, selection))
+            plan = plan._replace(deferred=_deferred(layout.tests, selection), change=builder.change)
         if settings.outputs:
             unselected = self._unselected(known, layout.tests)
             plan = plan._replace(unselected=unselected, in_other_shards=self._other_shards)
@@ -228,9 +236,16 @@ class Planning:
             plan = plan._replace(gone=gone, shard=self._shard or narrowing.shard)
         return plan
 
+    def _stale(self, layout: Layout, selection: Selection) -> list[str]:
+        """The absent tests whose earlier values must not be handed on."""
+        if self._settings.cleanup:  # which is there to remove what is stale
+            return []
+        stale = {test.id for test in selection.stale} | (self._plan_inputs.earlier.keys() - selection.earlier)
+        return [join.label for join in layout.joins if join.absent and join.label in stale]
+
     def _may_be_empty(self, selection: Selection) -> bool:
         narrowing = self._plan_inputs.narrowing
-        if narrowing and (narrowing.left_out or narrowing.owed is not None):
+        if narrowing and (narrowing.left_out or narrowing.pending is not None):
             return True
         if self._shard and selection.run:
             return True
@@ -286,11 +301,17 @@ def _broken_files(layout: Layout) -> list[pytest.CollectReport]:
     return list({id(report): report for report in reports}.values())
 
 
-def _owed(tests: Sequence[Test], selection: Selection) -> list[tuple[str, list[int]]]:
-    """The cleanups of these tests, each with the numbers of its setups."""
-    setups: dict[str, list[int]] = {}
-    cleanups = selection.linker.cleanups()
+def _deferred(tests: Sequence[Test], selection: Selection) -> list[Deferred]:
+    """The cleanups of these tests that are not among them."""
+    setups: dict[Test, list[int]] = defaultdict(list)
+    cleanups, running = selection.linker.cleanups(), set(tests)
     for index, test in enumerate(tests):
         for cleanup in cleanups.get(test, ()):
-            setups.setdefault(cleanup.id, []).append(index)
-    return list(setups.items())
+            if cleanup not in running and not is_skipped_by_mark(cleanup.item):
+                setups[cleanup].append(index)
+    deferred = []
+    for cleanup, own in setups.items():
+        of_setups = {instance.key for setup in own for instance in tests[setup].shared}
+        services = [instance.key for instance in cleanup.shared if instance.key in of_setups]
+        deferred.append(Deferred(cleanup.id, own, services))
+    return deferred

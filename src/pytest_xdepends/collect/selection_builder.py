@@ -13,6 +13,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import pytest
+
 from ..compat import combined, pytest_order, xdist_modes
 from ..compat.detection import order_marks_in_force
 from ..compat.selector_plugins import PROBE, find_selectors
@@ -31,6 +33,7 @@ from ..settings import Settings
 from ..state_reader.fixtures import instance_of
 from ..state_reader.uses import StateFinder
 from .deselection import Deselection
+from .edits import what_has_changed
 from .extra_files import FileCollector
 from .given_order import GivenOrder, is_reordered, regrouped, scenarios_together
 from .hooks import CollectionHooks
@@ -38,9 +41,10 @@ from .ignoring import Ignoring
 from .items import ItemReader, items_of
 from .locations import Locator
 from .narrowing import Narrower
-from .plan_inputs import PlanInputs
+from .plan_inputs import Narrowing, PlanInputs
 from .services import used_fixtures
 from .stages import read_stages
+from .teardowns import torn_down
 
 
 def _instance_of(test: Test, fixture: str) -> Hashable | None:
@@ -53,10 +57,11 @@ def _instance_of(test: Test, fixture: str) -> Hashable | None:
     return instance
 
 
-def _options(settings: Settings, plan_inputs: PlanInputs) -> Options:
+def _options(config: pytest.Config, settings: Settings, plan_inputs: PlanInputs) -> Options:
     shard, narrowing = settings.shard, plan_inputs.narrowing
-    if narrowing and (narrowing.shard or narrowing.owed is not None):
+    if narrowing and (narrowing.shard or narrowing.pending is not None):
         shard = None  # what is left to do is not split again
+    leaves_out_passes = narrowing or config.getoption("lf", False) or config.getoption("stepwise", False)
     return Options(
         failed_action=settings.failed_action,
         missing_action=settings.missing_action,
@@ -67,7 +72,9 @@ def _options(settings: Settings, plan_inputs: PlanInputs) -> Options:
         rules=plan_inputs.rules,
         shard=shard,
         slots=settings.slots,
-        standing=frozenset(plan_inputs.standing),
+        services_up=frozenset(plan_inputs.kept.services_up),
+        is_second_try=bool(leaves_out_passes) and not settings.cleanup,
+        failed_before=frozenset(() if settings.cleanup else plan_inputs.failed_before),
     )
 
 
@@ -84,6 +91,8 @@ class SelectionBuilder:
         # A run that is only watched must get no tie, which would take it away from xdist.
         self._reads_code = self.sees_declarations or settings.changes_run or settings.runs_nothing
         self.unreadable: dict[str, str] = {}  # the tests whose code could not be read, each with the error
+        self.change = ""  # that makes the kept results stale
+        self.due_cleanups: dict[Test, str] = {}  # which `--depends-keep` cannot put off, with the reasons
         self.collected = collection.collected or []
         self.is_reordered = is_reordered(self.collected, session.items)
         selectors = find_selectors(config, settings.selectors)
@@ -96,21 +105,20 @@ class SelectionBuilder:
         )
         self.order = GivenOrder(config, self.file_collector, self.deselection)
         self.locate = Locator(config)
-        self.options = _options(settings, plan_inputs)
+        self.options = _options(config, settings, plan_inputs)
         if self._probe:
             self.options = self.options._replace(rules=self._probe.rules(plan_inputs.rules))
         self._order_marks = order_marks_in_force(config, settings.order_marks)
 
         narrowing = plan_inputs.narrowing
         known = len(self.file_collector.items)
-        self._stages = read_stages(config, settings.stages, self.file_collector)
-        self.file_collector.stage_of = self._stages.of_test
+        self.stages = read_stages(config, settings.stages, self.file_collector)
+        self.file_collector.stage_of = self.stages.of_test
         self.narrower = Narrower(self.file_collector, self.deselection, self._linker)
-        if narrowing:
-            self.narrower.load_files(narrowing)
+        self.narrower.load_files(narrowing or Narrowing(), plan_inputs.unproven)
         self.deselection.add_unseen(self.file_collector.items[known:])
         if settings.stage:
-            self.narrower.to_stages(settings.stage, self._stages)
+            self.narrower.to_stages(settings.stage, self.stages)
         if narrowing:
             self.narrower.narrow(narrowing)
 
@@ -118,7 +126,7 @@ class SelectionBuilder:
         find_orderings = partial(pytest_order.find_orderings, self._config, in_force=self._order_marks)
         sources = Sources(
             self.locate,
-            self._stages,
+            self.stages,
             find_orderings=find_orderings,
             instance_of=_instance_of,
             group_of=partial(xdist_modes.group_of, mode=self._plan_inputs.mode),
@@ -246,9 +254,41 @@ class SelectionBuilder:
         if narrowing := self._plan_inputs.narrowing:
             wanted = set(narrowing.added).difference(test.id for test in chosen)
             added = [test for test in tests if test.id in wanted and not test.out]
-        selection = Selection(chosen, linker, self.options, self._plan_inputs.earlier, added=added)
-        selection.complete(self.planner(selection).tied_sets)
+        added += self._unproven_before(chosen, tests)
+        earlier, kept = self._plan_inputs.earlier, self._plan_inputs.kept
+        self.change = what_has_changed(kept, chosen, self._config.rootpath)
+        if self.change:
+            earlier = {test: result for test, result in earlier.items() if test not in kept.ages}
+
+        def select() -> Selection:
+            selection = Selection(chosen, linker, self.options, earlier, added=added)
+            selection.complete(self.planner(selection).tied_sets, torn_down)
+            return selection
+
+        selection = select()
+        if self._settings.keep:
+            self.due_cleanups = selection.cleanups_that_cannot_wait(
+                self.planner(selection).tied_sets, torn_down
+            )
+            for test in linker.catalog.cleanups:
+                if test not in self.due_cleanups:
+                    test.out = Cause(test.id, RULED_OUT + "--depends-keep")
+            selection = select()
         return selection, chosen
+
+    def _unproven_before(self, chosen: list[Test], tests: list[Test]) -> list[Test]:
+        """The tests of earlier stages that had not passed in a stale record. Only a new result lets later stages go."""
+        unproven, stages = set(self._plan_inputs.unproven), self.stages
+        if not unproven:
+            return []
+        of_chosen = set(map(stages.of_test, chosen))
+        last = max((place for place, name in enumerate(stages.names) if name in of_chosen), default=0)
+        found = [
+            test
+            for test in tests
+            if test.id in unproven or unproven.intersection(containers(test.place.file))
+        ]
+        return [test for test in found if stages.of_test(test) in stages.names[:last] and not test.out]
 
     def _chosen(self, tests: list[Test]) -> list[Test]:
         """The selected tests. Those of the others that are ruled out are marked so."""
@@ -266,8 +306,6 @@ class SelectionBuilder:
             else:  # before pytest 9, --keep-duplicates may list one item twice
                 chosen += self.file_collector.reader.tests([item])
         for test in unselected.values():
-            if self._settings.keep and test.is_cleanup:
-                test.out = Cause(test.id, RULED_OUT + "--depends-keep")
-            elif by := deselection.ruled_out_by(test.item):
+            if by := deselection.ruled_out_by(test.item):
                 test.out = Cause(test.id, RULED_OUT + by)
         return chosen

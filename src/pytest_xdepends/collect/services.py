@@ -1,19 +1,24 @@
 """Which services a test needs: the shared fixtures that it uses, each with the parameters that it gets.
 
-What stays true: a service's key is the same in every process that has collected the suite, and in the next
-run too, as far as its parameters can be written as text.
+What stays true: a service's key is the same in every process that has collected the suite. A service is kept
+only if its parameters can be written as text, and then its key stands for the same values in every run.
 """
 
 from __future__ import annotations
 
 import inspect
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from datetime import date
 from enum import Enum
+from hashlib import sha256
+from numbers import Number
 from pathlib import PurePath
 from typing import Any
-from zlib import crc32
+from uuid import UUID
 
 import pytest
 
@@ -131,31 +136,37 @@ class ServiceReader:
         params: Mapping[str, object] = getattr(getattr(item, "callspec", None), "params", {})
         names = dict.fromkeys([*(one.name for one in needs), definition.argname])
         values = [params[name] for name in names if name in params]
-        identity = (fixture, *map(self._values.of_value, values))
+        text = _exact_text(values)
+        identity = (fixture, *map(self._values.of_value, values), *map(type, values), text)
         if identity not in self._instances:
+            declaration = self._declaration(definition, recipe, item, needs)
+            if recipe.is_kept and text is None and self._session.config.getoption("depends_keep"):
+                warning = f"{definition.argname} cannot be kept, since its parameter is not plain data"
+                declaration.warnings = tuple({*declaration.warnings, warning})
             self._instances[identity] = SharedInstance(
-                key=self._key(fixture, values, item),
+                key=self._key(fixture, values, text, item),
                 fixture=fixture,
                 name=definition.argname,
                 needs=[one.key for one in needs],
-                declaration=self._declaration(definition, recipe, item, needs),
+                declaration=declaration,
                 is_eager=recipe.is_eager,
-                is_kept=recipe.is_kept,
+                is_kept=recipe.is_kept and text is not None and all(one.is_kept for one in needs),
+                definition=_definition_digest(recipe),
             )
         return self._instances[identity]
 
-    def _key(self, fixture: str, values: list[object], item: pytest.Item) -> str:
+    def _key(self, fixture: str, values: list[object], exact: str | None, item: pytest.Item) -> str:
         if not values:
             return fixture
         name, _, place = fixture.rpartition("@")
         texts = [value if isinstance(value, str) else _as_text(value) for value in values]
         label = "-".join(text or item.name for text in texts)
         if len(label) > LONGEST_LABEL:
-            label = f"{label[:LONGEST_LABEL]}~{crc32(label.encode('utf-8', 'surrogatepass')):08x}"
-        while (key := f"{name}[{label}]@{place}") in self._labels:
+            label = f"{label[:LONGEST_LABEL]}~{_digest(label)[:8]}"
+        while f"{name}[{label}]@{place}" in self._labels:
             label += "'"
-        self._labels.add(key)
-        return key
+        self._labels.add(f"{name}[{label}]@{place}")
+        return f"{name}[{label}]@{place}#{_digest(exact or '')}"
 
     def _declaration(
         self, definition: Definition, recipe: Recipe, item: pytest.Item, needs: list[SharedInstance]
@@ -192,13 +203,59 @@ def _foreign_async_fixtures(definition: Definition, item: pytest.Item) -> Iterat
                     yield other.argname
 
 
+def _digest(text: str) -> str:
+    return sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:16]
+
+
+def _definition_digest(recipe: Recipe) -> str:
+    """Tells an edit of a fixture itself, where `watch=` has narrowed the files that it rests on."""
+    if recipe.watch is None:
+        return ""
+    source = ""
+    if recipe.watch:
+        with suppress(OSError):  # it has no file
+            source = inspect.getsource(recipe.function)
+    return _digest(repr((recipe.watch, source)))
+
+
+def _exact_text(value: object, depth: int = 8) -> str | None:
+    """A text that differs for values of other types or contents, in any process. None if there is none."""
+    kind = f"{type(value).__module__}.{type(value).__qualname__}"
+    parts: list[object]
+    if value is None or isinstance(value, (Enum, str, bytes, Number, PurePath, date, UUID, re.Pattern)):
+        return f"{kind} {value!r}"
+    if inspect.isclass(value) or inspect.isfunction(value):
+        return None if "<" in value.__qualname__ else f"{value.__module__}.{value.__qualname__}"
+    if isinstance(value, dict):
+        parts = list(value.items())
+    elif isinstance(value, (list, tuple, set, frozenset)):
+        parts = list(value)
+    elif is_dataclass(value):
+        parts = [getattr(value, field.name, None) for field in fields(value)]
+    elif hasattr(value, "__dict__") and not (callable(value) or inspect.ismodule(value)):
+        parts = list(vars(value).items())
+    else:
+        return None
+    texts = []
+    for part in parts:
+        text = _exact_text(part, depth - 1) if depth else None
+        if text is None:
+            return None
+        texts.append(text)
+    if isinstance(value, (set, frozenset, dict)):
+        texts.sort()
+    return f"{kind}({', '.join(texts)})"
+
+
 def _as_text(value: object, depth: int = 4) -> str | None:
-    """None for a value whose text might differ between processes."""
+    """A short text for a label. None for a value whose text might differ between processes."""
     if isinstance(value, Enum):
         return value.name
     if value is None or isinstance(value, (str, bytes, int, float, PurePath)):
         return repr(value)
+    kind = ""
     if is_dataclass(value):
+        kind = type(value).__name__
         parts = [getattr(value, field.name, None) for field in fields(value)]
     elif isinstance(value, dict):
         parts = list(value.items())
@@ -209,4 +266,4 @@ def _as_text(value: object, depth: int = 4) -> str | None:
     texts = [_as_text(part, depth - 1) if depth else None for part in parts]
     if None in texts:
         return None
-    return f"({','.join(map(str, texts))})"
+    return f"{kind}({','.join(map(str, texts))})"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import pytest
 
-from ..core.declarations import Test
+from ..core.declarations import Test, containers
 from ..core.planning.stages import Stages
 from ..paths import relative
 from .extra_files import FileCollector
@@ -30,11 +30,13 @@ def read_stages(config: pytest.Config, entries: Sequence[str], file_collector: F
         names = [entry] if address(entry) else entry.split()
         paths.update((name, address(name)) for name in names)
     _check_markers(config, [name for name, path in paths.items() if path is None], file_collector)
+    _check_room(paths, file_collector.suite())
 
     def stages(file: str, marks: Container[str]) -> Iterator[str]:
+        """The stages that match, in order. Of nested paths only the narrowest does."""
+        narrowest = next((path for path in containers(file) if path in paths.values()), "")
         for name, path in paths.items():
-            is_inside = path is not None and (path in (".", file) or file.startswith(f"{path}/"))
-            if is_inside or name in marks:
+            if path == narrowest or name in marks:
                 yield name
 
     def of_test(test: Test) -> str:
@@ -51,6 +53,26 @@ def read_stages(config: pytest.Config, entries: Sequence[str], file_collector: F
         return found
 
     return Stages(list(paths), of_test, of_file, file_collector.broken())
+
+
+def _check_room(paths: Mapping[str, str | None], suite: Sequence[str]) -> None:
+    """Refuse a stage that can hold no test. `paths` has None for a marker."""
+    names: dict[str, str] = {}  # of the stages so far, by path
+    for name, path in paths.items():
+        if path in names:
+            raise pytest.UsageError(
+                f"depends_stages: {name!r} can hold no test, since it is the same path as {names[path]!r}"
+            )
+        if path is not None:
+            names[path] = name
+            continue
+        around = [next((names[one] for one in containers(top) if one in names), "") for top in suite]
+        later = [other for other in paths.values() if other is not None and other not in names]
+        if all(around) and not later:
+            raise pytest.UsageError(
+                f"depends_stages: {name!r} can hold no test, since {around[0]!r} comes first and takes"
+                " them all. Move those tests to a folder, and name that folder as the stage."
+            )
 
 
 def _check_markers(config: pytest.Config, names: Sequence[str], file_collector: FileCollector) -> None:

@@ -107,6 +107,7 @@ class SharedInstance(NamedTuple):
     declaration: Declaration  # its `on=` and `lock=`, which all its users carry
     is_eager: bool = False
     is_kept: bool = False
+    definition: str = ""  # see plan.py
 
 
 class Test:
@@ -178,7 +179,9 @@ class Options(NamedTuple):
     rules: Sequence[Rule] = ()
     shard: tuple[int, int] | None = None
     slots: Mapping[str, int] = {}  # of the locks with more than one
-    standing: Collection[str] = ()  # the tokens of the kept shared fixtures that are up
+    services_up: Collection[str] = ()  # the tokens of the kept shared fixtures that can be used
+    is_second_try: bool = False  # a retry, `--lf` or `--sw`, which leave out what has passed
+    failed_before: Collection[str] = ()  # the ids of the tests that have failed in the run before
 
 
 Locate = Callable[[object], Location]  # of a test's item or a declaration's owner

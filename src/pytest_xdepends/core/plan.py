@@ -102,6 +102,15 @@ class Service(NamedTuple):
     locks: Sequence[str] = ()
     is_eager: bool = False
     is_kept: bool = False
+    definition: str = ""  # a digest of its function and of its `watch=`, if it has that
+
+
+class Deferred(NamedTuple):
+    """A cleanup that `--depends-keep` leaves to a later run."""
+
+    cleanup: str
+    setups: Sequence[int]
+    services: Sequence[str]  # the keys of those that it has in common with its setups
 
 
 class FixtureGroup(NamedTuple):
@@ -152,11 +161,15 @@ class Plan(NamedTuple):
     checksums: Checksums = Checksums()
     errors: int = 0
     cycles: Sequence[tuple[int, int]] = ()  # the edges that were cut: a test, and what it waited for
-    owed: Sequence[tuple[str, Sequence[int]]] = ()  # cleanups left to a later run, with their setups
+    deferred: Sequence[Deferred] = ()
+    change: str = ""  # in the code or the options, which makes all that `--depends-keep` has left stale
+    stale: Sequence[str] = ()  # absent tests whose earlier values must not be handed on
+    stages: Sequence[str] = ()  # all that are configured
+    selected_stages: Sequence[str] = ()  # by `--depends-stage`
     shard: Shard | None = None
     unselected: Sequence[str] = ()  # collected and left out; only where a record is wanted
     in_other_shards: Sequence[str] = ()
-    gone: Sequence[str] = ()  # tests and files that a retry was to run again, but the suite has no more
+    gone: Sequence[str] = ()  # tests and files that a retry was to run again, but has not collected
     may_be_empty: bool = False  # having no test is no mistake: an empty shard, or nothing to retry
     stepwise_resumed: bool = False
     listings: Sequence[str] = ()  # lines to print before the count of collected tests

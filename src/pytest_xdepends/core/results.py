@@ -112,30 +112,31 @@ def crashed(test: str, worker: str, seconds: float) -> Result:
 
 
 class Earlier(NamedTuple):
-    """What planning needs to know of a result in a resumed run: a test's, or a broken file's."""
+    """What planning needs to know of a result from an earlier run: a test's, or a broken file's."""
 
     verdict: str
     cause: Cause | None  # what it passes on, if it failed or was blocked
     stage: str
-    cleaned_up: bool
     run: str
-    outlives: Sequence[str]  # the runs whose work on this setup went with its cleanup, before it ran again
+    replaces: Sequence[str] = ()  # the runs that had an older result of this test, or could have had one
+    stale: str = ""  # why a pass is of no use, where that is known without the graph
     teardown_error: bool = False
-    rests_on: Sequence[str] = ()  # the tokens of its services, and of the owed cleanups that will undo it
+    rests_on: Sequence[str] = ()  # the tokens of its services, and of the pending cleanups that will undo it
 
 
-# A token stands for one life of a service, or for what one run has left to a cleanup.
+# A token stands for one life of a service, or for what one run has left to a cleanup. Files hold them, so
+# their form is fixed.
 
 
 def service_token(unique: str, key: str) -> str:
     return f"service {unique}:{key}"
 
 
-def debt_token(run: str, cleanup: str) -> str:
+def cleanup_token(run: str, cleanup: str) -> str:
     return f"debt {run}:{cleanup}"
 
 
-def is_debt(token: str) -> bool:
+def is_cleanup_token(token: str) -> bool:
     return token.startswith("debt ")
 
 

@@ -19,6 +19,11 @@ def some(names: Sequence[str], most: int = 5) -> str:
     return shown
 
 
+def have_changed(names: Sequence[str]) -> str:
+    verb = "has" if len(names) == 1 else "have"
+    return f"{some(names, 3)} {verb} changed"
+
+
 def bare(test: str) -> str:
     """A node id without the id of its case."""
     file, separator, name = test.partition("::")

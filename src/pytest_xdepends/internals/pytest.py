@@ -14,6 +14,7 @@ from typing import Any
 import pluggy
 import pytest
 from _pytest.compat import legacy_path
+from _pytest.config import get_config
 from _pytest.fixtures import SubRequest, TopRequest, reorder_items
 from _pytest.junitxml import xml_key
 from _pytest.main import resolve_collection_argument
@@ -61,6 +62,22 @@ def pyarg_path(config: pytest.Config, name: str) -> Path:
     found = resolve(config.rootpath, name, *index, as_pypath=True)
     path: Path = found[0] if isinstance(found, tuple) else found.path
     return path
+
+
+def added_arguments(config: pytest.Config) -> list[Any]:
+    """The definitions of the command-line options that are neither pytest's own nor xdist's."""
+
+    def arguments(parser: Any) -> list[Any]:
+        groups = dict.fromkeys([parser._anonymous, *parser._groups])
+        return [argument for group in groups if group.name != "xdist" for argument in group.options]
+
+    built_in = {argument.dest for argument in arguments(get_config()._parser)}
+    return [argument for argument in arguments(config._parser) if argument.dest not in built_in]
+
+
+def added_settings(config: pytest.Config) -> set[str]:
+    """The names of the configuration options that are not pytest's own."""
+    return config._parser._inidict.keys() - get_config()._parser._inidict.keys() - {"addopts", "pythonpath"}
 
 
 def fixture_definitions(item: pytest.Item) -> Mapping[str, Sequence[pytest.FixtureDef[object]]]:

@@ -82,6 +82,7 @@ def keeping_folder(config: pytest.Config) -> Path:
         )
     try:
         folder = config.cache.mkdir("xdepends")
+        (folder / "owed").mkdir(mode=0o700, exist_ok=True)
         check_writable(folder / "kept.json")
     except OSError as error:
         raise pytest.UsageError(

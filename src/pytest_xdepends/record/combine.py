@@ -34,6 +34,7 @@ def combine(jobs: Mapping[str, Record]) -> Record:
     current = {name: record for name, record in records.items() if record.run not in superseded}
     retried = {run for record in every for run in record.earlier_attempts}
     standing = {name: record for name, record in records.items() if record.run not in retried}
+    code = next(iter(standing.values()), every[0]).code
     files = merge(entry for record in every for entry in record.files)
     return Record(
         run=os.urandom(16).hex(),
@@ -53,8 +54,11 @@ def combine(jobs: Mapping[str, Record]) -> Record:
         unselected=sorted(
             {test for record in standing.values() for test in _left_out(record)} - results.keys()
         ),
-        commit=next((record.commit for record in standing.values()), ""),
-        suite=next((record.suite for record in standing.values()), ""),
+        commit=code.commit,
+        suite=code.suite,
+        file_digests=code.files,
+        stages=list(dict.fromkeys(stage for record in every for stage in record.stages)),
+        selected_stages=sorted({stage for record in every for stage in record.selected_stages}),
         shards=sorted({shard for record in every for shard in record.shards}),
         resumed=sorted(superseded.union(record.run for record in every)),
         jobs=[job for name, record in records.items() for job in record.jobs or [name]],

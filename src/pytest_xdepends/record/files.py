@@ -10,22 +10,37 @@ from threading import Event
 TRIES, PAUSE = 10, 0.02  # seconds
 
 
+class _Real:
+    """The system's own functions. We write while tests run, and pyfakefs replaces those in a module."""
+
+    open, write, close, replace, unlink = os.open, os.write, os.close, os.replace, os.unlink
+
+
 def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
+    # A test's name may hold half a surrogate pair, which UTF-8 cannot.
+    data = memoryview(text.encode("utf-8", "backslashreplace"))
     temporary, descriptor = _create_beside(path, 0o600 if private else 0o666)
     try:
-        # A test's name may hold half a surrogate pair, which UTF-8 cannot.
-        with open(descriptor, "w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-            file.write(text)
+        try:
+            while data:
+                data = data[_Real.write(descriptor, data) :]
+        finally:
+            _Real.close(descriptor)
         _replace(temporary, path)
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            _Real.unlink(temporary)
 
 
 def _replace(temporary: Path, path: Path) -> None:
-    """Windows refuses while another process has the file open, but lets us write into it."""
+    """Rename a file over another.
+
+    Windows refuses while another process has the target open. So this tries a few times, and then writes into
+    the target, which is allowed but not atomic.
+    """
     for _ in range(TRIES):
         with suppress(PermissionError):
-            os.replace(temporary, path)
+            _Real.replace(temporary, path)
             return
         Event().wait(PAUSE)
     path.write_bytes(temporary.read_bytes())
@@ -47,7 +62,9 @@ def check_writable(path: Path) -> None:
 
 
 def _create_beside(path: Path, mode: int) -> tuple[Path, int]:
-    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".xdepends-{os.urandom(6).hex()}.tmp")
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-    return temporary, os.open(temporary, flags, mode)
+    with suppress(FileNotFoundError):
+        return temporary, _Real.open(temporary, flags, mode)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return temporary, _Real.open(temporary, flags, mode)

@@ -38,7 +38,7 @@ from .files import write_atomically
 from .model import Entry, Execution, Record
 
 FORMAT = "pytest-xdepends-run"
-VERSION = 3
+VERSION = 4
 MOST_MIB = 512
 
 FIRST_FIELDS = Entry._fields[: Entry._fields.index("teardown_error")]
@@ -51,9 +51,7 @@ ENTRY: Mapping[str, Check] = {
     **dict.fromkeys(
         ("cleaned_up", "teardown_error", "cleanup", "alone", "eager", "pulled", "isolated"), of(bool)
     ),
-    **dict.fromkeys(
-        ("replaces", "outlives", "locks", "shared", "rests_on", "errors", "failed_attempts"), TEXTS
-    ),
+    **dict.fromkeys(("replaces", "locks", "shared", "rests_on", "errors", "failed_attempts"), TEXTS),
     "verdict": lambda values: TEXT(values) and VERDICTS.issuperset(values),
     "cause": of(dict, NoneType),
     "duration": lambda values: are_seconds([value for value in values if value is not None]),
@@ -67,14 +65,18 @@ ENTRY: Mapping[str, Check] = {
 PLAIN_FIELDS: Mapping[str, Check] = {
     **dict.fromkeys(("run", "started", "commit", "suite"), TEXT),
     **dict.fromkeys(("workers", "problems", "faults", "resumed", "findings", "jobs"), TEXTS),
-    **dict.fromkeys(("unselected", "in_other_shards", "earlier_attempts"), TEXTS),
-    **dict.fromkeys(("strict_batches", "is_partial", "is_planned"), of(bool)),
+    **dict.fromkeys(
+        ("unselected", "in_other_shards", "earlier_attempts", "stages", "selected_stages"), TEXTS
+    ),
+    **dict.fromkeys(("strict_batches", "is_partial", "is_planned", "may_be_incomplete"), of(bool)),
     **dict.fromkeys(("slots", "outcomes"), COUNTS),
     "capacity": of(int),
     "exit_status": of(int, NoneType),
+    "file_digests": each(lambda files: files is None or (type(files) is dict and TEXT(list(files.values())))),
     "resumed_faults": each(lambda faults: type(faults) is dict and TEXTS(list(faults.values()))),
 }
-FIRST_NEW_FIELD = {1: "files", 2: "fixtures"}  # by version: where the fields of a record begin that it lacks
+# By version: where the fields of a record begin that it lacks.
+FIRST_NEW_FIELD = {1: "files", 2: "fixtures", 3: "file_digests"}
 
 
 class NotARecordError(RecordError):
@@ -275,6 +277,10 @@ def _entries(tests: list[Any]) -> list[Entry]:
     defaults = {**LATER_FIELDS, "duration": None}
     columns = {name: column(tests, name, ENTRY[name], defaults.get(name, REQUIRED)) for name in Entry._fields}
     columns["cause"] = _causes(columns["cause"])
+    # Up to version 3, `outlives` had some of the runs that `replaces` has now.
+    for place, runs in enumerate(column(tests, "outlives", TEXTS, ())):
+        if runs:
+            columns["replaces"][place] = sorted({*columns["replaces"][place], *runs})
     checks = [ENTRY[name] for name in Execution._fields]
     columns["executions"] = [own and tuples(Execution, own, *checks) for own in columns["executions"]]
     for place, values in enumerate(columns["handoff"]):

@@ -6,6 +6,7 @@ A keeper is reached only through its folder in pytest's cache, which only its ow
     alive        locked while it lives        stop         asks it to tear down and end
     output.log   all that it prints           failed.json  an error of its setup or teardown
     ailing       a child process has ended    tmp/         its `tmp_path_factory`
+    stale.json   why no run may use it again
 
 What stays true: a keeper whose folder disappears tears down too, so clearing the cache leaks nothing.
 """
@@ -13,12 +14,13 @@ What stays true: a keeper whose folder disappears tears down too, so clearing th
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from hashlib import sha256
 from json import dumps, loads  # bound now, because suites mock them
 from pathlib import Path
 from typing import Any
 
+from ..core.plan import fixture_id
 from .file_lock import is_locked, pause
 from .files import write_atomically
 
@@ -36,22 +38,41 @@ class Keeper:
         return cls(keepers / sha256(key.encode("utf-8", "surrogatepass")).hexdigest()[:16])
 
     def read(self, name: str) -> dict[str, Any]:
-        """Empty if the file is not there."""
+        """Empty if the file is missing or damaged."""
         try:
-            document: dict[str, Any] = loads((self.folder / f"{name}.json").read_bytes())
+            document = loads((self.folder / f"{name}.json").read_bytes())
         except (OSError, ValueError):
             return {}
-        return document
+        return document if isinstance(document, dict) else {}
 
     def write(self, name: str, document: Mapping[str, Any]) -> None:
         write_atomically(self.folder / f"{name}.json", dumps(document), private=True)
+
+    @property
+    def service(self) -> str:
+        """The key of its service."""
+        return str(self.read("order").get("service", ""))
+
+    @property
+    def name(self) -> str:
+        return fixture_id(self.service or f"in {self.folder}@")
+
+    @property
+    def rests_on(self) -> list[str]:
+        """The tokens of the services that it is built on."""
+        return list(self.read("order").get("rests_on", ()))
+
+    def mark_stale(self, reason: str) -> None:
+        """The first reason counts."""
+        if not self.read("stale"):
+            self.write("stale", {"reason": reason})
 
     def is_alive(self) -> bool:
         return is_locked(self.alive)
 
     def token(self) -> str:
-        """Of its service, or empty if that is not up and well."""
-        if self.ailing.exists() or self.stop_file.exists() or not self.is_alive():
+        """Of its service, or empty if that is not up."""
+        if self.stop_file.exists() or not self.is_alive():
             return ""
         return str(self.read("up").get("token", ""))
 
@@ -67,16 +88,7 @@ class Keeper:
         return error
 
 
-def all_in(keepers: Path) -> Iterator[Keeper]:
+def all_in(keepers: Path) -> list[Keeper]:
     """Each comes before those that it is built on."""
-    found = [Keeper(order.parent) for order in keepers.glob("*/order.json")]
-    yield from sorted(found, key=lambda keeper: -len(keeper.read("order").get("rests_on", ())))
-
-
-def standing(keepers: Path) -> set[str]:
-    """The tokens of the services that are up, together with all that they are built on."""
-    tokens: set[str] = set()
-    for keeper in reversed(list(all_in(keepers))):
-        if (token := keeper.token()) and tokens.issuperset(keeper.read("order").get("rests_on", ())):
-            tokens.add(token)
-    return tokens
+    found = [Keeper(order.parent) for order in sorted(keepers.glob("*/order.json"))]
+    return sorted(found, key=lambda keeper: -len(keeper.rests_on))

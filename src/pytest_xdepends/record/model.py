@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..core.edges import Edges
 from ..core.plan import Holder, Join, Shard, Tie
 from ..core.results import BLOCKED, FAILING, NOT_RUN, PASSED, PASSING, Cause, Earlier
+from .code import Code
 
 EXCUSED = "the run was ended early, with exit code 0"  # the reason of a test that is no fault of the run
 
@@ -38,8 +39,7 @@ class Entry(NamedTuple):
     handoff: Mapping[str, str] = {}  # as JSON text
     cleaned_up: bool = False
     run: str = ""
-    replaces: Sequence[str] = ()  # the runs whose result for this test this one supersedes
-    outlives: Sequence[str] = ()  # the runs before it was last cleaned up and run again
+    replaces: Sequence[str] = ()  # if the test has run again: all the runs that came before
     # Format version 1 has none of the rest.
     teardown_error: bool = False  # a wide fixture's has landed on it
     fixture_seconds: float = 0.0  # the part of `duration` that class and module fixtures took
@@ -53,7 +53,7 @@ class Entry(NamedTuple):
     waited_for: str = ""  # why it did not start sooner; see report/waits.py
     waited_on: int | None = None  # the test whose end let it start
     # Versions 1 and 2 have none of the rest.
-    rests_on: Sequence[str] = ()  # the tokens of its services; a kept result also has those of debts
+    rests_on: Sequence[str] = ()  # the tokens of its services; if it is kept, of pending cleanups too
     errors: Sequence[str] = ()  # the messages of failures beside that in `reason`, each after its phase
     failed_attempts: Sequence[str] = ()  # the messages of failures before the last attempt, in any run
     pulled: bool = False
@@ -70,7 +70,7 @@ class Entry(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        """Its own. From `start` to `end`, a step that is retried also has the steps before it."""
+        """The time spent in this test. `end - start` would count the steps that a retry has run again."""
         if self.executions:
             return sum(one.end - one.start for one in self.executions)
         return self.end - self.start
@@ -124,9 +124,9 @@ def as_earlier(entry: Entry) -> Earlier:
         verdict=entry.verdict,
         cause=cause,
         stage=entry.stage,
-        cleaned_up=entry.cleaned_up,
         run=entry.run,
-        outlives=entry.outlives,
+        replaces=entry.replaces,
+        stale="its cleanup has run since" if entry.cleaned_up else "",
         teardown_error=entry.teardown_error,
         rests_on=entry.rests_on,
     )
@@ -162,11 +162,20 @@ class Record(NamedTuple):
     holders: Sequence[Holder] = ()
     exit_status: int | None = None  # None if the session has not ended, or the record is merged
     commit: str = ""
-    suite: str = ""  # see run/job_retry.py
+    suite: str = ""  # see `Code`
     unselected: Sequence[str] = ()  # collected, but left out of the job
     in_other_shards: Sequence[str] = ()
     earlier_attempts: Sequence[str] = ()  # the runs of this job that it has retried
     resumed_faults: Mapping[str, Sequence[str]] = {}  # those of the other jobs that it went on from, by run
+    # Versions 1 to 3 have none of the rest.
+    file_digests: Mapping[str, str] | None = None  # see `Code`
+    stages: Sequence[str] = ()  # all that are configured
+    selected_stages: Sequence[str] = ()  # by `--depends-stage`, in this job or those that it went on from
+    may_be_incomplete: bool = False  # it was merged with `--no-complete`
+
+    @property
+    def code(self) -> Code:
+        return Code(self.commit, self.suite, self.file_digests)
 
     def entries(self) -> list[Entry]:
         return [*self.tests, *self.earlier, *self.files]

@@ -34,8 +34,10 @@ def objections(record: Record) -> Iterator[str]:
 def faults(record: Record) -> list[str]:
     """The objections other than failures. A lone job's record lacks the other shards, as it should."""
     lines = list(record.faults)
-    if record.jobs:
+    if record.jobs and not record.may_be_incomplete:
         lines = [*_shard_faults(record.shards), *lines]
+        if record.selected_stages:
+            lines = [*stage_faults(record), *lines]
     if unrun := [entry.id for entry in record.own_entries() if entry.is_unrun]:
         lines.append(f"{count(len(unrun), 'test')} not run: {some(unrun)}")
     return lines
@@ -52,6 +54,12 @@ def with_status(record: Record, status: int, meaning: str) -> Record:
 def in_no_job(record: Record) -> list[str]:
     """The tests that were collected, but have no result in a merged record."""
     return [*record.unselected, *(entry.id for entry in record.tests if entry.is_excused)]
+
+
+def stage_faults(record: Record) -> list[str]:
+    """A line for each stage that no job has selected, or has run a test of for its own sake."""
+    ran = {*record.selected_stages, *(entry.stage for entry in record.tests if not entry.pulled)}
+    return [f"the stage {stage} ran in no job" for stage in record.stages if stage not in ran]
 
 
 def _shard_faults(shards: Sequence[Shard]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from ..core.edges import CARRIES, STAGE
 from ..core.graph import dependents, reach
+from ..core.results import BLOCKED
 from ..core.text import count, visible
 from ..record import verdict
 from ..record.model import Record
@@ -26,9 +27,8 @@ LONGEST_NAME, LONGEST_MESSAGE = 160, 1000
 def markdown(record: Record, title: str) -> str:
     causes = totals.root_causes(record)
     problems = list(dict.fromkeys([*record.problems, *verdict.faults(record)]))
-    has_failed = any(verdict.objections(record))
     results = record.own_tests()
-    parts = [f"## {'❌' if has_failed else '✅'} {_code(title)}: {totals.totals(results)}"]
+    parts = [f"## {_symbol(record)} {_code(title)}: {totals.totals(results)}"]
     if record.jobs:
         parts.append(f"From {count(len(record.jobs), 'job')}.")
     elif record.shard:
@@ -50,6 +50,14 @@ def markdown(record: Record, title: str) -> str:
     if record.findings:
         parts += ["### What limited the time", _block("\n".join(record.findings))]
     return "\n" + "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _symbol(record: Record) -> str:
+    if any(verdict.objections(record)):
+        return "❌"
+    if any(entry.verdict == BLOCKED for entry in record.own_tests()):  # by a skip, which may hide much
+        return "⚠️"
+    return "✅"
 
 
 def _cause(record: Record, cause: RootCause) -> Iterator[str]:

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from ..collect.plan_inputs import Narrowing, PlanInputs
     from ..core.declarations import Rule
     from ..core.estimates import Durations
+    from ..record.code import Code
     from ..record.model import Entry, Record
-    from .job_retry import Origin
-    from .keep import Kept
+    from .kept import Kept
 
 
 class History:
@@ -33,30 +33,51 @@ class History:
         self._config = config
         self._settings = settings
         self.notes: list[str] = []
-        self._origin: Origin | None = None
+        self._code: Code | None = None
+        self._unproven: list[str] = []
         self.rules = self._read_rules()
         self.retried = self._read_retried()
-        self.resumed = _records("--depends-resume", settings.resume)
+        self.resumed = self._read_resumed()
         if self.retried:
             self.resumed.append(self.retried)
-        self._timed = _records("--depends-durations", settings.durations)
+        self._timed = list(_records("--depends-durations", settings.durations).values())
         self.earlier: dict[str, Entry] = {}
         self.kept: Kept | None = None
         if self.resumed:
-            self._resume()
+            from ..record.model import merge
+
+            self.earlier = merge(entry for record in self.resumed for entry in record.entries())
         if settings.keep or settings.cleanup or self._has_kept_before():
-            from .keep import Kept
+            self.kept = self._open_kept()
+            self.earlier = {**self.kept.results(), **self.earlier}
 
-            self.kept = Kept(config, settings)
-            self.earlier = {**self.kept.entries, **self.earlier}
+    def _open_kept(self) -> Kept:
+        from .keep import KeepingRun
+        from .kept import Kept
+        from .kept_cleanups import CleanupRun
+        from .kept_store import KeptStore
 
-    def origin(self) -> Origin:
-        from .job_retry import Origin, origin_of
+        config, settings = self._config, self._settings
+        store = KeptStore(config)
+        store.migrate()
+        if not (settings.keep or settings.cleanup):
+            return Kept(config, store)
+        store.pending.read()
+        for message in store.pending.unreadable.values():
+            raise pytest.UsageError(message)
+        if settings.cleanup:
+            return CleanupRun(config, store, settings.only_cleanups)
+        return KeepingRun(config, store, self.code(), [record.run for record in self.resumed], self.earlier)
 
-        if not (self._settings.retry or "save" in self._settings.outputs):
-            return Origin("", "")
-        self._origin = self._origin or origin_of(self._config.rootpath)
-        return self._origin
+    def code(self) -> Code:
+        """The fingerprint of the code when the run began. It is taken only if an option needs it."""
+        from ..record.code import Code, code_at
+
+        settings = self._settings
+        if not (settings.retry or settings.resume or settings.keep or "save" in settings.outputs):
+            return Code()
+        self._code = self._code or code_at(self._config.rootpath)
+        return self._code
 
     def _has_kept_before(self) -> bool:
         cache = getattr(self._config, "cache", None)
@@ -90,18 +111,22 @@ class History:
         if not path.exists():
             self.notes.append(f"xdepends: there is no {path.name} to retry yet, so this is the first attempt")
             return None
-        record, *others = _records("--depends-retry", [path])
+        record, *others = _records("--depends-retry", [path]).values()
         if others:
             raise pytest.UsageError(
                 f"--depends-retry: {path} has several records; merge them with `xdepends report --save`"
             )
         from . import job_retry
 
-        if why := job_retry.why_untrusted(record, self.origin(), self._config.rootpath):
+        code, root = self.code(), self._config.rootpath
+        why = job_retry.why_stale(record, code, root)
+        if job_retry.is_of_another_suite(record, code, root):
+            why = "it is from another suite"
+        if why:
             self.notes.append(f"xdepends: {path.name} is not trusted, so everything runs: {why}")
             return None
-        if why := job_retry.why_all_again(record):
-            self.notes.append(f"xdepends: everything runs again, since in {path.name} {why}")
+        if fault := job_retry.why_all_again(record):
+            self.notes.append(f"xdepends: everything runs again, since in {path.name} {fault}")
         if wanted and record.shard and record.shard[:2] != wanted:
             raise pytest.UsageError(
                 f"--depends-retry: {path} is of shard {record.shard.which}/{record.shard.total},"
@@ -109,18 +134,29 @@ class History:
             )
         return record
 
-    def _resume(self) -> None:
+    def _read_resumed(self) -> list[Record]:
+        records = _records("--depends-resume", self._settings.resume)
+        if not records:
+            return []
+        from ..core.text import some
         from ..record.model import merge
+        from .job_retry import why_stale
 
         root = self._config.rootpath
-        self.earlier = merge(entry for record in self.resumed for entry in record.entries())
-        files = {test.partition("::")[0] for test in self.earlier}
+        files = {entry.id.partition("::")[0] for record in records.values() for entry in record.entries()}
         if files and not any(os.path.exists(root / file) for file in files):
             warn(
                 self._config,
                 f"no test in the resumed records is under the rootdir {root}. If that is the"
                 " wrong rootdir, write --depends-resume=FILE with the equals sign.",
             )
+        reasons = {path: why_stale(record, self.code(), root) for path, record in records.items()}
+        for why in filter(None, dict.fromkeys(reasons.values())):
+            names = some([path.name for path in records if reasons[path] == why])
+            self.notes.append(f"xdepends: not resuming from {names}: {why}")
+        stale = merge(entry for path in records if reasons[path] for entry in records[path].entries())
+        self._unproven = [test for test, entry in stale.items() if entry.needs_retry]
+        return [record for path, record in records.items() if not reasons[path]]
 
     def durations(self) -> Durations:
         """The cache's, with those of the given records over them."""
@@ -142,43 +178,58 @@ class History:
         config = self._config
         plan_inputs = PlanInputs(self.rules, narrowing=self._narrowing(), mode=mode)
         if self.earlier:
+            from ..core.results import ERROR, FAILED
             from ..record.model import as_earlier
 
             earlier = {test: as_earlier(entry) for test, entry in self.earlier.items()}
-            plan_inputs = plan_inputs._replace(earlier=earlier)
+            failed = [test for test, entry in self.earlier.items() if entry.verdict in (FAILED, ERROR)]
+            plan_inputs = plan_inputs._replace(earlier=earlier, failed_before=failed)
+        if self._settings.stages:
+            plan_inputs = plan_inputs._replace(
+                unproven=[one for one in self._unproven if one not in self.earlier]
+            )
         if self.kept:
-            plan_inputs = plan_inputs._replace(ages=self.kept.ages(), standing=self.kept.standing())
+            plan_inputs = plan_inputs._replace(kept=self.kept.plan_inputs())
         if self._settings.shard:
             plan_inputs = plan_inputs._replace(durations=self._given_durations().tests)
         if config.getoption("stepwise", False):
             from ..record import cache
 
             if config.getoption("stepwise_reset", False):
-                failed = None
+                stopped_at = None
             else:
-                failed = cache.stepwise_failure(config)
+                stopped_at = cache.stepwise_failure(config)
             plan_inputs = plan_inputs._replace(
-                stepwise_passed=cache.stepwise_passed(config), stepwise_failed=failed
+                stepwise_passed=cache.stepwise_passed(config), stepwise_failed=stopped_at
             )
+        if config.getoption("lf", False) or config.getoption("stepwise", False):
+            from ..record import cache
+
+            failed = [
+                *plan_inputs.failed_before,
+                *cache.last_failed(config),
+                str(plan_inputs.stepwise_failed),
+            ]
+            plan_inputs = plan_inputs._replace(failed_before=failed)
         return plan_inputs
 
     def _narrowing(self) -> Narrowing | None:
-        if self.kept and self._settings.cleanup:
-            return self.kept.narrowing()
+        if self.kept and (narrowing := self.kept.narrowing()):
+            return narrowing
         if self.retried is None:
             return None
-        from .job_retry import narrowing
+        from . import job_retry
 
-        return narrowing(self.retried)
+        return job_retry.narrowing(self.retried)
 
 
-def _records(flag: str, paths: Sequence[Path]) -> list[Record]:
+def _records(flag: str, paths: Sequence[Path]) -> dict[Path, Record]:
     if not paths:
-        return []
+        return {}
     from ..record.checks import RecordError
     from ..record.format import load_all
 
     try:
-        return list(load_all(paths).values())
+        return load_all(paths)
     except RecordError as error:
         raise pytest.UsageError(f"{flag}: {error}") from None

@@ -1,4 +1,4 @@
-"""`--depends-retry`: whether a record can be trusted, and what it leaves to run.
+"""Whether a record can be trusted, and what it leaves to run under `--depends-retry`.
 
 A retry leaves out what has passed in the job's earlier attempts, and runs all else. It runs everything if it
 cannot tell what was wrong, since only that can show that it has been mended.
@@ -7,51 +7,53 @@ cannot tell what was wrong, since only that can show that it has been mended.
 from __future__ import annotations
 
 import os
-import subprocess
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+
+import pytest
 
 from ..collect.plan_inputs import Narrowing
 from ..core.results import PASSING
+from ..record.checks import RecordError
+from ..record.code import Code, code_at
+from ..record.format import load
 from ..record.model import Record
-
-COMMIT_VARIABLES = ("GITHUB_SHA", "CI_COMMIT_SHA", "GIT_COMMIT", "BUILD_SOURCEVERSION", "CIRCLE_SHA1")
-
-
-class Origin(NamedTuple):
-    """What a run has tested."""
-
-    commit: str  # empty if it is not known
-    suite: str  # the rootdir's path in its repository, or else its name; empty if it is not known
+from .basis import Basis, changes
 
 
-def origin_of(root: Path) -> Origin:
-    try:
-        done = subprocess.run(
-            ["git", "rev-parse", "HEAD", "--show-prefix"],
-            cwd=root,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=10,
-            check=True,
-        )
-    except (OSError, subprocess.SubprocessError):
-        commit = next(filter(None, map(os.environ.get, COMMIT_VARIABLES)), "")
-        return Origin(commit, "" if commit else root.name)
-    commit, _, folder = done.stdout.partition("\n")
-    return Origin(commit, f"./{folder.strip()}")
+def why_stale(record: Record, code: Code, root: Path) -> str:
+    """Say how the code differs from that of a record. One of format 3 or older has only its commit."""
+    in_files = ""
+    if record.file_digests is not None:
+        in_files = changes(Basis(record.code), Basis(code), root).in_code
+    if record.commit and record.commit != code.commit:
+        other = f"it is from the commit {record.commit[:12]}, not {code.commit[:12] or 'this one'}"
+        return f"{other}, and {in_files}" if in_files.endswith("changed") else other
+    return in_files
 
 
-def why_untrusted(record: Record, origin: Origin, root: Path) -> str | None:
-    if record.commit and record.commit != origin.commit:
-        return f"it is from the commit {record.commit[:12]}, not {origin.commit[:12] or 'this one'}"
+def is_of_another_suite(record: Record, code: Code, root: Path) -> bool:
     files = {entry.id.partition("::")[0] for entry in record.entries()}
-    is_foreign = files and not any(os.path.exists(root / file) for file in files)
-    if is_foreign or (record.suite and origin.suite and record.suite != origin.suite):
-        return "it is from another suite"
-    return None
+    if files and not any(os.path.exists(root / file) for file in files):
+        return True
+    return bool(record.suite and code.suite and record.suite != code.suite)
+
+
+def keep_coverage(config: pytest.Config) -> None:
+    """Make pytest-cov add to the data of the earlier attempts. It erases them before a session starts."""
+    arguments, root = config.known_args_namespace, config.rootpath
+    if arguments.depends_retry:
+        path = config.invocation_params.dir / Path(arguments.depends_retry).expanduser()
+    elif configured := config.getini("depends_retry"):
+        path = (config.inipath.parent if config.inipath else root) / Path(configured).expanduser()
+    else:
+        return
+    with suppress(RecordError):  # which is reported later, or is the first attempt
+        record, code = load(path), code_at(root)
+        if not (
+            why_stale(record, code, root) or is_of_another_suite(record, code, root) or why_all_again(record)
+        ):
+            arguments.cov_append = True
 
 
 def why_all_again(record: Record) -> str | None:
@@ -72,8 +74,9 @@ def narrowing(record: Record) -> Narrowing:
         passed = {
             one.id for one in entries if one.verdict in PASSING and (one.run, one.worker) not in suspect
         }
+        passed -= {entry.id for entry in entries if entry.needs_retry}  # it was to run again, and has not
     blockers = {entry.cause.id for entry in entries if entry.cause}
-    open_entries = [entry for entry in entries if entry.needs_retry or entry.id not in passed]
+    open_entries = [entry for entry in entries if entry.id not in passed]
     return Narrowing(
         left_out={*passed, *record.in_other_shards},
         added=[entry.id for entry in open_entries if entry.pulled or entry.id in blockers],

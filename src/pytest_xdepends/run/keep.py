@@ -1,179 +1,257 @@
-"""The debugging loop: what `--depends-keep` leaves for later runs, and how that is taken down again.
+"""The debugging loop: a run with `--depends-keep` starts from what earlier ones have left, and leaves more.
 
-It leaves three things in pytest's cache: the results that passed, the debts (see debts.py), and the keepers
-of services (see record/keepers.py). A result *rests on* the tokens of its services, and of the debts whose
-cleanups will undo it, and it is reused only while those stand.
+It leaves the results that passed, the cleanups that it has put off, and the keepers of services. One basis,
+the code and the options, stands for them all. Before its first test, a run drops or marks whatever a change
+has made stale, and only then stores its own basis.
 
-Debts that are due before this run can go on are paid by another pytest process, since a test runs only once
-in a session. That process gets this one's arguments, and the debts' tokens in its environment.
+What stays true, also after a kill: a stored result or an unmarked keeper is of the stored basis, and no test
+that it rests on has started again since.
 """
 
 from __future__ import annotations
 
-import json
 import os
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import pytest
 
-from ..collect.plan_inputs import Narrowing
+from ..collect.plan_inputs import KeptInputs
 from ..core.edges import CARRIES
-from ..core.graph import dependents, reach, setups_of
-from ..core.plan import Plan, fixture_id
-from ..core.results import NOT_RUN, PASSED, PASSING, debt_token, is_debt
-from ..core.text import some
+from ..core.graph import dependents, reach
+from ..core.plan import Deferred, Plan, fixture_id
+from ..core.results import NOT_RUN, PASSED, PASSING, is_cleanup_token
+from ..core.text import count, have_changed, some
 from ..notices import say, warn
-from ..record import cache, keepers
-from ..record.checks import RecordError
-from ..record.file_lock import locked
-from ..record.format import load, save
-from ..record.model import Entry, Record
-from ..settings import PAYING, Settings
-from .debts import Debt, Debts, in_the_way, rounds
+from ..record.added_options import added_options, changed_options
+from ..record.code import Code, differing, watched_files
+from ..record.keepers import Keeper
+from ..record.model import Entry
+from ..runtime.keeper_client import provided_by
+from .basis import Basis, Changes, changes, is_test_file, text_at
+from .kept import Kept
+from .kept_cleanups import cleanups_of, has_options, run_apart
+from .kept_store import KeptStore, Usage
 from .ledger import Ledger
+from .pending import Pending, rounds, with_inner
 
 UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 
 
-class Kept:
-    """The results, debts and keepers of `--depends-keep`. A kept entry's `end` counts from the epoch."""
+class KeepingRun(Kept):
+    """A run with `--depends-keep`. `others` has the results of the `resumed` runs, which come first."""
 
-    def __init__(self, config: pytest.Config, settings: Settings) -> None:
-        self._config = config
-        self._settings = settings
+    def __init__(
+        self,
+        config: pytest.Config,
+        store: KeptStore,
+        code: Code,
+        resumed: Sequence[str],
+        others: Mapping[str, Entry],
+    ) -> None:
+        super().__init__(config, store)
         self._run = os.urandom(8).hex()
-        self._folder = cache.keeping_folder(config)
-        self._keepers = self._folder / "keepers"
-        self._debts = Debts(self._folder, self._run)
-        config.add_cleanup(self._debts.close)
-        self._made: dict[str, Debt] = {}  # by this run, for each cleanup
-        self._migrate()
-        self._paying: list[Debt] = []
-        if settings.cleanup:
-            debts = self._debts.read()
-            if settings.paying:
-                debts = [debt for debt in debts if debt.token in settings.paying]
-            if debts:
-                self._paying = rounds(debts)[0]
-        self.entries: dict[str, Entry] = {}
-        if settings.keep:
-            self.entries = self._standing_results()
-        elif settings.cleanup:
-            values = {test: own for debt in reversed(self._paying) for test, own in debt.values.items()}
-            self.entries = {test: Entry(test, PASSED, handoff=own) for test, own in values.items()}
+        self._made: dict[str, Pending] = {}  # by this run, for each cleanup
+        self._deferred: dict[int, list[Deferred]] = defaultdict(list)  # by setup
+        self._unwritten: set[str] = set()  # the cleanups whose failure to be written has been reported
 
-    # Before the run
-
-    def _migrate(self) -> None:
-        """Release 0.2.0 kept a list of cleanups in the cache, and their values among the results."""
-        if owed := cache.owed_cleanups(self._config):
-            entries = self._load()
-            values = {test: entry.handoff for test, entry in entries.items()}
-            for cleanup in owed:
-                self._debts.write(Debt(cleanup, [], "earlier", values))
-            tokens = [debt_token("earlier", cleanup) for cleanup in owed]
-            self._save({test: entry._replace(rests_on=tokens) for test, entry in entries.items()})
-            cache.set_owed_cleanups(self._config, [])
-
-    def _load(self) -> dict[str, Entry]:
-        path = self._folder / "kept.json"
-        try:
-            if path.exists():
-                return {entry.id: entry for entry in load(path).earlier}
-        except RecordError as error:
-            raise pytest.UsageError(
-                f"cannot use the kept results in {path}: {error}. Deleting the file forgets them."
-            ) from None
-        return {}
-
-    def _standing_results(self) -> dict[str, Entry]:
-        """Whether a service that is down matters is for planning to say."""
-        owed = {debt.token for debt in self._debts.read()}
-        return {
-            test: entry
-            for test, entry in self._load().items()
-            if all(token in owed or not is_debt(token) for token in entry.rests_on)
+        root, patterns = config.rootpath, config.getini("python_files")
+        tests = {
+            path: text_at(path, code, root) for path in code.files or () if is_test_file(path, code, patterns)
         }
+        self._basis = Basis(code, added_options(config), sorted(resumed), tests)
+        self._changes = Changes(in_options="it is not known which code they are of")
+        if stored := store.basis():
+            self._changes = changes(stored, self._basis, root, patterns)
 
-    def standing(self) -> set[str]:
-        if self._settings.keep or self._settings.cleanup:
-            return keepers.standing(self._keepers)
-        return set()
+        self._services_up = set(self._usable_keepers())
+        pending = {one.token: one for one in store.pending.read()}
+        self._results = {}
+        for test, entry in store.results().items():
+            cleanups = [pending.get(token) for token in entry.rests_on if is_cleanup_token(token)]
+            if not all(cleanups):
+                entry = entry._replace(cleaned_up=True)
+            # A cleanup runs before a service that it needs is stopped.
+            if test not in others and all(
+                self._services_up.issuperset(one.services) for one in cleanups if one
+            ):
+                self._results[test] = entry
 
-    def ages(self) -> dict[str, str]:
-        passes = [entry for entry in self.entries.values() if entry.verdict == PASSED and entry.end]
-        return {entry.id: _age(time.time() - entry.end) for entry in sorted(passes, key=lambda one: one.end)}
+    # Before planning
 
-    def narrowing(self) -> Narrowing:
-        """For `--depends-cleanup`."""
-        return Narrowing(owed=[(debt.cleanup, debt.setups) for debt in self._paying])
+    def _usable_keepers(self) -> dict[str, Keeper]:
+        """By token. Whether a change of code counts is not known before planning, and is left out."""
+        usable: dict[str, Keeper] = {}
+        for keeper in reversed(self._store.keepers()):
+            if not self._why_unusable(keeper, usable):
+                usable[keeper.token()] = keeper
+        return usable
+
+    def _why_unusable(self, keeper: Keeper, usable: Mapping[str, Keeper]) -> str:
+        order = keeper.read("order")
+        if not keeper.token():
+            return "its process has ended"
+        if keeper.ailing.exists():
+            return "a process that it has started has ended"
+        if reason := keeper.read("stale").get("reason"):
+            return str(reason)
+        if not has_options(keeper, self._basis.options):
+            return "it was started with other options"
+        if paths := differing(
+            order.get("watched", {}), watched_files(self._config.rootpath, order.get("watch"))
+        ):
+            return have_changed(paths)
+        if not usable.keys() >= set(keeper.rests_on):
+            return "a fixture that it takes starts again"
+        return ""
+
+    def results(self) -> dict[str, Entry]:
+        return self._results
+
+    def plan_inputs(self) -> KeptInputs:
+        entries = sorted(self._results.values(), key=lambda entry: entry.end)
+        return KeptInputs(
+            ages={entry.id: _age(time.time() - entry.end) for entry in entries},
+            services_up=self._services_up,
+            change=self._changes.in_options or self._changes.in_code,
+            edits=self._changes.edits,
+        )
+
+    def notes(self, plan: Plan) -> list[str]:
+        passes = sum(entry.verdict == PASSED for entry in self._results.values())
+        if plan.change and passes:
+            return [f"xdepends: forgetting {count(passes, 'kept result')}, because {plan.change}"]
+        return []
+
+    # Before the first test
 
     def begin(self, ledger: Ledger) -> None:
-        """The first test is about to start."""
         plan = ledger.plan
-        if self._settings.cleanup:
-            self._pass_values_to_renamed_setups(ledger)
-            return
-        setups, cleanups = set(), set()  # the setups that are to run, and their cleanups
-        for cleanup, own in [*plan.owed, *_cleanups(plan)]:
-            for setup in own:
-                if setup < len(plan.tests):
-                    setups.add(plan.label(setup))
-                    cleanups.add(cleanup)
-        unused = [debt for debt in self._debts.read() if not self._debts.is_in_use(debt)]
-        for debts in rounds(in_the_way(unused, setups, cleanups)):
-            names = some([debt.cleanup for debt in debts])
-            say(self._config, f"xdepends: a setup is to run again, so its owed cleanup runs first: {names}")
-            if output := self._pay_apart(debts):
-                warn(self._config, f"{names} did not pass, and is still owed:\n{output}")
-        if self._settings.keep:
-            ledger.on_owing = lambda test: self._owe(ledger, test)
+        with self._store.locked():
+            self._drop_stale(plan)
+            ending = self._keepers_to_end(plan)
+            usages = self._store.usages()
+            self._refuse_if_in_use(plan, ending, usages)
+            self._store.announce(self._usage(plan))
+        self._run_cleanups_in_the_way(plan, ending, usages)
+        for keeper, reason in ending.items():
+            name = keeper.name
+            say(self._config, f"xdepends: stopping the kept {name}, because {reason}")
+            if error := keeper.stop():
+                warn(self._config, f"the kept {name} failed in its teardown:\n{error}")
+        wanted = {service.key for service in plan.services}
+        for keeper in self._usable_keepers().values():
+            if keeper.service in wanted:
+                ledger.kept_services[keeper.service] = provided_by(keeper)
+        for deferred in plan.deferred:
+            for setup in deferred.setups:
+                self._deferred[setup].append(deferred)
+        ledger.save_pending = lambda setup: self._save_pending(ledger, setup)
 
-    def _pass_values_to_renamed_setups(self, ledger: Ledger) -> None:
-        """The values of tests that are gone go to the first setup that a debt does not know."""
-        plan = ledger.plan
-        by_cleanup = {debt.cleanup: debt for debt in self._paying}
-        labels = {plan.label(node) for node in range(len(plan.edges))}
-        for cleanup, setups in _cleanups(plan):
-            if cleanup not in by_cleanup:
-                continue
-            values = by_cleanup[cleanup].values
-            renamed = [setup for setup in setups if plan.label(setup) not in values]
-            if not renamed:
-                continue
-            for test in values.keys() - labels:
-                for key, text in values[test].items():
-                    ledger.values.write(renamed[0], key, text)
+    def _drop_stale(self, plan: Plan) -> None:
+        if plan.change:
+            self._store.save_results({})
+            for keeper in self._store.keepers():
+                if self._changes.in_options or keeper.read("order").get("watch") is None:
+                    keeper.mark_stale(plan.change)
+        # Another case of an edited function may have a result, though only this one is selected.
+        edited = {name.rpartition(".")[2] for edit in self._changes.edits for name in edit.functions}
+        siblings = [test for test in self._results if test.partition("[")[0].rpartition("::")[2] in edited]
+        self._forget_results([*(test.id for test in plan.tests), *siblings])
+        self._store.save_basis(self._basis)
 
-    def _pay_apart(self, debts: Sequence[Debt]) -> str:
-        """Returns the output, unless all has passed."""
-        invocation = self._config.invocation_params
-        arguments = [str(one) for one in invocation.args if one not in ("--depends-keep", "--cache-clear")]
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
-            own = ["--depends-cleanup", "-n0", "--color=no", "--maxfail=0", f"--basetemp={temporary}/tmp"]
-            with open(f"{temporary}/output", "w+", encoding="utf-8", errors="replace") as output:
-                done = subprocess.run(
-                    [sys.executable, "-m", "pytest", *arguments, *own],
-                    cwd=invocation.dir,
-                    env={**os.environ, PAYING: json.dumps([debt.token for debt in debts])},
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
+    def _keepers_to_end(self, plan: Plan) -> dict[Keeper, str]:
+        """Those that this run needs and cannot use, each with the reason, after those built on them."""
+        services = {service.key: service for service in plan.services}
+        usable: dict[str, Keeper] = {}
+        ending: dict[Keeper, str] = {}
+        for keeper in reversed(self._store.keepers()):
+            service = services.get(keeper.service)
+            if service is None and keeper.service in {key.rpartition("#")[0] for key in services}:
+                ending[keeper] = "an older release has started it"
+                continue
+            reason = self._why_unusable(keeper, usable)
+            if service and not service.is_kept:
+                reason = reason or "it cannot be kept in this run"
+            if service and service.definition != keeper.read("order").get("definition", ""):
+                reason = reason or "its definition has changed"
+            if not reason:
+                usable[keeper.token()] = keeper
+            elif service or any(other.read("up").get("token") in keeper.rests_on for other in ending):
+                ending[keeper] = reason
+        return dict(reversed(ending.items()))
+
+    def _refuse_if_in_use(self, plan: Plan, ending: Mapping[Keeper, str], usages: Sequence[Usage]) -> None:
+        reasons = {keeper.service: reason for keeper, reason in ending.items() if keeper.token()}
+        for usage in usages:
+            clashes = {key: reasons[key] for key in usage.services if key in reasons}
+            if flags := changed_options(usage.options, self._basis.options):
+                clashes.update(
+                    (one.key, have_changed(flags)) for one in plan.services if one.key in usage.services
                 )
-                if done.returncode == 0:
-                    return ""
-                output.seek(0)
-                return output.read()
+            if clashes:
+                key = min(clashes)
+                raise pytest.UsageError(
+                    f"--depends-keep: the kept {fixture_id(key)} has to start again, because {clashes[key]}."
+                    f" But the run with process id {usage.process} is using it. Let that run end first."
+                )
+
+    def _usage(self, plan: Plan) -> Usage:
+        absent = {join.label for join in plan.joins if join.absent}.difference(plan.stale)
+        tokens = {token for test in absent & self._results.keys() for token in self._results[test].rests_on}
+        services = [service.key for service in plan.services if service.is_kept]
+        return Usage(
+            self._run, os.getpid(), self._basis.options, services, sorted(filter(is_cleanup_token, tokens))
+        )
+
+    def _run_cleanups_in_the_way(
+        self, plan: Plan, ending: Mapping[Keeper, str], usages: Sequence[Usage]
+    ) -> None:
+        """Those whose setups are to run again, and those that need a service which is to end."""
+        names = set()
+        deferred = [(one.cleanup, list(one.setups)) for one in plan.deferred]
+        for cleanup, setups in [*deferred, *cleanups_of(plan)]:
+            running = [plan.label(setup) for setup in setups if setup < len(plan.tests)]
+            if running:
+                names.update([cleanup, *running])
+        tokens = {keeper.read("up").get("token") for keeper in ending}
+        free = [one for one in self._store.pending.read() if not any(usage.covers(one) for usage in usages)]
+        due = [one for one in free if not tokens.isdisjoint(one.services)]
+        for pending in free:
+            if pending.fits(self._basis.options) and not names.isdisjoint([pending.cleanup, *pending.setups]):
+                due.append(pending)
+        for cleanups in rounds(with_inner(due, free)):
+            self._run_apart(cleanups, "first running what is pending from an earlier run")
+
+    def _run_apart(self, cleanups: Sequence[Pending], title: str) -> None:
+        names = some([pending.cleanup for pending in cleanups])
+        say(self._config, f"xdepends: {title}: {names}")
+        if output := run_apart(self._config, cleanups):
+            warn(self._config, f"{names} did not pass:\n{output}")
 
     # During the run
 
-    def _owe(self, ledger: Ledger, setup: int) -> None:
-        """A setup is about to start, or has written a value."""
-        plan = ledger.plan
+    def _save_pending(self, ledger: Ledger, setup: int) -> str:
+        """Write the cleanups of a setup, with all that is known so far. Returns any error."""
+        for deferred in self._deferred.get(setup, ()):
+            pending = self._pending(ledger, deferred, setup)
+            try:
+                self._store.pending.write(pending)
+            except OSError as error:
+                text = f"cannot write {self._store.pending.path(pending)}: {error.strerror}"
+                if deferred.cleanup not in self._unwritten:
+                    self._unwritten.add(deferred.cleanup)
+                    ledger.add_fault(f"the cleanup {deferred.cleanup} cannot be left pending: {text}")
+                return text
+            self._made[deferred.cleanup] = pending
+        return ""
+
+    def _pending(self, ledger: Ledger, deferred: Deferred, setup: int) -> Pending:
+        plan, invocation = ledger.plan, self._config.invocation_params
+        before = self._made.get(
+            deferred.cleanup, Pending(deferred.cleanup, [], self._run, {}, made=time.time())
+        )
         upstream = reach([setup], lambda node: [other for other, kind in plan.edges[node] if kind in CARRIES])
         values = {
             plan.label(node): dict(ledger.values.written.get(node, {}))
@@ -181,29 +259,42 @@ class Kept:
             if plan.is_test(node)
         }
         rests_on = {token for node in upstream if node != setup for token in self._tokens_of(plan, node)}
-        for cleanup, setups in plan.owed:
-            if setup in setups:
-                debt = self._made.get(cleanup, Debt(cleanup, [], self._run, {}, made=time.time()))
-                self._made[cleanup] = debt._replace(
-                    setups=sorted({*debt.setups, plan.label(setup)}),
-                    values={**debt.values, **values},
-                    rests_on=sorted({*debt.rests_on, *rests_on} - {debt.token}),
-                )
-                self._debts.write(self._made[cleanup])
+        setups = {*before.setups, plan.label(setup)}
+        results = [ledger.entries[one] for one in deferred.setups if plan.label(one) in setups]
+        return before._replace(
+            setups=sorted(setups),
+            values={**before.values, **values},
+            rests_on=sorted({*before.rests_on, *rests_on} - {before.token}),
+            options=self._basis.options,
+            arguments=list(map(str, invocation.args)),
+            folder=str(invocation.dir),
+            services=list(filter(None, map(ledger.service_tokens.get, deferred.services))),
+            setups_have_passed=all(entry and entry.verdict in PASSING for entry in results),
+        )
 
     def _tokens_of(self, plan: Plan, node: int) -> list[str]:
-        """The debts of a setup in this run, or what a reused result rests on."""
+        """Those of the cleanups that will undo a setup of this run, or a reused result."""
         if node < len(plan.tests):
-            return [debt.token for debt in self._made.values() if plan.label(node) in debt.setups]
-        entry = self.entries.get(plan.label(node))
-        if entry is None:
+            made = (self._made.get(deferred.cleanup) for deferred in self._deferred.get(node, ()))
+            return [pending.token for pending in made if pending and plan.label(node) in pending.setups]
+        entry = self._results.get(plan.label(node))
+        if entry is None or plan.label(node) in plan.stale:
             return []
-        return [token for token in entry.rests_on if is_debt(token)]
+        return list(filter(is_cleanup_token, entry.rests_on))
 
     # After the run
 
-    def keep(self, ledger: Ledger, results: Sequence[Entry]) -> None:
+    def end(self, ledger: Ledger, *, is_interrupted: bool) -> None:
+        self._keep_results(ledger)
+        # What a failed setup has left is of no use to the next run, and its cleanup may never pass.
+        made = list(self._made.values())
+        unfinished = [pending for pending in made if not pending.setups_have_passed]
+        if unfinished and not is_interrupted:
+            self._run_apart(with_inner(unfinished, made), "cleaning up now, because a setup did not pass")
+
+    def _keep_results(self, ledger: Ledger) -> None:
         plan = ledger.plan
+        results, earlier = ledger.results(self._run)
         below = dependents(plan.edges, CARRIES)
         tokens: list[set[str]] = [set(entry.rests_on) for entry in results]
         for node in range(len(plan.edges)):
@@ -211,71 +302,26 @@ class Kept:
                 for test in reach([node], below.__getitem__):
                     if test < len(results):
                         tokens[test].update(own)
-        with locked(self._folder / "kept.lock"):  # another run may be ending too
-            entries = self._load()
+        with self._store.locked():
+            if self._store.basis() != self._basis:  # a run with other code or options has begun since
+                return
+            entries = self._store.results()
+            for entry in earlier:
+                if entry.cleaned_up and entry.id in entries:
+                    entries[entry.id] = entries[entry.id]._replace(cleaned_up=True)
             for entry, rests_on in zip(results, tokens, strict=True):
                 if entry.duration is not None:
-                    verdict = PASSED if entry.verdict in PASSING else NOT_RUN
                     entries[entry.id] = Entry(
                         entry.id,
-                        verdict,
+                        PASSED if entry.verdict in PASSING else NOT_RUN,
                         end=time.time(),
                         handoff=entry.handoff,
-                        run=entry.run,
+                        cleaned_up=entry.cleaned_up,
+                        run=self._run,
+                        replaces=entries[entry.id].replaces if entry.id in entries else (),
                         rests_on=sorted(rests_on),
                     )
-            self._save(entries)
-
-    def clean_up(self, plan: Plan, results: Sequence[Entry]) -> Iterator[str]:
-        """End a run with `--depends-cleanup`. Yields what has gone wrong, other than tests."""
-        verdicts = {entry.id: entry.verdict for entry in results}
-        setups = {cleanup: set(map(plan.label, own)) for cleanup, own in _cleanups(plan)}
-        for debt in self._paying:
-            renamed = [cleanup for cleanup, own in setups.items() if not own.isdisjoint(debt.setups)]
-            cleanups = [debt.cleanup] if debt.cleanup in verdicts else renamed
-            if cleanups and all(verdicts[cleanup] in PASSING for cleanup in cleanups):
-                self._debts.remove(debt)
-                continue
-            why = "did not pass" if cleanups else "was not found"
-            yield f"{debt.cleanup} {why}, and is still owed; deleting {self._debts.path(debt)} gives it up"
-        if self._settings.paying:
-            return
-        tried = {debt.token for debt in self._paying}
-        for debts in rounds(debt for debt in self._debts.read() if debt.token not in tried):
-            if output := self._pay_apart(debts):
-                yield f"{some([debt.cleanup for debt in debts])} of an earlier run is still owed:\n{output}"
-        self._save({})
-        for keeper in keepers.all_in(self._keepers):
-            name = fixture_id(keeper.read("order")["service"])
-            was_up = keeper.is_alive()
-            if error := keeper.stop():
-                yield f"the kept {name} failed in its teardown:\n{error}"
-            elif was_up:
-                say(self._config, f"\nxdepends: tore down the kept {name}")
-
-    def reminders(self) -> Iterator[str]:
-        if owed := [debt.cleanup for debt in self._debts.read()]:
-            yield f"xdepends: cleanups are owed; --depends-cleanup runs them: {some(owed, 3)}"
-        alive = [keeper.read("order") for keeper in keepers.all_in(self._keepers) if keeper.is_alive()]
-        if names := sorted(fixture_id(order["service"]).removeprefix("fixture ") for order in alive):
-            yield f"xdepends: kept shared fixtures are up; --depends-cleanup tears them down: {some(names)}"
-
-    def _save(self, entries: Mapping[str, Entry]) -> None:
-        path = self._folder / "kept.json"
-        if entries:
-            record = Record(run="", started="", workers=[], tests=[], joins=[], edges=[])
-            save(record._replace(earlier=list(entries.values())), path)
-        else:
-            path.unlink(missing_ok=True)
-
-
-def _cleanups(plan: Plan) -> list[tuple[str, list[int]]]:
-    """Those of the plan, each with its setups."""
-    return [
-        (planned.id, setups_of(plan.edges, plan.is_test, [test]))
-        for test, planned in enumerate(plan.tests)
-        if planned.cleanup
-    ]
+            self._store.save_results(entries)
 
 
 def _age(seconds: float) -> str:

@@ -15,11 +15,12 @@ from ..core.graph import setups_of
 from ..core.plan import Plan, fixture_id, shared_name
 from ..core.results import BLOCKED, ERROR, INTERRUPTED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, Result
 from ..core.scheduling.progress import Progress
+from ..core.text import bare
 from ..core.values import Values
 from ..record.model import Entry, Execution
 from ..runtime.requests import Provided
 
-GONE = "it is no longer in the suite"
+GONE = "other cases of this test have taken its place"
 
 
 class Follower(Protocol):
@@ -46,15 +47,19 @@ class Ledger:
         self.unshown_errors: dict[str, str] = {}  # of eager services, until a test has reported them
         self.add_fault = add_fault  # for an error that belongs to no test
         self.warnings: dict[str, None] = {}
-        self.on_owing: Callable[[int], None] = lambda setup: None  # a setup starts, or has written a value
+        self.service_tokens: dict[str, str] = {}  # by key
+        self.kept_services: dict[str, Provided] = {}  # that an earlier run has left up, by key
+        # Called when a test starts, has written a value, or has ended. Returns any error.
+        self.save_pending: Callable[[int], str] = lambda setup: ""
         self._earlier = earlier
         self.isolated = plan.isolated_tests()
         self._late_errors: dict[int, list[str]] = defaultdict(list)
         self._crashes: dict[int, list[str]] = defaultdict(list)  # after which a plugin has run a test again
         self._follower: Follower | None = None
         self._zero = clock.now()
+        stale = set(plan.stale)
         for node, join in enumerate(plan.joins, len(plan.tests)):
-            if join.absent and join.label in earlier:
+            if join.absent and join.label in earlier and join.label not in stale:
                 for key, text in earlier[join.label].handoff.items():
                     self.values.write(node, key, text)
 
@@ -84,6 +89,8 @@ class Ledger:
         self._enter(test, entry)
         for fixture in result.rebuilt:
             self.rebuilt[fixture].append(test)
+        if result.started:
+            self.save_pending(test)
 
     def _share_out(self, test: int, entry: Entry, repeats: Sequence[tuple[int, float, str]]) -> Entry:
         """Charge the time of a retry to the steps that have spent it."""
@@ -105,6 +112,8 @@ class Ledger:
                 duration=entry.duration, retried=entry.retried, executions=entry.all_executions
             )
             self._enter(test, new)
+            if result.started:
+                self.save_pending(test)
         if self._follower:
             self._follower.progress.revise(test, result)
 
@@ -130,6 +139,7 @@ class Ledger:
     def service_settled(self, provided: Provided, worker: str) -> None:
         key, cause, end = provided.service, provided.cause, self.now()
         self.warnings.update(dict.fromkeys(provided.warnings))
+        self.service_tokens[key] = provided.token
         if provided.report:
             self.unshown_errors[key] = provided.report
         if provided.text is not None and not provided.is_kept:
@@ -237,21 +247,27 @@ class Ledger:
         earlier = dict(self._earlier)
         for name in cleaned & earlier.keys():
             earlier[name] = earlier[name]._replace(cleaned_up=True)
-        earlier_runs = sorted({entry.run for entry in earlier.values()})
+        earlier_runs = sorted({run for entry in earlier.values() for run in (entry.run, *entry.replaces)})
         for test, entry in enumerate(entries):
             before = self._earlier.get(entry.id)
             if before and _supersedes(entry, before):
-                entry = _after(entry, before)
-                outlives = earlier_runs if before.cleaned_up else before.outlives
-                entry = entry._replace(replaces=sorted({*before.replaces, before.run}), outlives=outlives)
+                entry = _after(entry, before)._replace(replaces=earlier_runs)
                 earlier.pop(entry.id, None)
             entries[test] = entry._replace(
                 handoff=self.values.written.get(test, {}), cleaned_up=entry.id in cleaned, run=run
             )
-        for gone in earlier.keys() & set(self.plan.gone):
-            replaces = sorted({*earlier[gone].replaces, earlier[gone].run})
-            earlier[gone] = Entry(gone, SKIPPED, reason=GONE, run=run, replaces=replaces)
+        for gone in earlier.keys() & self.replaced():
+            earlier[gone] = Entry(gone, SKIPPED, reason=GONE, run=run, replaces=earlier_runs)
         return entries, list(earlier.values())
+
+    def replaced(self) -> set[str]:
+        """The earlier results that a retry need not clear: files that import now, and cases with a new id.
+
+        A test that is merely not collected this time keeps its result, since the code is the same.
+        """
+        new = [entry for entry in self.entries if entry and entry.id not in self._earlier]
+        renewed = {bare(entry.id) for entry in new if entry.verdict == PASSED}
+        return {name for name in self.plan.gone if "::" not in name or bare(name) in renewed}
 
     def paths_that_ran(self) -> set[str]:
         files = {entry.id.partition("::")[0] for entry in self.entries if entry}
@@ -278,6 +294,8 @@ def _after(entry: Entry, before: Entry) -> Entry:
 def _supersedes(entry: Entry, before: Entry) -> bool:
     """A skip says more than an old pass, but only a pass or a new failure replaces a failure."""
     if entry.verdict == PASSED or entry.is_failure:
+        return True
+    if before.teardown_error and entry.verdict == before.verdict != NOT_RUN:  # the error was not its own
         return True
     if entry.verdict == BLOCKED:
         return before.verdict != PASSED and not before.is_failure

@@ -47,7 +47,7 @@ class Recording:
         if retried:
             attempts = [*retried.earlier_attempts, retried.run]
             in_other_shards = in_other_shards or retried.in_other_shards
-        origin = self._history.origin()
+        code = self._history.code()
         problems = [f"Collection error: {error.text}" for error in run_state.collection_errors]
         if run_state.why_cut_short:
             problems.append(run_state.why_cut_short[0])
@@ -72,9 +72,14 @@ class Recording:
             strict_batches=plan.strict_batches,
             is_partial=any(entry.verdict == NOT_RUN for entry in tests),
             is_planned=bool(run_state.ledgers),
-            faults=list(self._faults(tests)),
-            commit=origin.commit,
-            suite=origin.suite,
+            faults=list(self._faults(tests, first)),
+            commit=code.commit,
+            suite=code.suite,
+            file_digests=code.files,
+            stages=plan.stages,
+            selected_stages=sorted(
+                set(plan.selected_stages).union(*(one.selected_stages for one in resumed))
+            ),
             unselected=plan.unselected,
             in_other_shards=in_other_shards,
             earlier_attempts=attempts,
@@ -87,14 +92,14 @@ class Recording:
             holders=plan.holders,
         )
 
-    def _faults(self, tests: Sequence[Entry]) -> Iterator[str]:
+    def _faults(self, tests: Sequence[Entry], ledger: Ledger) -> Iterator[str]:
         run_state, retried = self._run_state, self._history.retried
         yield from run_state.faults
         yield from (f"{test} was not run" for test in run_state.unplanned)
         if run_state.why_cut_short and not any(entry.verdict == NOT_RUN for entry in tests):
             yield run_state.why_cut_short[0]
         if retried and retried.faults:  # which only a run of all its tests can clear
-            repeated = {*run_state.plan.gone, *(entry.id for entry in tests if entry.verdict != NOT_RUN)}
+            repeated = {*ledger.replaced(), *(entry.id for entry in tests if entry.verdict != NOT_RUN)}
             if any("::" in entry.id and entry.id not in repeated for entry in retried.own_entries()):
                 yield from retried.faults
 

@@ -14,7 +14,7 @@ class RequestHandler:
         self.tearing_down: dict[str, int] = {}  # the workers in a late teardown, with their last tests
         self._ledger = ledger
         self._services = services
-        self._setups = {setup for _, setups in ledger.plan.owed for setup in setups}
+        self._setups = {setup for deferred in ledger.plan.deferred for setup in deferred.setups}
 
     def handle(self, worker: str, request: Request, reply: Reply) -> None:
         values = self._ledger.values
@@ -22,10 +22,9 @@ class RequestHandler:
             case requests.Write():
                 values.write(*request)
                 if request.test in self._setups:
-                    self._ledger.on_owing(request.test)
-            case requests.Owing():
-                self._ledger.on_owing(request.setup)
-                reply(None)
+                    self._ledger.save_pending(request.test)
+            case requests.SavePending():
+                reply(self._ledger.save_pending(request.setup))
             case requests.Fault():
                 self._ledger.add_fault(request.text)
             case requests.Forget():

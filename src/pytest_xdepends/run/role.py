@@ -68,8 +68,8 @@ class Role:
         notes = [*self.history.notes, *plan.notes]
         if not plan.tests and self.history.retried:
             notes.append("xdepends: nothing to retry")
-        if self.history.kept and self.settings.cleanup and not self.history.kept.narrowing().owed:
-            notes.append("xdepends: no cleanup is owed")
+        if self.history.kept:
+            notes += self.history.kept.notes(plan)
         return notes
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:

@@ -23,7 +23,7 @@ from ..runtime.requests import Provided
 from .ledger import Ledger
 
 Reply = Callable[[object], None]
-KEEPER = ""  # the owner of a kept service whose worker is gone; it stays up, and nobody here ends it
+KEEPER = ""  # the owner of a kept service that no live worker has started; nobody here ends it
 
 
 class ServiceListener(Protocol):
@@ -53,6 +53,9 @@ class ServiceTable:
 
     def handle(self, worker: str, request: requests.AboutService, reply: Reply) -> None:
         service = request.service
+        if service in self._ledger.kept_services and service not in self._owners:
+            self._owners[service] = KEEPER
+            self._provide(self._ledger.kept_services[service])
         match request:
             case requests.Claim() if service not in self._owners:
                 self._owners[service] = worker

@@ -146,11 +146,8 @@ class SessionFinish:
     def _keep(self) -> None:
         kept, ledger = self._history.kept, self._run_state.ledgers[0]
         try:
-            if kept and self._settings.cleanup:
-                for fault in kept.clean_up(ledger.plan, ledger.snapshot()):
-                    self._run_state.add_fault(fault)
-            elif kept and self._settings.keep:
-                kept.keep(ledger, self._recording.record().tests)
+            if kept:
+                kept.end(ledger, is_interrupted=self._run_state.signals > 0)
         except OSError as error:
             self._run_state.add_fault(f"the kept results could not be written: {error.strerror}")
 

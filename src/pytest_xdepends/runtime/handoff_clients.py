@@ -18,6 +18,9 @@ from ..internals.pytest import all_fixture_definitions, definition_of, definitio
 from ..state_reader.fixtures import instance_of
 from .requests import Connection, Forget, ListKeys, Read, Write
 
+# By key: the writers and values that a reader sees, and those with the hidden ones too.
+Fetched = dict[str, list[list[tuple[str, str]]]]
+
 
 class HandoffClient:
     def __init__(
@@ -34,15 +37,14 @@ class HandoffClient:
         self._readers = readers
         self._fixture = fixture
         self._process = os.getpid()
-        self._fetched: dict[tuple[str, bool], list[tuple[str, str]]] | None = None
+        self.fetched: Fetched | None = None
 
-    def fetch_all(self) -> None:
-        """For a process that is about to be forked."""
-        self._fetched = {
-            (key, hidden_too): self.read(key, hidden_too)
-            for key in self.keys()
-            for hidden_too in (False, True)
+    def fetch_all(self) -> Fetched:
+        """Read every value now, for a fork or a keeper, which cannot ask for them."""
+        self.fetched = {
+            key: [self.read(key, hidden_too) for hidden_too in (False, True)] for key in self.keys()
         }
+        return self.fetched
 
     def write(self, key: str, text: str | None) -> None:
         __tracebackhide__ = True
@@ -59,8 +61,8 @@ class HandoffClient:
 
     def read(self, key: str, hidden_too: bool) -> list[tuple[str, str]]:
         __tracebackhide__ = True
-        if self._fetched is not None:
-            return self._fetched.get((key, hidden_too), [])
+        if self.fetched is not None:
+            return self.fetched[key][hidden_too] if key in self.fetched else []
         found: list[tuple[str, str]] = self._connection.ask(
             Read(self._test, str.__str__(key), hidden_too, self._readers)
         )
@@ -68,8 +70,8 @@ class HandoffClient:
         return found
 
     def keys(self) -> list[str]:
-        if self._fetched is not None:
-            return sorted({key for key, _ in self._fetched})
+        if self.fetched is not None:
+            return sorted(self.fetched)
         keys: list[str] = self._connection.ask(ListKeys(self._test))
         if self._readers:
             return [key for key in keys if self.read(key, hidden_too=False)]

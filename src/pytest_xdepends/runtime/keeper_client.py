@@ -12,11 +12,16 @@ from typing import Any, TypedDict
 
 import pytest
 
+from ..core.edges import USES
+from ..core.graph import tests_behind
 from ..core.plan import Plan, Service, fixture_id, shared_name
 from ..internals.pytest import definition_of, requesting_item, visible_fixtures
 from ..record import cache, keepers
+from ..record.code import matches, watched_files
 from ..record.file_lock import locked, pause
 from ..record.keepers import Keeper
+from ..shared import recipe_of
+from .handoff_clients import Fetched
 from .requests import Provided
 
 
@@ -29,15 +34,15 @@ class Assignment(TypedDict):
     fixture: str
     overridden: int  # by how many closer fixtures of its name
     given: dict[str, object]  # arguments that do not come from pytest
+    handoff: Fetched | None
+    prerequisites: list[str]
+    definition: str  # see `Service`
+    watch: Sequence[str] | None
+    watched: dict[str, str]  # the digests of those files
     rests_on: list[str]  # tokens
     locks: Sequence[str]
     spared: list[str]  # the other kept services of the run; the locks have room for these
     arguments: list[str]  # of pytest
-
-
-def is_wanted(config: pytest.Config) -> bool:
-    """The owed cleanups may need the very services that their setups had."""
-    return bool(config.getoption("depends_keep") or config.getoption("depends_cleanup"))
 
 
 def assignment_for(
@@ -47,8 +52,18 @@ def assignment_for(
     *,
     needs: Sequence[Provided],
     given: Mapping[str, object],
+    handoff: Fetched | None,
 ) -> Assignment:
+    __tracebackhide__ = True
     item, definition = requesting_item(request), definition_of(request)
+    recipe, root = recipe_of(definition), request.config.rootpath
+    assert recipe
+    for pattern in recipe.watch or ():
+        if not matches(root, pattern):
+            pytest.fail(
+                f"the shared fixture {recipe.name} watches {pattern!r}, which is not in {root}", pytrace=False
+            )
+    own = [other for other, kind in plan.edges[service.node] if kind != USES]
     values = {shared_name(one.service).partition("[")[0]: loads(one.text or "null") for one in needs}
     return {
         "service": service.key,
@@ -57,6 +72,11 @@ def assignment_for(
         "fixture": definition.argname,
         "overridden": list(visible_fixtures(item, definition.argname))[::-1].index(definition),
         "given": {**given, **values},
+        "handoff": handoff,
+        "prerequisites": [plan.label(test) for test in tests_behind(plan.edges, plan.is_test, own)],
+        "definition": service.definition,
+        "watch": recipe.watch,
+        "watched": watched_files(root, recipe.watch),
         "rests_on": [one.token for one in needs],
         "locks": service.locks,
         "spared": [other.key for other in plan.services if other.is_kept],
@@ -70,13 +90,17 @@ def attach(config: pytest.Config, assignment: Assignment) -> Provided:
     folder.mkdir(mode=0o700, exist_ok=True)
     keeper = Keeper.of(folder, assignment["service"])
     with locked(keeper.folder.with_suffix(".turn")):  # another run may want it at the same time
-        if not keeper.token() or keeper.read("order").get("rests_on") != assignment["rests_on"]:
+        if not keeper.token() or keeper.rests_on != assignment["rests_on"]:
             _make_room(folder, keeper, assignment)
             _start(keeper, assignment, config.invocation_params.dir)
+    return provided_by(keeper)
+
+
+def provided_by(keeper: Keeper) -> Provided:
     up = keeper.read("up")
     logs = [str(keeper.output), *up["logs"]]
     return Provided(
-        assignment["service"], up["text"], token=up["token"], logs=logs, warnings=up["warnings"], is_kept=True
+        keeper.service, up["text"], token=up["token"], logs=logs, warnings=up["warnings"], is_kept=True
     )
 
 
@@ -86,7 +110,7 @@ def _make_room(folder: Path, keeper: Keeper, assignment: Assignment) -> None:
     rivals = [other for other in others if _has_its_locks(other.read("order"), assignment)]
     ending = {one.read("up").get("token") for one in [keeper, *rivals]} - {None}
     for other in others:
-        own = [other.read("up").get("token"), *other.read("order").get("rests_on", ())]
+        own = [other.read("up").get("token"), *other.rests_on]
         if not ending.isdisjoint(own):
             other.stop()
     keeper.stop()

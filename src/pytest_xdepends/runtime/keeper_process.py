@@ -13,17 +13,21 @@ import sys
 from collections.abc import Generator
 from pathlib import Path
 from threading import Event
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import pytest
 
 from ..core.plan import shared_name
 from ..core.results import service_token
+from ..handoff import Handoff
 from ..internals.pytest import end_scopes, request_outside_test, visible_fixtures
+from ..record.added_options import added_options
 from ..record.file_lock import lock
 from ..record.keepers import Keeper
 from ..shared import Recipe, recipe_of
 from .errors import SKIPS, traceback_text
+from .handoff_clients import HandoffClient
+from .requests import Connection
 from .service_body import Body, take_arguments
 from .service_setup import SetupWatch
 
@@ -41,6 +45,7 @@ class KeeperRole:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        added_options(config)  # while they are as they were typed
         config.args = [self._assignment["file"]]
         vars(config.option).update(basetemp=str(self._keeper.folder / "tmp"), usepdb=False, lf=False)
         config.pluginmanager.register(object(), "xdepends-role")
@@ -71,7 +76,12 @@ class KeeperRole:
         definition = visible_fixtures(item, assignment["fixture"])[-1 - assignment["overridden"]]
         recipe, request = recipe_of(definition), request_outside_test(item, definition)
         assert recipe
-        body = Body(recipe, take_arguments(recipe, request, assignment["given"]), request)
+        given = dict(assignment["given"])
+        if assignment["handoff"] is not None:
+            client = HandoffClient(cast(Connection, None), 0, fixture=recipe.name)
+            client.fetched = assignment["handoff"]
+            given["handoff"] = Handoff(client)
+        body = Body(recipe, take_arguments(recipe, request, given), request)
         watch = SetupWatch(shared_name(assignment["service"]), captures=False)
         with watch.watching():
             text = body.set_up()
@@ -79,7 +89,8 @@ class KeeperRole:
             signal.signal(signal.SIGTERM, lambda number, frame: self._is_told_to_stop.set())
             servers = [child for child in watch.children if child.poll() is None]
             token = service_token(os.urandom(8).hex(), assignment["service"])
-            keeper.write("up", {"text": text, "token": token, "logs": watch.logs, "warnings": watch.warnings})
+            up = {"text": text, "token": token, "logs": watch.logs, "warnings": watch.warnings}
+            keeper.write("up", {**up, "options": added_options(item.config)})
             while self._should_stay_up():
                 if any(child.poll() is not None for child in servers):
                     keeper.ailing.touch()

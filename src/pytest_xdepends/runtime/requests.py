@@ -71,8 +71,8 @@ class TornDown(NamedTuple):
     service: str
 
 
-class Owing(NamedTuple):
-    """A setup whose cleanup is left to a later run is about to start. Answered once that is on disk."""
+class SavePending(NamedTuple):
+    """A setup with a deferred cleanup is about to start. Answered once that is on disk, or with the error."""
 
     setup: int
 
@@ -103,7 +103,16 @@ class TeardownEnded(NamedTuple):
 
 AboutService = Claim | Provided | SlotsOf | Release | TornDown
 Request = (
-    Write | Forget | Read | ListKeys | Revised | TeardownBegan | TeardownEnded | Owing | Fault | AboutService
+    Write
+    | Forget
+    | Read
+    | ListKeys
+    | Revised
+    | TeardownBegan
+    | TeardownEnded
+    | SavePending
+    | Fault
+    | AboutService
 )
 
 

@@ -26,7 +26,7 @@ from ..compat.runtime_depends import DynamicDependencies
 from ..compat.syrupy import keep_snapshots
 from ..compat.testmon import Testmon
 from ..core.plan import SESSION, fixture_id
-from ..core.results import BLOCKED, ERROR, FAILED, INTERRUPTED, NOT_RUN, Block, Result
+from ..core.results import BLOCKED, ERROR, FAILED, INTERRUPTED, NOT_RUN, Block, Cause, Result
 from ..core.scheduling.locks import Slots
 from ..internals.pytest import end_scopes, has_leftovers, is_skipped_by_mark, reset_item
 from ..signals import Signals
@@ -36,7 +36,7 @@ from .handoff_clients import HandoffClients
 from .held_fixtures import HeldFixtures
 from .late_teardown import LateTeardowns
 from .protocol_hooks import ProtocolHooks
-from .requests import Connection, Fault, Forget, Owing, Revised, TeardownBegan, TeardownEnded
+from .requests import Connection, Fault, Forget, Revised, SavePending, TeardownBegan, TeardownEnded
 from .retries import RetryState
 from .service_reports import ServiceReports
 from .session_start import set_up_autouse_fixtures
@@ -70,7 +70,7 @@ class Runner:
         if plan.shares_fixtures:
             self._sharing = SharedFixtures(session, plan, suite.items, connection)
             self._service_reports = ServiceReports(session.config, self._sharing)
-        self._owed_setups = {setup for _, setups in plan.owed for setup in setups}
+        self._deferred_setups = {setup for deferred in plan.deferred for setup in deferred.setups}
         self._handoff_clients = HandoffClients(session, suite.items, connection)
         self._protocol_hooks = ProtocolHooks(
             session, plan, suite.items, self._handoff_clients.start_clean, self._kept_for_retry
@@ -180,8 +180,9 @@ class Runner:
         self._wide_arguments.begin(item)
         if self._service_reports:
             self._service_reports.begin(test)
-        if test in self._owed_setups and not (block or is_skipped_by_mark(item)):
-            self._connection.ask(Owing(test))
+        if test in self._deferred_setups and not (block or is_skipped_by_mark(item)):
+            if error := self._connection.ask(SavePending(test)):  # so nothing would ever undo its work
+                block = Block(Cause("its pending cleanup", ERROR, failure=True, detail=error), "fail")
         self._last = test
         was_cut_short = False
         try:

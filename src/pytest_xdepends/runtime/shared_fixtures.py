@@ -199,13 +199,15 @@ class SharedFixtures:
         given: dict[str, Any] = {}
         if service and "lock_slots" in recipe.needs:
             given["lock_slots"] = as_lock_slots(self._connection.ask(SlotsOf(key)))
+        client = None
         if service and "handoff" in recipe.needs:
-            given["handoff"] = Handoff(
-                HandoffClient(self._connection, service.node, fixture=shared_name(key))
-            )
-        if service and service.is_kept and keeper_client.is_wanted(config):
-            assignment = self._assignment_for_keeper(service, request, given)
+            client = HandoffClient(self._connection, service.node, fixture=shared_name(key))
+        is_keeping = config.getoption("depends_keep") and not config.getoption("depends_cleanup")
+        if service and service.is_kept and is_keeping:
+            assignment = self._assignment_for_keeper(service, request, given, client)
             return partial(keeper_client.attach, config, assignment), lambda: None
+        if client:
+            given["handoff"] = Handoff(client)
         if is_eager:  # without pytest, which may have these fixtures up with other parameters
             for other in filter(recipe_of, arguments_of(definition_of(request), requesting_item(request))):
                 given[other.argname] = loads(self._obtain(self._key(other)).text or "null")
@@ -228,7 +230,11 @@ class SharedFixtures:
         return start, stop
 
     def _assignment_for_keeper(
-        self, service: Service, request: pytest.FixtureRequest, given: Mapping[str, Any]
+        self,
+        service: Service,
+        request: pytest.FixtureRequest,
+        given: Mapping[str, Any],
+        client: HandoffClient | None,
     ) -> keeper_client.Assignment:
         __tracebackhide__ = True
 
@@ -236,8 +242,10 @@ class SharedFixtures:
             return self._set_up(key, *self._request_for(key, requesting_item(request)))
 
         needs = [self._obtain(key, partial(set_up, key)) for key in service.needs]
-        values = {**given, "handoff": dict(given.get("handoff", {}))}  # plain data, for another process
-        return keeper_client.assignment_for(service, self._plan, request, needs=needs, given=values)
+        handoff = client.fetch_all() if client else None
+        return keeper_client.assignment_for(
+            service, self._plan, request, needs=needs, given=given, handoff=handoff
+        )
 
     # Ending
 

@@ -12,11 +12,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from ..declarations import Options, Test
-from ..edges import BUILDS_ON, CLEANS_UP, KINDS, ON, REQUIRES, BlockedBy
+from ..edges import AFTER, BUILDS_ON, CLEANS_UP, KINDS, ON, REQUIRES, BlockedBy
 from ..graph import reach
 from ..linking.groups import Group
 from ..linking.linker import Link, Linker, Target
-from ..results import ERROR, FAILED, PASSING, RULED_OUT, Cause, Earlier, token_name
+from ..results import ERROR, FAILED, PASSING, RULED_OUT, Cause, Earlier
+from .reuse import Downstream, Run, TornDown, cleanups_that_cannot_wait, stale_passes, tied_to
 
 FindTies = Callable[[list[Test]], Iterable[Sequence[Test]]]
 
@@ -37,66 +38,98 @@ class Selection:
         self.linker = linker
         self.earlier = earlier
         self._options = options
-        self._again: set[Target] = set()  # recorded as passed, but what they left behind is gone
+        self.stale: dict[Test, str] = {}  # the earlier passes that are of no use, each with the reason
         self._doomed: set[Target] = set()  # sure to be blocked
         if options.with_dependents:
             self.selected = self._with_dependents(selected)
         else:
             self.selected = list(selected)
         self._roots = [*self.selected, *added]
+        self._repeated = self._repeated_cleanups()
+        self._roots = list(dict.fromkeys([*self._roots, *self._seen_by_failed_cleanups()]))
         self.run = self._closure(self._roots, self._is_pulled)
 
-    def complete(self, find_ties: FindTies) -> None:
+    def complete(self, find_ties: FindTies, torn_down: TornDown = lambda test: {}) -> None:
         """Correct the run for earlier results and for what is sure to be blocked. `find_ties` needs a
         planner, which needs this object, so it cannot be done from the start."""
-        self._repeat_lost_work(find_ties)
+        self._repeat_stale_passes(find_ties, torn_down)
         self._spare_doomed_work()
         self._link_absent()
 
-    def _repeat_lost_work(self, find_ties: FindTies) -> None:
-        """Pull in the recorded passes that are of no use in a new process."""
+    def _repeated_cleanups(self) -> set[Test]:
+        """The selected cleanups that are tried again, and so need their setups.
+
+        Any other may be selected by itself, to remove what an earlier run has left.
+        """
+        options = self._options
+        cleanups = [test for test in self._roots if test.is_cleanup and not options.only_selected]
+        return {test for test in cleanups if options.is_second_try or test.id in options.failed_before}
+
+    def _seen_by_failed_cleanups(self) -> list[Test]:
+        """The setups of the cleanups that have failed, and the tests that were built on those.
+
+        Any of them may have left what the cleanup has failed on.
+        """
+        failed = [test for test in self._repeated if test.id in self._options.failed_before]
+        if not failed:
+            return []
+        setups = [setup for test in failed for setup, kind in self.linker.links(test) if kind == CLEANS_UP]
+        if not self.earlier:
+            self.linker.catalog.load_suite()
+        known = [test for test in self.linker.catalog.tests if not test.out]
+        if self.earlier:
+            known = list(filter(self.is_reused, known))
+        members = [test for setup in setups if isinstance(setup, Group) for test in setup.tests]
+        below = set(self._downstream_among(known)([*setups, *members]))
+        found = [test for test in known if test in below]
+        self.stale.update((test, "a cleanup after it has failed") for test in found if self.is_reused(test))
+        return found
+
+    def _repeat_stale_passes(self, find_ties: FindTies, torn_down: TornDown) -> None:
+        """Pull in the earlier passes that are needed but stale. That may make more of them stale."""
         if not self.earlier or self._options.only_selected:
             return
-        needed = self._closure(self._roots, lambda test: self.is_reused(test) or self._is_pulled(test))
-        self._again.update(self._cleaned_away(needed))
+
+        def admits(test: Test) -> bool:
+            return self.is_reused(test) or self._is_pulled(test)
+
+        needed = self._closure(self._roots, admits)
+        # With those that they only run after, whose values reach them too.
+        starts: list[Target] = list(needed)
+        upstream = [test for test in reach(starts, self._recorded_before) if isinstance(test, Test)]
+        if self._options.is_second_try:  # where those belong to the job
+            upstream = needed = self._closure(upstream, admits)
         ties = list(find_ties([test for test in needed if not test.is_uncollected]))
+        downstream = self._downstream_among(upstream)
         roots = self._roots
         while True:
             self.run = self._closure(roots, self._is_pulled)
-            running = set(self.run)
-            lost = []  # the rest of each tie that runs in part, since its state is not in this process
-            for tie in ties:
-                if not running.isdisjoint(tie):
-                    lost += [test for test in tie if test not in running]
-            self._again.update(lost)
-            undone = self._undone(needed)
-            self._again.update(self._downstream(undone, needed))
-            lost = [test for test in lost if not test.out]
-            if not (lost or undone):
+            run = Run(dict.fromkeys(self.run), ties, self.linker.cleanups(), downstream, torn_down)
+            found = stale_passes(upstream, run, self.earlier, self._options.services_up)
+            news = {test: reason for test, reason in found.items() if test not in self.stale}
+            self.stale.update(news)
+            tied = [test for test in tied_to(run) if not test.out]
+            if not (news or tied):
                 return
-            roots = [*self.run, *lost]
+            roots = [*self.run, *tied]
 
-    def _undone(self, needed: list[Test]) -> list[Test]:
-        """The passes that rest on something which this run makes anew: a service, or an owed setup."""
-        cleanups = self.linker.cleanups()
-        paid = {cleanup.id for test in self.run for cleanup in cleanups.get(test, ())}
-        services = {instance.key for test in self.run for instance in test.shared}
-        undone = []
-        for test in filter(self.is_reused, needed):
-            rests_on = {instance.key for instance in test.shared}
-            still_up = set()
-            for token in self.earlier[test.id].rests_on:
-                rests_on.add(token_name(token))
-                if token in self._options.standing:
-                    still_up.add(token_name(token))
-            if rests_on & paid or (rests_on - still_up) & services:
-                undone.append(test)
-        return undone
+    def _recorded_before(self, target: Target) -> list[Target]:
+        """What a target is built on: groups, and tests with an earlier result."""
+        others = (other for other, kind in self.linker.links(target) if kind in BUILDS_ON)
+        return [other for other in others if isinstance(other, Group) or other.id in self.earlier]
+
+    def cleanups_that_cannot_wait(self, find_ties: FindTies, torn_down: TornDown) -> dict[Test, str]:
+        """The cleanups of this run that `--depends-keep` cannot leave to a later one, with the reasons."""
+        tests = [test for test in self.run if not test.is_uncollected]
+        if not any(test.is_cleanup for test in tests):
+            return {}
+        ties, downstream = list(find_ties(tests)), self._downstream_among(tests)
+        return cleanups_that_cannot_wait(Run(tests, ties, self.linker.cleanups(), downstream, torn_down))
 
     def _spare_doomed_work(self) -> None:
         """Pull in nothing for the sake of a test that is known to be blocked before anything runs."""
         has_pulled_in = len(self.run) > len(self.selected)
-        if not has_pulled_in or self._options.failed_action == "run" or self._again:
+        if not has_pulled_in or self._options.failed_action == "run" or self.stale:
             return
         below: dict[Target, list[Target]] = defaultdict(list)
         running: set[Target] = set(self.run)
@@ -142,7 +175,7 @@ class Selection:
 
     def is_reused(self, test: Test) -> bool:
         """Whether an earlier run's pass stands for a test that is not in the run."""
-        if test.id not in self.earlier or test in self._again:
+        if test.id not in self.earlier or test in self.stale:
             return False
         return self.earlier[test.id].verdict in PASSING
 
@@ -158,18 +191,6 @@ class Selection:
 
     def _is_pulled(self, test: Test) -> bool:
         return not (test.out or self.is_reused(test) or self._has_failed(test))
-
-    def _cleaned_away(self, needed: list[Test]) -> list[Target]:
-        """The setups that have been cleaned up since they passed, and what was built on them."""
-        passed = {test: self.earlier[test.id] for test in needed if self.is_reused(test)}
-        cleaned_up = [test for test, result in passed.items() if result.cleaned_up]
-        gone = list(self._downstream(cleaned_up, needed))
-        # A setup that has passed again since its cleanup does not bring back what was built on it before.
-        for run in {run for result in passed.values() for run in result.outlives}:
-            restarted = [test for test, result in passed.items() if run in result.outlives]
-            below = set(self._downstream(restarted, needed))
-            gone += [test for test, result in passed.items() if result.run == run and test in below]
-        return gone
 
     def _closure(self, roots: Iterable[Test], admits: Callable[[Test], bool]) -> list[Test]:
         """The roots, then all that they need and that is admitted, with the cleanups of those."""
@@ -193,15 +214,22 @@ class Selection:
     def _needs(self, target: Target, found: Mapping[Target, None]) -> Iterator[Target]:
         """What a target requires. The caller may add each to `found` before it asks for the next."""
         for other, kind in self.linker.links(target):
-            if kind not in REQUIRES:
+            if kind not in REQUIRES and not self._is_repeated_with(target, other, kind):
                 continue
             yield other
-            # A cleanup may be selected by itself, to remove what an earlier run has left. But a test that
-            # depends on it needs it to have something to undo.
+            # A test that depends on a cleanup needs it to have something to undo.
             if isinstance(other, Test) and other in found:
                 for setup, setup_kind in self.linker.links(other):
                     if setup_kind == CLEANS_UP:
                         yield setup
+
+    def _is_repeated_with(self, target: Target, other: Target, kind: str) -> bool:
+        """Whether a second try needs a test that a selection would not pull in."""
+        if kind == CLEANS_UP:
+            return target in self._repeated
+        if kind == AFTER and self._options.is_second_try:
+            return any(test in self.stale for test in (other.tests if isinstance(other, Group) else [other]))
+        return False
 
     def _cleanups(self, found: Mapping[Target, None]) -> Iterator[Test]:
         """The cleanups that these still lack."""
@@ -216,15 +244,15 @@ class Selection:
     def _with_dependents(self, selected: Sequence[Test]) -> list[Test]:
         self.linker.catalog.load_suite()
         allowed = [test for test in self.linker.catalog.tests if not test.out]
-        return [target for target in self._downstream(selected, allowed) if isinstance(target, Test)]
+        return [target for target in self._downstream_among(allowed)(selected) if isinstance(target, Test)]
 
     def _groups(self, target: Target) -> list[Target]:
         return [other for other, _ in self.linker.links(target) if isinstance(other, Group)]
 
-    def _downstream(self, starts: Iterable[Target], among: Iterable[Target]) -> Iterable[Target]:
+    def _downstream_among(self, targets: Iterable[Target]) -> Downstream:
         dependents: dict[Target, list[Target]] = defaultdict(list)
-        for target in reach(among, self._groups):
+        for target in reach(targets, self._groups):
             for other, kind in self.linker.links(target):
                 if kind in BUILDS_ON:
                     dependents[other].append(target)
-        return reach(starts, dependents.__getitem__)
+        return lambda starts: reach(starts, dependents.__getitem__)

@@ -50,6 +50,7 @@ def _add_service(draft: Draft, instance: SharedInstance, user: int, known: Mappi
         first_user=user,
         needs=instance.needs,
         is_kept=instance.is_kept,
+        definition=instance.definition,
     )
 
 

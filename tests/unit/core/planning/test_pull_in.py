@@ -86,7 +86,7 @@ def test_a_setup_that_was_cleaned_up_runs_again_with_all_that_was_built_on_it():
 
 
 def test_work_on_an_earlier_instance_of_a_setup_is_lost():
-    resumed = earlier("f.py::db", run="new", outlives=["old"]) | earlier("f.py::seed", run="old")
+    resumed = earlier("f.py::db", run="new", replaces=["old"]) | earlier("f.py::seed", run="old")
     assert Planning(*suite(), select="login", resumed=resumed).order == "seed login"
 
 

@@ -1,0 +1,210 @@
+"""Running pending cleanups: as the tests of `--depends-cleanup`, or in another pytest process.
+
+A test runs only once in a session, and with one set of values. So a run with `--depends-cleanup` takes the
+first round of cleanups itself, and starts a process for each further round. `--depends-keep` starts one for
+the cleanups that are in its way.
+
+What stays true: a cleanup runs only under the options that its setup had, and never while a run uses it.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+
+import pytest
+
+from ..collect.plan_inputs import KeptInputs, Narrowing
+from ..core.graph import setups_of
+from ..core.plan import Plan
+from ..core.results import BLOCKED, FAILING, PASSED, PASSING, XFAILED
+from ..core.text import some
+from ..notices import say
+from ..record.added_options import (
+    AddedOptions,
+    added_options,
+    changed_options,
+    read_options,
+)
+from ..record.keepers import Keeper
+from ..record.model import Entry
+from ..runtime.keeper_client import provided_by
+from ..settings import ONLY_CLEANUPS
+from .kept import Kept
+from .kept_store import KeptStore
+from .ledger import Ledger
+from .pending import Pending, rounds
+
+
+class CleanupRun(Kept):
+    """A run with `--depends-cleanup`. With `only`, it runs the cleanups with those tokens for another run."""
+
+    def __init__(self, config: pytest.Config, store: KeptStore, only: Sequence[str]) -> None:
+        super().__init__(config, store)
+        self._options = added_options(config)
+        self._only = only
+        self._usages = [] if only else store.usages()
+        self._free = [one for one in store.pending.read() if not self._is_in_use(one)]
+        if only:
+            self._free = [one for one in self._free if one.token in only]
+        self._rounds = rounds(one for one in self._free if one.fits(self._options))
+        self._own = self._rounds[0] if self._rounds else []
+        needed = {token for pending in self._own for token in pending.services}
+        self._keepers = [
+            keeper
+            for keeper in store.keepers()
+            if keeper.token() and (keeper.token() in needed or has_options(keeper, self._options))
+        ]
+
+    def _is_in_use(self, pending: Pending) -> bool:
+        return any(usage.covers(pending) for usage in self._usages)
+
+    def results(self) -> dict[str, Entry]:
+        """The setups and the tests upstream of them count as passed, with the values that they had."""
+        values = {test: own for pending in reversed(self._own) for test, own in pending.values.items()}
+        tokens = self.plan_inputs().services_up
+        return {test: Entry(test, PASSED, handoff=own, rests_on=list(tokens)) for test, own in values.items()}
+
+    def plan_inputs(self) -> KeptInputs:
+        return KeptInputs(services_up=[keeper.token() for keeper in self._keepers])
+
+    def narrowing(self) -> Narrowing:
+        return Narrowing(pending=[(pending.cleanup, pending.setups) for pending in self._own])
+
+    def notes(self, plan: Plan) -> list[str]:
+        if not (self._free or self._usages):
+            return ["xdepends: no cleanup is pending"]
+        return [
+            f"xdepends: the run with process id {usage.process} is going on, so what it uses is left alone"
+            for usage in self._usages
+        ]
+
+    def begin(self, ledger: Ledger) -> None:
+        for service in ledger.plan.services:
+            for keeper in self._keepers:
+                if keeper.service in (
+                    service.key,
+                    service.key.rpartition("#")[0],
+                ):  # release 0.3.0 has no "#"
+                    ledger.kept_services[service.key] = provided_by(keeper)._replace(service=service.key)
+        self._pass_values_to_renamed_setups(ledger)
+
+    def _pass_values_to_renamed_setups(self, ledger: Ledger) -> None:
+        """The values of tests that are gone go to the first setup that a pending cleanup does not know."""
+        plan = ledger.plan
+        by_cleanup = {pending.cleanup: pending for pending in self._own}
+        labels = {plan.label(node) for node in range(len(plan.edges))}
+        for cleanup, setups in cleanups_of(plan):
+            if cleanup not in by_cleanup:
+                continue
+            values = by_cleanup[cleanup].values
+            renamed = [setup for setup in setups if plan.label(setup) not in values]
+            if not renamed:
+                continue
+            for test in values.keys() - labels:
+                for key, text in values[test].items():
+                    ledger.values.write(renamed[0], key, text)
+
+    def end(self, ledger: Ledger, *, is_interrupted: bool) -> None:
+        for fault in self._finish(ledger, is_interrupted=is_interrupted):
+            ledger.add_fault(fault)
+
+    def _finish(self, ledger: Ledger, *, is_interrupted: bool) -> Iterator[str]:
+        """Run the further rounds, and stop the kept services. Yields what has gone wrong."""
+        yield from self._settle(ledger)
+        for pending in self._free:
+            if not pending.fits(self._options):
+                command = self._command_for(pending)
+                yield f"{pending.cleanup} is still pending, since its setup had other options. Run: {command}"
+        if self._only or is_interrupted:
+            return
+        for cleanups in self._rounds[1:]:
+            if output := run_apart(self._config, cleanups):
+                yield f"{some([one.cleanup for one in cleanups])} of an earlier run did not pass:\n{output}"
+        with self._store.locked():
+            self._store.save_results({})
+        yield from self._stop_keepers()
+
+    def _settle(self, ledger: Ledger) -> Iterator[str]:
+        """Remove the cleanups that have passed, and those that never could."""
+        plan, files = ledger.plan, self._store.pending
+        results = {entry.id: entry for entry in ledger.snapshot()}
+        setups = {cleanup: set(map(plan.label, own)) for cleanup, own in cleanups_of(plan)}
+        services_up = [keeper.token() for keeper in self._keepers if not keeper.ailing.exists()]
+        for pending in self._own:
+            names = [cleanup for cleanup, own in setups.items() if not own.isdisjoint(pending.setups)]
+            if pending.cleanup in results:
+                names = [pending.cleanup]
+            unpassed = [results[name] for name in names if results[name].verdict not in (*PASSING, XFAILED)]
+            hopeless = ""
+            if unpassed and all(entry.verdict in (*FAILING, BLOCKED) for entry in unpassed):
+                hopeless = pending.why_hopeless(unpassed[0].reason, services_up)
+            if hopeless or (names and not unpassed):
+                files.remove(pending)
+            if hopeless:
+                yield f"{pending.cleanup} did not pass and is given up, because {hopeless}"
+            elif unpassed or not names:
+                why = "did not pass" if names else "was not found"
+                path = files.path(pending)
+                yield f"{pending.cleanup} {why}, and is still pending; deleting {path} gives it up"
+
+    def _stop_keepers(self) -> Iterator[str]:
+        """Spare those that another run uses, or that a cleanup which is still pending needs."""
+        used = {key for usage in self._store.usages() for key in usage.services}
+        needed = {token for pending in self._store.pending.read() for token in pending.services}
+        for keeper in self._store.keepers():
+            if keeper.service in used or keeper.token() in needed:
+                needed.update(keeper.rests_on)
+                continue
+            name, was_up = keeper.name, keeper.is_alive()
+            if error := keeper.stop():
+                yield f"the kept {name} failed in its teardown:\n{error}"
+            elif was_up:
+                say(self._config, f"\nxdepends: tore down the kept {name}")
+
+
+def has_options(keeper: Keeper, options: AddedOptions) -> bool:
+    """A keeper of release 0.3.0 does not say which it has."""
+    own = keeper.read("up").get("options")
+    return own is None or not changed_options(read_options(own), options)
+
+
+def run_apart(config: pytest.Config, cleanups: Sequence[Pending]) -> str:
+    """Run one round in another process. Returns its output, unless all has passed."""
+    typed: Sequence[object] = config.invocation_params.args
+    folder = str(config.invocation_params.dir)
+    if not cleanups[0].fits(added_options(config)):
+        # The tests that were named then may have been renamed since.
+        typed = [one if one.startswith("-") else one.partition("::")[0] for one in cleanups[0].arguments]
+        folder = cleanups[0].folder
+    arguments = [str(one) for one in typed if one not in ("--depends-keep", "--cache-clear")]
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+        own = ["--depends-cleanup", "--color=no", "--maxfail=0", f"--basetemp={temporary}/tmp"]
+        if hasattr(config.option, "numprocesses"):
+            own.append("-n0")
+        with open(f"{temporary}/output", "w+", encoding="utf-8", errors="replace") as output:
+            done = subprocess.run(
+                [sys.executable, "-m", "pytest", *arguments, *own],
+                cwd=folder,
+                env={**os.environ, ONLY_CLEANUPS: json.dumps([pending.token for pending in cleanups])},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+            if done.returncode == 0:
+                return ""
+            output.seek(0)
+            return output.read()
+
+
+def cleanups_of(plan: Plan) -> list[tuple[str, list[int]]]:
+    """The cleanups that run in a plan, each with its setups."""
+    return [
+        (planned.id, setups_of(plan.edges, plan.is_test, [test]))
+        for test, planned in enumerate(plan.tests)
+        if planned.cleanup
+    ]
