@@ -125,6 +125,7 @@ class Project:
         self.root.mkdir(parents=True)
         self.probe = folder / "probe"
         self.mode = list(mode)
+        self.variables = {}
         self.plugins = ["xdist", "xdepends"]  # None loads all that are installed
         self.ini("")
 
@@ -197,7 +198,7 @@ class Project:
         own = {"PROBE_DIR": str(self.probe), "PYTHONPATH": str(LIB), "COLUMNS": "200", "PYTHONUTF8": "1"}
         if self.plugins is not None:
             own["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-        return {**inherited, **own, **self._warm, **extra}
+        return {**inherited, **own, **self._warm, **self.variables, **extra}
 
     def start(self, *args, cwd=".", env=None, **options):
         shutil.rmtree(self.probe, ignore_errors=True)

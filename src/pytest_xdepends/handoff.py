@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, MutableMapping
-from json import loads  # bound now, because suites mock it
 from typing import Any, Protocol
 
 import pytest
@@ -33,11 +32,17 @@ class Exchange(Protocol):
     def keys(self) -> list[str]: ...
 
 
+def _decode(text: str) -> Any:
+    from .core.values import decode
+
+    return decode(text)
+
+
 # Every method hides its frame, because pytest prints the arguments of the frames that it shows.
 class Handoff(MutableMapping[str, Any]):
     """The `handoff` fixture: what this test writes, over what the tests upstream of it wrote.
 
-    Values are JSON data, and are copied on the way in and on the way out.
+    Values are JSON data, tuples and paths, and are copied on the way in and on the way out.
     """
 
     __module__ = "pytest_xdepends"
@@ -49,12 +54,12 @@ class Handoff(MutableMapping[str, Any]):
 
     def all(self, key: str) -> dict[str, Any]:
         """Every upstream value of a key, by the node id of the test that wrote it."""
-        return {writer: loads(text) for writer, text in self._read(key, hidden_too=True)}
+        return {writer: _decode(text) for writer, text in self._read(key, hidden_too=True)}
 
     def __getitem__(self, key: str) -> Any:
         __tracebackhide__ = True
         if key in self._own:
-            return loads(self._own[key])
+            return _decode(self._own[key])
         found = self._read(key)
         if not found:
             raise self._missing(key)
@@ -66,7 +71,7 @@ class Handoff(MutableMapping[str, Any]):
                 f"handoff[{key!r}] was written by tests that do not depend on each other: {writers}."
                 f" Use handoff.all({key!r}) to get every value."
             )
-        return loads(found[0][1])
+        return _decode(found[0][1])
 
     def __setitem__(self, key: str, value: Any) -> None:
         __tracebackhide__ = True

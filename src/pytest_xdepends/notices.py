@@ -1,8 +1,11 @@
-"""Warnings that come up outside any test, where raising one would be an internal error."""
+"""Warnings and lines for the terminal that come up outside any test."""
 
 from __future__ import annotations
 
+import os
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 
 import pytest
 
@@ -24,3 +27,45 @@ def say(config: pytest.Config, text: str) -> None:
         # One at a time: pytest escapes all of a text that the terminal cannot encode, line ends too.
         for line in text.split("\n"):
             terminal.write_line(line)
+
+
+class WaitNotices:
+    """Says what the run is waiting for, from any thread, and also while pytest captures a test's output."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        """Make it while nothing is captured."""
+        self._said: set[str] = set()
+        self._terminal: int | None = None
+        with suppress(OSError):
+            self._terminal = os.dup(1)
+            config.add_cleanup(self._close)
+
+    def __call__(self, what: str, process: int) -> None:
+        if self._terminal is not None and what not in self._said:
+            self._said.add(what)
+            where = f", in process {process}" if process else ""
+            with suppress(OSError):
+                os.write(
+                    self._terminal,
+                    f"\nxdepends: waiting for {what}{where}\n".encode("ascii", "backslashreplace"),
+                )
+
+    def _close(self) -> None:
+        terminal, self._terminal = self._terminal, None
+        if terminal is not None:
+            os.close(terminal)
+
+
+def outlast_terminal(config: pytest.Config) -> None:
+    """After a hang-up, writing to the terminal fails. That must not keep the cleanups from running."""
+
+    def ignoring_errors(method: Callable[..., None]) -> Callable[..., None]:
+        def call(*arguments: object, **options: object) -> None:
+            with suppress(OSError):
+                method(*arguments, **options)
+
+        return call
+
+    if config.pluginmanager.has_plugin("terminalreporter"):
+        writer = config.get_terminal_writer()
+        vars(writer).update(write=ignoring_errors(writer.write), flush=ignoring_errors(writer.flush))

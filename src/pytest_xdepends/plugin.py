@@ -16,7 +16,8 @@ from .compat.replaced import replace_rivals, replaced_names
 from .handoff import Handoff
 from .internals.start_up import spare_from_rewriting
 from .options import add_options
-from .shared import has_been_used
+from .settings import LATE
+from .shared import has_been_used, running_configs
 
 ROLE = "xdepends-role"
 MARKERS = (
@@ -72,6 +73,12 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
         from .record.added_options import added_options
 
         added_options(config)  # while they are as they were typed
+    if LATE in getattr(config, "workerinput", ()):
+        from .processes.helper import spare_earlier_output
+
+        spare_earlier_output(config)
+    elif config.getoption("cacheclear", False) and not hasattr(config, "workerinput"):
+        _stop_keepers(config)
     commands = ("depends_discover", "depends_check", "depends_explain")
     if not any(map(config.getoption, commands)) or config.option.help:
         return None
@@ -80,8 +87,23 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
     return run_command(config)
 
 
+def _stop_keepers(config: pytest.Config) -> None:
+    """They would notice the loss of the cache themselves, but still be tearing down during this run."""
+    from .record.cache import folder_before_start
+
+    folder = folder_before_start(config) / "d" / "xdepends" / "keepers"
+    if folder.exists():
+        from .notices import WaitNotices
+        from .services.keeper import all_in
+
+        for keeper in all_in(folder):
+            keeper.stop(WaitNotices(config))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
+    running_configs.append(config)
+    config.add_cleanup(running_configs.pop)  # type: ignore[arg-type]
     for marker in MARKERS:
         config.addinivalue_line("markers", marker)
     only_shows_plan = config.getoption("depends_plan") or config.getoption("depends_why")
@@ -105,7 +127,13 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     else:
         from .run.serial import Serial
 
-        manager.register(Serial(session), ROLE)
+        manager.register(Serial(session, _isolated_processes), ROLE)
+
+
+def _isolated_processes(*arguments: Any) -> Any:
+    from .parallel.isolation import IsolatedProcesses
+
+    return IsolatedProcesses(*arguments)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -18,6 +18,7 @@ QUOTED_OR_COMMENT = rf"({QUOTED})|(?:^|[ \t])#.*"
 LIST_ITEM = rf"\s*({QUOTED}|(?:\[[^]\n]*]|[^,\n])+)"  # a comma in a case's id separates nothing
 QUOTED_LINE = r"""^(["'])((?:(?!\1).)*)\1,?$"""
 ONLY_CLEANUPS = "PYTEST_XDEPENDS_CLEANUPS"  # in the environment: the tokens that --depends-cleanup is to run
+LATE = "xdepends-late"  # in the `workerinput` of a worker that starts during the run
 SECONDS = {"h": 3600, "m": 60, "s": 1}
 RULES_FILE = "xdepends.rules"
 ONLY_LOOKING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test", "cacheshow")

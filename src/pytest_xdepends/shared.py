@@ -1,4 +1,4 @@
-"""The `shared_fixture` decorator and `attach_log`. runtime/shared_fixtures.py sets such a fixture up."""
+"""The `shared_fixture` decorator and `attach_log`. services/fixtures.py sets such a fixture up."""
 
 from __future__ import annotations
 
@@ -26,8 +26,14 @@ def has_been_used() -> bool:
 class Setup(Protocol):
     logs: list[str]
 
+    def new_log(self) -> str: ...
+
 
 current_setup: ContextVar[Setup | None] = ContextVar("xdepends_setup", default=None)
+
+
+# The runs in this process, the innermost last. `serve` is given no other way to the reports of its tests.
+running_configs: list[pytest.Config] = []
 
 
 class Recipe(NamedTuple):
@@ -37,6 +43,7 @@ class Recipe(NamedTuple):
     is_eager: bool
     is_kept: bool
     watch: Sequence[str] | None  # paths from rootdir; None stands for all the code
+    timeout: float | None  # None stands for the default
 
     @property
     def needs(self) -> list[str]:
@@ -63,6 +70,7 @@ def shared_fixture(
     eager: bool = False,
     keep: bool = False,
     watch: Paths | None = None,
+    timeout: float | None = None,
 ) -> Callable[[Function], Function]: ...
 
 
@@ -75,34 +83,43 @@ def shared_fixture(
     eager: bool = False,
     keep: bool = False,
     watch: Paths | None = None,
+    timeout: float | None = None,
     **options: Any,
 ) -> Any:
     """Like a session fixture, but set up once in the whole run, on one worker.
 
-    Its value goes to every worker, so it must be JSON data. It may return the value, or yield it and tear
-    down afterwards, and it may be async. `name`, `autouse`, `params` and `ids` are pytest's.
+    Its value goes to every worker, so it must be JSON data, tuples or paths. It may return the value, or
+    yield it and tear down afterwards, and it may be async.
+    `name`, `autouse`, `params` and `ids` are pytest's.
 
     :param on: Tests that must pass before it is set up, as in the `depends` mark.
     :param lock: Locks that it holds while it is up. It then ends after its last user.
     :param eager: Set it up in the background, as soon as its prerequisites allow.
     :param keep: Leave it up under `--depends-keep`, until `--depends-cleanup`.
     :param watch: The files and folders whose change restarts a kept fixture. By default any code does.
+    :param timeout: Seconds for its setup, and again for its teardown. Neither counts for a test's timeout.
     """
     unknown = sorted(options.keys() - {"name", "autouse", "params", "ids"})
     if unknown:
         raise TypeError(
             f"shared_fixture() takes no {unknown[0]}=,"
-            " only name, autouse, params, ids, on, lock, eager, keep and watch"
+            " only name, autouse, params, ids, on, lock, eager, keep, watch and timeout"
         )
     if function is None:
         return functools.partial(
-            shared_fixture, on=on, lock=lock, eager=eager, keep=keep, watch=watch, **options
+            shared_fixture, on=on, lock=lock, eager=eager, keep=keep, watch=watch, timeout=timeout, **options
         )
     arguments = {keyword: value for keyword, value in {"on": on, "lock": lock}.items() if value is not None}
     name = options.get("name") or function.__name__
     if watch is not None and not keep:
         raise TypeError(f"the shared fixture {name} has watch=, which needs keep=True")
-    recipe = Recipe(name, function, arguments, is_eager=eager, is_kept=keep, watch=_paths(watch))
+    if timeout is not None and (type(timeout) not in (int, float) or not timeout > 0):
+        raise TypeError(
+            f"the timeout= of the shared fixture {name} must be a positive number, not {timeout!r}"
+        )
+    recipe = Recipe(
+        name, function, arguments, is_eager=eager, is_kept=keep, watch=_paths(watch), timeout=timeout
+    )
     if recipe.needs[:1] in (["self"], ["cls"]):
         raise TypeError(
             f"the shared fixture {recipe.name} cannot be a method: define it in a module or conftest"

@@ -1,4 +1,4 @@
-"""Ctrl-C, Ctrl-Break and SIGTERM, taken over for the time of a run that has something to clean up or save.
+"""Ctrl-C, Ctrl-Break, SIGTERM and SIGHUP, taken over for a run that has something to clean up or save.
 
 What stays true: a handler that the suite has set is left alone, and a forked child has none of ours.
 """
@@ -14,7 +14,22 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from . import clock
+
 Handlers = dict[int, Any]  # by signal
+ECHO = 0.5  # seconds after a signal in which another is taken for the same
+
+_arrivals: list[float] = []  # signals come to the process, so no plugin object can own this
+
+
+def note_signal() -> None:
+    if not _arrivals or clock.now() - _arrivals[-1] >= ECHO:
+        _arrivals.append(clock.now())
+
+
+def signal_count() -> int:
+    """How many signals have asked this process to stop. Any thread can ask."""
+    return len(_arrivals)
 
 
 class Handler:
@@ -30,6 +45,7 @@ class Handler:
 
     def __call__(self, number: int, frame: object) -> None:
         __tracebackhide__ = True
+        note_signal()
         self._on_signal(signal.Signals(number).name)
 
     def __eq__(self, other: object) -> bool:
@@ -40,13 +56,10 @@ class Handler:
 
 
 class Signals:
-    def __init__(self, on_signal: Callable[[str], None], *, hang_up_too: bool = False) -> None:
+    def __init__(self, on_signal: Callable[[str], None]) -> None:
         """`on_signal` gets the signal's name, in the main thread, and may raise KeyboardInterrupt there."""
         self._ours: dict[int, Handler] = {signal.SIGINT: Handler(on_signal, signal.default_int_handler)}
-        names = ["SIGTERM", "SIGBREAK"]
-        if hang_up_too:
-            names.append("SIGHUP")
-        for name in names:
+        for name in ("SIGTERM", "SIGBREAK", "SIGHUP"):
             if hasattr(signal, name):
                 self._ours[getattr(signal, name)] = Handler(on_signal, signal.SIG_DFL)
         if hasattr(os, "register_at_fork"):

@@ -146,8 +146,8 @@ def test_a_seen_tie_across_the_border_is_a_warning(both):
     both.run().expect(passed="a b").once("does not share module variable rows")
 
 
-def test_without_workers_there_is_one_notice(project):
-    project.tests(CLASS.format(ISOLATED, ISOLATED)).run().has("4 passed").once("need -n 1")
+def test_under_n0_there_is_one_notice(project):
+    project.tests(CLASS.format(ISOLATED, ISOLATED)).run("-n0").has("4 passed").once("need -n 1")
     project.run("--depends-plan", "--depends-why=test_b").has("test_b  [isolated]", "runs isolated  (")
 
 
@@ -186,3 +186,62 @@ def test_a_spare_that_ctrl_c_ends_as_it_starts_is_replaced_for_a_cleanup(project
 def test_spares_that_never_come_up_end_the_run(project):
     project.tests(f"if probe.worker() != 'gw0': raise KeyboardInterrupt\n{ISOLATED}\ndef test_a(): pass")
     project.run("-n1").expect(2)
+
+
+def test_without_workers_only_the_isolated_tests_leave_the_process(project):
+    project.tests("""
+        from pytest_xdepends import shared_fixture
+        @shared_fixture(lock="port")
+        def db(): probe.note("life", "up"); yield os.getpid(); probe.note("life", "down")
+        def test_other(handoff):
+            import xml.dom.minidom; print("shown" + "at once"); handoff["pid"] = os.getpid()
+        @depends("test_other", isolated=True, same_worker=False)
+        def test_fresh(): import xml; xml.dom.minidom
+        @depends("test_other", isolated=True, steps=True, same_worker=False)
+        class TestS:
+            def test_1(self, db, handoff):
+                assert db == handoff["pid"] != os.getpid(); handoff["own"] = os.getpid()
+            def test_2(self, handoff): assert handoff["own"] == os.getpid()
+        @depends(isolated=True)
+        def test_crash(): os._exit(1)
+        @depends("test_crash")
+        def test_blocked(): pass
+        @depends(lock="port")
+        def test_port(): probe.note("life", "port")
+        @depends(cleans_up="test_other", isolated=True)
+        def test_undo(handoff): assert handoff["pid"] != os.getpid()
+    """)
+    run = project.run("-s", "--junitxml=j.xml").has("shownat once", "crashed while running")
+    run.expect(1, passed="other TestS::1 TestS::2 port undo", failed="fresh crash", skipped="blocked")
+    assert [event for event, _ in run.notes("life")] == ["up", "down", "port"]
+    assert project.read("j.xml").count("<testcase ") == 8
+    project.run("-x").expect(1, passed="other undo", failed="fresh")
+    for option in ("-n0", "--pdb"):
+        project.run(option, "-kfresh", "--deselect=test_x.py::test_undo").expect(passed="other fresh")
+
+
+def test_an_isolated_test_has_the_settings_of_the_worker_whose_place_it_takes(project):
+    project.tests("""
+        @depends(isolated=True)
+        @pytest.mark.parametrize("n", range(4))
+        def test_a(n): use()
+        @pytest.mark.parametrize("n", range(4))
+        def test_b(n): use()
+        def use():
+            os.mkdir(device := "device" + os.environ["DEVICE"])
+            probe.meet(device, "device0", "device1"); os.rmdir(device)
+    """)
+    project.run("--dist=load", "--tx=popen//env:DEVICE=0", "--tx=popen//env:DEVICE=1").has("8 passed")
+
+
+def test_a_process_that_starts_late_empties_nothing(project):
+    project.ini("addopts = --cache-clear --log-file=run.log\nlog_level = INFO").tests("""
+        import logging
+        def test_first(cache): logging.info("first"); cache.set("mine", 1)
+        @depends(after="test_first", isolated=True, same_worker=False)
+        @pytest.mark.parametrize("n", range(3))
+        def test_late(cache, n): assert cache.get("mine", 0)
+    """)
+    for mode in ([], ["-n1"]):
+        project.run(*mode).has("4 passed")
+        assert "first" in project.read("run.log") and "\0" not in project.read("run.log")

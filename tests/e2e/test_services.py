@@ -135,8 +135,7 @@ def test_warnings_of_what_only_one_process_sees(both, eager):
         f"""
         @shared_fixture(autouse=True, eager={eager})
         def db(tmp_path_factory):
-            os.environ["DB_URL"] = "x"
-            os.environ["BRIEFLY"] = "x"; del os.environ["BRIEFLY"]
+            os.chdir(tmp_path_factory.mktemp("db"))
         @pytest.fixture(scope="session")
         async def server(): pass
         @shared_fixture
@@ -145,7 +144,7 @@ def test_warnings_of_what_only_one_process_sees(both, eager):
         def test_b(port): pass
         def test_a(): pass
     """,
-    ).run().once("has changed os.environ['DB_URL'], which only").has("built on the async fixture server")
+    ).run().once("has changed the current folder, which only").has("built on the async fixture server")
 
 
 @pytest.mark.parametrize("eager", [False, True])
@@ -346,3 +345,188 @@ def test_a_crash_in_an_eager_setup_frees_its_lock(project):
         .expect(1, skipped="a", passed="b")
     )
     assert "fixture web (lost)" in run.text["a"]
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_services_on_one_session_fixture_have_one_host(project, eager):
+    run = suite(
+        project,
+        f"""
+        def two_on_one(name):
+            @pytest.fixture(scope="session", name=name)
+            def stack(): probe.note("life", name); os.environ[name] = "up"
+            return stack
+        left, right = two_on_one("left"), two_on_one("right")
+        @shared_fixture(eager={eager})
+        def a(left): return "a"
+        @shared_fixture
+        def b(left): return "b"
+        @shared_fixture(eager={eager})
+        def c(right): return "c"
+        @shared_fixture
+        def d(right): return "d"
+        def test_1(a, request): probe.meet("1", "2"); assert request.getfixturevalue("d") == "d"
+        def test_2(c, request): probe.meet("2", "1"); assert request.getfixturevalue("b") == "b"
+        @depends(after=["test_1", "test_2"])
+        @pytest.mark.parametrize("n", "xy")
+        def test_3(b, d, n): probe.meet(n, "x", "y"); assert os.environ["left"] == os.environ["right"] == "up"
+        """,
+    ).run("-n2")
+    assert sorted(life(run.expect(passed="1 2 3[x] 3[y]"))) == ["left", "right"]
+
+
+@pytest.mark.parametrize("how", ["", "eager=True", "keep=True"])
+def test_the_environment_and_the_kinds_of_values_reach_every_user(project, how):
+    suite(
+        project,
+        f"""
+        from pathlib import Path
+        VALUE = {{"address": ("host", 1), "files": [Path("a/b")], "__xdepends__": "tuple", "value": ()}}
+        @shared_fixture(params="ab", {how})
+        def db(request): os.environ["DB_URL"] = request.param; os.environ.pop("REAL", None); return VALUE
+        @shared_fixture({how})
+        def web(): os.environ["WEB_URL"] = "test"
+        @pytest.mark.parametrize("n", "xy")
+        def test_web(web, n): probe.meet(n, "x", "y"); assert os.environ["WEB_URL"] == "test"
+        def test_first(handoff): handoff["v"] = VALUE
+        @depends("test_first", same_worker=False)
+        @pytest.mark.parametrize("n", "xy")
+        def test_n(db, n, handoff, request):
+            own = request.node.callspec.params["db"]
+            assert "REAL" not in os.environ and db == handoff["v"] == VALUE
+            assert os.environ["DB_URL"] == own or {how == "eager=True"}
+        """,
+    )
+    project.run("-n2", "--depends-keep", "--depends-save=r.json", env={"REAL": "1"}).has("7 passed")
+    project.run("-n2", "--depends-resume=r.json", "-ktest_n", env={"REAL": "1"}).has("4 passed")
+    project.run("--depends-cleanup")
+
+
+def test_a_patch_of_popen_by_the_fixture_stays(project):
+    suite(
+        project,
+        """
+        import functools
+        calls = []
+        @shared_fixture
+        def traced():
+            original = subprocess.Popen.__init__
+            patch = functools.wraps(original)(lambda *a, **k: calls.append(1) or original(*a, **k))
+            subprocess.Popen.__init__ = patch
+        def test_a(traced): subprocess.run([sys.executable, "-V"]); assert calls
+        """,
+    ).run().expect(passed="a")
+
+
+def test_what_a_failed_setup_has_printed_is_in_junit(both):
+    suite(
+        both,
+        """
+        @shared_fixture
+        def db(): subprocess.run([sys.executable, "-c", "print('no' + 'disk')"]); assert 0
+        def test_a(db): pass
+        """,
+    ).run("--junitxml=j.xml", "-ojunit_logging=all").expect(1, error="a").once("nodisk")
+    assert "nodisk" in both.read("j.xml")
+
+
+@pytest.mark.parametrize("how", ["eager=True", "keep=True"])
+def test_exit_in_a_setup_stops_the_run(both, how):
+    run = suite(
+        both,
+        f"""
+        @shared_fixture({how})
+        def db(): pytest.exit("wrong cluster")
+        def test_a(db): pass
+        @depends(after="test_a")
+        def test_b(): pass
+        """,
+    ).run("--depends-keep")
+    assert (run.has("wrong cluster").code, run.order) == (2, [])
+
+
+def test_the_traceback_of_an_async_teardown_is_the_fixtures_own(project):
+    suite(project, "@shared_fixture\nasync def db(): yield; raise OSError('stuck')\ndef test_a(db): pass")
+    project.run().has("OSError: stuck").lacks("contextlib", "asyncio", "hosts.py", "concurrent")
+
+
+def test_a_keeper_is_like_the_run_and_leaves_its_files_alone(both):
+    both.ini("addopts = --cache-clear --log-file=run.log --junitxml=j.xml\nlog_level = INFO")
+    suite(
+        both,
+        """
+        import logging, pathlib
+        def debugged(): breakpoint()
+        def test_first(): logging.info("before the keeper")
+        @shared_fixture(keep=True, on="test_first")
+        def db():
+            for file in pathlib.Path(".pytest_cache").rglob("*"):
+                file.is_file() and os.name == "posix" and file.read_bytes()
+            debugged(); probe.note("life", "up")
+            yield os.environ["PYTHONPATH"]
+            probe.note("life", "down")
+        def test_a(db): assert db == os.environ["PYTHONPATH"]
+        """,
+    )
+    assert life(both.run("--depends-keep").expect(passed="first a").has("are up")) == ["up"]
+    assert "before the keeper" in both.read("run.log") and "\0" not in both.read("run.log")
+    assert life(both.run("--depends-keep").expect(passed="first a")) == ["down", "up"]
+    both.run("--depends-cleanup")
+
+
+def test_keeping_needs_no_xdist(project):
+    project.plugins = ["xdepends"]
+    suite(
+        project,
+        """
+        @shared_fixture(keep=True)
+        def db(): yield
+        def test_make(db): pass
+        @depends(cleans_up="test_make")
+        def test_drop(db): pass
+        """,
+    ).run("--depends-keep").expect(passed="make")
+    assert project.run("--depends-keep").order == ["drop", "make"]
+    project.run("--depends-cleanup").expect(passed="drop")
+
+
+def test_services_that_share_a_session_fixture_with_a_teardown_are_not_kept(project):
+    suite(
+        project,
+        """
+        @pytest.fixture(scope="session")
+        def stack(): os.mkdir("port"); yield; os.rmdir("port")
+        @shared_fixture(keep=True)
+        def api(stack): pass
+        @shared_fixture(keep=True)
+        def db(stack): pass
+        def test_a(api, db): pass
+        """,
+    ).run("--depends-keep").expect(passed="a").has("api cannot be kept").lacks("are up")
+
+
+@pytest.mark.parametrize(
+    "guard",
+    [
+        "pytestmark = pytest.mark.skipif(True, reason='production')",
+        "@pytest.fixture(scope='session', autouse=True)\ndef a_guard(): pytest.skip()",
+        "",
+    ],
+    ids=["mark", "fixture", "hook"],
+)
+def test_a_waiting_worker_sets_nothing_up_for_a_suite_that_is_skipped(project, guard):
+    project.write("conftest.py", "" if guard else "def pytest_runtest_setup(): pytest.skip()")
+    wipe = "@pytest.fixture(scope='session', autouse=True)\ndef wipe(): probe.note('life', 'wiped')"
+    project.tests(f"{guard}\n{wipe}\ndef test_a(): pass\n@depends('test_a')\ndef test_b(): pass")
+    assert life(project.run("-n2").expect(skipped="a b")) == []
+
+
+def test_a_waiting_worker_sets_up_no_fixture_that_holds_a_lock(project):
+    project.ini("depends_rules = fixture:env locks port").tests("""
+        @pytest.fixture(scope="session", autouse=True)
+        def env(): probe.note("life", "up")
+        def test_a(): pass
+        @depends("test_a")
+        def test_b(): pass
+    """)
+    assert life(project.run("-n2").expect(passed="a b")) == ["up"]

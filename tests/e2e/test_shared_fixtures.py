@@ -142,7 +142,7 @@ def test_what_it_cannot_take_or_give(both):
     run = (
         both.run()
         .expect(1, error="a b")
-        .has("asks for tmp_path, which has function scope", "object is not JSON data")
+        .has("asks for tmp_path, which has function scope", "object is not plain data")
     )
     assert len(run.notes("down")) == 1
 

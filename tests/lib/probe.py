@@ -23,9 +23,9 @@ def _turn():
     """On Windows, appends from several processes overwrite each other."""
     if os.name != "nt":
         return nullcontext()
-    from pytest_xdepends.record.file_lock import locked
+    from filelock import FileLock
 
-    return locked(folder() / "lock.pyc")  # a name that discovery does not take for the tests' own state
+    return FileLock(folder() / "lock.pyc")  # a name that discovery does not take for the tests' own state
 
 
 def note(event, name=""):

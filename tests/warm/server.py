@@ -22,7 +22,7 @@ import threading
 import traceback
 
 PACKAGES = ("_pytest", "execnet", "xdist", "pytest_xdepends")
-NOT_TO_IMPORT = ("__main__", ".script", ".keeper", ".probe", "pytester", "rsync_remote")
+NOT_TO_IMPORT = ("__main__", ".script", ".probe", "pytester", "rsync_remote")
 
 
 def import_all():

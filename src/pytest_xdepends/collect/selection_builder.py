@@ -277,7 +277,10 @@ class SelectionBuilder:
         return selection, chosen
 
     def _unproven_before(self, chosen: list[Test], tests: list[Test]) -> list[Test]:
-        """The tests of earlier stages that had not passed in a stale record. Only a new result lets later stages go."""
+        """The tests of earlier stages that had not passed in a stale record.
+
+        They still hold the later ones.
+        """
         unproven, stages = set(self._plan_inputs.unproven), self.stages
         if not unproven:
             return []
@@ -288,6 +291,7 @@ class SelectionBuilder:
             for test in tests
             if test.id in unproven or unproven.intersection(containers(test.place.file))
         ]
+        found = [test for test in found if test.id not in self._plan_inputs.earlier]
         return [test for test in found if stages.of_test(test) in stages.names[:last] and not test.out]
 
     def _chosen(self, tests: list[Test]) -> list[Test]:

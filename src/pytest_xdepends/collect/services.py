@@ -31,6 +31,7 @@ from ..internals.pytest import (
     add_shared_arguments,
     all_fixture_definitions,
     closest_fixture,
+    is_built_in,
     is_skipped_by_mark,
     taken_fixtures,
     visible_fixtures,
@@ -38,6 +39,7 @@ from ..internals.pytest import (
 from ..paths import relative
 from ..shared import Recipe, recipe_of
 from ..state_reader.fixtures import late_definitions
+from .teardowns import undoes_something
 
 Definition = pytest.FixtureDef[object]
 LONGEST_LABEL = 40  # characters of a service's parameters
@@ -140,9 +142,11 @@ class ServiceReader:
         identity = (fixture, *map(self._values.of_value, values), *map(type, values), text)
         if identity not in self._instances:
             declaration = self._declaration(definition, recipe, item, needs)
-            if recipe.is_kept and text is None and self._session.config.getoption("depends_keep"):
-                warning = f"{definition.argname} cannot be kept, since its parameter is not plain data"
-                declaration.warnings = tuple({*declaration.warnings, warning})
+            session_fixtures = _session_fixtures(definition, item)
+            obstacle = self._why_not_kept(definition, item, text) if recipe.is_kept else ""
+            if obstacle and self._session.config.getoption("depends_keep"):
+                warning = f"{definition.argname} cannot be kept, since {obstacle}"
+                declaration.warnings = tuple(dict.fromkeys([*declaration.warnings, warning]))
             self._instances[identity] = SharedInstance(
                 key=self._key(fixture, values, text, item),
                 fixture=fixture,
@@ -150,10 +154,27 @@ class ServiceReader:
                 needs=[one.key for one in needs],
                 declaration=declaration,
                 is_eager=recipe.is_eager,
-                is_kept=recipe.is_kept and text is not None and all(one.is_kept for one in needs),
+                is_kept=recipe.is_kept and not obstacle and all(one.is_kept for one in needs),
                 definition=_definition_digest(recipe),
+                session_fixtures=[f"{one.argname}@{one.baseid}" for one in session_fixtures],
             )
         return self._instances[identity]
+
+    def _why_not_kept(self, definition: Definition, item: pytest.Item, exact_text: str | None) -> str:
+        if exact_text is None:
+            return "its parameter is not plain data"
+        names = inspect.unwrap(definition.func).__code__.co_names
+        if ("breakpoint" in names or "set_trace" in names) and not hasattr(item.config, "workerinput"):
+            return "it has a breakpoint, which needs the terminal"
+        # Each keeper would set such a fixture up for itself.
+        for fixture in filter(undoes_something, _session_fixtures(definition, item)):
+            for other in self._keys:
+                if self._keys[other] != self._keys[definition] and fixture in _session_fixtures(other, item):
+                    return (
+                        f"{other.argname} is built on the session fixture {fixture.argname} too."
+                        " Make that a shared fixture with keep=True"
+                    )
+        return ""
 
     def _key(self, fixture: str, values: list[object], exact: str | None, item: pytest.Item) -> str:
         if not values:
@@ -190,6 +211,16 @@ class ServiceReader:
                 f" Make {other} a shared fixture, which gets a loop of its own.",
             )
         return declaration
+
+
+def _session_fixtures(definition: Definition, item: pytest.Item) -> list[Definition]:
+    """The ordinary fixtures that the process which runs a shared one has to set up, but for pytest's own."""
+
+    def ordinary_arguments(one: Definition) -> list[Definition]:
+        return [other for other in arguments_of(one, item) if not recipe_of(other)]
+
+    found = reach(ordinary_arguments(definition), ordinary_arguments)
+    return [one for one in found if one.scope == "session" and not is_built_in(one)]
 
 
 def _foreign_async_fixtures(definition: Definition, item: pytest.Item) -> Iterator[str]:

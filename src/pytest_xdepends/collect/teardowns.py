@@ -14,7 +14,7 @@ from functools import cache
 from types import CodeType
 
 from ..core.declarations import Test
-from ..state_reader.fixtures import fixture_name, instance_of, own_wide_fixtures
+from ..state_reader.fixtures import Definition, fixture_name, instance_of, own_wide_fixtures
 
 CLOSING = frozenset({"close", "aclose", "quit", "dispose", "disconnect"})
 CLIENT = re.compile(r"(?i)client$|session$|^connect$")
@@ -24,10 +24,16 @@ def torn_down(test: Test) -> dict[Hashable, str]:
     """The instances of such fixtures that a test takes, each with what messages call it."""
     found: dict[Hashable, str] = {}
     for definition in sorted(own_wide_fixtures(test.item), key=fixture_name):
-        code = getattr(inspect.unwrap(definition.func), "__code__", None)
-        if code and "site-packages" not in code.co_filename and _undoes_something(code):
+        if undoes_something(definition) and "site-packages" not in inspect.getfile(
+            inspect.unwrap(definition.func)
+        ):
             found[instance_of(definition, test.item)] = f"fixture {fixture_name(definition)}"
     return found
+
+
+def undoes_something(definition: Definition) -> bool:
+    code = getattr(inspect.unwrap(definition.func), "__code__", None)
+    return code is not None and _undoes_something(code)
 
 
 @cache

@@ -108,6 +108,7 @@ class SharedInstance(NamedTuple):
     is_eager: bool = False
     is_kept: bool = False
     definition: str = ""  # see plan.py
+    session_fixtures: Sequence[str] = ()  # the ordinary ones that it is built on
 
 
 class Test:

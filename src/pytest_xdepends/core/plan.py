@@ -102,6 +102,7 @@ class Service(NamedTuple):
     locks: Sequence[str] = ()
     is_eager: bool = False
     is_kept: bool = False
+    group: str = ""  # the same for all that are built on one session fixture; empty if it is the only one
     definition: str = ""  # a digest of its function and of its `watch=`, if it has that
 
 

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from json import dumps, loads  # bound now, because suites mock it
+from json import dumps  # bound now, because suites mock it
+
+from .values import decode
 
 TELLTALE = 8
 SHORTEST_INSIDE_A_WORD = 4  # characters; a shorter value counts only as a word of its own
@@ -24,7 +26,7 @@ def reveals(message: str, texts: Iterable[str]) -> bool:
     message = message.casefold()
     stretches = set(_stretches(message))
     for text in texts:
-        for part in _parts(loads(text), with_keys=True):
+        for part in _parts(decode(text), with_keys=True):
             for form in _forms(part.casefold()):
                 if _is_shown(form, message, stretches):
                     return True
@@ -34,7 +36,7 @@ def reveals(message: str, texts: Iterable[str]) -> bool:
 def distinctive(text: str) -> str:
     """A value without the parts that are too short or too common to give anything away."""
     pieces = []
-    for part in _parts(loads(text), with_keys=False):
+    for part in _parts(decode(text), with_keys=False):
         pieces += [piece for piece in COMMON.split(part) if len(piece) >= TELLTALE]
     return dumps(pieces)
 
@@ -68,7 +70,7 @@ def _parts(value: object, *, with_keys: bool) -> Iterator[str]:
             todo += part.values()
             if with_keys:
                 todo += [key for key in part if len(key) >= TELLTALE]
-        elif isinstance(part, list):
+        elif isinstance(part, (list, tuple)):
             todo += part
         elif part not in (None, ""):
             yield str(part)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -13,14 +13,15 @@ from .. import rule_text
 from ..core.text import count, some
 from ..options import OUTPUTS
 from ..paths import relative
-from ..record.cache import LAST_RUN
+from ..processes.owner import Owner
+from ..record.cache import LAST_RUN, folder_before_start
 from ..settings import RULES_FILE, Settings
 from ..signals import Signals
 from . import leftovers, rules_file
 from .checking import check
 from .cures import Cures
 from .discovery import Discovery
-from .experiments import TEMPORARY, Experiments, OutOfTimeError, say
+from .experiments import Experiments, OutOfTimeError, say
 from .explaining import explain
 from .journal import Journal
 from .processes import ExperimentError, Processes
@@ -42,16 +43,18 @@ def run_command(config: pytest.Config) -> int:
     if path and path.exists():
         written = rule_text.read_text(path)
         rule_text.from_file(path, config.rootpath)  # so that a bad line is reported where it is
-    signals = Signals(_interrupt, hang_up_too=True)
+    signals = Signals(_interrupt)
     signals.install()
     going_on = " The same command goes on from here." if name == "discover" else ""
     try:
-        with tempfile.TemporaryDirectory(prefix=TEMPORARY, ignore_cleanup_errors=True) as folder:
-            processes = Processes(config, Path(folder).resolve(), settings.reset)
+        with ExitStack() as stack:
+            owner = Owner()
+            stack.callback(owner.end, spare_daemons=True)  # the reset command may have restarted one
+            processes = Processes(config, owner, settings.reset)
             experiments = Experiments(config, processes, written, settings.budget)
             cures = Cures(experiments, _workers(config))
             if name == "explain":
-                last_run = _cache_folder(config) / "d" / "xdepends" / LAST_RUN
+                last_run = folder_before_start(config) / "d" / "xdepends" / LAST_RUN
                 return explain(experiments, cures, settings.explain, config.invocation_params.dir, last_run)
             if name == "check":
                 return check(experiments, cures)
@@ -80,13 +83,6 @@ def _workers(config: pytest.Config) -> int:
     return max(2, asked)
 
 
-def _cache_folder(config: pytest.Config) -> Path:
-    """pytest has not made its cache object yet."""
-    if not config.pluginmanager.has_plugin("cacheprovider"):
-        return config.rootpath / ".pytest_cache"
-    return config.rootpath / os.path.expandvars(os.path.expanduser(str(config.getini("cache_dir"))))
-
-
 def _discover(config: pytest.Config, experiments: Experiments, cures: Cures, path: Path) -> int:
     say("xdepends: finding the rules that this suite needs. Its tests will run many times.")
     root, processes = config.rootpath, experiments.processes
@@ -96,7 +92,9 @@ def _discover(config: pytest.Config, experiments: Experiments, cures: Cures, pat
         item for item in files.items() if item[0].endswith(".py") or item[0] == str(config.inipath)
     )
     typed = [str(one) for one in config.invocation_params.args if not str(one).startswith("--depends-budget")]
-    journal = Journal(_cache_folder(config), typed, sources, path.read_bytes() if path.exists() else b"")
+    journal = Journal(
+        folder_before_start(config), typed, sources, path.read_bytes() if path.exists() else b""
+    )
     experiments.journal = journal
     experiments.rules = rule_text.decoded(journal.first_rules)
     if len(journal):

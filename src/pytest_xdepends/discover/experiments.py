@@ -16,6 +16,7 @@ from collections.abc import Container, Sequence
 import pytest
 
 from ..core.text import count
+from ..processes.owner import FOLDER
 from .file_watch import APPENDS, MAKES_FOLDER, READS, WRITES
 from .journal import Journal
 from .processes import (
@@ -31,7 +32,6 @@ from .processes import (
 )
 from .suite import Suite
 
-TEMPORARY = "xdepends-search-"  # starts the name of a search's own folder, and that of an earlier try
 Lanes = Sequence[Sequence[str]]
 User = tuple[str, str]  # of a file or port: a test and "", or a test and the wide fixture that it has set up
 
@@ -130,7 +130,9 @@ class Experiments:
             self.seconds.setdefault(test, run.spans[test].end - run.spans[test].start)
             for fixture, uses in by_fixture.items():
                 for resource, use in uses.items():
-                    if not resource.startswith(str(self.processes.folder.parent / TEMPORARY)):
+                    if not resource.startswith(
+                        str(self.processes.folder.parent / FOLDER)
+                    ):  # also of an earlier try
                         own = self.uses[resource]
                         own[test, fixture] = own.get((test, fixture), 0) | use
 

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import json
-import os
-import signal
 import subprocess
-import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,7 +13,11 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from ..notices import WaitNotices
 from ..options import OUTPUTS
+from ..processes.launcher import start_pytest
+from ..processes.owner import Owner
+from ..processes.waiting import CutShort, Limit, wait_until
 from . import meeting, probe
 
 PASSED, SKIPPED, FAILED, HUNG = "passed", "skipped", "failed", "hung"
@@ -99,8 +100,10 @@ Started = tuple["subprocess.Popen[bytes]", Path]
 
 
 class Processes:
-    def __init__(self, config: pytest.Config, folder: Path, reset: str) -> None:
-        self.folder = folder
+    def __init__(self, config: pytest.Config, owner: Owner, reset: str) -> None:
+        self.folder = owner.folder().resolve()
+        self._owner = owner  # of what the reset command starts
+        self._say_waiting = WaitNotices(config)
         self.root = config.rootpath
         self.reset_command = reset
         self.slowest: float | None = None  # of the tests, once that is known
@@ -108,7 +111,7 @@ class Processes:
         self._has_cache = config.pluginmanager.has_plugin("cacheprovider")
         self._mode = "load" if config.option.dist == "no" else config.option.dist
         self._directory = config.invocation_params.dir
-        self._typed = list(map(str, config.invocation_params.args))
+        self._config = config
         self._numbers = count()
 
     def run(self, experiment: Experiment) -> RunLog:
@@ -158,21 +161,20 @@ class Processes:
     def reset(self) -> None:
         if not self.reset_command:
             return
+        output = self.folder / "reset"
+        with output.open("wb") as file:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
+            process = self._owner.start(self.reset_command, shell=True, cwd=self._directory, **streams)
+        limit = Limit(f"--depends-reset: {self.reset_command!r}", self._say_waiting, timeout=LONGEST_SILENCE)
+        limit.process = process.pid
         try:
-            done = subprocess.run(
-                self.reset_command,
-                shell=True,
-                cwd=self._directory,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=LONGEST_SILENCE,
-            )
-        except subprocess.TimeoutExpired:
-            raise ExperimentError(f"--depends-reset: {self.reset_command!r} did not end") from None
-        if done.returncode:
-            said = (done.stdout + done.stderr).decode(errors="replace").strip()[-1000:]
+            wait_until(lambda: process.poll() is not None, limit)
+        except CutShort as error:
+            raise ExperimentError(str(error)) from None
+        if process.returncode:
+            said = output.read_text("utf-8", "replace").strip()[-1000:]
             raise ExperimentError(
-                f"--depends-reset: {self.reset_command!r} exited with {done.returncode}. {said}"
+                f"--depends-reset: {self.reset_command!r} exited with {process.returncode}. {said}"
             )
 
     def _options(self, experiment: Experiment, home: Path) -> list[str]:
@@ -197,25 +199,9 @@ class Processes:
         home = self.folder / str(next(self._numbers))
         home.mkdir()
         (home / "orders").write_text(json.dumps(orders._replace(folder=str(home))), "utf-8")
-        end = self._typed.index("--") if "--" in self._typed else len(self._typed)
-        arguments = [*self._typed[:end], *self._options(experiment, home), *self._typed[end:]]
-        apart: dict[str, Any] = {"start_new_session": True}  # so that its workers can be ended with it
-        if sys.platform == "win32":
-            apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-        with open(home / "output", "wb") as output:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "pytest", *arguments],
-                cwd=self._directory,
-                env={**os.environ, probe.VARIABLE: str(home / "orders")},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                **apart,
-            )
-        try:
-            yield process, home
-        finally:
-            _end(process)
+        with Owner(grace=GRACE) as owner:
+            options, variables = self._options(experiment, home), {probe.VARIABLE: str(home / "orders")}
+            yield start_pytest(self._config, owner, options, home / "output", variables=variables), home
 
     def _wait(self, process: subprocess.Popen[bytes], home: Path) -> int | None:
         """Its exit code, or None if its logs have stayed silent for too long."""
@@ -247,21 +233,3 @@ def _events(logs: Iterable[Path]) -> Iterator[tuple[str, list[Any]]]:
     for log in logs:
         *lines, _ = log.read_text("utf-8").split("\n")  # the last may be half written
         yield from ((f"{log.parent.name}/{log.stem}", json.loads(line)) for line in lines)
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    if process.poll() is not None:
-        return
-    # With no console, Windows refuses the signal, and Python before 3.12 reports that as a SystemError.
-    with suppress(subprocess.TimeoutExpired, KeyboardInterrupt, OSError, SystemError):
-        if sys.platform == "win32":
-            process.send_signal(signal.CTRL_BREAK_EVENT)  # `terminate` would give no grace
-        else:
-            process.terminate()
-        process.wait(GRACE)
-    with suppress(ProcessLookupError, PermissionError):
-        if sys.platform == "win32":
-            process.kill()
-        else:
-            os.killpg(process.pid, signal.SIGKILL)
-    process.wait()

@@ -54,10 +54,8 @@ def require(owner: object, names: Iterable[str]) -> None:
 def unsupported(lack: str) -> pytest.UsageError:
     from importlib.metadata import version
 
-    from .. import __version__
-
     return pytest.UsageError(
-        f"pytest-xdepends {__version__} cannot plan this run with pytest {pytest.__version__} and"
-        f" pytest-xdist {version('pytest-xdist')} ({lack}). Upgrade pytest-xdepends, or use earlier releases"
-        " of those two."
+        f"pytest-xdepends {version('pytest-xdepends')} cannot plan this run with"
+        f" pytest {pytest.__version__} and pytest-xdist {version('pytest-xdist')} ({lack})."
+        " Upgrade pytest-xdepends, or use earlier releases of those two."
     )

@@ -115,6 +115,12 @@ class Session:
         session.nodemanager.group.allocate_id(spec)
         session._active_nodes.add(session.nodemanager.setup_node(spec, session.queue.put))
 
+    @cached_property
+    def has_unlike_workers(self) -> bool:
+        """Whether `--tx` has given the workers different settings, such as a device for each."""
+        specs = self._session.nodemanager.specs
+        return len({repr({**vars(spec), "id": None, "_spec": None}) for spec in specs}) > 1
+
     @property
     def worker_count(self) -> int:
         return len(self._session.nodemanager.specs)
@@ -132,6 +138,49 @@ class Session:
     def stop(self, reason: str) -> None:
         """The loop then ends the run as interrupted."""
         self._session.shouldstop = self._session.shouldstop or reason
+
+
+class LoneWorkers:
+    """Starts xdist's workers in a run that has no `DSession`, and passes their reports on as that would."""
+
+    def __init__(
+        self, config: pytest.Config, put_event: Callable[[tuple[str, dict[str, Any]]], None]
+    ) -> None:
+        from xdist.workermanage import NodeManager
+
+        self._config = config
+        self._put_event = put_event
+        self._manager: Any = NodeManager(config, specs=["popen"])
+        config.hook.pytest_xdist_setupnodes(config=config, specs=self._manager.specs)
+        config.add_cleanup(self._manager.teardown_nodes)
+        self._started = 0
+
+    def start(self) -> XdistWorker:
+        spec = copy.copy(self._manager.specs[0])
+        spec.id = f"gw{self._started}"
+        self._started += 1
+        return self._manager.setup_node(spec, self._put_event)
+
+    def pass_on(self, event: str, fields: dict[str, Any]) -> bool:
+        """Call the hook that a worker's event stands for. Returns whether the worker is gone."""
+        hook = self._config.hook
+        if event == "logstart":
+            hook.pytest_runtest_logstart(nodeid=fields["nodeid"], location=fields["location"])
+        elif event == "logfinish":
+            hook.pytest_runtest_logfinish(nodeid=fields["nodeid"], location=fields["location"])
+        elif event == "testreport":
+            hook.pytest_runtest_logreport(report=fields["rep"])
+        elif event == "warning_recorded" and fields["when"] == "runtest":  # this process has had the others
+            hook.pytest_warning_recorded.call_historic(kwargs=fields)
+        elif event == "workerready":
+            node = fields["node"]
+            node.workerinfo = {**fields["workerinfo"], "id": node.gateway.id, "spec": node.gateway.spec}
+            hook.pytest_testnodeready(node=node)
+        elif event in ("workerfinished", "errordown"):
+            hook.pytest_testnodedown(node=fields["node"], error=fields.get("error"))
+            fields["node"].ensure_teardown()
+            return True
+        return False
 
 
 class Interactor:

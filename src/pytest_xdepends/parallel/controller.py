@@ -15,6 +15,7 @@ import pytest
 from .. import __version__, clock
 from ..notices import say
 from ..run.role import Role
+from ..settings import LATE
 from . import greeting
 from .worker_handle import Collected, WorkerHandle
 
@@ -42,6 +43,8 @@ class Controller(Role):
         handle = self._handles[node] = WorkerHandle(node, greeting.open_channel(node.gateway))
         invitation = greeting.Invitation(__version__, handle.channel.id, self.wants_plan)
         node.workerinput[greeting.KEY] = list(invitation)
+        if self._coordinator and self._coordinator.has_begun:
+            node.workerinput[LATE] = True
         handle.channel.setcallback(partial(self._hand_over, handle))
 
     def _hand_over(self, handle: WorkerHandle, text: str) -> None:

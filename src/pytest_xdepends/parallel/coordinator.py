@@ -53,7 +53,10 @@ class Coordinator:
                 self._notes.receive(handle, message, at)
 
     def has_collected(self, collected: Sequence[WorkerHandle], *, is_everyone_here: bool) -> None:
-        """One more worker has. `collected` are all the live ones that have."""
+        """Compare a new worker's collection, and start once all have come.
+
+        `collected` has the live workers.
+        """
         if self._error:
             return
         planners = [handle for handle in collected if handle.planned]
@@ -64,6 +67,11 @@ class Coordinator:
         model = (scheduled or planners)[0]
         if self._all_agree(collected, model) and is_everyone_here:
             self._open_pools()
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether tests have started on our schedule."""
+        return self._dispatcher is not None and self._role.need_state().has_begun
 
     def went_down(self, handle: WorkerHandle, *, crashed: bool) -> None:
         if self._dispatcher:

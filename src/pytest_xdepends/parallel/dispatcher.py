@@ -20,6 +20,7 @@ The rules:
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 
@@ -36,6 +37,7 @@ from ..internals.xdist import (
     name_of,
     origin_of,
     retire,
+    seat_of,
 )
 from ..run.state import RunState
 from ..runtime.requests import TeardownEnded
@@ -111,7 +113,15 @@ class Dispatcher:
         return max((pool.plan for pool in self._pools.values()), key=lambda plan: plan.errors)
 
     def _model_for_single_use(self, key: int) -> XdistWorker | None:
-        return next((one for one in self._handles if self._key(one) == key and can_be_copied(one)), None)
+        """The worker whose settings the next one gets: one of those that have the fewest waiting."""
+        pool = self._pools[key]
+        waiting = Counter(
+            seat_of(handle.worker)
+            for handle in self._live_handles(key)
+            if is_single_use(handle.worker) and handle.name not in pool.retired
+        )
+        models = [one for one in self._handles if self._key(one) == key and can_be_copied(one)]
+        return min(models, key=lambda one: waiting[seat_of(one)], default=None)
 
     # Events
 
@@ -128,10 +138,12 @@ class Dispatcher:
                 pool.scheduler.scopes_ended(handle.name)
             case messages.Asked(request, serial) if not isinstance(request, messages.WantsPlanInputs):
                 pool.asked(handle, request, serial)
+                if pool.request_handler.exit:
+                    self._stop(pool.request_handler.exit.reason)
             case messages.Ready(unplanned):
                 self._run_state.found_unplanned(unplanned)
                 self._starting.discard(handle)
-                pool.ready(handle)
+                pool.ready(handle, seat_of(handle.worker) if self._xdist.has_unlike_workers else None)
         if stop := getattr(message, "stop", ""):
             self._stop(stop)
         # The first tests are placed best with every worker in view.

@@ -56,7 +56,7 @@ class Loop:
             if isinstance(order, Job):
                 self._run(order)
             elif isinstance(order, messages.SetUpSession):
-                self._runner.set_up_session()
+                self._runner.set_up_session(order.fixtures)
             elif isinstance(order, StartService):
                 self._runner.start_service(order.service)
             elif isinstance(order, EndService):

@@ -77,6 +77,8 @@ class Start(NamedTuple):
 class SetUpSession(NamedTuple):
     """For a worker that has to wait for its first test."""
 
+    fixtures: Sequence[str]
+
 
 class Answer(NamedTuple):
     serial: int

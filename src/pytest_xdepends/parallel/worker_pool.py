@@ -9,13 +9,13 @@ from ..core.estimates import Durations, estimate, estimate_fixtures, with_setups
 from ..core.plan import fixture_id
 from ..core.results import Result, crashed
 from ..core.scheduling.scheduler import Scheduler
-from ..core.scheduling.workers import EndService, Retire
+from ..core.scheduling.workers import EndService, Retire, Send, StartService
 from ..core.text import some
 from ..internals.xdist import is_single_use, retire
 from ..run.ledger import Ledger
 from ..run.request_handler import RequestHandler
-from ..run.service_table import ServiceTable
 from ..runtime.requests import Request
+from ..services.table import ServiceTable
 from . import messages
 from .worker_handle import WorkerHandle
 
@@ -34,11 +34,15 @@ class WorkerPool:
             plan, seconds, slots, workers, entry_costs=entry_costs, any_order=any_order
         )
         ledger.pass_results_to(self.scheduler)
-        self.services = ServiceTable(ledger, self.scheduler, self._ask_to_end)
+        self.services = ServiceTable(
+            ledger, self.scheduler, ask_to_start=self._ask_to_start, ask_to_end=self._ask_to_end
+        )
         self.request_handler = RequestHandler(ledger, self.services)
         self.handles: dict[str, WorkerHandle] = {}  # that have joined
         self.retired: set[str] = set()
-        self._newcomers: list[WorkerHandle] = []
+        self._newcomers: dict[
+            str, int
+        ] = {}  # that have had no test, with how many fixtures they were told of
 
     def dispatch(self) -> None:
         may_have_freed_locks = False
@@ -54,6 +58,8 @@ class WorkerPool:
                     retire(handle.worker)
             else:
                 at = clock.now()
+                if isinstance(instruction, Send):
+                    self._newcomers.pop(handle.name, None)
                 handle.send(instruction)
                 self._note_running_test(handle, at)
         if may_have_freed_locks:
@@ -61,18 +67,19 @@ class WorkerPool:
         self._set_up_waiting_workers()
 
     def _set_up_waiting_workers(self) -> None:
-        """As many of those that have just joined as there are tests left for."""
-        if not self._newcomers:
+        """As many of those that have had no test as there are tests left for."""
+        fixtures = list(self.request_handler.session_fixtures)
+        if not (fixtures and self._newcomers) or self.scheduler.is_stopped:
             return
-        newcomers, self._newcomers = self._newcomers, []
-        waiting = [
-            handle
-            for handle in newcomers
-            if handle.name in self.handles and self.running_test(handle) is None
-        ]
-        if not self.scheduler.is_stopped:
-            for handle in waiting[: self.scheduler.progress.open - len(self.ledger.running)]:
-                handle.send(messages.SetUpSession())
+        if any(self.plan.tests[test].alone for test, _ in self.ledger.running.values()):
+            return
+        for name in list(self._newcomers)[: self.scheduler.progress.open - len(self.ledger.running)]:
+            if self._newcomers[name] < len(fixtures):
+                self._newcomers[name] = len(fixtures)
+                self.handles[name].send(messages.SetUpSession(fixtures))
+
+    def _ask_to_start(self, worker: str, service: str) -> None:
+        self.handles[worker].send(StartService(worker, service))
 
     def _ask_to_end(self, worker: str, service: str) -> None:
         self.handles[worker].send(EndService(service))
@@ -84,12 +91,12 @@ class WorkerPool:
             return worker.queue[0]
         return None
 
-    def ready(self, handle: WorkerHandle) -> None:
+    def ready(self, handle: WorkerHandle, seat: int | None) -> None:
         self.handles[handle.name] = handle
         if not is_single_use(handle.worker):
             self.ledger.workers[handle.name] = None
-            self._newcomers.append(handle)
-        self.scheduler.joined(handle.name, is_single_use=is_single_use(handle.worker))
+            self._newcomers[handle.name] = 0
+        self.scheduler.joined(handle.name, is_single_use=is_single_use(handle.worker), seat=seat)
 
     def ended(self, handle: WorkerHandle, test: int, result: Result, at: float) -> None:
         self.ledger.ended(handle.name, test, result, at)
@@ -122,6 +129,7 @@ class WorkerPool:
             self.ledger.attempt_failed(test, f"worker {handle.name} crashed")
         self.ledger.running.pop(handle.name, None)
         self.handles.pop(handle.name, None)
+        self._newcomers.pop(handle.name, None)
         if handle.name in self.scheduler.workers:
             self.scheduler.lost(handle.name, crash)
         return self.services.lost(handle.name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Container, Mapping
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,8 @@ def _get(config: pytest.Config, key: str, kind: type) -> Any:
 
 
 def _set(config: pytest.Config, key: str, value: object) -> None:
-    if hasattr(config, "cache"):
+    is_helper = config.pluginmanager.has_plugin("pytest_xdepends.processes.helper")
+    if hasattr(config, "cache") and not is_helper:
         config.cache.set(key, value)
 
 
@@ -92,6 +94,13 @@ def keeping_folder(config: pytest.Config) -> Path:
     if not config.cache.get(KEEPING, False):
         config.cache.set(KEEPING, True)
     return folder
+
+
+def folder_before_start(config: pytest.Config) -> Path:
+    """pytest's cache folder, before pytest has made its cache object."""
+    if not config.pluginmanager.has_plugin("cacheprovider"):
+        return config.rootpath / ".pytest_cache"
+    return config.rootpath / os.path.expandvars(os.path.expanduser(str(config.getini("cache_dir"))))
 
 
 def owed_cleanups(config: pytest.Config) -> list[str]:

@@ -17,7 +17,7 @@ from ..core.edges import KINDS, Edge
 from ..core.gc import gc_paused
 from ..core.plan import Holder, Join, Shard, Tie
 from ..core.results import ERROR, VERDICTS, Cause
-from ..core.values import encode
+from ..core.values import TAG, decode, encode
 from ..paths import expand
 from .checks import (
     COUNTS,
@@ -273,6 +273,12 @@ def _edges(nodes: list[Any]) -> list[list[Edge]]:
     return [[(other, kind) for other, kind in own] for own in column(nodes, "edges", lists(each(is_edge)))]
 
 
+def _as_text(stored: object) -> str:
+    """Check a stored handoff value against the limits."""
+    text = json.dumps(stored)
+    return encode(decode(text) if TAG in text else stored)
+
+
 def _entries(tests: list[Any]) -> list[Entry]:
     defaults = {**LATER_FIELDS, "duration": None}
     columns = {name: column(tests, name, ENTRY[name], defaults.get(name, REQUIRED)) for name in Entry._fields}
@@ -285,8 +291,8 @@ def _entries(tests: list[Any]) -> list[Entry]:
     columns["executions"] = [own and tuples(Execution, own, *checks) for own in columns["executions"]]
     for place, values in enumerate(columns["handoff"]):
         try:
-            columns["handoff"][place] = values and {key: encode(value) for key, value in values.items()}
-        except ValueError as error:
+            columns["handoff"][place] = values and {key: _as_text(value) for key, value in values.items()}
+        except (TypeError, ValueError, RecursionError) as error:
             raise RecordError(
                 f"a handoff value of {columns['id'][place]!r} is past a limit: {error}"
             ) from None

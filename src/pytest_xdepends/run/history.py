@@ -60,6 +60,8 @@ class History:
         config, settings = self._config, self._settings
         store = KeptStore(config)
         store.migrate()
+        for keeper in store.keepers():
+            keeper.end_orphans()
         if not (settings.keep or settings.cleanup):
             return Kept(config, store)
         store.pending.read()
@@ -185,9 +187,7 @@ class History:
             failed = [test for test, entry in self.earlier.items() if entry.verdict in (FAILED, ERROR)]
             plan_inputs = plan_inputs._replace(earlier=earlier, failed_before=failed)
         if self._settings.stages:
-            plan_inputs = plan_inputs._replace(
-                unproven=[one for one in self._unproven if one not in self.earlier]
-            )
+            plan_inputs = plan_inputs._replace(unproven=self._unproven)
         if self.kept:
             plan_inputs = plan_inputs._replace(kept=self.kept.plan_inputs())
         if self._settings.shard:

@@ -26,9 +26,8 @@ from ..core.text import count, have_changed, some
 from ..notices import say, warn
 from ..record.added_options import added_options, changed_options
 from ..record.code import Code, differing, watched_files
-from ..record.keepers import Keeper
 from ..record.model import Entry
-from ..runtime.keeper_client import provided_by
+from ..services.keeper import Keeper
 from .basis import Basis, Changes, changes, is_test_file, text_at
 from .kept import Kept
 from .kept_cleanups import cleanups_of, has_options, run_apart
@@ -138,12 +137,12 @@ class KeepingRun(Kept):
         for keeper, reason in ending.items():
             name = keeper.name
             say(self._config, f"xdepends: stopping the kept {name}, because {reason}")
-            if error := keeper.stop():
+            if error := keeper.stop(self._store.say_waiting):
                 warn(self._config, f"the kept {name} failed in its teardown:\n{error}")
         wanted = {service.key for service in plan.services}
         for keeper in self._usable_keepers().values():
             if keeper.service in wanted:
-                ledger.kept_services[keeper.service] = provided_by(keeper)
+                ledger.kept_services[keeper.service] = keeper.provided()
         for deferred in plan.deferred:
             for setup in deferred.setups:
                 self._deferred[setup].append(deferred)
@@ -227,7 +226,7 @@ class KeepingRun(Kept):
     def _run_apart(self, cleanups: Sequence[Pending], title: str) -> None:
         names = some([pending.cleanup for pending in cleanups])
         say(self._config, f"xdepends: {title}: {names}")
-        if output := run_apart(self._config, cleanups):
+        if output := run_apart(self._config, cleanups, self._store.say_waiting):
             warn(self._config, f"{names} did not pass:\n{output}")
 
     # During the run

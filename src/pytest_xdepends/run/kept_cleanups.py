@@ -10,10 +10,6 @@ What stays true: a cleanup runs only under the options that its setup had, and n
 from __future__ import annotations
 
 import json
-import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 
 import pytest
@@ -24,15 +20,17 @@ from ..core.plan import Plan
 from ..core.results import BLOCKED, FAILING, PASSED, PASSING, XFAILED
 from ..core.text import some
 from ..notices import say
+from ..processes.launcher import start_pytest
+from ..processes.owner import Owner
+from ..processes.waiting import Announce, Limit, wait_until
 from ..record.added_options import (
     AddedOptions,
     added_options,
     changed_options,
     read_options,
 )
-from ..record.keepers import Keeper
 from ..record.model import Entry
-from ..runtime.keeper_client import provided_by
+from ..services.keeper import Keeper
 from ..settings import ONLY_CLEANUPS
 from .kept import Kept
 from .kept_store import KeptStore
@@ -90,7 +88,7 @@ class CleanupRun(Kept):
                     service.key,
                     service.key.rpartition("#")[0],
                 ):  # release 0.3.0 has no "#"
-                    ledger.kept_services[service.key] = provided_by(keeper)._replace(service=service.key)
+                    ledger.kept_services[service.key] = keeper.provided()._replace(service=service.key)
         self._pass_values_to_renamed_setups(ledger)
 
     def _pass_values_to_renamed_setups(self, ledger: Ledger) -> None:
@@ -123,7 +121,7 @@ class CleanupRun(Kept):
         if self._only or is_interrupted:
             return
         for cleanups in self._rounds[1:]:
-            if output := run_apart(self._config, cleanups):
+            if output := run_apart(self._config, cleanups, self._store.say_waiting):
                 yield f"{some([one.cleanup for one in cleanups])} of an earlier run did not pass:\n{output}"
         with self._store.locked():
             self._store.save_results({})
@@ -161,7 +159,7 @@ class CleanupRun(Kept):
                 needed.update(keeper.rests_on)
                 continue
             name, was_up = keeper.name, keeper.is_alive()
-            if error := keeper.stop():
+            if error := keeper.stop(self._store.say_waiting):
                 yield f"the kept {name} failed in its teardown:\n{error}"
             elif was_up:
                 say(self._config, f"\nxdepends: tore down the kept {name}")
@@ -173,32 +171,27 @@ def has_options(keeper: Keeper, options: AddedOptions) -> bool:
     return own is None or not changed_options(read_options(own), options)
 
 
-def run_apart(config: pytest.Config, cleanups: Sequence[Pending]) -> str:
+def run_apart(config: pytest.Config, cleanups: Sequence[Pending], announce: Announce) -> str:
     """Run one round in another process. Returns its output, unless all has passed."""
-    typed: Sequence[object] = config.invocation_params.args
-    folder = str(config.invocation_params.dir)
+    invocation = None
     if not cleanups[0].fits(added_options(config)):
         # The tests that were named then may have been renamed since.
         typed = [one if one.startswith("-") else one.partition("::")[0] for one in cleanups[0].arguments]
-        folder = cleanups[0].folder
-    arguments = [str(one) for one in typed if one not in ("--depends-keep", "--cache-clear")]
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
-        own = ["--depends-cleanup", "--color=no", "--maxfail=0", f"--basetemp={temporary}/tmp"]
-        if hasattr(config.option, "numprocesses"):
-            own.append("-n0")
-        with open(f"{temporary}/output", "w+", encoding="utf-8", errors="replace") as output:
-            done = subprocess.run(
-                [sys.executable, "-m", "pytest", *arguments, *own],
-                cwd=folder,
-                env={**os.environ, ONLY_CLEANUPS: json.dumps([pending.token for pending in cleanups])},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-            )
-            if done.returncode == 0:
-                return ""
-            output.seek(0)
-            return output.read()
+        invocation = typed, cleanups[0].folder
+    with Owner() as owner:
+        output = owner.folder() / "output"
+        process = start_pytest(
+            config,
+            owner,
+            ["--depends-cleanup", "--maxfail=0", f"--basetemp={owner.folder() / 'tmp'}"],
+            output,
+            variables={ONLY_CLEANUPS: json.dumps([pending.token for pending in cleanups])},
+            invocation=invocation,
+        )
+        limit = Limit(f"the pending cleanup {some([pending.cleanup for pending in cleanups])}", announce)
+        limit.process = process.pid
+        wait_until(lambda: process.poll() is not None, limit)
+        return output.read_text("utf-8", "replace") if process.returncode else ""
 
 
 def cleanups_of(plan: Plan) -> list[tuple[str, list[int]]]:

@@ -1,13 +1,12 @@
 """The folder in pytest's cache where `--depends-keep` leaves things for later runs.
 
 kept.json    the results, as a run record            owed/      the pending cleanups, see pending.py
-basis.json   the code and options that they are of   keepers/   the kept services, see record/keepers.py
+basis.json   the code and options that they are of   keepers/   the kept services, see services/keeper.py
 kept.lock    held while those two are changed        running/   what the runs that are going on use
 """
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -16,14 +15,17 @@ from typing import NamedTuple
 
 import pytest
 
-from ..record import cache, keepers
+from ..notices import WaitNotices
+from ..processes.locks import is_locked, locked, take_lock
+from ..processes.waiting import Limit
+from ..record import cache
 from ..record.added_options import AddedOptions, read_options
 from ..record.checks import RecordError
 from ..record.code import Code
-from ..record.file_lock import is_locked, lock, locked
 from ..record.files import write_atomically
 from ..record.format import load, save
 from ..record.model import Entry, Record
+from ..services.keeper import Keeper, all_in
 from .basis import Basis
 from .pending import Pending, PendingFiles
 
@@ -47,14 +49,20 @@ class KeptStore:
         self._folder = cache.keeping_folder(config)
         self._running = self._folder / "running"
         self._own_run = ""
+        self.say_waiting = WaitNotices(config)
         self.keepers_folder = self._folder / "keepers"
         self.pending = PendingFiles(self._folder)
 
     def locked(self) -> AbstractContextManager[None]:
-        return locked(self._folder / "kept.lock")
+        return locked(self._folder / "kept.lock", self._limit())
 
-    def keepers(self) -> list[keepers.Keeper]:
-        return keepers.all_in(self.keepers_folder)
+    def _limit(self) -> Limit:
+        limit = Limit(f"another run, which has locked {self._folder}", self.say_waiting, grace=0)
+        limit.process = 0
+        return limit
+
+    def keepers(self) -> list[Keeper]:
+        return all_in(self.keepers_folder)
 
     def migrate(self) -> None:
         """Release 0.2.0 kept a list of cleanups in the cache, and their values among the results."""
@@ -102,10 +110,10 @@ class KeptStore:
         self._own_run = usage.run
         path = self._running / f"{usage.run}.json"
         write_atomically(path, dumps(usage), private=True)
-        descriptor = lock(path.with_suffix(".lock"))
+        lock = take_lock(path.with_suffix(".lock"), self._limit())
 
         def withdraw() -> None:
-            os.close(descriptor)
+            lock.release()
             path.unlink(missing_ok=True)
             path.with_suffix(".lock").unlink(missing_ok=True)
 

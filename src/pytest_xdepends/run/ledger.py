@@ -51,6 +51,7 @@ class Ledger:
         self.kept_services: dict[str, Provided] = {}  # that an earlier run has left up, by key
         # Called when a test starts, has written a value, or has ended. Returns any error.
         self.save_pending: Callable[[int], str] = lambda setup: ""
+        self.announce: Callable[[str, int], None] = lambda what, process: None  # a long wait
         self._earlier = earlier
         self.isolated = plan.isolated_tests()
         self._late_errors: dict[int, list[str]] = defaultdict(list)

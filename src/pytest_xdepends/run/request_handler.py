@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from ..runtime import requests
 from ..runtime.requests import Request
+from ..services.table import Reply, ServiceTable
 from .ledger import Ledger
-from .service_table import Reply, ServiceTable
 
 
 class RequestHandler:
     def __init__(self, ledger: Ledger, services: ServiceTable | None = None) -> None:
         """A run that is only watched has no services."""
         self.tearing_down: dict[str, int] = {}  # the workers in a late teardown, with their last tests
+        self.exit: requests.Exit | None = None
+        self.session_fixtures: dict[str, None] = {}  # the autouse ones that some test has begun to set up
         self._ledger = ledger
         self._services = services
         self._setups = {setup for deferred in ledger.plan.deferred for setup in deferred.setups}
@@ -27,6 +29,12 @@ class RequestHandler:
                 reply(self._ledger.save_pending(request.setup))
             case requests.Fault():
                 self._ledger.add_fault(request.text)
+            case requests.Waiting():
+                self._ledger.announce(*request)
+            case requests.Exit():
+                self.exit = self.exit or request
+            case requests.SessionFixtureBegan():
+                self.session_fixtures[request.name] = None
             case requests.Forget():
                 values.forget(request.test)
             case requests.Read():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from .. import clock
+from ..notices import WaitNotices, outlast_terminal
 from ..settings import Settings
 from .history import History
 
@@ -59,7 +60,14 @@ class Role:
         """The first test is about to start, on this many workers that share the tests."""
         run_state = self.need_state()
         if self.history.kept and run_state.ledgers and not self.config.getoption("setupplan", False):
-            self.history.kept.begin(run_state.ledgers[0])
+            try:
+                self.history.kept.begin(run_state.ledgers[0])
+            except pytest.fail.Exception as cut_short:  # by a signal
+                raise KeyboardInterrupt(str(cut_short)) from None
+        if run_state.plan.shares_fixtures:
+            announce = WaitNotices(self.config)
+            for ledger in run_state.ledgers:
+                ledger.announce = announce
         run_state.begin(workers)
         assert self._finish
         self._finish.begin()
@@ -100,6 +108,8 @@ class Role:
 
     def _on_signal(self, name: str) -> None:
         __tracebackhide__ = True
+        if name == "SIGHUP":
+            outlast_terminal(self.config)
         run_state = self.need_state()
         if not run_state.signalled(clock.now()):
             return

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,13 +13,20 @@ from ..notices import say
 from .role import Role
 
 if TYPE_CHECKING:
+    from ..collect.plan_inputs import PlanInputs
     from ..collect.planning import PlannedSuite, Planning
-    from .serial_loop import SerialLoop
+    from .serial_loop import Isolation, SerialLoop
 
 
 class Serial(Role):
     suite: PlannedSuite | None = None
     _loop: SerialLoop | None = None
+    _plan_inputs: PlanInputs
+
+    def __init__(self, session: pytest.Session, isolation: Callable[..., Isolation]) -> None:
+        """`isolation` makes what starts the processes of isolated tests, which needs xdist."""
+        super().__init__(session)
+        self._isolation = isolation
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
@@ -33,7 +40,8 @@ class Serial(Role):
         check_pytest(self.session)
         from ..collect.planning import Planning
 
-        return partial(self._confirm, Planning(collection, self.settings, self.history.plan_inputs()))
+        self._plan_inputs = self.history.plan_inputs()
+        return partial(self._confirm, Planning(collection, self.settings, self._plan_inputs))
 
     def _confirm(self, planning: Planning) -> None:
         self.suite = planning.confirm()
@@ -51,9 +59,23 @@ class Serial(Role):
         if self.suite is None:
             return []
         notes = self.notes(self.suite.plan)
-        if self.suite.plan.has_isolated and not self.settings.runs_nothing:
+        if self.suite.plan.has_isolated and not (self.settings.runs_nothing or self._may_isolate()):
             notes.append("xdepends: isolated tests need -n 1 or more; without it they share this process")
         return notes
+
+    def _may_isolate(self) -> bool:
+        """Not under `-n0`, under `-p no:xdist`, or in a debugger."""
+        from ..compat.debuggers import is_debugged
+
+        return getattr(self.config.option, "numprocesses", 0) is None and not is_debugged(self.config)
+
+    @pytest.hookimpl(specname="pytest_runtestloop", tryfirst=True)
+    def pytest_runtestloop_with_isolation(self) -> bool | None:
+        """Take the place of pytest's loop, which cannot leave a test to another process."""
+        if self._loop is None or self._loop.isolation is None:
+            return None
+        self._loop.run_all()
+        return True
 
     def _stop_gently(self, reason: str) -> bool:
         __tracebackhide__ = True
@@ -77,7 +99,9 @@ class Serial(Role):
 
         run_state = self.need_state()
         self._loop = SerialLoop(session, suite, run_state, self.settings.slots)
-        if suite.plan.needs_orderly_stop:
+        if suite.plan.has_isolated and self._may_isolate():
+            self._loop.isolation = self._isolation(config, suite.plan, self._plan_inputs, self._loop)
+        if suite.plan.needs_orderly_stop or self._loop.isolation:
             self.take_signals()
         if self.signals:
             self._loop.share_signals(self.signals)

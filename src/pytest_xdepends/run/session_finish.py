@@ -148,6 +148,8 @@ class SessionFinish:
         try:
             if kept:
                 kept.end(ledger, is_interrupted=self._run_state.signals > 0)
+        except pytest.fail.Exception as cut_short:
+            self._run_state.add_fault(str(cut_short))
         except OSError as error:
             self._run_state.add_fault(f"the kept results could not be written: {error.strerror}")
 

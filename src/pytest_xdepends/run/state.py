@@ -23,9 +23,8 @@ from typing import NamedTuple
 from ..core.plan import Plan, Planned
 from ..core.results import NOT_RUN
 from ..record.model import Entry
+from ..signals import ECHO
 from .ledger import Ledger
-
-ECHO = 0.5  # seconds after a signal in which another is taken for the same
 
 
 class CollectionError(NamedTuple):

@@ -16,6 +16,10 @@ def traceback_text(error: BaseException) -> str:
     if isinstance(error, pytest.fail.Exception) and not error.pytrace:
         return f"{error}\n"
     frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
+    while frames and frames.tb_next and _is_ours(frames.tb_frame.f_globals.get("__name__", "")):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def _is_ours(module: str) -> bool:
+    return module.startswith("pytest_xdepends.") or module == "contextlib"

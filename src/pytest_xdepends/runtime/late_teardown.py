@@ -23,6 +23,19 @@ from .errors import STOPS
 GUARDS = ("warnings", "faulthandler", "pytest_timeout")
 
 
+def call_guarded(function: Callable[[], None], item: pytest.Item, following: pytest.Item | None) -> None:
+    """Call a function under the warning filters and timers that a test's protocol has."""
+
+    def protocol() -> bool:
+        function()
+        return True
+
+    hooks = item.config.hook.pytest_runtest_protocol.get_hookimpls()
+    others = [one.plugin for one in hooks if one.function.__module__.rpartition(".")[2] not in GUARDS]
+    guarded = item.config.pluginmanager.subset_hook_caller("pytest_runtest_protocol", others)
+    guarded.call_extra([protocol], {"item": item, "nextitem": following})
+
+
 class LateTeardowns:
     """Runs late teardowns. It is a plugin, since ending a scope afresh takes a hook."""
 
@@ -39,18 +52,14 @@ class LateTeardowns:
         """End what `following` is not in, and the scope `afresh` even if it is. Returns any error."""
         calls: list[pytest.CallInfo[None]] = []
 
-        def tear_down() -> bool:
+        def tear_down() -> None:
             call = partial(self._call_hooks, last, following, restore)
             calls.append(pytest.CallInfo.from_call(call, "teardown", reraise=STOPS))
-            return True
 
-        hooks = last.config.hook.pytest_runtest_protocol.get_hookimpls()
-        others = [one.plugin for one in hooks if one.function.__module__.rpartition(".")[2] not in GUARDS]
         forget_output(last)
         self._afresh = afresh
         try:
-            guarded = last.config.pluginmanager.subset_hook_caller("pytest_runtest_protocol", others)
-            guarded.call_extra([tear_down], {"item": last, "nextitem": following})
+            call_guarded(tear_down, last, following)
         finally:
             self._afresh = None
         if calls[0].excinfo is None:

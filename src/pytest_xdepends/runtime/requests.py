@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ..core.results import Cause, Result
@@ -34,13 +34,19 @@ class ListKeys(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """Answered with `YOURS`, or else with a `Provided` once the service is up or broken."""
+    """Answered with `YOURS`, a `SetUpFirst`, or else with a `Provided` once the service is up or broken."""
 
     service: str
     may_wait: bool = True  # if not, it is answered with `TAKEN` where another has claimed it
 
 
 YOURS, TAKEN = "set it up yourself", "another has claimed it"
+
+
+class SetUpFirst(NamedTuple):
+    """An answer to a claim: another worker waits for this service, which only this process can set up."""
+
+    service: str
 
 
 class Provided(NamedTuple):
@@ -51,6 +57,7 @@ class Provided(NamedTuple):
     token: str = ""
     logs: Sequence[str] = ()  # paths
     warnings: Sequence[str] = ()
+    environment: Mapping[str, str | None] = {}  # the variables that its setup has set or removed
     report: str = ""  # the error of a setup in the background, which some test has yet to show
     is_kept: bool = False  # by a keeper, so that it does not depend on its owner
 
@@ -75,6 +82,26 @@ class SavePending(NamedTuple):
     """A setup with a deferred cleanup is about to start. Answered once that is on disk, or with the error."""
 
     setup: int
+
+
+class Waiting(NamedTuple):
+    """A wait has lasted long enough to be announced."""
+
+    what: str
+    process: int
+
+
+class Exit(NamedTuple):
+    """`pytest.exit` has been called outside any test."""
+
+    reason: str
+    code: int | None
+
+
+class SessionFixtureBegan(NamedTuple):
+    """A test is setting up an autouse session fixture that every worker will need."""
+
+    name: str
 
 
 class Fault(NamedTuple):
@@ -112,6 +139,9 @@ Request = (
     | TeardownEnded
     | SavePending
     | Fault
+    | Waiting
+    | Exit
+    | SessionFixtureBegan
     | AboutService
 )
 

@@ -15,6 +15,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import pytest
@@ -34,13 +35,11 @@ from .attempt import Message, safe_message
 from .errors import FAILURES, STOPS, traceback_text
 from .handoff_clients import HandoffClients
 from .held_fixtures import HeldFixtures
-from .late_teardown import LateTeardowns
+from .late_teardown import LateTeardowns, call_guarded
 from .protocol_hooks import ProtocolHooks
-from .requests import Connection, Fault, Forget, Revised, SavePending, TeardownBegan, TeardownEnded
+from .requests import Connection, Exit, Fault, Forget, Revised, SavePending, TeardownBegan, TeardownEnded
 from .retries import RetryState
-from .service_reports import ServiceReports
-from .session_start import set_up_autouse_fixtures
-from .shared_fixtures import SharedFixtures
+from .session_start import SessionStart
 from .signal_hooks import SignalHooks
 from .wide_arguments import WideArguments, as_lock_slots
 
@@ -68,6 +67,9 @@ class Runner:
         self._late = LateTeardowns(session, self._allure)
         self._sharing = self._service_reports = None
         if plan.shares_fixtures:
+            from ..services.fixtures import SharedFixtures
+            from ..services.reports import ServiceReports
+
             self._sharing = SharedFixtures(session, plan, suite.items, connection)
             self._service_reports = ServiceReports(session.config, self._sharing)
         self._deferred_setups = {setup for deferred in plan.deferred for setup in deferred.setups}
@@ -84,6 +86,10 @@ class Runner:
             session.config, self._protocol_hooks.is_blocked, in_batches=not (is_worker or plan.retries)
         )
         testmon.install()
+        self._session_start = (
+            SessionStart(session.config, plan, suite.items, connection) if is_worker else None
+        )
+        self._is_setting_up_session = False
         self._last: int | None = None
         self._secrets: list[str] = []  # the values that the last test may have seen
         retries = [RetryState(plan, retry) for retry in plan.retries]
@@ -116,6 +122,8 @@ class Runner:
 
     def _may_be_cut_short(self) -> bool:
         test = self._protocol_hooks.test
+        if self._is_setting_up_session:
+            return True
         if test is None or self._protocol_hooks.is_tearing_down:
             return False
         return not self._plan.tests[test].cleanup
@@ -219,9 +227,18 @@ class Runner:
             rests_on=services.tokens(),
         )
 
-    def set_up_session(self) -> None:
+    def set_up_session(self, names: Sequence[str]) -> None:
+        """Set these autouse fixtures up, on a worker that is waiting for its first test."""
+        assert self._session_start
+        item = self._session_start.unlocked_item()
+        if item is None or self.interruption:
+            return
         with self._outside_tests("the setup of a session fixture"):
-            set_up_autouse_fixtures(self.items)
+            self._is_setting_up_session = True
+            try:
+                call_guarded(partial(self._session_start.set_up, names, item), item, None)
+            finally:
+                self._is_setting_up_session = False
 
     def tear_down_interrupted(self) -> None:
         """Before the test counts as ended, or a cleanup or the next holder of a lock would overtake that."""
@@ -233,7 +250,7 @@ class Runner:
     def start_service(self, key: str) -> None:
         assert self._sharing
         with self._outside_tests(f"the start of the shared {fixture_id(key)}"):
-            self._sharing.start_in_background(key)
+            self._sharing.start(key)
 
     def end_service(self, key: str) -> None:
         assert self._sharing
@@ -248,6 +265,9 @@ class Runner:
             capture.resume_global_capture()
         try:
             yield
+        except STOPS as stop:
+            self.interruption = self.interruption or str(stop) or "interrupted"
+            self._connection.tell(Exit(self.interruption, getattr(stop, "returncode", None)))
         except FAILURES as error:
             self._connection.tell(Fault(f"{what} has failed:\n{traceback_text(error)}"))
         finally:

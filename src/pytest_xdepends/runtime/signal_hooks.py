@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from ..signals import Handlers, Signals
+from ..signals import Handlers, Signals, note_signal
 
 
 class SignalHooks:
@@ -38,6 +38,7 @@ class SignalHooks:
         try:
             yield
         except KeyboardInterrupt:
+            note_signal()
             self._on_escape()
             raise
         finally:

@@ -58,7 +58,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def main():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.database = sys.argv[1]
-        print(server.server_port, flush=True)
+    database, port = sys.argv[1:]
+    with ThreadingHTTPServer(("127.0.0.1", int(port)), Handler) as server:
+        server.database = database
         server.serve_forever()

@@ -1,6 +1,6 @@
 import json
 import os
-import subprocess
+import socket
 import sys
 import threading
 from http.client import HTTPConnection
@@ -42,13 +42,18 @@ def work(pytestconfig):
     return folder
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
 @pytest_xdepends.shared_fixture(on=["test_build.py", "test_db.py::test_migrate"], eager=True, keep=True)
 def shop(work):
     """The port of the running shop."""
-    command = [sys.executable, work / "shop.pyz", work / "shop.db"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as service:
-        yield int(service.stdout.readline())
-        service.terminate()
+    port = free_port()
+    command = [sys.executable, work / "shop.pyz", work / "shop.db", port]
+    with pytest_xdepends.serve(command, ready=f"http://127.0.0.1:{port}/health"):
+        yield port
 
 
 @pytest.fixture

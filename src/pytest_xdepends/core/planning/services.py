@@ -6,10 +6,12 @@ joins change no order, and are added once the serial order is known.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ..declarations import SharedInstance
 from ..edges import USES
+from ..graph import Partition
 from ..lock_demands import contended
 from ..plan import Holder, Join, Service, fixture_id
 from .draft import Draft
@@ -20,11 +22,14 @@ def add_services(
 ) -> list[Service]:
     services: dict[str, Service] = {}
     eager: set[str] = set()
+    sharing: dict[str, list[str]] = defaultdict(list)  # by session fixture
     for user in serial:
         test = draft.tests[user]
         for instance in test.shared:
             if instance.key not in services:
                 services[instance.key] = _add_service(draft, instance, user, services)
+                for fixture in instance.session_fixtures:
+                    sharing[fixture].append(instance.key)
             if instance.is_eager:
                 eager.add(instance.key)
         draft.edges[user] += [(services[instance.key].node, USES) for instance in test.shared]
@@ -33,6 +38,12 @@ def add_services(
             eager.update(service.needs)
     if not services:
         return []
+    groups: Partition[str] = Partition()
+    for keys in sharing.values():
+        groups.merge_all(keys)
+    for keys in groups.sets():
+        if len(keys) > 1:
+            services.update((key, services[key]._replace(group=min(keys))) for key in keys)
     return _with_locks(list(services.values()), eager, _in_order(holders, serial), slots)
 
 

@@ -143,8 +143,8 @@ class Scheduler:
 
     # Events
 
-    def joined(self, name: str, *, is_single_use: bool = False) -> None:
-        worker = Worker(name, is_single_use=is_single_use)
+    def joined(self, name: str, *, is_single_use: bool = False, seat: int | None = None) -> None:
+        worker = Worker(name, is_single_use=is_single_use, seat=seat)
         self._table.add(worker)
         if is_single_use:
             self._units.spares[worker] = None
@@ -255,7 +255,8 @@ class Scheduler:
             return
         while service := self._services.next_startable():
             hosts = list(self._services.starting.values())
-            worker = min(self._table.idle(), key=lambda one: hosts.count(one.name), default=None)
+            worker = self.workers.get(self._services.host_of(service))
+            worker = worker or min(self._table.idle(), key=lambda one: hosts.count(one.name), default=None)
             if worker is None:
                 self._recall_all()  # or no worker would ever come free
                 return
@@ -276,17 +277,17 @@ class Scheduler:
             own = worker.next_pinned()
             if worker.queue or own is None or self._states.of[own] != READY:
                 del self._called[worker]
-            elif self._table.has_room() and self._can_start(own):
+            elif self._table.has_room_for(worker) and self._can_start(own):
                 has_no_choice = worker.is_single_use or self._locks.is_under_way(own)
                 if has_no_choice or self._placement.may_take(worker, own):
                     self._send(worker, own)
 
     def _serve_isolated(self) -> None:
         while (test := self._next_isolated()) is not None:
-            if not self._table.has_room():
+            spare = next(filter(self._table.has_room_for, self._units.spares), None)
+            if spare is None:
                 self._recall_all()  # or no worker would ever come free
                 return
-            spare = next(iter(self._units.spares))
             self._send(spare, test)
 
     def _next_isolated(self) -> int | None:
@@ -312,7 +313,7 @@ class Scheduler:
 
     def _offer(self, worker: Worker) -> bool:
         """Let an idle worker choose a test. Returns whether it has one now."""
-        while not (worker.queue or worker.is_single_use) and self._table.has_room():
+        while not (worker.queue or worker.is_single_use) and self._table.has_room_for(worker):
             test = self._placement.next_test(worker)
             if test is None:
                 return False

@@ -21,6 +21,8 @@ class Services:
         self._locks = locks
         self._unstarted = {service.key: service for service in plan.services if service.is_eager}
         self._settled: set[str] = set()
+        self._groups = {service.key: service.group for service in plan.services if service.group}
+        self._group_hosts: dict[str, str] = {}
 
     def next_startable(self) -> str | None:
         """An eager service that can start now."""
@@ -30,10 +32,16 @@ class Services:
                 return key
         return None
 
+    def host_of(self, key: str) -> str:
+        """The worker that has started another service of this one's group, if any has."""
+        return self._group_hosts.get(self._groups.get(key, ""), "")
+
     def start(self, key: str, worker: str) -> list[int]:
         """Returns the tests that need no longer ask for its locks."""
         del self._unstarted[key]
         self.starting[key] = worker
+        if key in self._groups:
+            self._group_hosts[self._groups[key]] = worker
         return self._locks.take_for_service(key)
 
     def settled(self, key: str) -> None:

@@ -1,7 +1,9 @@
 """The workers: the instructions that they get, their queues, and their positions in the serial order.
 
 What stays true: a worker is busy while its queue has a test, and no more are busy than the capacity.
-Single-use workers count towards that, but have no position, since each runs only its own unit.
+Single-use workers count towards that, but have no position, since each runs only its own unit. Where workers
+have different settings, a single-use one shares the *seat* of the worker whose settings it has, and only one
+of the two is busy at a time.
 """
 
 from __future__ import annotations
@@ -76,11 +78,13 @@ class Worker:
         "position",
         "queue",
         "reached",
+        "seat",
         "streak",
     )
 
-    def __init__(self, name: str, *, is_single_use: bool = False) -> None:
+    def __init__(self, name: str, *, is_single_use: bool = False, seat: int | None = None) -> None:
         self.name = name
+        self.seat = seat
         self.is_single_use = is_single_use  # it was started for one isolated unit
         self.position = BEFORE_ALL  # it takes only tests after this one
         self.reached = BEFORE_ALL  # the last test that it has ended
@@ -103,6 +107,7 @@ class WorkerTable:
         self.positions: list[int] = []  # sorted
         self._idle: list[tuple[int, str]] = []  # positions and names, sorted
         self._turn = (BEFORE_ALL, "")
+        self._seated: dict[int, Worker] = {}  # the busy worker of each seat
 
     def add(self, worker: Worker) -> None:
         self.workers[worker.name] = worker
@@ -125,6 +130,7 @@ class WorkerTable:
         worker.queue.append(test)
         worker.position = position
         self.busy[worker] = None
+        self._seat(worker, is_busy=True)
         self._enter(worker)
 
     def unqueue(self, worker: Worker, test: int) -> None:
@@ -133,19 +139,40 @@ class WorkerTable:
             self.with_queue.pop(worker, None)
         if not worker.queue:
             del self.busy[worker]
-            if not worker.is_single_use:
+            self._seat(worker, is_busy=False)
+            if self._is_idle(worker):
                 insort(self._idle, (worker.position, worker.name))
+
+    def _seat(self, worker: Worker, *, is_busy: bool) -> None:
+        """Take or free a worker's seat. The other workers of that seat are not idle while it is taken."""
+        if worker.seat is None:
+            return
+        others = [one for one in self.workers.values() if one.seat == worker.seat and one is not worker]
+        for other in others:
+            self._leave(other)
+        if is_busy:
+            self._seated[worker.seat] = worker
+        else:
+            del self._seated[worker.seat]
+        for other in others:
+            self._enter(other)
+
+    def _is_idle(self, worker: Worker) -> bool:
+        return not (worker.queue or worker.is_single_use or worker.seat in self._seated)
+
+    def has_room_for(self, worker: Worker) -> bool:
+        return self.has_room() and worker.seat not in self._seated
 
     def _enter(self, worker: Worker) -> None:
         if not worker.is_single_use:
             insort(self.positions, worker.position)
-            if not worker.queue:
+            if self._is_idle(worker):
                 insort(self._idle, (worker.position, worker.name))
 
     def _leave(self, worker: Worker) -> None:
         if not worker.is_single_use:
             del self.positions[bisect_left(self.positions, worker.position)]
-            if not worker.queue:
+            if self._is_idle(worker):
                 del self._idle[bisect_left(self._idle, (worker.position, worker.name))]
 
     def has_room(self) -> bool:
@@ -175,8 +202,10 @@ class WorkerTable:
 
     def check(self) -> None:
         ordinary = [worker for worker in self.workers.values() if not worker.is_single_use]
-        idle = sorted((worker.position, worker.name) for worker in ordinary if not worker.queue)
+        idle = sorted((worker.position, worker.name) for worker in ordinary if self._is_idle(worker))
         busy = {worker for worker in self.workers.values() if worker.queue}
         require(self._idle == idle and self.busy.keys() == busy, "a worker is busy while it has a test")
         require(self.positions == sorted(worker.position for worker in ordinary), "a worker has one position")
+        seats = [worker.seat for worker in busy if worker.seat is not None]
+        require(len(seats) == len(set(seats)), "a seat has one busy worker")
         require(len(self.busy) <= self.capacity, "no more tests run at once than there are workers")

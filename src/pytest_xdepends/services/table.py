@@ -1,7 +1,11 @@
-"""Who owns each service and who has its value. runtime/shared_fixtures.py is the other side.
+"""Who owns each service and who has its value. fixtures.py is the other side.
 
     unclaimed --Claim--> starting --Provided--> up --Release by all, TornDown--> unclaimed
                              `----Provided----> broken, for the rest of the run
+
+The first worker to claim a service owns it. But the services that are built on one session fixture have one
+owner, so that this fixture is set up once. That worker sets such a service up between two tests, or while it
+waits for another service itself, so two owners never wait for each other.
 
 A service that has no user left is ended from outside: first in the processes that only have its value, then
 in its owner, and only after the services that are built on it.
@@ -16,14 +20,24 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from ..core.plan import fixture_id, shared_name
+from ..core.plan import Plan, fixture_id, shared_name
 from ..core.results import Cause
 from ..runtime import requests
 from ..runtime.requests import Provided
-from .ledger import Ledger
 
 Reply = Callable[[object], None]
 KEEPER = ""  # the owner of a kept service that no live worker has started; nobody here ends it
+
+
+class ServiceLedger(Protocol):
+    """Where the run notes what becomes of services."""
+
+    plan: Plan
+    kept_services: dict[str, Provided]
+    fixtures_up: dict[str, str]
+    unshown_errors: dict[str, str]
+
+    def service_settled(self, provided: Provided, worker: str) -> None: ...
 
 
 class ServiceListener(Protocol):
@@ -37,9 +51,20 @@ class ServiceListener(Protocol):
 
 class ServiceTable:
     def __init__(
-        self, ledger: Ledger, listener: ServiceListener, ask_to_end: Callable[[str, str], None]
+        self,
+        ledger: ServiceLedger,
+        listener: ServiceListener,
+        *,
+        ask_to_start: Callable[[str, str], None],
+        ask_to_end: Callable[[str, str], None],
+        only_owner: str | None = None,
     ) -> None:
-        """`ask_to_end` is given a worker and a service."""
+        """The two functions are given a worker and a service. `only_owner` owns all the planned services."""
+        self._ask_to_start = ask_to_start
+        self._only_owner = only_owner
+        self._groups = {service.key: service.group for service in ledger.plan.services}
+        self._group_owners: dict[str, str] = {}
+        self._unstarted: set[str] = set()  # their owners have yet to begin
         self._ledger = ledger
         self._listener = listener
         self._ask_to_end = ask_to_end
@@ -56,9 +81,11 @@ class ServiceTable:
         if service in self._ledger.kept_services and service not in self._owners:
             self._owners[service] = KEEPER
             self._provide(self._ledger.kept_services[service])
+        if isinstance(request, requests.Claim) and service not in self._owners:
+            self._assign(service, worker)
         match request:
-            case requests.Claim() if service not in self._owners:
-                self._owners[service] = worker
+            case requests.Claim() if service in self._unstarted and worker == self._owners[service]:
+                self._unstarted.remove(service)
                 reply(requests.YOURS)
             case requests.Claim(may_wait=False):
                 reply(requests.TAKEN)
@@ -77,18 +104,43 @@ class ServiceTable:
                 self._ledger.fixtures_up.pop(service, None)
                 del self._owners[service], self._provided[service]
         self._answer(service)
+        self._wake_owners()
         self._go_on_ending()
+
+    def _assign(self, service: str, claimant: str) -> None:
+        owner = claimant
+        if service in self._groups and self._only_owner:
+            owner = self._only_owner
+        elif group := self._groups.get(service):
+            owner = self._group_owners.setdefault(group, claimant)
+        self._owners[service] = owner
+        self._unstarted.add(service)
+        if owner != claimant:
+            self._ask_to_start(owner, service)
+
+    def _wake_owners(self) -> None:
+        """A worker that waits for a service must first set up those that others wait for."""
+        for service in sorted(self._unstarted):
+            for claims in self._claims.values():
+                for claim in [claim for claim in claims if claim[0] == self._owners[service]]:
+                    claims.remove(claim)
+                    claim[1](requests.SetUpFirst(service))
+
+    @property
+    def is_ending(self) -> bool:
+        return bool(self._ending)
 
     def end(self, service: str) -> None:
         self._ending[service] = set()
         self._go_on_ending()
 
     def owns_any(self, worker: str) -> bool:
-        return worker in self._owners.values()
+        return worker in self._owners.values() or worker in self._group_owners.values()
 
     def lost(self, worker: str) -> list[str]:
         """A worker is gone. Returns the names of the services that went with it."""
         gone = []
+        self._group_owners = {group: one for group, one in self._group_owners.items() if one != worker}
         for service, owner in list(self._owners.items()):
             self._users[service].discard(worker)
             self._claims[service] = [(one, reply) for one, reply in self._claims[service] if one != worker]
@@ -96,6 +148,7 @@ class ServiceTable:
             if owner == worker and provided and provided.is_kept:
                 self._owners[service] = KEEPER
             elif owner == worker and (provided is None or provided.text is not None):
+                self._unstarted.discard(service)
                 gone.append(shared_name(service))
                 cause = Cause(fixture_id(service), "lost", failure=True, detail=f"worker {worker} crashed")
                 self._provide(Provided(service, None, cause))

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from json import loads  # bound now, because suites mock it
 
 import pytest
 
 from ..core.plan import fixture_id, shared_name
 from ..core.secrets import distinctive
+from ..core.values import decode
 from ..internals.pytest import hide_values, requested_names
-from .requests import Provided
-from .service_setup import added_text, sizes
-from .shared_fixtures import SharedFixtures
+from ..runtime.requests import Provided
+from .fixtures import SharedFixtures
+from .watch import added_text, sizes
+
+
+def add_output(report: pytest.TestReport, source: str, text: str) -> None:
+    """The terminal shows a section of a failed report, and JUnit takes "stdout" from that of the teardown."""
+    if text:
+        stream = "stdout" if report.when == "teardown" else "output"
+        report.sections.append((f"Captured {stream} of {source}", text))
 
 
 class ServiceReports:
@@ -23,19 +30,23 @@ class ServiceReports:
         self._received: dict[str, Provided] = {}
         self._sizes: dict[str, int] = {}  # of the logs, when the test began or got the service
         self._seconds = 0.0
+        self._outputs: dict[str, str] = {}  # by service; they may have ended by the test's teardown
+        self._has_failed = False
         sharing.on_received = self._receive
+        sharing.on_failure = self._outputs.__setitem__
         config.pluginmanager.register(self)
 
     def begin(self, test: int) -> None:
         self._sharing.test = test
         self._seconds = self._sharing.seconds
         self._received = {}
+        self._outputs.clear()
+        self._has_failed = False
         self._sizes = sizes([log for one in self._sharing.received() for log in one.logs])
 
     def _receive(self, provided: Provided) -> None:
         self._received[provided.service] = provided
-        if provided.text is not None:  # of a setup that has failed, all is shown
-            self._sizes = sizes(provided.logs) | self._sizes
+        self._sizes = sizes(provided.logs) | self._sizes
 
     @property
     def seconds(self) -> float:
@@ -55,16 +66,21 @@ class ServiceReports:
         report = yield
         if call.when != "teardown":
             self._received.update((one.service, one) for one in self._sharing.received(requested_names(item)))
-        if report.failed and self._received:
+        if report.failed:
+            self._has_failed = True
             self._hide_values(report)
+        if report.failed or (self._has_failed and call.when == "teardown"):
             for key, provided in self._received.items():
-                if text := added_text(provided.logs, self._sizes):
-                    report.sections.append((f"Captured output of {fixture_id(key)}", text))
+                self._outputs[key] = added_text(provided.logs, self._sizes) or self._outputs.get(key, "")
+            for key, text in self._outputs.items():
+                add_output(report, fixture_id(key), text)
         return report
 
     def _hide_values(self, report: pytest.TestReport) -> None:
         """pytest prints the arguments of a test that fails, and a shared value may be a secret."""
+        if not self._received:
+            return
         names = {shared_name(key).partition("[")[0] for key in self._received}
         texts = [one.text for one in self._received.values() if one.text and distinctive(one.text) != "[]"]
-        values = {repr(loads(text))[:20] for text in texts}
+        values = {repr(decode(text))[:20] for text in texts}
         hide_values(report, names, lambda shown: shown[:20] in values)

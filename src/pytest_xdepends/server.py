@@ -1,0 +1,25 @@
+"""The public `serve`. Its work is in services/serving.py, which is loaded on first use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from subprocess import Popen
+from typing import Any
+
+
+def serve(
+    command: Any, *, ready: str | int | Callable[[], object], timeout: float = 60, **options: Any
+) -> AbstractContextManager[Popen[Any]]:
+    """Start a server, wait until it is ready, and stop it with all its children after the `with` block.
+
+    Its output shows in the reports of tests that fail. Ctrl-C does not reach it, so cleanups can use it.
+
+    :param command: As for `subprocess.Popen`, which also gets all other keywords.
+    :param ready: A URL that must answer, a port on this machine that must accept a connection, or a function
+        that must return something true.
+    :param timeout: Seconds to wait for that.
+    """
+    from .services.serving import serving
+
+    return serving(command, ready, timeout, options)

@@ -1,0 +1,402 @@
+"""Services, in the process that asks for one.
+
+To pytest a shared fixture is a session fixture in every process. The first process to claim a service is as a
+rule its *owner*, and runs its code. The others get the value. A service outlives pytest's fixture, which ends
+whenever a parameter changes. At the end of the session each process releases it, after all that it has
+built on it, and the owner tears it down when all have.
+
+That wait cannot deadlock. A process ends its services in the reverse of the order in which it got them,
+so while an owner waits at one service, others can be waiting only at services that came up later.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from threading import Event, Thread
+from typing import Any
+
+import pytest
+
+from .. import clock
+from ..collect.services import arguments_of, fixture_keys
+from ..compat.debuggers import is_attached
+from ..compat.pytest_forked import FORKED
+from ..compat.pytest_timeout import Timers
+from ..core.plan import Plan, Service, fixture_id, shared_name
+from ..core.results import ERROR, SKIPPED, Cause
+from ..core.values import decode, encode
+from ..handoff import Handoff
+from ..internals.pytest import definition_of, finish_fixture, request_outside_test, requesting_item
+from ..processes.waiting import GRACE, INTERRUPTED, PAUSE, Limit, limited
+from ..runtime.errors import SKIPS, traceback_text
+from ..runtime.handoff_clients import HandoffClient
+from ..runtime.requests import (
+    YOURS,
+    Claim,
+    Connection,
+    Exit,
+    Provided,
+    Release,
+    SetUpFirst,
+    SlotsOf,
+    TornDown,
+    Waiting,
+)
+from ..runtime.wide_arguments import as_lock_slots
+from ..shared import Recipe, recipe_of
+from ..signals import signal_count
+from .body import Body, take_arguments
+from .hosts import Host, host_here
+from .watch import SetupWatch
+
+
+class Held:
+    """A service that this process has, or is setting up."""
+
+    def __init__(self) -> None:
+        self.provided: Provided | None = None
+        self.has_settled = Event()
+        self.requests: dict[object, pytest.FixtureRequest] = {}  # of pytest's fixtures that have its value
+        self.replaced: dict[str, str | None] = {}  # the values that its variables had in this process
+        self.host: Host | None = None  # in its owner
+        self.timeout: float | None = None
+
+    def settle(self, provided: Provided) -> None:
+        self.provided = provided
+        self.has_settled.set()
+
+
+class SharedFixtures:
+    """The plugin that sets services up or fetches their values."""
+
+    def __init__(
+        self, session: pytest.Session, plan: Plan, items: Sequence[pytest.Item], connection: Connection
+    ) -> None:
+        self.test: int | None = None  # whose parameters count
+        self.seconds = 0.0  # that tests have spent on services
+        self.on_received: Callable[[Provided], None] = lambda provided: None
+        self.on_failure: Callable[[str, str], None] = lambda key, output: None
+        self._session = session
+        self._plan = plan
+        self._items = items
+        self._connection = connection
+        self._process = os.getpid()
+        self._signals = signal_count()
+        self._keys = fixture_keys(session)
+        self._services = {service.key: service for service in plan.services}
+        self._held: dict[str, Held] = {}
+        self._errors: dict[str, BaseException] = {}
+        self._exported: set[str] = set()  # the environment variables that services have set here
+        self._argument_watches: dict[str, SetupWatch] = {}  # of the session fixtures, by group of services
+        self._timers = Timers(session.config)
+        self._default_timeout: float | None = None
+        self._is_debugging = is_attached()
+        session.config.pluginmanager.register(self, "xdepends-sharing")
+
+    def pytest_enter_pdb(self) -> None:
+        self._is_debugging = True
+
+    def provide(self, recipe: Recipe, request: pytest.FixtureRequest) -> object:
+        __tracebackhide__ = True
+        if os.getpid() != self._process:
+            pytest.fail(f"the shared fixture {recipe.name} cannot be used {FORKED}", pytrace=False)
+        key = self._key(definition_of(request))
+        if recipe.arguments and key not in self._services:
+            pytest.fail(
+                f"the shared fixture {request.fixturename} has on= or lock=, so its users must be known"
+                " before the run. Name it as an argument, or with @pytest.mark.usefixtures.",
+                pytrace=False,
+            )
+        with self._off_the_clock():
+            provided = self._obtain(key, recipe, request)
+        self._held[key].requests[definition_of(request)] = request
+        self.on_received(provided)
+        return decode(provided.text or "null")
+
+    @contextmanager
+    def _off_the_clock(self) -> Iterator[None]:
+        """The time in this block counts neither as the running test's, nor against its timeout."""
+        __tracebackhide__ = True
+        began, before = clock.now(), self.seconds
+        try:
+            with self._timers.paused() as timeout:
+                self._default_timeout = timeout or self._default_timeout
+                yield
+        finally:
+            self.seconds = before + clock.now() - began
+
+    def received(self, names: Sequence[str] | None = None) -> list[Provided]:
+        """The services of the current test, which has asked for fixtures with these names, or else all."""
+        found = []
+        for key, held in self._held.items():
+            is_wanted = names is None or key in self._planned() or shared_name(key) in names
+            if is_wanted and held.provided:
+                found.append(held.provided)
+        return found
+
+    def _planned(self) -> Sequence[str]:
+        if self.test is None:
+            return ()
+        return self._plan.tests[self.test].shared
+
+    def _key(self, definition: pytest.FixtureDef[object]) -> str:
+        fixture = self._keys.get(definition, f"{definition.argname}@")  # it may have been registered late
+        for key in self._planned():
+            if self._services[key].fixture == fixture:
+                return key
+        return fixture
+
+    def _obtain(self, key: str, recipe: Recipe, request: pytest.FixtureRequest) -> Provided:
+        __tracebackhide__ = True
+        if key in self._errors:  # for a test that a plugin runs again
+            raise self._errors[key]
+        while isinstance(answer := self._connection.ask(Claim(key)), SetUpFirst):
+            self.start(answer.service)
+        if answer == YOURS:
+            return self._export(self._set_up_for_test(key, recipe, request))
+        provided: Provided = answer
+        if provided.report:
+            self._errors[key] = pytest.fail.Exception(provided.report, pytrace=False)
+            raise self._errors[key]
+        if provided.text is None:
+            pytest.skip(f"blocked by {provided.cause}")
+        if key not in self._held:
+            self._hold(key).settle(provided)
+        return self._export(provided)
+
+    def _export(self, provided: Provided) -> Provided:
+        """Give this process the environment variables that a service's setup has set."""
+        for name, value in provided.environment.items():
+            if os.environ.get(name) != value:
+                self._held[provided.service].replaced.setdefault(name, os.environ.get(name))
+                _set_variable(name, value)
+        self._exported.update(provided.environment)
+        return provided
+
+    def _hold(self, key: str) -> Held:
+        """After the fixtures that it takes, so that it ends before them."""
+        self._held[key] = Held()
+        self._session.addfinalizer(partial(self.end, key))
+        return self._held[key]
+
+    def _limit(self, phase: str, key: str, timeout: float | None, grace: float = GRACE) -> Limit:
+        return Limit(
+            f"the {phase} of the shared {fixture_id(key)}",
+            self._announce,
+            timeout=timeout,
+            grace=grace,
+            is_debugging=lambda: self._is_debugging,
+        )
+
+    def _announce(self, what: str, process: int) -> None:
+        self._connection.tell(Waiting(what, process))
+
+    def _timeout(self, recipe: Recipe) -> float | None:
+        return self._default_timeout if recipe.timeout is None else recipe.timeout
+
+    # Setting up
+
+    def _set_up_for_test(self, key: str, recipe: Recipe, request: pytest.FixtureRequest) -> Provided:
+        """The test waits, and shows any error."""
+        __tracebackhide__ = True
+        began, host = clock.now(), None
+        try:
+            host = self._host(key, recipe, request, is_eager=False)
+            provided = self._completed(host.set_up(self._limit("setup", key, self._timeout(recipe))), began)
+        except BaseException as error:
+            self._errors[key] = error
+            self.on_failure(key, host.last_output() if host else "")
+            self._connection.tell(_broken(key, error)._replace(seconds=clock.now() - began))
+            raise
+        held = self._hold(key)
+        held.host, held.timeout = host, self._timeout(recipe)
+        held.settle(provided)
+        self._connection.tell(provided)
+        return provided
+
+    def start(self, key: str) -> None:
+        """Set a service up for no test of this process: an eager one, or one that another worker has claimed.
+
+        Of an eager one, only the fixtures that it takes are set up in this thread.
+        """
+        if self._connection.ask(Claim(key, may_wait=False)) != YOURS:
+            return
+        service, began = self._services[key], clock.now()
+        with self._off_the_clock():
+            try:
+                with self._for_test(service.first_user):
+                    recipe, request = self._request_for(key, self._items[service.first_user])
+                    host = self._host(key, recipe, request, is_eager=service.is_eager)
+            except BaseException as error:
+                self._connection.tell(self._failed(key, error, "", began))
+                return
+            held = self._hold(key)
+            held.host, held.timeout = host, self._timeout(recipe)
+            limit = self._limit("setup", key, held.timeout, grace=0)
+
+            def set_up() -> None:
+                try:
+                    provided = self._completed(host.set_up(limit), began)
+                except BaseException as error:
+                    provided = self._failed(key, error, host.last_output(), began)
+                held.settle(provided)
+                self._connection.tell(provided)
+
+            if service.is_eager:
+                limit.signals = self._signals  # a run that has been interrupted wants it no more
+                Thread(target=set_up, name=f"xdepends starting {recipe.name}", daemon=True).start()
+            else:
+                set_up()
+
+    def _completed(self, provided: Provided, began: float) -> Provided:
+        """With its time, and with what the setup of its session fixtures has done."""
+        provided = provided._replace(seconds=clock.now() - began)
+        if watch := self._argument_watches.get(self._group(provided.service)):
+            environment = {**watch.environment, **provided.environment}
+            return provided._replace(logs=[*watch.logs, *provided.logs], environment=environment)
+        return provided
+
+    def _group(self, key: str) -> str:
+        return (key in self._services and self._services[key].group) or key
+
+    def _failed(self, key: str, error: BaseException, output: str, began: float) -> Provided:
+        """No test is there to show the error, so its text goes along for the first user."""
+        outcome = _broken(key, error)._replace(seconds=clock.now() - began)
+        if isinstance(error, pytest.exit.Exception):
+            self._connection.tell(Exit(error.msg, error.returncode))
+        elif isinstance(error, KeyboardInterrupt):
+            self._connection.tell(Exit("interrupted", None))
+        elif not isinstance(error, SKIPS) and getattr(error, "xdepends_name", "") != INTERRUPTED:
+            title = f"the shared {fixture_id(key)} failed in its setup"
+            return outcome._replace(report=f"{title}:\n{traceback_text(error)}{output}")
+        return outcome
+
+    @contextmanager
+    def _for_test(self, test: int) -> Iterator[None]:
+        before, self.test = self.test, test
+        try:
+            yield
+        finally:
+            self.test = before
+
+    def _request_for(self, key: str, item: pytest.Item) -> tuple[Recipe, pytest.FixtureRequest]:
+        """A service's code, and a request for it as this item would make one."""
+        fixture = self._services[key].fixture if key in self._services else key
+        copies = [one for one in self._keys if self._keys[one] == fixture]
+        closest = max(copies, key=lambda one: (item.nodeid.startswith(one.baseid), len(one.baseid)))
+        recipe = recipe_of(closest)
+        assert recipe
+        return recipe, request_outside_test(item, closest)
+
+    def _host(self, key: str, recipe: Recipe, request: pytest.FixtureRequest, *, is_eager: bool) -> Host:
+        """Set up all that a service takes, and return the place where it is to run."""
+        __tracebackhide__ = True
+        service, config, item = self._services.get(key), self._session.config, requesting_item(request)
+        given: dict[str, Any] = {}
+        if service and "lock_slots" in recipe.needs:
+            given["lock_slots"] = as_lock_slots(self._connection.ask(SlotsOf(key)))
+        client = None
+        if service and "handoff" in recipe.needs:
+            client = HandoffClient(self._connection, service.node, fixture=shared_name(key))
+        is_keeping = config.getoption("depends_keep") and not config.getoption("depends_cleanup")
+        if service and service.is_kept and is_keeping:
+            return self._keeper_host(service, recipe, request, given, client)
+        if client:
+            given["handoff"] = Handoff(client)
+        # Without pytest, which may have these fixtures up with other parameters.
+        for other in filter(recipe_of, arguments_of(definition_of(request), item)):
+            needed = self._key(other)
+            given[other.argname] = decode(
+                self._obtain(needed, *self._request_for(needed, item)).text or "null"
+            )
+        with self._argument_watch(key).watching(), limited(self._limit("setup", key, self._timeout(recipe))):
+            body = Body(recipe, take_arguments(recipe, request, given), request)
+        captures = config.getoption("capture", "no") == "fd"
+        watch = SetupWatch(shared_name(key), captures=captures, exported=self._exported)
+        return host_here(key, body, watch, is_eager=is_eager)
+
+    def _argument_watch(self, key: str) -> SetupWatch:
+        """What a service's session fixtures start and set belongs to it too, but lasts for the session."""
+        group = self._group(key)
+        if group not in self._argument_watches:
+            watch = SetupWatch(shared_name(key), captures=False, exported=self._exported)
+            self._session.config.add_cleanup(partial(watch.close, is_clean=True))
+            self._argument_watches[group] = watch
+        return self._argument_watches[group]
+
+    def _keeper_host(
+        self,
+        service: Service,
+        recipe: Recipe,
+        request: pytest.FixtureRequest,
+        given: Mapping[str, Any],
+        client: HandoffClient | None,
+    ) -> Host:
+        __tracebackhide__ = True
+        from .keeper_host import KeeperHost, assignment_for
+
+        item = requesting_item(request)
+        assignment = assignment_for(
+            service,
+            self._plan,
+            request,
+            needs=[self._obtain(key, *self._request_for(key, item)) for key in service.needs],
+            given={name: encode(value) for name, value in given.items()},
+            timeout=self._timeout(recipe),
+            handoff=client.fetch_all() if client else None,
+        )
+        return KeeperHost(self._session.config, assignment, self._announce)
+
+    # Ending
+
+    def end(self, key: str) -> None:
+        """Be done with a service, after all that this process has built on it."""
+        __tracebackhide__ = True
+        held = self._held.get(key)
+        if held is None:
+            return
+        try:
+            for request in held.requests.values():
+                finish_fixture(request)
+        finally:
+            del self._held[key]
+            with self._timers.paused():
+                self._release(key, held)
+
+    def _release(self, key: str, held: Held) -> None:
+        __tracebackhide__ = True
+        while not held.has_settled.wait(PAUSE):  # a setup in the background has its own limit
+            continue
+        if held.provided is None or held.provided.text is None:
+            return
+        for name, value in held.replaced.items():
+            if os.environ.get(name) == held.provided.environment[name]:
+                _set_variable(name, value)
+        with suppress(ConnectionError):  # with the controller gone, there is nobody to wait for
+            self._connection.ask(Release(key))
+        if held.host:
+            try:
+                held.host.tear_down(self._limit("teardown", key, held.timeout))
+            except BaseException:
+                self.on_failure(key, held.host.last_output())
+                raise
+            finally:
+                self._connection.tell(TornDown(key))
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+def _broken(key: str, error: BaseException) -> Provided:
+    """What is told of a service whose setup has raised this."""
+    if isinstance(error, SKIPS):
+        return Provided(key, None, Cause(fixture_id(key), SKIPPED, detail=str(error)))
+    name = getattr(error, "xdepends_name", type(error).__name__)  # a message may hold a secret
+    return Provided(key, None, Cause(fixture_id(key), ERROR, failure=True, detail=name))
