@@ -50,10 +50,17 @@ def _forget_unloaded_modules() -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
-    if getattr(early_config.known_args_namespace, "cov_source", None):
-        from .run.job_retry import keep_coverage
+    """Keep pytest-cov, which starts in this hook, from erasing data that the run still needs."""
+    arguments = early_config.known_args_namespace
+    if getattr(arguments, "cov_source", None):
+        from .parallel.greeting import PLACE
 
-        keep_coverage(early_config)
+        if hasattr(sys, PLACE):  # in a worker, which may start after others have ended
+            arguments.cov_append = True
+        elif arguments.depends_retry or early_config.getini("depends_retry"):
+            from .run.job_retry import keep_coverage
+
+            keep_coverage(early_config)
     return (yield)
 
 

@@ -8,7 +8,7 @@ PLUGINS = [
     "allure_pytest.plugin",
     "pytest_cov.plugin",
     "pytest_reportlog.plugin",
-    "html",
+    "pytest_html.plugin",
     "html_fixtures",
     "metadata",
 ]
@@ -69,7 +69,7 @@ def test_a_retry_adds_to_the_coverage_of_the_same_code(reported):
 def test_a_pending_cleanup_is_written_while_pyfakefs_is_active(both):
     both.plugins += ["pyfakefs.pytest_plugin"]
     both.tests("""
-        def test_make(fs_session, handoff): handoff["id"] = 7; os._exit(1)
+        def test_make(request, handoff): request.getfixturevalue("fs"); handoff["id"] = 7; os._exit(1)
         @depends(cleans_up="test_make")
         def test_drop(handoff): assert handoff["id"] == 7
     """).run("--depends-keep", "-n0")

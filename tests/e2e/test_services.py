@@ -397,7 +397,10 @@ def test_the_environment_and_the_kinds_of_values_reach_every_user(project, how):
             assert os.environ["DB_URL"] == own or {how == "eager=True"}
         """,
     )
-    project.run("-n2", "--depends-keep", "--depends-save=r.json", env={"REAL": "1"}).has("7 passed")
+    project.run("-n2", "--depends-keep", "-ktest_web").has("2 passed")
+    project.run("-n2", "--depends-keep", "--depends-save=r.json", "-ktest_n", env={"REAL": "1"}).has(
+        "5 passed"
+    )
     project.run("-n2", "--depends-resume=r.json", "-ktest_n", env={"REAL": "1"}).has("4 passed")
     project.run("--depends-cleanup")
 

@@ -44,10 +44,9 @@ def keep_coverage(config: pytest.Config) -> None:
     arguments, root = config.known_args_namespace, config.rootpath
     if arguments.depends_retry:
         path = config.invocation_params.dir / Path(arguments.depends_retry).expanduser()
-    elif configured := config.getini("depends_retry"):
-        path = (config.inipath.parent if config.inipath else root) / Path(configured).expanduser()
     else:
-        return
+        folder = config.inipath.parent if config.inipath else root
+        path = folder / Path(config.getini("depends_retry")).expanduser()
     with suppress(RecordError):  # which is reported later, or is the first attempt
         record, code = load(path), code_at(root)
         if not (
