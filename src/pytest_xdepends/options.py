@@ -116,8 +116,8 @@ TASKS = {
         Option(
             "depends_order_marks",
             "choice",
-            "Which of pytest-order's marks make tests wait: before= and after= (relative, default),"
-            " numbers too, or none.",
+            "Which order marks make tests wait: only before= and after= (relative), all, or none. By default"
+            " numbers do so within each file.",
             ("relative", "all", "none"),
         ),
         Option(

@@ -51,9 +51,10 @@ _LITERAL = re.compile(r'\[[^\]]*\]|"[^"]*"')  # a case's id or a quoted path may
 
 def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > MOST_MIB * 2**20:
+        with path.open("rb") as file:
+            data = file.read(MOST_MIB * 2**20 + 1)  # a device has no size, and may have no end
+        if len(data) > MOST_MIB * 2**20:
             raise pytest.UsageError(f"{path}: a rules file may have {MOST_MIB} MiB at most")
-        data = path.read_bytes()
     except OSError as error:
         raise pytest.UsageError(f"cannot read the rules file {path}: {error.strerror}") from None
     return decoded(data)
@@ -134,7 +135,11 @@ def _arguments(text: str, location: Location) -> dict[str, object]:
 
 
 def _masked(line: str) -> str:
-    return _LITERAL.sub(lambda match: "x" * len(match[0]), line)
+    # Past the last `]` every `[` would be searched to the end in vain, which takes quadratic time.
+    end = line.rfind("]") + 1
+    searched = line[:end] + line[end:].replace("[", "x")
+    masked = _LITERAL.sub(lambda match: "\0" * len(match[0]), searched)
+    return "".join("x" if hidden == "\0" else own for own, hidden in zip(line, masked, strict=True))
 
 
 def _without_comment(line: str) -> str:

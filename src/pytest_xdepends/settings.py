@@ -41,7 +41,7 @@ class Settings:
         self.worker_order = self._choice("depends_worker_order")
         self.same_worker = self._choice("depends_same_worker")
         self.stateful_fixtures = self._words("depends_stateful_fixtures")
-        self.order_marks = self._choice("depends_order_marks")
+        self.order_marks = self._choice("depends_order_marks", default="")
         self.failed_action = self._choice("failed_dependency_action")
         self.missing_action = self._choice("missing_dependency_action")
         self.only_selected = bool(self._read("depends_only_selected"))
@@ -128,10 +128,12 @@ class Settings:
             self.given.append(name if option.where == "ini" else option.flag)
         return value
 
-    def _choice(self, name: str) -> str:
+    def _choice(self, name: str, default: str | None = None) -> str:
         choices = self._options[name].choices
         typed = str(self._read(name) or "")
-        value = typed.strip().strip(QUOTES).lower() or choices[0]
+        value = typed.strip().strip(QUOTES).lower()
+        if not value:
+            return choices[0] if default is None else default
         if value not in choices:
             raise pytest.UsageError(f"{name}: {typed!r} is not one of {', '.join(choices)}")
         return value

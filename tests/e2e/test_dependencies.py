@@ -196,7 +196,9 @@ def test_an_unknown_keyword_warns(both):
     both.tests('def test_a(): pass\n@depends(depends="test_a")\ndef test_b(): pass')
     both.run().expect(passed="a b").has("DependsWarning", "did you mean on=?")
     run = both.run("-Werror::pytest_xdepends.DependsWarning").expect(2)
-    run.has(f"test_x.py:{LINE_OFFSET + 2}: DependsWarning: depends() ignores the unknown keyword depends=")
+    run.has(
+        f"test_x.py:{LINE_OFFSET + 2}: DependsWarning: depends() only orders by the unknown keyword depends="
+    )
 
 
 def test_without_xdist(project):

@@ -37,7 +37,10 @@ def test_values_travel_downstream(both):
         1, passed="a b c plain hidden unrelated loose", failed="missing bad"
     )
     run.has(
-        "KeyError", "keys on offer: 'key', 'rows', 'secret'", "set is not JSON data", '>       handoff["x"] ='
+        "KeyError",
+        "keys on offer: 'key', 'rows', 'secret'",
+        "set is not plain data",
+        '>       handoff["x"] =',
     )
     run.has("<Handoff keys=['key', 'rows', 'secret']>").lacks("hunter2")
 
@@ -57,10 +60,10 @@ def holds_itself():
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        ((1, 2), "tuple is not JSON"),
+        ({1, 2}, "set is not plain data"),
         ({1: 2}, "key is not a string"),
         ([float("nan")], "NaN"),
-        (b"x", "bytes is not JSON"),
+        (b"x", "bytes is not plain data"),
         (holds_itself(), "holds itself"),
         ("x" * 2**21, "1 MiB"),
         ("é" * 600_000, "1 MiB"),

@@ -156,7 +156,8 @@ def test_a_worker_holds_its_fixture_unless_nothing_else_can_progress(project, wo
 )
 def test_siblings_spread_out_and_a_failure_that_looks_like_lost_state_gets_a_hint(project, check, is_hinted):
     project.ini("pythonpath = src").write(
-        "src/app.py", "_seen = []\ndef note(): _seen.append(1)\ndef recall(): return _seen"
+        "src/app.py",
+        "import io\n_seen = io.StringIO()\ndef note(): _seen.write('x')\nrecall = _seen.getvalue",
     )
     suite = f"""
         import app
@@ -288,7 +289,9 @@ def test_a_test_that_cannot_be_read_is_tied_by_its_names(project):
 
 
 def test_the_hint_names_the_prerequisite_that_used_the_same_fixture(project):
-    project.ini("pythonpath = src").write("src/app.py", "class Db(list):\n    def save(self): self.append(1)")
+    project.ini("pythonpath = src").write(
+        "src/app.py", "import io\nclass Db(io.StringIO):\n    def save(self): self.write('x')"
+    )
     project.tests("""
         import app
         @pytest.fixture(scope="session")
@@ -298,7 +301,7 @@ def test_the_hint_names_the_prerequisite_that_used_the_same_fixture(project):
         def test_register(db, handoff): db.save(); handoff["id"] = 1
         @depends("test_register")
         @pytest.mark.parametrize("n", "xy")
-        def test_use(db, n): probe.meet(n, "x", "y"); assert len(db) == 1
+        def test_use(db, n): probe.meet(n, "x", "y"); assert db.tell() == 1
     """)
     project.run("-n2").once('depends(on="test_x.py::test_register", same_worker=True)')
 

@@ -273,13 +273,13 @@ def test_shards_cut_no_group(project, mode):
     assert [(run.code, len(run.order)) for run in runs] == [(0, 2), (0, 2), (0, 0)]
 
 
-def test_a_selector_that_cuts_a_tie_is_named(project):
+def test_the_start_of_a_tie_that_a_selector_has_dropped_is_pulled_in(project):
     project.write("conftest.py", "def pytest_collection_modifyitems(items): del items[0]")
     project.ini("depends_selectors = conftest.py").tests("""
         pytestmark = depends(in_order=True)
         def test_a(): pass
         def test_b(): pass
-    """).run().has("has selected test_x.py::test_b without test_x.py::test_a")
+    """).run().expect(passed="a b")
 
 
 def test_a_reader_that_has_seen_enough_gets_no_traceback(project):

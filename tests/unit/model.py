@@ -7,12 +7,14 @@ from pytest_xdepends.core.linking.catalog import Catalog
 from pytest_xdepends.core.linking.linker import Linker
 from pytest_xdepends.core.planning.bonds import Reason
 from pytest_xdepends.core.planning.builder import Scopes, Traits, build_plan
+from pytest_xdepends.core.planning.holders import FixtureUse
 from pytest_xdepends.core.planning.planner import Planner, Sources
 from pytest_xdepends.core.planning.problems import Problems
 from pytest_xdepends.core.planning.pull_in import Selection
 from pytest_xdepends.core.planning.shard_choice import choose_shard
 from pytest_xdepends.core.planning.shared_state import Use
 from pytest_xdepends.core.planning.stages import Stages
+from pytest_xdepends.core.planning.watching import watched_tests
 from pytest_xdepends.core.results import BLOCKED, FAILED, PASSED, Result
 from pytest_xdepends.core.scheduling.scheduler import Scheduler
 from pytest_xdepends.core.scheduling.workers import EndScopes, EndService, Recall, Retire, StartService
@@ -56,7 +58,7 @@ def service(name, *, locks=(), on=(), needs=(), eager=False):
 
 def instance_of(test, fixture):
     """A fixture is named after its scope."""
-    return {"module": test.place.file, "session": "session"}.get(fixture)
+    return {"module": FixtureUse(fixture, test.place.file), "session": FixtureUse(fixture)}.get(fixture)
 
 
 def lay_out(tests, *, stages=None, uses=lambda tests: (), durations=None, **options):
@@ -110,7 +112,8 @@ def make_plan(tests, extras=None, *, dividers=(), chains=False, may_refuse=False
         blocks=problems.blocks,
         may_follow=lambda *pair: chains,
     )
-    return plan._replace(dividers=dividers)
+    watched = watched_tests(plan, [unit.tests for unit in plan.units], ())
+    return plan._replace(dividers=dividers, watched_tests=watched)
 
 
 class World:
@@ -215,13 +218,15 @@ class World:
         self.scheduler.scopes_ended(self.settles.pop(0).worker)
         self.dispatch()
 
-    def end(self, test, verdict=PASSED, seconds=0.001):
+    def end(self, test, verdict=PASSED, seconds=0.001, changed=""):
         worker = self.worker_of[test]
         job = self.running.pop(worker)
         self._note(job, BLOCKED if job.block else verdict)
         cause = self.causes[test] = job.block and job.block.passed_on
         self.scheduler.ended(
-            worker, job.test, Result(self.verdicts[test], not job.block, seconds, cause=cause)
+            worker,
+            job.test,
+            Result(self.verdicts[test], not job.block, seconds, cause=cause, changed=changed),
         )
         self.dispatch()
 

@@ -10,6 +10,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -100,6 +101,22 @@ class FileCollector:
             return True
 
         return sorted(path.as_posix() for path in found if in_suite(path))
+
+    def uncollected_texts(self, word: str) -> dict[str, str]:
+        """By path, the text of the suite's files that have this word, and that pytest has not collected."""
+        config = self._config
+        typed = {relative(config.invocation_params.dir / str(arg), self._root) for arg in config.args}
+        is_whole = (
+            config.args_source is config.ArgsSource.TESTPATHS or "." in typed or typed >= set(self._suite)
+        )
+        texts = {}
+        for top in () if is_whole else self._suite:
+            for file in self._ignoring.test_files(self._root / top):
+                if not any(node in self._reports for node in self._collectors.get(file, ())):
+                    with suppress(OSError):
+                        if word in (text := file.read_text("utf-8", "replace")):
+                            texts[relative(file, self._root)] = text
+        return texts
 
     def traits(self, test: Test, kind: str) -> Iterable[str]:
         if kind == MARKER:

@@ -55,11 +55,17 @@ def scenarios_together(tests: list[Test]) -> list[Test]:
 
 class GivenOrder:
     def __init__(
-        self, config: pytest.Config, file_collector: FileCollector, deselection: Deselection
+        self,
+        config: pytest.Config,
+        file_collector: FileCollector,
+        deselection: Deselection,
+        *,
+        is_reordered: bool,
     ) -> None:
         self._config = config
         self._file_collector = file_collector
         self._deselection = deselection
+        self._is_reordered = is_reordered
         self._places: dict[int, int] = {}  # by item, in the order that the hooks have made
 
     def as_collected(self, tests: Sequence[Test]) -> list[Test]:
@@ -95,6 +101,17 @@ class GivenOrder:
         if all(id(test.item) in self._places for test in tests):
             return sorted(tests, key=lambda test: self._places[id(test.item)])
         return self.sorted_by_marks(regrouped(self._as_written(tests)))
+
+    def as_steps(self, tests: Sequence[Test]) -> list[Test]:
+        """Steps go as they are written, unless a plugin has sorted them. pytest's regrouping does not
+        count."""
+        written = self.sorted_by_marks(self._as_written(tests))
+        if not self._is_reordered:
+            return written
+        given = self.within_file(tests)
+        if any(test.wide_params for test in tests) and not any(map(pytest_order.has_relative_mark, tests)):
+            return written
+        return given
 
     def _as_written(self, tests: Sequence[Test]) -> list[Test]:
         return sorted(tests, key=lambda test: (test.place.file, self._file_collector.position(test.item)))

@@ -150,7 +150,11 @@ def _has_marked_method(cls: type) -> bool:
     """A class that was not selected has no items yet, but its methods have their marks."""
     for base in cls.__mro__:
         for method in filter(inspect.isfunction, vars(base).values()):
-            if any(mark.name == "depends" for mark in getattr(method, "pytestmark", ())):
+            marks = getattr(method, "pytestmark", [])
+            if any(
+                getattr(mark, "name", "") == "depends"
+                for mark in (marks if isinstance(marks, list) else [marks])
+            ):
                 return True
     return False
 

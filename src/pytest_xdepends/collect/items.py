@@ -56,6 +56,7 @@ class ItemReader:
         self._ignore_unknown = bool(config.getoption("ignore_unknown_dependency"))
         self._parents: dict[object, tuple[Place, Declarations]] = {}
         self._read: dict[int, Declaration] = {}  # the cases of a test share their marks
+        self._outer: dict[Declaration, Declaration] = {}
         self._incremental: dict[object, Declaration] = {}
 
     def tests(self, items: Iterable[pytest.Item]) -> list[Test]:
@@ -109,7 +110,24 @@ class ItemReader:
             return own or inherited
         # Our marks add up, but only the closest of a dialect's counts, as in its own plugin.
         closest = next((one for one in own + inherited if one.dialect), None)
-        return tuple(one for one in dict.fromkeys(own + inherited) if not one.dialect or one is closest)
+        found = []
+        for one in dict.fromkeys(own + inherited):
+            if not one.dialect or one is closest or one.only_orders:
+                found.append(one)
+            elif one.on or one.follows:
+                found.append(self._as_order(one))
+        return tuple(found)
+
+    def _as_order(self, outer: Declaration) -> Declaration:
+        """An outer mark of a dialect skips nothing. But its author has written those edges down."""
+        if outer not in self._outer:
+            self._outer[outer] = ordering = Declaration(outer.owner, inherited=outer.inherited)
+            ordering.follows, ordering.dialect, ordering.only_orders = (
+                (*outer.on, *outer.follows),
+                outer.dialect,
+                True,
+            )
+        return self._outer[outer]
 
     def _declaration(self, mark: pytest.Mark, node: Any) -> Declaration:
         is_item = isinstance(node, pytest.Item)

@@ -33,6 +33,20 @@ class Narrower:
         for file in sorted({name.partition("::")[0] for name in names}):
             self._file_collector.load(file)
 
+    def load_cleanups(self) -> None:
+        """Collect the other files of the suite that may hold a cleanup of a selected test, as their text
+        tells."""
+        texts = self._file_collector.uncollected_texts("cleans_up")
+        if not texts:
+            return
+        names = set()
+        for test in self._file_collector.reader.tests(self._deselection.selected):
+            names.update([test.bare.rpartition("::")[2], test.place.file.rpartition("/")[2]])
+            names.update(name for declaration in test.declarations for name in declaration.names)
+        for file, text in texts.items():
+            if any(name in text for name in names):
+                self._file_collector.load(file)
+
     def to_stages(self, typed: Sequence[str], stages: Stages) -> None:
         """Tests in no stage go with the first. Cleanups are left out, and then pulled in by their setups."""
         names = {os.path.normpath(name): name for name in stages.names}

@@ -46,6 +46,7 @@ class PlanInputs(NamedTuple):
     kept: KeptInputs = KeptInputs()
     failed_before: Collection[str] = ()  # by the earlier results, or by pytest's cache for `--lf` and `--sw`
     unproven: Collection[str] = ()  # tests and files that had not passed in a resumed record which is stale
+    changed: Mapping[str, str] = {}  # from the cache: what each prerequisite has changed in its process
     durations: Mapping[str, float] = {}  # for shards
     stepwise_passed: Collection[str] = ()
     stepwise_failed: object = None

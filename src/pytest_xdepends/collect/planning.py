@@ -13,15 +13,19 @@ from typing import NamedTuple
 
 import pytest
 
-from ..compat import pytest_depends
+from ..compat import pytest_depends, pytest_django
 from ..compat.detection import is_depends_imported, may_call_depends
 from ..core.declarations import Test
+from ..core.edges import CARRIES
 from ..core.gc import gc_paused
+from ..core.graph import reach
+from ..core.linking.linker import Target
 from ..core.plan import Deferred, Plan, Shard
 from ..core.planning.planner import Layout, Planner
-from ..core.planning.problems import MOST_PROBLEMS, Problem, Problems, abridged
+from ..core.planning.problems import Problem, Problems, abridged
 from ..core.planning.pull_in import Selection
 from ..core.planning.shard_choice import choose_shard
+from ..core.planning.watching import watched_tests
 from ..core.text import count
 from ..handoff import DependsWarning
 from ..internals.pytest import is_skipped_by_mark, recount
@@ -64,7 +68,6 @@ class _Unreported(NamedTuple):
     errors: list[Problem]
     warnings: list[Problem]
     broken: list[pytest.CollectReport]  # of files that are needed, though pytest has not seen them
-    cut_ties: list[str]  # a warning for each
 
 
 class Planning:
@@ -141,8 +144,9 @@ class Planning:
         def may_move(test: Test) -> bool:
             return test in pulled or not builder.is_reordered
 
-        layout = planner.lay_out(tests, problems, may_move, full)
-        cut_ties = list(builder.cut_ties(selection))
+        layout = builder.planner(selection, uses_cache=True).lay_out(tests, problems, may_move, full)
+        for test, text in pytest_django.flushes_too_early(layout.tests, layout.stage):
+            problems.warnings.append(Problem(builder.locate(test.item), text))
         plan = self._describe(layout, selection, problems, pulled)
         if self._settings.why:
             report = why.WhyReport(plan, layout.tests, selection, set(chosen) - pulled, builder.locate)
@@ -155,7 +159,7 @@ class Planning:
         self._session.items[:] = items
         resolving = (layout.tests, selection) if is_depends_imported() else None
         suite = PlannedSuite(plan, items, resolving)
-        return _Unreported(suite, problems.errors, problems.warnings, _broken_files(layout), cut_ties)
+        return _Unreported(suite, problems.errors, problems.warnings, _broken_files(layout))
 
     def _find_pulled(self, selection: Selection, chosen: list[Test]) -> set[Test]:
         """A second plan starts from the first one's items, where those that were pulled in look chosen."""
@@ -192,6 +196,7 @@ class Planning:
         settings, builder, linker = self._settings, self._builder, selection.linker
         listings = list(self._listings(layout.tests, selection))
         untied = {test for (test, _), mark in linker.tie_choices.items() if mark.same_worker is False}
+        needed_later = self._needed_later(layout, selection)
         linker.forget_links()
         plan = make_plan(
             self._session,
@@ -228,6 +233,7 @@ class Planning:
         known, narrowing = linker.catalog.tests, self._plan_inputs.narrowing
         if settings.keep:
             plan = plan._replace(deferred=_deferred(layout.tests, selection), change=builder.change)
+        plan = plan._replace(watched_tests=self._watched_tests(plan, needed_later))
         if settings.outputs:
             unselected = self._unselected(known, layout.tests)
             plan = plan._replace(unselected=unselected, in_other_shards=self._other_shards)
@@ -235,6 +241,35 @@ class Planning:
             gone = builder.narrower.gone(narrowing.awaited, known)
             plan = plan._replace(gone=gone, shard=self._shard or narrowing.shard)
         return plan
+
+    def _needed_later(self, layout: Layout, selection: Selection) -> list[int]:
+        """The tests of this run that a known test outside it waits for, if a later run may go on from this
+        one."""
+        if not (self._settings.keep or "save" in self._settings.outputs):
+            return []
+        linker, running = selection.linker, set(layout.tests)
+        outside: list[Target] = [test for test in linker.catalog.tests if test not in running]
+        with linker.loading_nothing():
+            needed = reach(
+                outside, lambda one: [other for other, kind in linker.links(one) if kind in CARRIES]
+            )
+        return [number for number, test in enumerate(layout.tests) if test in needed]
+
+    def _watched_tests(self, plan: Plan, needed_later: Sequence[int]) -> list[int]:
+        settings = self._settings
+        is_stored = settings.keep or "save" in settings.outputs
+        is_parallel = self._plan_inputs.mode not in ("", "each")
+        if settings.same_worker == "never" or not (is_stored or is_parallel):
+            return []
+        # A plain chain is on one worker in this run, but a later run may have only its end.
+        together = [tie.tests for tie in plan.ties] if is_stored else [unit.tests for unit in plan.units]
+        watched = set(watched_tests(plan, together, needed_later))
+        # Those that are tied for what they have changed before, to see whether they still do.
+        known = self._plan_inputs.changed.keys() | {
+            test for test, one in self._plan_inputs.earlier.items() if one.changed
+        }
+        watched.update(number for number, test in enumerate(plan.tests) if test.id in known)
+        return sorted(watched)
 
     def _stale(self, layout: Layout, selection: Selection) -> list[str]:
         """The absent tests whose earlier values must not be handed on."""
@@ -269,8 +304,6 @@ class Planning:
     def _report(self) -> int:
         """Report the problems, and return how many of them are errors."""
         errors = list(self._unreported.errors)
-        for text in self._unreported.cut_ties[:MOST_PROBLEMS]:
-            warn(self._config, text)
         if unreadable := self._builder.unreadable:
             test, error = min(unreadable.items())
             if len(unreadable) > 1:

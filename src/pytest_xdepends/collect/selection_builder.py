@@ -7,7 +7,6 @@ over until a round finds nothing new. In a full run that is the first.
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterator
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -23,11 +22,12 @@ from ..core.linking.catalog import Catalog
 from ..core.linking.linker import Linker
 from ..core.linking.references import split_path
 from ..core.planning.full_run import FullRun
+from ..core.planning.holders import FixtureUse
 from ..core.planning.order import place_among
 from ..core.planning.planner import Planner, Sources
 from ..core.planning.pull_in import Selection
 from ..core.results import RULED_OUT, Cause
-from ..core.text import some
+from ..internals.pytest import is_skipped_by_mark
 from ..paths import relative
 from ..settings import Settings
 from ..state_reader.fixtures import instance_of
@@ -47,14 +47,19 @@ from .stages import read_stages
 from .teardowns import torn_down
 
 
-def _instance_of(test: Test, fixture: str) -> Hashable | None:
+def _instance_of(test: Test, fixture: str) -> FixtureUse | None:
     definition = used_fixtures(test.item).get(fixture)
     if definition is None or definition.scope == "function":
         return None
     instance = instance_of(definition, test.item)
-    if definition.scope == "class" and instance.node is None:  # outside a class it lasts for one test
-        return None
-    return instance
+    scope = "."
+    if definition.scope == "module":
+        scope = test.place.file
+    elif definition.scope == "class":
+        if instance.node is None:  # outside a class it lasts for one test
+            return None
+        scope = "::".join(test.place.address.split("::")[:2])
+    return FixtureUse(definition, scope, instance.variant)
 
 
 def _options(config: pytest.Config, settings: Settings, plan_inputs: PlanInputs) -> Options:
@@ -103,7 +108,7 @@ class SelectionBuilder:
         self.deselection = Deselection(
             collection, self.file_collector, selectors, frozenset(plan_inputs.stepwise_passed)
         )
-        self.order = GivenOrder(config, self.file_collector, self.deselection)
+        self.order = GivenOrder(config, self.file_collector, self.deselection, is_reordered=self.is_reordered)
         self.locate = Locator(config)
         self.options = _options(config, settings, plan_inputs)
         if self._probe:
@@ -116,19 +121,29 @@ class SelectionBuilder:
         self.file_collector.stage_of = self.stages.of_test
         self.narrower = Narrower(self.file_collector, self.deselection, self._linker)
         self.narrower.load_files(narrowing or Narrowing(), plan_inputs.unproven)
+        if self.sees_declarations or settings.stages:
+            self.narrower.load_cleanups()
         self.deselection.add_unseen(self.file_collector.items[known:])
         if settings.stage:
             self.narrower.to_stages(settings.stage, self.stages)
         if narrowing:
             self.narrower.narrow(narrowing)
 
-    def planner(self, selection: Selection) -> Planner:
+    def planner(self, selection: Selection, *, uses_cache: bool = False) -> Planner:
+        """The cache differs between machines, so it must not decide which tests a job or a shard has."""
+        changed = {
+            test: result.changed for test, result in self._plan_inputs.earlier.items() if result.changed
+        }
+        if uses_cache or self._settings.keep:
+            changed = {**self._plan_inputs.changed, **changed}
         find_orderings = partial(pytest_order.find_orderings, self._config, in_force=self._order_marks)
         sources = Sources(
             self.locate,
             self.stages,
             find_orderings=find_orderings,
             instance_of=_instance_of,
+            changed=changed,
+            is_skipped=lambda test: is_skipped_by_mark(test.item),
             group_of=partial(xdist_modes.group_of, mode=self._plan_inputs.mode),
         )
         if self._reads_code and self._settings.same_worker == "never":
@@ -180,26 +195,19 @@ class SelectionBuilder:
     def _planner_of_all(self, known: list[Test], linker: Linker) -> Planner:
         return self.planner(Selection(known, linker, Options(only_selected=True), earlier={}))
 
-    def cut_ties(self, selection: Selection) -> Iterator[str]:
-        """A warning for each tie of which another plugin has selected only some tests."""
-        if not self.deselection.foreign_selectors:
-            return
-        known = [test for test in selection.linker.catalog.tests if not test.is_uncollected]
-        running = set(selection.run)
-        cut_by = {test: self.deselection.foreign_selectors.get(id(test.item)) for test in known}
-        if not any(by and test not in running for test, by in cut_by.items()):
-            return
-        with selection.linker.loading_nothing():
-            ties = self._planner_of_all(known, selection.linker).tied_sets(known)
+    def _cut_off_ties(self, chosen: list[Test], tests: list[Test]) -> list[Test]:
+        """The tests that another plugin has left out, though a later one of their tie is selected."""
+        passed_over = self.deselection.foreign_selectors
+        if not passed_over or self._settings.only_selected or not self.sees_declarations:
+            return []
+        linker = self._linker(tests)  # of its own, since it remembers what it has not found
+        with linker.loading_nothing():
+            ties = self._planner_of_all(tests, linker).tied_sets(tests)
+        selected, missing = set(chosen), []
         for tie in ties:
-            last = max((place for place, test in enumerate(tie) if test in running), default=0)
-            missing = [test for test in tie[:last] if cut_by[test] and test not in running]
-            if missing:
-                yield (
-                    f"{cut_by[missing[0]]} has selected {tie[last].id} without"
-                    f" {some([test.id for test in missing], 3)}, though they share state."
-                    " --depends-shard splits a suite without cutting ties."
-                )
+            last = max((place for place, test in enumerate(tie) if test in selected), default=0)
+            missing += [test for test in tie[:last] if id(test.item) in passed_over and test not in selected]
+        return [test for test in missing if not test.out]
 
     def _mended(self, tests: list[Test]) -> list[Test]:
         if self.is_reordered:
@@ -224,7 +232,7 @@ class SelectionBuilder:
 
     def _linker(self, tests: list[Test]) -> Linker:
         catalog = Catalog([*tests, *self.file_collector.uncollected.values()], self.file_collector)
-        linker = Linker(catalog, self.options, self.order.within_file)
+        linker = Linker(catalog, self.options, self.order.within_file, self.order.as_steps)
         if self._probe:
             self._probe.linked(linker, tests)
         return linker
@@ -254,7 +262,7 @@ class SelectionBuilder:
         if narrowing := self._plan_inputs.narrowing:
             wanted = set(narrowing.added).difference(test.id for test in chosen)
             added = [test for test in tests if test.id in wanted and not test.out]
-        added += self._unproven_before(chosen, tests)
+        added += [*self._unproven_before(chosen, tests), *self._cut_off_ties(chosen, tests)]
         earlier, kept = self._plan_inputs.earlier, self._plan_inputs.kept
         self.change = what_has_changed(kept, chosen, self._config.rootpath)
         if self.change:

@@ -8,7 +8,7 @@ import pytest
 
 from ..core.declarations import Test
 from ..core.planning.shared_state import Use
-from . import pytest_dependency, pytest_django, pytest_order, pytest_ordering, pytest_steps, xdist_modes
+from . import pytest_dependency, pytest_django, pytest_order, pytest_steps, xdist_modes
 from .detection import order_marks_in_force
 
 
@@ -25,8 +25,6 @@ def order_keys(config: pytest.Config, mode: str) -> list[Callable[[Test], Hashab
     keys: list[Callable[[Test], Hashable]] = []
     if order_marks_in_force(config, "all") == "all":
         keys.append(lambda test: pytest_order.order_key(test.item))
-    if pytest_ordering.is_active():
-        keys.append(lambda test: pytest_ordering.order_key(test.item))
     if mode in xdist_modes.GROUPING and not config.getoption("loadscopereorder", True):
         keys.append(lambda test: xdist_modes.group_of(test, mode) or test)
     return keys

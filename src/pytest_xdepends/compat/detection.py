@@ -7,24 +7,26 @@ from collections.abc import Iterable, Mapping
 
 import pytest
 
+from . import pytest_ordering
 from .replaced import is_replaced
 
 MARK_NAMES = frozenset({"dependency", "incremental"})
+WITHIN_FILES = ""  # the default of --depends-order-marks: numbers count within each file
 
 
 def order_marks_in_force(config: pytest.Config, setting: str) -> str:
-    """pytest-order's marks mean nothing without it."""
-    if not config.pluginmanager.has_plugin("orderingplugin"):
+    """The marks of pytest-order and pytest-ordering mean nothing without them."""
+    if not (config.pluginmanager.has_plugin("orderingplugin") or pytest_ordering.is_active(config)):
         return "none"
     return setting
 
 
 def is_order_edge(mark: pytest.Mark, in_force: str) -> bool:
-    if mark.name != "order":
+    if mark.name not in ("order", "run"):
         return False
     if in_force == "relative":
         return bool(mark.kwargs.get("after") or mark.kwargs.get("before"))
-    return in_force == "all"
+    return in_force != "none"
 
 
 def may_call_depends(config: pytest.Config) -> bool:

@@ -48,6 +48,7 @@ def read_mark(
         declaration.warnings += (
             "a positional argument of dependency() skips nothing, and at most orders; use name= or depends=",
         )
+    declaration.follows += arguments.misplaced_references(kwargs, MEANT, "depends")
     if kwargs.get("name"):
         declaration.names = arguments.names(declaration, "name", _as_text(kwargs["name"]))
     if kwargs.get("depends"):

@@ -65,3 +65,22 @@ def _unblocks(test: Test) -> bool:
                 return True
     code = getattr(test.function, "__code__", None)
     return code is not None and "django_db_blocker" in code.co_varnames
+
+
+def flushes_too_early(tests: Sequence[Test], stages: Sequence[str]) -> Iterator[tuple[Test, str]]:
+    """pytest-django runs the tests that flush the database last, but a stage can put one first."""
+    if not is_active() or not any(stages):
+        return
+    flusher = None
+    for test, stage in zip(tests, stages, strict=True):
+        use = database_use(test.item)
+        if use == FLUSHES and stage and flusher is None:
+            flusher = test, stage
+        elif use == ROLLS_BACK and flusher and stage not in ("", flusher[1]):
+            yield (
+                flusher[0],
+                f"{flusher[0].id} flushes the database, and its stage {flusher[1]} makes it run before"
+                f" {test.id}, which then lacks the rows that migrations or session fixtures have added."
+                " pytest-django would run it last. Move it to the last stage that uses the database.",
+            )
+            return

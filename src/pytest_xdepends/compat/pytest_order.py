@@ -13,7 +13,8 @@ import pytest
 from ..core.declarations import Test
 from ..core.linking.steps import scenarios_by_value
 from ..core.planning.soft_edges import Ordering
-from .detection import is_order_edge
+from . import pytest_ordering
+from .detection import WITHIN_FILES, is_order_edge
 
 Position = tuple[int, int]
 Move = tuple[Sequence[int], Sequence[int], Callable[..., Position]]
@@ -25,14 +26,21 @@ UNNUMBERED = (IN_BETWEEN, 0)
 def position(item: pytest.Item) -> Position:
     """Sorts as it does: numbers from 0 up, then tests without one, then negative numbers."""
     words = getattr(sys.modules.get("pytest_order.sorter"), "orders_map", {})
-    for mark in item.iter_markers("order"):
+    for mark in item.iter_markers("order") if item.config.pluginmanager.has_plugin("orderingplugin") else ():
         index = mark.args[0] if mark.args else mark.kwargs.get("index")
         number = words.get(index) if isinstance(index, str) else index
         if isinstance(number, int):
             if number >= 0:
                 return FROM_START, number
             return FROM_END, number
+    number = pytest_ordering.order_key(item) if pytest_ordering.is_active(item.config) else None
+    if isinstance(number, int):
+        return (FROM_START if number >= 0 else FROM_END), number
     return UNNUMBERED
+
+
+def has_relative_mark(test: Test) -> bool:
+    return any(is_order_edge(mark, "relative") for mark in test.item.iter_markers("order"))
 
 
 def order_key(item: pytest.Item) -> Hashable:
@@ -44,16 +52,18 @@ def order_key(item: pytest.Item) -> Hashable:
 def find_orderings(config: pytest.Config, tests: Sequence[Test], in_force: str) -> Iterator[Ordering]:
     if in_force == "none":
         return
+    has_relative = config.pluginmanager.has_plugin("orderingplugin")
     marked = [
         (index, mark)
         for index, test in enumerate(tests)
         for mark in test.item.iter_markers("order")
-        if is_order_edge(mark, "relative")
+        if has_relative and is_order_edge(mark, "relative")
     ]
     relative = list(_relative(tests, marked)) if marked else []
     yield from relative
-    if in_force == "all":
-        yield from _numbered(config, tests, _positions(tests, {index for index, _ in marked}, relative))
+    if in_force != "relative":
+        positions = _positions(tests, {index for index, _ in marked}, relative)
+        yield from _numbered(config, tests, positions, is_by_file=in_force == WITHIN_FILES)
 
 
 def _positions(tests: Sequence[Test], marked: set[int], relative: Sequence[Ordering]) -> list[Position]:
@@ -115,11 +125,13 @@ def _relative(tests: Sequence[Test], marked: list[tuple[int, pytest.Mark]]) -> I
                 yield Ordering(own, others, f"before {target}")
 
 
-def _numbered(config: pytest.Config, tests: Sequence[Test], positions: list[Position]) -> Iterator[Ordering]:
+def _numbered(
+    config: pytest.Config, tests: Sequence[Test], positions: list[Position], *, is_by_file: bool
+) -> Iterator[Ordering]:
     scope, level = config.getoption("order_scope", None), int(config.getoption("order_scope_level", 0) or 0)
     sorted_apart: dict[object, list[int]] = defaultdict(list)
     for index, test in enumerate(tests):
-        if scope == "module":
+        if scope == "module" or (is_by_file and scope != "class"):
             sorted_apart[test.place.file].append(index)
         elif scope == "class":
             sorted_apart[test.place.address].append(index)

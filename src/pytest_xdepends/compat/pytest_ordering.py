@@ -8,8 +8,10 @@ from collections.abc import Hashable
 import pytest
 
 
-def is_active() -> bool:
-    return "pytest_ordering" in sys.modules
+def is_active(config: pytest.Config) -> bool:
+    return "pytest_ordering" in sys.modules and config.pluginmanager.is_registered(
+        sys.modules["pytest_ordering"]
+    )
 
 
 def order_key(item: pytest.Item) -> Hashable:

@@ -28,7 +28,17 @@ def check_keywords(
             kwargs[keyword] = list(value)
         if keyword not in known:
             advice = _advice(keyword, known, meant)
-            declaration.warnings += (f"{marker}() ignores the unknown keyword {keyword}=; {advice}",)
+            is_edge = meant.get(keyword) in ("on", "depends")
+            effect = "only orders by" if is_edge else "ignores"
+            declaration.warnings += (f"{marker}() {effect} the unknown keyword {keyword}=; {advice}",)
+
+
+def misplaced_references(
+    kwargs: Mapping[str, object], meant: Mapping[str, str], right: str
+) -> tuple[str, ...]:
+    """The names under the unknown keywords that were meant to be `right`. They order, but skip nothing."""
+    values = [value for keyword, value in kwargs.items() if meant.get(keyword) == right]
+    return tuple(sorted(plain(part) for value in values for part in several(value) if isinstance(part, str)))
 
 
 def _advice(keyword: str, known: Sequence[str], meant: Mapping[str, str]) -> str:

@@ -70,6 +70,7 @@ class Declaration:
     after: tuple[Reference, ...] = ()
     cleans_up: tuple[Reference, ...] = ()
     follows: tuple[Reference, ...] = ()  # like `after`, but it may name nothing, and gives way in a cycle
+    only_orders = False  # it stands for an outer mark of a dialect
     allow_skipped = False
     names: Sequence[str] = ()
     per: tuple[str, ...] | None = None  # empty: not even by wide parameters

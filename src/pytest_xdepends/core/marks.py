@@ -22,6 +22,8 @@ def read_arguments(
     address_of: arguments.AddressOf,
 ) -> None:
     arguments.check_keywords(declaration, "depends", kwargs, KEYWORDS, MEANT)
+    if misplaced := arguments.misplaced_references(kwargs, MEANT, "on"):
+        declaration.follows = misplaced
     for value in args:
         declaration.on += arguments.references(declaration, "on", value, address_of)
     for keyword, value in kwargs.items():

@@ -16,6 +16,7 @@ SESSION = 0  # the outermost scope
 
 # The kinds of tie, as the plan and the summary put them.
 SEEN = "seen or declared"
+WATCHED = "seen as the test ran; same_worker=False or --depends-same-worker=never cuts it"
 CAUTIOUS = "out of caution; --depends-same-worker=seen cuts it"
 
 
@@ -64,7 +65,7 @@ class Tie(NamedTuple):
 
     tests: Sequence[int]
     reasons: Sequence[str]
-    kind: str = ""  # SEEN or CAUTIOUS
+    kind: str = ""  # SEEN, WATCHED or CAUTIOUS
     seen_parts: Sequence[Sequence[int]] = ()  # the ties that are left of a cautious one without the caution
 
 
@@ -162,6 +163,8 @@ class Plan(NamedTuple):
     checksums: Checksums = Checksums()
     errors: int = 0
     cycles: Sequence[tuple[int, int]] = ()  # the edges that were cut: a test, and what it waited for
+    watched_tests: Sequence[int] = ()  # prerequisites whose changes to their process are looked for
+    untied: Sequence[tuple[int, int]] = ()  # edges with `same_worker=False`: a test, and what it waits for
     deferred: Sequence[Deferred] = ()
     change: str = ""  # in the code or the options, which makes all that `--depends-keep` has left stale
     stale: Sequence[str] = ()  # absent tests whose earlier values must not be handed on

@@ -84,6 +84,7 @@ class Result(NamedTuple):
     rests_on: Sequence[str] = ()  # the tokens of the services that it was given
     errors: Sequence[str] = ()  # the messages of failures beside that in `reason`
     failed_attempts: Sequence[str] = ()  # the messages of failures before the last attempt
+    changed: str = ""  # a variable or fixture that it has left changed in its process, if it was watched
     repeats: Sequence[tuple[int, float, str]] = ()  # of a retry: each test run, its seconds and verdict
 
     def interrupted(self) -> Result:
@@ -120,6 +121,7 @@ class Earlier(NamedTuple):
     run: str
     replaces: Sequence[str] = ()  # the runs that had an older result of this test, or could have had one
     stale: str = ""  # why a pass is of no use, where that is known without the graph
+    changed: str = ""  # see `Result`
     teardown_error: bool = False
     rests_on: Sequence[str] = ()  # the tokens of its services, and of the pending cleanups that will undo it
 

@@ -259,10 +259,10 @@ def forget_output(item: pytest.Item) -> None:
     item._report_sections.clear()
 
 
-def reset_item(item: pytest.Item) -> None:
+def reset_item(item: pytest.Item, properties: Sequence[tuple[str, object]]) -> None:
     """Make an item that has run as good as new: pytest keeps its output and the instance of its class."""
     forget_output(item)
-    item.user_properties.clear()
+    item.user_properties[:] = properties
     # Since pytest 9, a test that passes is failed for any subtest of it that ever has.
     if key := getattr(sys.modules.get("_pytest.subtests"), "failed_subtests_key", None):
         counts: dict[object, int] = item.config.stash.get(key, {})

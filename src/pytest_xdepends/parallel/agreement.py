@@ -48,7 +48,8 @@ def _of_graphs(one: Collected, other: Collected) -> str | None:
     if sums.values == other_sums.values and sums.cases != other_sums.cases:
         return f"the cases of an isolated test: equal ids stand for different values\n{SORT_THEM}"
     # Ties come from reading live objects, which may differ a little. The first worker's will count.
-    if plan._replace(checksums=other_sums, ties=other_plan.ties, units=other_plan.units) == other_plan:
+    from_ties = {name: getattr(other_plan, name) for name in ("ties", "units", "untied", "watched_tests")}
+    if plan._replace(checksums=other_sums, **from_ties) == other_plan:
         return None
     if sums.order != other_sums.order and plan.errors == other_plan.errors:
         return None  # steps and ties follow from the order, and the first worker's will count

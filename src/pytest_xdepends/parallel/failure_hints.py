@@ -8,7 +8,7 @@ import shlex
 
 import pytest
 
-from ..core.edges import BUILDS_ON, CLEANS_UP
+from ..core.edges import BUILDS_ON, CARRIES, CLEANS_UP
 from ..core.graph import reach
 from ..core.results import PASSING
 from ..internals.pytest import crash_of
@@ -39,9 +39,27 @@ class Hints:
         self._hinted.add(test)
         command = shlex.join(["pytest", f"--depends-explain={ledger.plan.tests[test].id}"])
         lines = [f"This test ran on {worker}. To have its failure explained, run: {command}"]
-        if hint := _lost_state(report, ledger, test, worker) or _fixture_up_elsewhere(ledger, test, worker):
+        hint = _changed_elsewhere(ledger, test, worker) or _lost_state(report, ledger, test, worker)
+        if hint := hint or _fixture_up_elsewhere(ledger, test, worker):
             lines.append(hint)
         report.longrepr.addsection("xdepends", "\n".join(lines))  # type: ignore[union-attr]
+
+
+def _changed_elsewhere(ledger: Ledger, test: int, worker: str) -> str | None:
+    """Two prerequisites may each change their own worker, before any run has seen that they do."""
+    edges, untied = ledger.plan.edges, set(ledger.plan.untied)
+
+    def prerequisites(node: int) -> list[int]:
+        return [other for other, kind in edges[node] if kind in CARRIES and (node, other) not in untied]
+
+    for node in reach([test], prerequisites):
+        entry = ledger.entries[node] if _ran_elsewhere(ledger, node, worker) else None
+        if entry and entry.changed and test not in ledger.isolated:
+            return (
+                f"{entry.id} has changed {entry.changed} on {entry.worker}. The next run keeps them on one"
+                " worker. To have that without pytest's cache too, add same_worker=True to the mark."
+            )
+    return None
 
 
 def _fixture_up_elsewhere(ledger: Ledger, test: int, worker: str) -> str | None:

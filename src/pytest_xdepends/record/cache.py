@@ -16,6 +16,7 @@ from .files import check_writable
 DURATIONS = "xdepends/durations"  # {"version": 1, "seconds": {test id: seconds}}
 MEASURED = "xdepends/measured"  # the costs of fixtures, and the latest measurements that were odd
 STEPWISE = "xdepends/stepwise"  # the node ids that have passed since --sw last started over
+CHANGED = "xdepends/changed"  # by test: a variable or fixture that it has left changed in its process
 LAST_RUN = "last-failed-run.json"  # in our folder there: the last parallel run with a failure
 LAST_FAILED = "cache/lastfailed"  # pytest's own
 
@@ -75,6 +76,18 @@ def _take_in(
             # An ordinary measurement is as good as the estimate, so only an odd one is worth keeping.
             if abs(seconds - expected[name]) > max(LEAST, expected[name] / 10):
                 last[name] = round(seconds, 6)
+
+
+def changed(config: pytest.Config) -> dict[str, str]:
+    return {test: name for test, name in _get(config, CHANGED, dict).items() if isinstance(name, str)}
+
+
+def learn_changed(config: pytest.Config, seen: Mapping[str, str]) -> None:
+    """`seen` has an empty name for each watched test that has changed nothing."""
+    before = changed(config)
+    after = {test: name for test, name in {**before, **seen}.items() if name}
+    if after != before:
+        _set(config, CHANGED, after)
 
 
 def keeping_folder(config: pytest.Config) -> Path:

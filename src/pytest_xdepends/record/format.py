@@ -46,7 +46,9 @@ LATER_FIELDS = {name: Entry._field_defaults[name] for name in Entry._fields[len(
 
 
 ENTRY: Mapping[str, Check] = {
-    **dict.fromkeys(("id", "reason", "worker", "stage", "run", "retried", "series", "waited_for"), TEXT),
+    **dict.fromkeys(
+        ("id", "reason", "worker", "stage", "run", "retried", "series", "waited_for", "changed"), TEXT
+    ),
     **dict.fromkeys(("start", "end", "fixture_seconds", "session_seconds"), are_seconds),
     **dict.fromkeys(
         ("cleaned_up", "teardown_error", "cleanup", "alone", "eager", "pulled", "isolated"), of(bool)
@@ -205,6 +207,8 @@ def _document(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MOST_MIB * 2**20:
             raise RecordError(f"it is larger than the limit of {MOST_MIB} MiB")
+        if path.is_char_device() or path.is_block_device():
+            raise RecordError("it is a device, not a file")
         document = json.loads(path.read_bytes())
     except OSError as error:
         if path.is_dir():

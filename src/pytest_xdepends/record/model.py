@@ -61,6 +61,8 @@ class Entry(NamedTuple):
     eager: bool = False  # of a service: it was set up in the background
     isolated: bool = False
     executions: Sequence[Execution] = ()  # if it ran more than once, by `retries=` or in merged jobs
+    # Versions 1 to 3 have none of the rest.
+    changed: str = ""  # a variable or fixture that it has left changed in its process
 
     @property
     def all_executions(self) -> Sequence[Execution]:
@@ -127,6 +129,7 @@ def as_earlier(entry: Entry) -> Earlier:
         run=entry.run,
         replaces=entry.replaces,
         stale="its cleanup has run since" if entry.cleaned_up else "",
+        changed=entry.changed,
         teardown_error=entry.teardown_error,
         rests_on=entry.rests_on,
     )

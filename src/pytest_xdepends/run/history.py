@@ -176,9 +176,12 @@ class History:
 
     def plan_inputs(self, mode: str = "") -> PlanInputs:
         from ..collect.plan_inputs import PlanInputs
+        from ..record import cache
 
         config = self._config
-        plan_inputs = PlanInputs(self.rules, narrowing=self._narrowing(), mode=mode)
+        plan_inputs = PlanInputs(
+            self.rules, narrowing=self._narrowing(), changed=cache.changed(config), mode=mode
+        )
         if self.earlier:
             from ..core.results import ERROR, FAILED
             from ..record.model import as_earlier
@@ -193,8 +196,6 @@ class History:
         if self._settings.shard:
             plan_inputs = plan_inputs._replace(durations=self._given_durations().tests)
         if config.getoption("stepwise", False):
-            from ..record import cache
-
             if config.getoption("stepwise_reset", False):
                 stopped_at = None
             else:
@@ -203,8 +204,6 @@ class History:
                 stepwise_passed=cache.stepwise_passed(config), stepwise_failed=stopped_at
             )
         if config.getoption("lf", False) or config.getoption("stepwise", False):
-            from ..record import cache
-
             failed = [
                 *plan_inputs.failed_before,
                 *cache.last_failed(config),

@@ -268,6 +268,7 @@ class KeepingRun(Kept):
             arguments=list(map(str, invocation.args)),
             folder=str(invocation.dir),
             services=list(filter(None, map(ledger.service_tokens.get, deferred.services))),
+            needs_memory=any(entry and entry.changed for entry in results),
             setups_have_passed=all(entry and entry.verdict in PASSING for entry in results),
         )
 
@@ -316,6 +317,7 @@ class KeepingRun(Kept):
                         end=time.time(),
                         handoff=entry.handoff,
                         cleaned_up=entry.cleaned_up,
+                        changed=entry.changed,
                         run=self._run,
                         replaces=entries[entry.id].replaces if entry.id in entries else (),
                         rests_on=sorted(rests_on),

@@ -1,4 +1,4 @@
-"""What later runs learn from results: durations, and what `--lf` and `--sw` must know."""
+"""What later runs learn from results: durations, changes, and what `--lf` and `--sw` must know."""
 
 from __future__ import annotations
 
@@ -31,6 +31,11 @@ def learn(config: pytest.Config, run_state: RunState) -> None:
     services = [entry for ledger in run_state.ledgers for entry in ledger.services.values()]
     unreliable.update(entry.id for entry in services if entry.verdict != PASSED)
     cache.learn(config, measured([*(entry for _, entry in ended), *services]), unreliable)
+    for ledger in run_state.ledgers:
+        watched = filter(None, map(ledger.entries.__getitem__, ledger.plan.watched_tests))
+        cache.learn_changed(
+            config, {one.id: one.changed for one in watched if one.changed or one.verdict == PASSED}
+        )
     if config.getoption("stepwise", False):
         passed = {planned.pytest_id for planned, _ in ended}
         if run_state.plan.stepwise_resumed:

@@ -199,6 +199,7 @@ class Ledger:
             fixture_seconds=round(result.fixture_seconds, 6),
             session_seconds=round(result.session_seconds, 6),
             retried=result.retried,
+            changed=result.changed,
             rests_on=result.rests_on,
             errors=result.errors,
             failed_attempts=result.failed_attempts,

@@ -35,6 +35,7 @@ class Pending(NamedTuple):
     folder: str = ""  # where that was started
     services: Sequence[str] = ()  # the tokens of those that it needs, as its setups had them
     setups_have_passed: bool = True
+    needs_memory: bool = False  # a setup has changed something in its process
     has_run_since: bool = False  # in a run without `--depends-keep`, with the same values
 
     @property
@@ -49,6 +50,8 @@ class Pending(NamedTuple):
         """After it has failed with this message: why it could never pass. Empty if it might."""
         if not set(self.services).issubset(services_up):
             return "a shared fixture that its setup used is gone"
+        if self.needs_memory:
+            return "what its setup has made was in the memory of that run"
         if self.has_run_since:
             return "a later run has cleaned up the same thing"
         has_values = any(self.values.get(setup) for setup in self.setups)
@@ -64,7 +67,7 @@ def _is_mapping_of(check: Check) -> Check:
 FIELDS: Mapping[str, Check] = {
     **dict.fromkeys(("cleanup", "run", "folder"), TEXT),
     **dict.fromkeys(("setups", "rests_on", "arguments", "services"), TEXTS),
-    **dict.fromkeys(("setups_have_passed", "has_run_since"), of(bool)),
+    **dict.fromkeys(("setups_have_passed", "needs_memory", "has_run_since"), of(bool)),
     "values": _is_mapping_of(_is_mapping_of(TEXT)),
     "made": are_seconds,
     "options": of(dict, type(None)),

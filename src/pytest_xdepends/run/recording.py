@@ -8,7 +8,8 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
-from ..core.plan import CAUTIOUS, SEEN, Plan, Tie, Unit
+from ..core.plan import CAUTIOUS, SEEN, WATCHED, Plan, Tie, Unit
+from ..core.planning.watching import ties_made_while_running
 from ..core.results import ERROR, NOT_RUN, PASSED
 from ..record.checks import RecordError
 from ..record.model import Entry, Record
@@ -65,7 +66,7 @@ class Recording:
             earlier=[entry for entry in earlier if "::" in entry.id],
             problems=[*problems, *run_state.faults],
             files=self._files([entry for entry in earlier if "::" not in entry.id], first),
-            ties=[_as_tie(unit, plan) for unit in plan.units if unit.reasons],
+            ties=_ties(plan, tests),
             cycles=plan.cycles,
             slots=self._settings.slots,
             capacity=run_state.capacity,
@@ -160,12 +161,19 @@ def _with_worse(entry: Entry, other: Entry) -> Entry:
     )
 
 
+def _ties(plan: Plan, tests: Sequence[Entry]) -> list[Tie]:
+    changed = {test: entry.changed for test, entry in enumerate(tests) if entry.changed}
+    planned = [_as_tie(unit, plan) for unit in plan.units if unit.reasons]
+    return planned + ties_made_while_running(plan, changed, [entry.worker for entry in tests])
+
+
 def _as_tie(unit: Unit, plan: Plan) -> Tie:
     ties = [plan.ties[number] for number in unit.ties]
     if not ties:  # a group
         return Tie(unit.tests, unit.reasons)
-    if all(tie.kind == SEEN for tie in ties):
-        return Tie(unit.tests, unit.reasons, SEEN)
-    parts = [tie.tests for tie in ties if tie.kind == SEEN]
+    kinds = {tie.kind for tie in ties}
+    if CAUTIOUS not in kinds:
+        return Tie(unit.tests, unit.reasons, SEEN if SEEN in kinds else WATCHED)
+    parts = [tie.tests for tie in ties if tie.kind != CAUTIOUS]
     parts += [part for tie in ties for part in tie.seen_parts]
     return Tie(unit.tests, unit.reasons, CAUTIOUS, parts)

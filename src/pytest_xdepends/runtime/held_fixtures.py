@@ -13,6 +13,7 @@ from typing import Any
 
 import pytest
 
+from ..core.lock_demands import declared_name
 from ..core.plan import Plan
 from ..core.scheduling.lock_waits import holders_by_test
 from ..internals.pytest import finish_fixture
@@ -50,7 +51,7 @@ class HeldFixtures:
         holders = itself or lasting or self._own
         for holder in holders:
             self._requests[holder].append(request)
-        locks = [lock for holder in holders for lock in self._holders[holder].locks]
+        locks = [declared_name(lock) for holder in holders for lock in self._holders[holder].locks]
         return as_lock_slots({lock: self._slots[lock] for lock in locks if lock in self._slots})
 
     @pytest.hookimpl(wrapper=True)

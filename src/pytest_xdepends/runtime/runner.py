@@ -89,11 +89,19 @@ class Runner:
         self._session_start = (
             SessionStart(session.config, plan, suite.items, connection) if is_worker else None
         )
+        self._changes = None
+        if plan.watched_tests:
+            from .changes import ChangeWatch
+
+            self._changes = ChangeWatch(session.config, plan)
         self._is_setting_up_session = False
         self._last: int | None = None
         self._secrets: list[str] = []  # the values that the last test may have seen
         retries = [RetryState(plan, retry) for retry in plan.retries]
         self._retry_of = {step: retry for retry in retries for step in retry.steps}
+        self._collected_properties = {
+            step: list(suite.items[step].user_properties) for step in self._retry_of
+        }
         self._verdicts: dict[int, str] = {}
         if suite.resolving:
             dynamic = DynamicDependencies(
@@ -188,6 +196,8 @@ class Runner:
         self._wide_arguments.begin(item)
         if self._service_reports:
             self._service_reports.begin(test)
+        if self._changes:
+            self._changes.begin(test, item)
         if test in self._deferred_setups and not (block or is_skipped_by_mark(item)):
             if error := self._connection.ask(SavePending(test)):  # so nothing would ever undo its work
                 block = Block(Cause("its pending cleanup", ERROR, failure=True, detail=error), "fail")
@@ -206,6 +216,8 @@ class Runner:
             raise
         finally:
             self.result = result = self._end_attempt()
+            if self._changes and self._changes.changed:
+                self.result = result._replace(changed=self._changes.changed)
             if was_cut_short:
                 self.result = result.interrupted()
             self._verdicts[test] = self.result.verdict
@@ -307,7 +319,7 @@ class Runner:
             self._protocol_hooks.forget_instances()
         for step in steps:
             self._connection.tell(Forget(step))
-            reset_item(self.items[step])
+            reset_item(self.items[step], self._collected_properties[step])
 
     def _renewed_scope(self, retry: RetryState, verdict: str) -> Any:
         """What a retry sets up anew. A plain test keeps its wide fixtures, unless one may have failed."""

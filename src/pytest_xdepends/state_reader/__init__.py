@@ -11,4 +11,6 @@ call_reader.py     reads one call (call.py); standard_calls.py does so for the s
 objects.py         knows what each value holds
 varying.py         knows which values differ in each process
 names.py           stands in where all that fails
+
+snapshot.py is apart from these. It looks at the live objects while tests run, for runtime/changes.py.
 """

@@ -291,6 +291,9 @@ class CallReader:
         return varying | self.opaque(call, may_change=not is_known)
 
     def _change(self, owner: Value, name: str, key: Hashable, call: Call) -> None:
+        if name in stdlib.ON_DISK:
+            self._objects.touch(owner, key, Access.WRITES_FILE)
+            return
         with self._interpreter.overwriting(name == "clear" and call.frame.is_certain) as settle:
             settle()
             self._objects.touch(owner, key, Access.WRITES)

@@ -50,8 +50,7 @@ class SuiteCode:
 
     def is_in_project(self, file: str) -> bool:
         """Whether a file is the suite's or the application's."""
-        prefix = os.path.join(os.path.normcase(self._root), "")
-        return os.path.normcase(file).startswith(prefix) and not INSTALLED.search(file, len(prefix))
+        return is_in_project(file, self._root)
 
     def _is_own(self, file: str) -> bool:
         path = Path(file)
@@ -86,6 +85,11 @@ class SuiteCode:
         for layer in found:
             found += [inner for inner in _wrapped(layer) if not any(inner is seen for seen in found)]
         return [layer for layer in found if type(layer) is FunctionType and self.owns(layer)]
+
+
+def is_in_project(file: str, root: Path) -> bool:
+    prefix = os.path.join(os.path.normcase(root), "")
+    return os.path.normcase(file).startswith(prefix) and not INSTALLED.search(file, len(prefix))
 
 
 def class_member(cls: type | None, name: str) -> Any:

@@ -19,6 +19,7 @@ WHOLE = None
 class Access(Enum):
     READS = auto()
     WRITES = auto()
+    WRITES_FILE = auto()  # at a path that is in it
     HANDS_OVER = auto()  # to code that is not followed, which may write
     DEPENDS = auto()  # on a value that differs in each process
 
@@ -28,6 +29,12 @@ class Variable(Enum):
 
     CONTAINER = auto()
     OBJECT = auto()
+
+
+class Argument(NamedTuple):
+    """A key that is one of the test's own arguments. Each case may then use a field of its own."""
+
+    name: str
 
 
 class Root(NamedTuple):

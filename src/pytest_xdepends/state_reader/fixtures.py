@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from ..compat import pytest_cases
-from ..compat.lazy_fixtures import lazy_name
+from ..compat.lazy_fixtures import lazy_names
 from ..core.linking.pairing import comparable
 from ..internals.pytest import (
     closest_fixture,
@@ -62,7 +62,7 @@ def _parameters(item: Any) -> dict[str, object]:
 def aliases(item: pytest.Item) -> tuple[tuple[str, str], ...]:
     """The arguments and fixtures that a plugin's parameter makes stand for a fixture, each with its name."""
     params = _parameters(item)
-    lazy = [(name, fixture) for name, value in params.items() if (fixture := lazy_name(value))]
+    lazy = [(name, fixture) for name, value in params.items() for fixture in lazy_names(value)]
     return (*lazy, *pytest_cases.chosen_fixtures(params))
 
 

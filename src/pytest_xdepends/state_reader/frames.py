@@ -12,12 +12,13 @@ import builtins
 import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from importlib.util import resolve_name
 from types import FunctionType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from .code import MISSING, class_member
-from .effects import NONE, WHOLE, Access, Closure, Made, Part, Root, Values, only
+from .effects import NONE, WHOLE, Access, Argument, Closure, Made, Part, Root, Values, only
 from .objects import (
     CONTAINERS,
     ITEMS,
@@ -47,6 +48,7 @@ class Frame:
         self.result: Values = NONE
         self.line: int = node.lineno
         self.is_temporary = interpreter.is_in_temporary_call()
+        self.is_test = False
         self._branch_depth = 0
         self._may_have_returned = False
         self._interpreter = interpreter
@@ -59,6 +61,15 @@ class Frame:
     def is_certain(self) -> bool:
         """Whether the node that is being read runs in every call."""
         return not (self._branch_depth or self._may_have_returned)
+
+    @cached_property
+    def _fixed_arguments(self) -> set[str]:
+        """Those that nothing in the function binds again."""
+        inner = [part for statement in self.node.body for part in ast.walk(statement)]
+        bound = {
+            part.id for part in inner if isinstance(part, ast.Name) and not isinstance(part.ctx, ast.Load)
+        }
+        return {argument.arg for argument in self.node.args.args} - bound
 
     @contextmanager
     def _branch(self) -> Iterator[None]:
@@ -122,6 +133,9 @@ class Frame:
         return constant if type(constant) is str else WHOLE
 
     def _key(self, node: ast.AST) -> Hashable:
+        if self.is_test and isinstance(node, ast.Name) and node.id in self._fixed_arguments:
+            self._interpreter.use(self.value(node))
+            return Argument(node.id)
         self._use_all([node])
         return self.constant(node)
 

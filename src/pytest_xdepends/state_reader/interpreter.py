@@ -17,6 +17,7 @@ What stays true:
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -179,7 +180,7 @@ class Interpreter:
 
             def read() -> None:
                 with self.within(summary, maker=maker):
-                    self._read(summary, function, closure, arguments, keywords)
+                    self._read(summary, function, closure, arguments, keywords, is_test=is_test)
 
             if len(self._stack) < DEEPEST:
                 read()
@@ -195,6 +196,8 @@ class Interpreter:
         closure: Closure | None,
         arguments: Sequence[Values],
         keywords: Mapping[str, Values],
+        *,
+        is_test: bool,
     ) -> None:
         node = closure.node if closure else self.code.definition(function.__code__)
         if node is None:  # made by `exec`, so only its module variables can be seen
@@ -203,6 +206,7 @@ class Interpreter:
                 summary.effects[effect] = self.code.location(function.__code__)
             return
         frame = Frame(self, function, node, closure.frame if closure else None)
+        frame.is_test = is_test and not isinstance(node, ast.Lambda)
         self._stack[-1] = (summary, frame)
         frame.take(arguments, keywords)
         frame.run()

@@ -25,6 +25,7 @@ from .effects import (
     NONE,
     WHOLE,
     Access,
+    Argument,
     Closure,
     Existing,
     Made,
@@ -179,6 +180,8 @@ class Objects:
 
     def put(self, value: Value, field: Hashable, stored: Values) -> None:
         """Remember what a made object holds. What tests put into a shared one is known by its field alone."""
+        if isinstance(field, Argument):
+            field = WHOLE
         if isinstance(value, Existing):
             self._keep_varying(value, field, stored)
         if not isinstance(value, Made):
@@ -204,7 +207,9 @@ class Objects:
     def item(self, value: Value, key: Hashable) -> Values:
         """`value[key]`, or with WHOLE any of its items."""
         self.touch(value, key)
-        fields = self.fields(value)
+        fields, field = self.fields(value), key
+        if isinstance(key, Argument):
+            key = WHOLE
         if key is WHOLE:
             held = NONE.union(*fields.values())
             is_plain = bool(fields) and not held
@@ -218,7 +223,7 @@ class Objects:
             real = _real_items(value.thing, key)
             held = held.union(*(existing(item, value.title) for item in real))
             is_plain = bool(real) and all(issubclass(type(item), PLAIN) for item in real)
-        return held | self.inside(value, key, is_plain=is_plain)
+        return held | self.inside(value, field, is_plain=is_plain)
 
     def items(self, values: Values) -> Values:
         """What going through these gives. That uses up an iterator."""

@@ -55,8 +55,9 @@ class ProtocolReader:
         with self._interpreter.within(test, maker=None):
             self._interpreter.varying.read_imports_for(item)
             given = {name: self._fixture(found, request) for name, found in fixture_definitions(item).items()}
+            given.update((name, NONE) for name, _ in request.aliases)
             for name, other in request.aliases:
-                given[name] = self.fixture_by_name(other, request)
+                given[name] |= self.fixture_by_name(other, request)
             for setup in setups(item):
                 self._call_by_names(setup, given, request)
             _adopt_overwrites(test)

@@ -63,7 +63,8 @@ class StandardCalls:
         if name == "_patch_stopall":
             self._interpreter.restore(stdlib.PATCHES)
         if name == "open" and call.opens_to_write:
-            self._write_all(call.argument(0))
+            for path in call.argument(0):
+                self._objects.touch(path, WHOLE, Access.WRITES_FILE)
         behaviour = stdlib.FUNCTIONS.get(name.lstrip("_"))
         if cls and (behaviour is None or behaviour.sets):  # `contextlib.chdir` puts the folder back
             return self._reader.construct(cls, call)
@@ -104,7 +105,10 @@ class StandardCalls:
             return call.argument(0) | varying
         if behaviour.gives is Gives.ITEM:
             return call.frame.items(call.argument(0)).union(*call.arguments[1:], varying)
-        return self._collection(behaviour.gives, call, results, cls)
+        collection = self._collection(behaviour.gives, call, results, cls)
+        if name.startswith("random."):  # `choices` and `sample`
+            return collection | varying
+        return collection
 
     def _collection(self, gives: Gives, call: Call, results: Values, cls: type | None) -> Values:
         frame, node = call.frame, call.node

@@ -135,6 +135,7 @@ MUTATORS |= frozenset(
     "pop popleft popitem remove setdefault sort reverse rotate subtract move_to_end __setitem__ __setattr__"
     " difference_update intersection_update unlink rmdir put_nowait get_nowait".split()
 )
+ON_DISK = frozenset("write_text write_bytes touch mkdir unlink rmdir rename open".split())  # of a path
 STREAM_READS = frozenset({"read", "readline", "readlines"})
 # The methods of plain values and containers, which change no argument.
 PLAIN_METHODS = frozenset(name for kind in (str, bytes, int, float, list, dict, set) for name in dir(kind))

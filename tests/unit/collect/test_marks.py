@@ -66,7 +66,7 @@ def test_a_wrong_argument_is_named(arguments, expected):
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        ({"depends": "a"}, "ignores the unknown keyword depends=; did you mean on=?"),
+        ({"depends": "a"}, "only orders by the unknown keyword depends=; did you mean on=?"),
         ({"locks": "a"}, "did you mean lock=?"),
         ({"zzz": "a"}, "it takes on=, after="),
         ({"per": "n"}, "per= does nothing without on= in the same mark"),

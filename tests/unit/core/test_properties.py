@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, permutations
 
 import networkx as nx
 from hypothesis import given, settings
@@ -212,7 +212,7 @@ def random_extras(rng, graph):
     }
 
 
-def drive(world, rng, verdict_of, crashing=(), stop_at=None):
+def drive(world, rng, verdict_of, crashing=(), stop_at=None, changing=()):
     late = []  # replacements that are still starting
     while not world.scheduler.is_finished:
         if len(world.verdicts) == stop_at:
@@ -240,7 +240,8 @@ def drive(world, rng, verdict_of, crashing=(), stop_at=None):
             else:
                 for key in world.plan.tests[world.jobs[test].test].shared:
                     world.service_up(key)
-                world.end(test, verdict_of(test), rng.choice([0.001] * 9 + [1]))
+                changed = "app.STATE" if test in changing else ""
+                world.end(test, verdict_of(test), rng.choice([0.001] * 9 + [1]), changed)
 
 
 @given(seeds, st.integers(1, 4), st.booleans(), st.booleans())
@@ -271,6 +272,21 @@ def test_any_schedule_gives_the_serial_outcomes(rng, workers, strict, any_order)
     alone = World(plan, 1, slots={"b": 2})
     drive(alone, rng, own.get)
     assert alone.causes == world.causes
+
+
+def some_watched(plan, rng):
+    rate = rng.choice([0, 0.3])
+    return {plan.label(test) for test in plan.watched_tests if rng.random() < rate}
+
+
+@given(seeds, st.integers(1, 4), st.booleans())
+def test_what_is_downstream_of_a_change_runs_on_its_worker(rng, workers, any_order):
+    graph = random_graph(rng, most=rng.choice([8, 60]))
+    writer = rng.choice(list(graph))
+    plan = make_plan(suite_of(graph))
+    world = World(plan, workers, [rng.choice([0.001, 1]) for _ in graph], any_order=any_order)
+    drive(world, rng, lambda test: "passed", changing={writer} & set(map(plan.label, plan.watched_tests)))
+    assert {world.worker_of[test] for test in nx.descendants(graph, writer)} <= {world.worker_of[writer]}
 
 
 @given(seeds, st.integers(1, 4))
@@ -340,7 +356,7 @@ def test_every_feature_and_crashes_in_one_graph(rng, workers, strict):
     costs = [rng.choice([0, 0.5, 50]) for _ in plan.fixture_groups]
     world = World(plan, workers, seconds, {"b": 2}, costs, any_order=rng.random() < 0.25)
     crashing = set(rng.sample(list(graph), rng.choice([0, len(graph) // 8])))
-    drive(world, rng, lambda test: "passed", crashing)
+    drive(world, rng, lambda test: "passed", crashing, changing=some_watched(plan, rng))
     assert world.verdicts.keys() == {*graph, "c.py::clean"}
     position = {step: index for index, step in enumerate(world.log)}
     waits = [
@@ -416,7 +432,7 @@ def test_no_holders_deadlock_or_share_a_slot(rng, workers):
     world = World(plan, workers, seconds, SLOTS, any_order=rng.random() < 0.2)
     crashing = set(rng.sample(list(graph), rng.choice([0, 0, len(graph) // 5])))
     stop_at = rng.choice([None, None, rng.randrange(len(graph))])
-    drive(world, rng, lambda test: "passed", crashing, stop_at)
+    drive(world, rng, lambda test: "passed", crashing, stop_at, some_watched(plan, rng))
     assert stop_at is not None or len(world.verdicts) == len(tests)
     if crashing or stop_at is not None or any(test.block for test in plan.tests):
         return
@@ -437,8 +453,55 @@ def test_no_holders_deadlock_or_share_a_slot(rng, workers):
             users[one.declaration].add(test)
     load, under_way = [Counter() for _ in world.log], [[] for _ in world.log]
     for members, wanted, is_alone in [*spans, *((own, mark.locks, None) for mark, own in users.items())]:
+        # A service's users may have its slots, but not all at once.
+        marks = [one for test in members for one in extras[test].get("declarations", ())]
+        related = set(graph) if any(mark.lock_holder for mark in marks) else members
+        lent = [mark.locks for mark, own in users.items() if is_alone is not None and own & related]
         for at in range(min(moment["start", t] for t in members), max(moment["end", t] for t in members)):
-            load[at].update(wanted)
+            for lock, slots in wanted.items():
+                load[at][lock, "with the services"] += slots * all(lock not in locks for locks in lent)
+                load[at][lock, "tests alone"] += slots * (is_alone is not None)
             under_way[at] += [is_alone] * (is_alone is not None)
-    assert all(taken <= SLOTS.get(lock, 1) for own in load for lock, taken in own.items())
+    assert all(taken <= SLOTS.get(lock, 1) for own in load for (lock, _), taken in own.items())
     assert all(len(own) == 1 for own in under_way if any(own))
+
+
+@settings(max_examples=1000)
+@given(seeds)
+def test_locks_are_refused_only_if_no_order_can_honour_them(rng):
+    graph = random_graph(rng, most=6)
+    users = {name: rng.sample(list(graph), rng.randint(1, len(graph))) for name in "wxyz"}
+    locks = {name: rng.choice("ab") for name in users}
+    for name, other in combinations(users, 2):  # or nearly all would be refused at a glance
+        if locks[name] == locks[other] == "a":
+            users[other] = [test for test in users[other] if test not in users[name]]
+    services = {name: service(name, locks=locks[name]) for name in users}
+    extras = {test: {"shared": [services[name] for name in users if test in users[name]]} for test in graph}
+
+    def honours_locks(order):
+        up = Counter()
+        for name, own in users.items():
+            places = [order.index(test) for test in own]
+            up.update((locks[name], at) for at in range(min(places, default=1), max(places, default=0) + 1))
+        in_order = all(order.index(one) < order.index(other) for one, other in graph.edges)
+        return in_order and all(taken <= SLOTS.get(lock, 1) for (lock, _), taken in up.items())
+
+    plan = make_plan(suite_of(graph), extras, slots=SLOTS, may_refuse=True)
+    is_refused = any(test.block for test in plan.tests)
+    assert is_refused == (not any(map(honours_locks, permutations(graph))))
+    assert is_refused or honours_locks([test.id for test in plan.tests])
+
+
+@given(seeds)
+def test_a_module_fixture_holds_its_lock_only_while_pytest_keeps_it_up(rng):
+    graph = random_graph(rng, most=12)
+    depth = {test: number for number, tests in enumerate(nx.topological_generations(graph)) for test in tests}
+    stages = {test: str(depth[test]) for test in graph}
+    mark = Declaration(inherited=True)
+    mark.lock_holder, mark.locks = "module", Counter("a")
+    extras = {test: {"declarations": [mark]} for test in graph if rng.random() < 0.7}
+    plan = make_plan(suite_of(graph), extras, stages=stages)
+    order = [test.id for test in plan.tests]
+    assert order == [test.id for test in make_plan(suite_of(graph), stages=stages).tests]
+    for holder in plan.holders:
+        assert len({test.split("::")[0] for test in order[holder.tests[0] : holder.tests[-1] + 1]}) == 1

@@ -36,6 +36,7 @@ class Xdist:
     """xdist's loop, one event at a time."""
 
     mode = "load"
+    has_unlike_workers = False
 
     def __init__(self, plan, workers):
         self.plan, self.worker_count = encoding.encode_plan(plan), workers

@@ -37,9 +37,12 @@ class Remark(NamedTuple):
 
 
 class Linker:
-    def __init__(self, catalog: Catalog, options: Options, in_order: InOrder = list) -> None:
+    def __init__(
+        self, catalog: Catalog, options: Options, in_order: InOrder = list, as_written: InOrder = list
+    ) -> None:
         self.catalog = catalog
         self.in_order = in_order
+        self._as_written = as_written
         self.missing: dict[Test, list[Remark]] = defaultdict(list)
         self.errors: dict[Test, list[Remark]] = defaultdict(list)
         self.warnings: dict[Test, list[Remark]] = defaultdict(list)
@@ -88,7 +91,7 @@ class Linker:
         if matches and not links and self._names_all_its_tests(declaration, matches):
             self.warnings[test].append(Remark(declaration, NO_EDGE))
         links += [(other, ORDER) for other in self._followed(test, declaration)]
-        if declaration.same_worker is not None or declaration.dialect:
+        if declaration.same_worker is not None or declaration.dialect or declaration.follows:
             for target, _ in links:
                 self._note_tie_choice(test, target, declaration)
         if declaration.steps:
@@ -107,7 +110,7 @@ class Linker:
     def steps(self, declaration: Declaration) -> dict[Test, list[Test]]:
         """For each step of a scenario, those just before it."""
         if declaration not in self._steps:
-            steps = self.in_order(self._carriers.get(declaration, []))
+            steps = self._as_written(self._carriers.get(declaration, []))
             self._steps[declaration] = previous_steps(steps, declaration.per, self._keys)
         return self._steps[declaration]
 

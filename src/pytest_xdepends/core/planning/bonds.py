@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ..declarations import Locate
 from ..graph import Partition
-from ..plan import CAUTIOUS, SEEN, Tie
+from ..plan import CAUTIOUS, SEEN, WATCHED, Tie
 
 MOST_REASONS = 5  # kept for one tie
 
@@ -25,6 +25,7 @@ class Reason(NamedTuple):
     where: object  # for `Locate`, which is too slow to call for every use
     is_declared: bool = False  # by the user in so many words, as opposed to seen
     is_cautious: bool = False  # there may be a write, in code that we do not read
+    is_watched: bool = False  # an earlier run has seen the change
 
 
 class Bond(NamedTuple):
@@ -74,7 +75,8 @@ class Bonds:
             own = first_reasons[root]
             reasons = [f"{text} at {locate(own[text].where)}" for text in sorted(own)[:MOST_REASONS]]
             if tests in parts[root]:
-                ties.append(Tie(tests, reasons, SEEN))
+                is_watched = all(reason.is_watched for reason in own.values())
+                ties.append(Tie(tests, reasons, WATCHED if is_watched else SEEN))
             else:
                 ties.append(Tie(tests, reasons, CAUTIOUS, parts[root]))
         return sorted(ties)

@@ -77,6 +77,7 @@ def build_plan(
         services=layout.services,
         strict_batches=layout.strict_batches,
         cycles=layout.cycles,
+        untied=layout.untied,
     )
     groups = {index: own.group for index, own in enumerate(traits) if own.group}
     units = find_units(

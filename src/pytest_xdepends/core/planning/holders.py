@@ -5,7 +5,8 @@
 - Any other test holds its own locks.
 
 What stays true: a test never waits for a lock that it holds already, since holders that have a test and a
-lock in common are merged. A service is the exception, because its users run side by side.
+lock in common are merged. A service is the exception, because its users run side by side. It lends its
+slots to them instead.
 """
 
 from __future__ import annotations
@@ -13,26 +14,38 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
-from ..declarations import Declaration, Test
+from ..declarations import Declaration, Test, containers
 from ..graph import Partition
 from ..linking.steps import sets_by_value
-from ..lock_demands import size, total_demand
+from ..lock_demands import lent_lock, size, total_demand
 from ..plan import Holder, Retry, Tie
 from .draft import Draft
 
-# What the users of one instance of a fixture have in common, or None if it lasts for one test only.
-InstanceOf = Callable[[Test, str], Hashable | None]
+
+class FixtureUse(NamedTuple):
+    """Which instance of a wide fixture a test asks for."""
+
+    definition: Hashable
+    scope: str = "."  # the address of the class or file that it ends with
+    parameters: Hashable = ()
 
 
-def find_holders(draft: Draft, retries: Sequence[Retry], instance_of: InstanceOf) -> list[Holder]:
+InstanceOf = Callable[[Test, str], FixtureUse | None]  # None if the fixture lasts for one test only
+
+
+def find_holders(
+    draft: Draft, serial: Sequence[int], retries: Sequence[Retry], instance_of: InstanceOf
+) -> list[Holder]:
     asking = [node for node, test in enumerate(draft.tests) if _asks_for_locks(test)]
     if not asking:
         return []
     parts: dict[Hashable, list[Holder]] = defaultdict(list)
     scenarios = _scenarios(draft)
+    first_users = _first_users(draft, serial, instance_of)
     for node in asking:
-        for owner, part in _parts(draft, node, instance_of):
+        for owner, part in _parts(draft, node, first_users):
             parts[owner or scenarios.find(node)].append(part)
     has_alone = any(part.alone for own in parts.values() for part in own)
     for tests in scenarios.sets():
@@ -53,7 +66,29 @@ def _asks_for_locks(test: Test) -> bool:
     return any(declaration.locks or declaration.alone for declaration in test.declarations)
 
 
-def _parts(draft: Draft, node: int, instance_of: InstanceOf) -> Iterator[tuple[Hashable, Holder]]:
+def _first_users(draft: Draft, serial: Sequence[int], instance_of: InstanceOf) -> dict[tuple[int, str], int]:
+    """Follow the fixtures with locks through a serial run. For each test and fixture name, return the test
+    that has set the instance up. pytest ends one when it leaves its scope, or needs another parameter."""
+    first_users = {}
+    up: dict[tuple[Hashable, int | None], tuple[FixtureUse, int]] = {}  # by definition and isolated process
+    for node in serial:
+        test = draft.tests[node]
+        if up:
+            around = {".", *containers(test.place.address)}
+            up = {key: instance for key, instance in up.items() if instance[0].scope in around}
+        for declaration in test.declarations:
+            fixture = declaration.lock_holder
+            if fixture and (use := instance_of(test, fixture)):
+                key = use.definition, draft.isolation.get(node)
+                if key not in up or up[key][0] != use:
+                    up[key] = use, node
+                first_users[node, fixture] = up[key][1]
+    return first_users
+
+
+def _parts(
+    draft: Draft, node: int, first_users: Mapping[tuple[int, str], int]
+) -> Iterator[tuple[Hashable, Holder]]:
     """What one test asks for, each with the fixture that is to hold it, or with None."""
     test = draft.tests[node]
     ending: set[str] = set()
@@ -68,9 +103,8 @@ def _parts(draft: Draft, node: int, instance_of: InstanceOf) -> Iterator[tuple[H
             ending.update(services)
             for key in services:
                 yield key, Holder([node], locks, service=key)
-        elif fixture and (instance := instance_of(test, fixture)):
-            process = draft.isolation.get(node)
-            yield (instance, process), Holder([node], locks, fixtures=[fixture])
+        elif (node, fixture) in first_users:
+            yield (first_users[node, fixture], fixture), Holder([node], locks, fixtures=[fixture])
         else:
             yield None, Holder([node], locks)
     for one in test.shared:
@@ -121,6 +155,33 @@ def _merged(holders: Sequence[Holder]) -> Holder:
         fixtures=sorted({fixture for holder in holders for fixture in holder.fixtures}),
         service=holders[0].service,
     )
+
+
+def with_lent_slots(holders: Sequence[Holder], slots: Mapping[str, int]) -> list[Holder]:
+    """Let a service lend its slots to those of its own users that could not get any beside it.
+
+    The service then stays up for all of a borrower's tests, and the borrowers take turns on a lock of their
+    own.
+    """
+    holders = list(holders)
+    lenders: dict[tuple[int, str], int] = {}  # by test and lock
+    for number, holder in enumerate(holders):
+        if holder.service:
+            lenders.update(((test, lock), number) for test in holder.tests for lock in holder.locks)
+    loans: dict[int, list[Holder]] = defaultdict(list)  # by lender
+    for number, holder in enumerate(holders):
+        if holder.service or not lenders:
+            continue
+        locks = dict(holder.locks)
+        for lock, wanted in holder.locks.items():
+            lender = next((lenders[test, lock] for test in holder.tests if (test, lock) in lenders), None)
+            if lender is not None and wanted <= size(lock, slots) < wanted + holders[lender].locks[lock]:
+                loans[lender].append(Holder(holder.tests, {lock: locks.pop(lock)}))
+                locks[lent_lock(lock, holders[lender].service)] = 1
+        holders[number] = holder._replace(locks=locks)
+    for lender, own in loans.items():
+        holders[lender] = _merged([holders[lender], *own])
+    return holders
 
 
 def without_overlaps(holders: Sequence[Holder]) -> list[Holder]:

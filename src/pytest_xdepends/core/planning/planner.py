@@ -29,10 +29,11 @@ from .problems import Problems
 from .pull_in import Selection
 from .retries import add_retries
 from .services import add_services
+from .shared_state import untied_edges
 from .soft_edges import FindOrderings, add_orderings, without_cycles
 from .stages import Stages, add_stages
 from .ties import FindUses, Ties, find_ties
-from .turns import take_turns
+from .turns import Turns
 
 
 class Sources(NamedTuple):
@@ -44,6 +45,8 @@ class Sources(NamedTuple):
     find_orderings: FindOrderings = lambda tests: ()
     group_of: Callable[[Test], str] = lambda test: ""  # by xdist's mode
     instance_of: InstanceOf = lambda test, fixture: None
+    changed: Mapping[str, str] = {}  # by test: what an earlier run has seen it change in its process
+    is_skipped: Callable[[Test], bool] = lambda test: False  # by a mark
 
 
 class Layout(NamedTuple):
@@ -63,6 +66,7 @@ class Layout(NamedTuple):
     cycles: list[tuple[int, int]]  # the edges that were cut
     blocking: list[Test]  # absent tests that block something
     strict_batches: bool
+    untied: list[tuple[int, int]]
 
 
 class Graph(NamedTuple):
@@ -102,10 +106,11 @@ class Planner:
         graph = self.graph(tests, problems, full)
         draft = graph.draft
         serial = self._serial_order(graph, may_move)
-        holders = find_holders(draft, graph.retries, self.sources.instance_of)
+        holders = find_holders(draft, serial, graph.retries, self.sources.instance_of)
         if holders:
             edges, slots = self._ordering_edges(graph), self._options.slots
-            serial, holders = take_turns(tests, holders, edges, serial, slots=slots, problems=problems)
+            turns = Turns(tests, edges, slots, problems, strict_batches=self._options.strict_batches)
+            serial, holders = turns.take(holders, serial)
         services = add_services(draft, serial, holders, self._options.slots)
         is_as_given = all(place == test for place, test in enumerate(serial))
         number: Sequence[int] = range(len(draft.edges))
@@ -140,6 +145,7 @@ class Planner:
             cycles=[(number[test], number[other]) for test, other in graph.cycles],
             blocking=_blocking(draft),
             strict_batches=self._options.strict_batches,
+            untied=sorted((number[test], number[other]) for test, other in untied_edges(draft)),
         )
 
     def graph(
@@ -173,6 +179,7 @@ class Planner:
             mode=self._options.same_worker,
             find_uses=sources.find_uses,
             locate=sources.locate,
+            changed=sources.changed,
         )
 
     def _serial_order(self, graph: Graph, may_move: Callable[[Test], bool]) -> Sequence[int]:

@@ -40,6 +40,7 @@ def choose_shard(
     which, total = shard
     seconds = estimate([test.id for test in tests], durations)
     weights = {test: round(own * 1000) for test, own in zip(tests, seconds, strict=True)}
+    weights.update(dict.fromkeys(filter(planner.sources.is_skipped, tests), 1))
     parts = _split(planner, tests, weights, total, problems)
     own = []
     if which <= len(parts):

@@ -8,7 +8,8 @@ would leave nothing to run in parallel. So, for each piece of state:
    bound to the writers that come before it, since the written order is all that it relies on;
 3. a test that uses it between two tests of one tie joins that tie, unless it has a tie of its own;
 4. a test that uses it after a test of the same file whose tie has written it joins that tie too. Scenarios
-   and paired cases have said that they are independent, so they do that only if the write was seen.
+   and paired cases have said that they are independent, so they do that only if the write was seen. So do
+   the tests for another value of a wide parameter. For a fixture that is declared stateful, any file counts.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from typing import NamedTuple
 from ..declarations import Test
 from ..edges import CARRIES
 from ..graph import Partition, reach
+from ..linking.pairing import Keys
 from .bonds import Bond, Bonds, Reason
 from .draft import Draft
 
@@ -34,6 +36,7 @@ class Use(NamedTuple):
     follows_order: bool = False  # rule 2 applies
     always_ties: bool = False  # all its users, with or without edges
     only_joins: bool = False  # rules 1 and 2 do not apply
+    is_by_value: bool = False  # the tests for each value of a wide parameter are taken to keep to themselves
 
 
 Users = dict[int, Use]  # of one piece of state, by test
@@ -73,7 +76,7 @@ def add_state(
     bonds: Bonds, states: list[Users], draft: Draft, order: Sequence[int], position: Sequence[int]
 ) -> None:
     """Apply the four rules. `order` is topological, and `position` is each test's place in a serial run."""
-    untied = _untied(draft)
+    untied = untied_edges(draft)
     bonds.add(_by_state(draft, order, position, states, untied))
     refusing = {test for test, _ in untied}.union(draft.isolation)
     bound = bonds.tied | refusing
@@ -89,7 +92,7 @@ def add_state(
             return
 
 
-def _untied(draft: Draft) -> set[tuple[int, int]]:
+def untied_edges(draft: Draft) -> set[tuple[int, int]]:
     """The edges with `same_worker=False`."""
     edges = set()
     for (test, target), choice in draft.selection.linker.tie_choices.items():
@@ -120,7 +123,9 @@ def _by_state(
         else:
             sets = _linked(users, needs, rank)
         if first.follows_order:
-            sets += _in_written_order(users, position, refusing.union(*sets))
+            exempt = refusing.union(*sets)
+            for own in _by_value(users, draft.tests) if first.is_by_value else [users]:
+                sets += _in_written_order(own, position, exempt)
         for tests in sets:
             writer = min((test for test in tests if users[test].writes), key=position.__getitem__)
             yield Bond(tests, users[writer].reason)
@@ -140,6 +145,16 @@ def _linked(users: Users, needs: list[list[int]], rank: dict[int, int]) -> list[
                 reached.add(node)
                 sets.merge(other, node)
     return [[node for node in nodes if node in users] for nodes in sets.sets()]
+
+
+def _by_value(users: Users, tests: Sequence[Test]) -> list[Users]:
+    """Part the users by the values of the wide parameters that they all have."""
+    names = sorted(set.intersection(*(set(tests[test].wide_params) for test in users)))
+    parts: dict[Hashable, Users] = defaultdict(dict)
+    keys = Keys()
+    for test, use in users.items():
+        parts[keys.of(tests[test], names)][test] = use
+    return list(parts.values())
 
 
 def _in_written_order(users: Users, position: Sequence[int], exempt: set[int]) -> list[list[int]]:
@@ -190,11 +205,15 @@ def _later(
 ) -> Iterator[Bond]:
     """Rule 4. Each bond is added before the next is looked for."""
     latest: dict[str, int] = {}  # by file: its last user in a tie that has written
+    use = first_use(users)
+    is_unseen = use.is_by_value or use.reason.is_cautious
     writers: dict[int, int] = {}  # by the root of a tie: its last writer
     tie_of = bonds.sets.find
     for test in sorted(users, key=position.__getitem__):
-        file = tests[test].place.file
+        file = "" if use.reason.is_declared else tests[test].place.file
         before = latest.get(file)
+        if before is not None and is_unseen and _are_of_other_values(tests[before], tests[test]):
+            before = None
         if before is not None and test not in exempt and tie_of(before) != tie_of(test):
             writer = writers[tie_of(before)]
             yield Bond([before, test], users[writer].reason)
@@ -204,3 +223,8 @@ def _later(
                 writers[tie_of(test)] = test
             if tie_of(test) in writers:
                 latest[file] = test
+
+
+def _are_of_other_values(one: Test, other: Test) -> bool:
+    names, keys = [name for name in one.wide_params if name in other.wide_params], Keys()
+    return keys.of(one, names) != keys.of(other, names)

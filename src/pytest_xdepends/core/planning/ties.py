@@ -7,7 +7,7 @@ state, which is in shared_state.py.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..declarations import Declaration, Locate, Test
@@ -17,7 +17,8 @@ from ..linking.steps import sets_by_value
 from ..plan import Tie
 from .bonds import Bond, Bonds, Reason, by_process
 from .draft import Draft
-from .shared_state import Use, add_state, first_use, shared_states
+from .shared_state import Use, add_state, first_use, shared_states, untied_edges
+from .watching import remembered_bonds
 
 ALL_FILES = ""
 
@@ -38,10 +39,14 @@ def find_ties(
     mode: str,
     find_uses: FindUses,
     locate: Locate,
+    changed: Mapping[str, str],
 ) -> Ties:
     """`order` is topological, and `position` gives each test's place in a serial run."""
     declared = list(_by_declaration(draft))
     states = shared_states(find_uses(draft.tests, _related(draft, declared)), mode)
+    remembered = []
+    if changed and mode != "never":
+        remembered = list(remembered_bonds(draft, order, changed, untied_edges(draft)))
 
     def bonds_in(tie_mode: str) -> Bonds:
         bonds = Bonds(draft.isolation)
@@ -51,6 +56,7 @@ def find_ties(
             own = [users for users in states if not first_use(users).reason.is_cautious]
         if own:
             add_state(bonds, own, draft, order, position)
+        bonds.add(remembered)
         return bonds
 
     bonds = bonds_in(mode)
@@ -124,6 +130,8 @@ def _edge_rule(choice: Declaration | None, mode: str) -> tuple[str, bool]:
         return f"--depends-same-worker={mode}", mode == "always"
     if choice and choice.dialect and mode == "auto":
         return choice.dialect.ties_in_file, False
+    if choice and choice.follows and mode == "auto":
+        return "an edge under an unknown keyword", False
     return "", False
 
 

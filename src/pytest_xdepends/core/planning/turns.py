@@ -1,8 +1,8 @@
 """Making the serial order one in which every holder gets its locks.
 
 Two holders *clash* if one starts while the other has what it needs, as when the steps of two scenarios on
-one phone alternate. Their tests are then moved together, so that they take turns. Where the edges forbid
-that, no schedule can serve both, and the later one is refused.
+one phone alternate. Their tests are then moved together, so that they take turns. Where that is not
+enough, a search tries the other orders. If there is none, the later holder is refused.
 
 What stays true: an order with no clash is left as it is, and the holders that are not refused can all be
 served in the serial order. scheduling/lock_waits.py builds on that.
@@ -21,7 +21,8 @@ from ..graph import Partition
 from ..lock_demands import ALONE, demand, size
 from ..plan import Holder, fixture_id
 from ..text import count
-from .holders import without_overlaps
+from .holders import with_lent_slots, without_overlaps
+from .lock_order import order_without_clash
 from .order import gathered
 from .problems import Problems
 
@@ -33,34 +34,47 @@ class Clash(NamedTuple):
     intruder: int | None = None  # or a test in the middle of an `alone` holder
 
 
-def take_turns(
-    tests: Sequence[Test],
-    holders: Sequence[Holder],
-    edges: Edges,
-    serial: Sequence[int],
-    *,
-    slots: Mapping[str, int],
-    problems: Problems,
-) -> tuple[Sequence[int], list[Holder]]:
-    """Returns the new serial order, and the holders that it serves."""
-    # Scenarios take turns among themselves first, since a fixture may merge several into one holder.
-    turns = _Turns(tests, [holder for holder in holders if not holder.fixtures], slots)
-    serial = turns.order(edges, serial)
-    served = turns.refuse_clashes(serial, problems)
-    if fixtures := [holder for holder in holders if holder.fixtures]:
-        turns = _Turns(tests, without_overlaps([*served, *fixtures]), slots)
-        serial = turns.order(edges, serial)
-        served = turns.refuse_clashes(serial, problems)
-    return serial, served
-
-
-class _Turns:
-    def __init__(self, tests: Sequence[Test], holders: Sequence[Holder], slots: Mapping[str, int]) -> None:
+class Turns:
+    def __init__(
+        self,
+        tests: Sequence[Test],
+        edges: Edges,
+        slots: Mapping[str, int],
+        problems: Problems,
+        *,
+        strict_batches: bool,
+    ) -> None:
         self._tests = tests
-        self._holders = holders
+        self._edges = edges
         self._slots = slots
+        self._problems = problems
+        self._strict_batches = strict_batches
+        self._holders: Sequence[Holder] = ()
 
-    def order(self, edges: Edges, serial: Sequence[int]) -> Sequence[int]:
+    def take(self, holders: Sequence[Holder], serial: Sequence[int]) -> tuple[Sequence[int], list[Holder]]:
+        """Return the new serial order, and the holders that it serves."""
+        # Scenarios take turns among themselves first, since a fixture may merge several into one holder.
+        fixtures = [holder for holder in holders if holder.fixtures]
+        served = [holder for holder in holders if not holder.fixtures]
+        serial, served = self._serve(served, serial)
+        if fixtures:
+            serial, served = self._serve(without_overlaps([*served, *fixtures]), serial)
+        return serial, with_lent_slots(served, self._slots)
+
+    def _serve(self, holders: Sequence[Holder], serial: Sequence[int]) -> tuple[Sequence[int], list[Holder]]:
+        self._holders = with_lent_slots(holders, self._slots)
+        serial = self._gather(serial)
+        if any(self._clashes(serial)):
+            serial = order_without_clash(self._holders, self._edges, serial, self._slots) or serial
+        refused = set()
+        for clash in self._clashes(serial):
+            refused.add(clash.holder)
+            tests = [self._tests[test] for test in self._holders[clash.holder].tests]
+            self._problems.add_unschedulable(tests, self._in_words(clash))
+        return serial, [holder for number, holder in enumerate(holders) if number not in refused]
+
+    def _gather(self, serial: Sequence[int]) -> Sequence[int]:
+        """Move the tests of each holder that clashes together."""
         together: Partition[int] = Partition()
         moved: set[int] = set()
         while True:
@@ -72,16 +86,7 @@ class _Turns:
             for holder in clashing - moved:
                 together.merge_all(self._holders[holder].tests)
             moved |= clashing
-            serial = gathered(edges, serial, together.find)
-
-    def refuse_clashes(self, serial: Sequence[int], problems: Problems) -> list[Holder]:
-        """Returns the holders that are left."""
-        refused = set()
-        for clash in self._clashes(serial):
-            refused.add(clash.holder)
-            tests = [self._tests[test] for test in self._holders[clash.holder].tests]
-            problems.add_unschedulable(tests, self._in_words(clash))
-        return [holder for number, holder in enumerate(self._holders) if number not in refused]
+            serial = gathered(self._edges, serial, together.find)
 
     def _clashes(self, serial: Sequence[int]) -> Iterator[Clash]:
         """Go through a serial run. A holder that clashes takes nothing."""
@@ -121,9 +126,12 @@ class _Turns:
         rival = self._name(clash.rivals[0])
         if lock == ALONE:
             return f"{name} has to run in the middle of {rival}, but one of them runs alone"
+        cure = "Remove what makes each wait for the other, or add slots."
+        if self._strict_batches:
+            cure += " --depends-schedule=batches makes each batch wait for the one before, so try without it."
         return (
             f"{name} has to run in the middle of {rival}, but both need the lock {lock}, which has"
-            f" {count(slots, 'slot')}. Remove what makes each wait for the other, or add slots."
+            f" {count(slots, 'slot')}. {cure}"
         )
 
     def _name(self, number: int) -> str:

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 from itertools import count, islice
 
-from ..lock_demands import ALONE, demand, size
+from ..lock_demands import ALONE, demand, lent_lock, size
 from ..plan import Plan
 from .lock_waits import holders_by_test, solid_holders
 from .states import require
@@ -122,11 +122,16 @@ class Locks:
         return False
 
     def slots(self, test: int) -> Slots:
-        """The slots of a test that has been sent. A service's are its own."""
+        """The slots of a test that has been sent. A service's are its own, unless it has lent them."""
         slots: dict[str, Sequence[int]] = {}
         for holder in self._of.get(test, ()):
             if not self._holders[holder].service:
                 slots.update(self._open[holder])
+        for holder in self._of.get(test, ()):
+            if service := self._holders[holder].service:
+                for lock, own in self._open[holder].items():
+                    if slots.pop(lent_lock(lock, service), None):
+                        slots[lock] = own
         return slots
 
     def service_slots(self, service: str) -> Slots:

@@ -129,7 +129,8 @@ class Placement:
             yield warm
         if best is not None:
             first = ready.first_unclaimed(start, stop)
-            if self._urgency[best] <= SHORT and not self._any_order:
+            is_short = max(self._urgency[best], self._affinity.entry_cost(best)) <= SHORT
+            if is_short and not self._any_order:
                 yield first  # skipping for it would gain nothing, and each gap is a risk to a suite
             yield self._next_on_route(worker, range(start, stop), best)
             yield best

@@ -24,10 +24,13 @@ URGENT = 1.5  # a test with this many times the urgency of queued ones does not 
 
 
 class Prefetch:
-    def __init__(self, bounds: Bounds, locks: Locks, in_units: Container[int]) -> None:
+    def __init__(
+        self, bounds: Bounds, locks: Locks, in_units: Container[int], watched: Container[int]
+    ) -> None:
         self._bounds = bounds
         self._locks = locks
         self._in_units = in_units
+        self._watched = watched
 
     def ended(self, worker: Worker, seconds: float) -> None:
         if seconds < SHORT:
@@ -53,6 +56,10 @@ class Prefetch:
         if self._bounds.seconds[test] > SHORT or test in self._in_units:
             return False
         return not self._locks.concern(test)
+
+    def may_follow(self, test: int) -> bool:
+        """Nothing is queued behind a watched test, since its worker may have to take its dependents next."""
+        return test not in self._watched
 
     def holds_up(self, worker: Worker, test: int) -> bool:
         """Whether a worker's queue keeps a far more urgent test waiting."""

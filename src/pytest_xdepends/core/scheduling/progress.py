@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 from ..edges import BUILDS_ON, CLEANS_UP, STAGE, WAITS, Edges, blocking_cause
-from ..graph import add_batches, dependents, reach
+from ..graph import add_batches, add_join, dependents, reach, setups_of
 from ..plan import Plan
 from ..results import SHARED_ERROR, Block, Cause, Result
 from .lock_waits import add_lock_waits
@@ -30,8 +30,27 @@ def parallel_edges(plan: Plan, slots: Mapping[str, int]) -> Edges:
     for unit in plan.units:
         for before, test in pairwise(unit.tests):
             edges[test] = [*edges[test], (before, WAITS)]  # a new list, since the plan has the old one
+    _add_cleanup_waits(edges, plan)
     add_lock_waits(edges, plan, slots)
     return edges
+
+
+def _add_cleanup_waits(edges: Edges, plan: Plan) -> None:
+    """A cleanup does not overtake the tests of later stages than its setup's, if it follows them serially."""
+    if len(plan.stages) < 2 or not any(test.cleanup for test in plan.tests):
+        return
+    rank = {stage: number for number, stage in enumerate(plan.stages)}
+    so_far: list[list[int]] = [[] for _ in plan.stages]  # by stage: nodes that stand for its tests up to here
+    for test, planned in enumerate(plan.tests):
+        if planned.stage:
+            so_far[rank[planned.stage]].append(test)
+        elif planned.cleanup:
+            setups = [one for one in setups_of(plan.edges, plan.is_test, [test]) if one < len(plan.tests)]
+            first = min((rank.get(plan.tests[one].stage, 0) for one in setups), default=0)
+            for nodes in filter(None, so_far[first + 1 :]):
+                if len(nodes) > 1:
+                    nodes[:] = [add_join(edges, nodes)]
+                edges[test] = [*edges[test], (nodes[0], WAITS)]
 
 
 class Progress:
@@ -101,6 +120,13 @@ class Progress:
             for test in reach(below[writer], below.__getitem__):
                 if tie_of.get(test) is tie_of[writer] and not self.plan.tests[test].cleanup:
                     self._lost.setdefault(test, cause)
+
+    def lose_change(self, test: int, writer: int, detail: str) -> None:
+        """Block a test that was to run where a prerequisite had changed the process, which is gone."""
+        if not self.plan.tests[test].cleanup:
+            self._lost.setdefault(
+                test, Cause(self.plan.tests[writer].id, "state lost", failure=True, detail=detail)
+            )
 
     def block(self, test: int) -> Block | None:
         """Whether and why a ready test must not run."""

@@ -1,7 +1,8 @@
 """The ready tests that are not pinned, to be searched by rank or by place within a range of the serial order.
 
 A search gives only tests whose locks are free. It *parks* any other that it meets with a lock that is
-taken, so a long queue for a lock costs nothing later. When the lock comes free its best tests come back.
+taken, so a long queue for a lock costs nothing later. Parked tests that want the same form one queue, which
+waits at one lock. When that comes free, the queue's best tests come back, or it moves on to another lock.
 
 A test in a chunk that some worker is going through is *claimed*, and most searches leave it to that worker.
 
@@ -18,6 +19,9 @@ from collections.abc import Callable, Iterable, Sequence
 from .locks import Locks, Want
 from .states import require
 
+Wants = tuple[Want, ...]
+MOST_QUEUES = 16  # that are looked at for one free lock, if one of them can go on
+
 
 class ReadyTests:
     def __init__(
@@ -33,8 +37,10 @@ class ReadyTests:
         self._listed = bytearray(size)
         self._unclaimed = bytearray(size)  # and listed
         self._tree = [size] * (2 * size)  # the leaves are from `size` on
-        self._parked: dict[str, dict[int, list[int]]] = defaultdict(dict)  # by lock and slots: ranks, sorted
-        self._parked_with: dict[int, Want] = {}
+        self._queues: dict[Wants, list[int]] = {}  # the ranks of the parked tests, sorted
+        self._queues_at: dict[str, dict[Wants, None]] = defaultdict(dict)  # by lock
+        self._lock_of: dict[Wants, str] = {}  # at which each queue waits
+        self._parked_with: dict[int, Wants] = {}
 
     def add(self, test: int) -> None:
         self._listed[test] = True
@@ -43,9 +49,11 @@ class ReadyTests:
 
     def remove(self, test: int) -> None:
         if test in self._parked_with:
-            lock, slots = self._parked_with.pop(test)
-            parked = self._parked[lock][slots]
-            del parked[bisect_left(parked, self._rank[test])]
+            wants = self._parked_with.pop(test)
+            queue = self._queues[wants]
+            del queue[bisect_left(queue, self._rank[test])]
+            if not queue:
+                del self._queues[wants], self._queues_at[self._lock_of.pop(wants)][wants]
         self._listed[test] = False
         if self._unclaimed[test]:
             self._hide(test)
@@ -125,35 +133,58 @@ class ReadyTests:
 
     def _admit_or_park(self, test: int) -> bool:
         """Whether a test's locks are free. If not, it is parked."""
-        wants = self._locks.wants(test)
-        for lock, slots in wants:
-            if not self._locks.is_free((lock, slots), test):
-                self.remove(test)
-                self._parked_with[test] = lock, slots
-                insort(self._parked[lock].setdefault(slots, []), self._rank[test])
-                # It may have come back for another of them, which is still free.
-                self._wake_best([other for other, _ in wants], test)
-                return False
-        return True
+        wants = tuple(self._locks.wants(test))
+        lock = self._taken_lock(wants, test)
+        if lock is None:
+            return True
+        self.remove(test)
+        self._parked_with[test] = wants
+        insort(self._queues.setdefault(wants, []), self._rank[test])
+        self._wait_at(lock, wants)
+        # It may have come back for another of them, which is still free.
+        self._wake_best([other for other, _ in wants if other != lock], test)
+        return False
+
+    def _taken_lock(self, wants: Wants, test: int | None = None) -> str | None:
+        return next((want[0] for want in wants if not self._locks.is_free(want, test)), None)
+
+    def _wait_at(self, lock: str, wants: Wants) -> None:
+        if wants in self._lock_of:
+            del self._queues_at[self._lock_of[wants]][wants]
+        self._lock_of[wants] = lock
+        self._queues_at[lock][wants] = None
 
     def wake(self, locks: Sequence[str], test: int) -> list[int]:
-        """`test` has freed these locks. Returns the parked tests that have come back for that."""
+        """Bring back and return parked tests for these locks, which `test` has freed or left slots of."""
         reserving = [other for other in map(self._locks.reserved_for, locks) if other is not None]
         return self.unpark(reserving) + self._wake_best(locks, test)
 
     def _wake_best(self, locks: Iterable[str], test: int) -> list[int]:
-        """Each lock that is free gets the best of its parked tests back, and the best after `test`, whose
-        worker may be past the former."""
-        woken = []
+        """Bring back the best test of each queue that can go on, and the best after `test`, whose worker may
+        be past the former."""
+        ranks: set[int] = set()
         for lock in locks:
-            for slots, parked in self._parked.get(lock, {}).items():
-                if parked and self._locks.is_free((lock, slots)):
-                    following = bisect_left(parked, self._rank[test])
-                    woken += self._unpark(sorted({parked[0], *parked[following : following + 1]}))
-        return woken
+            if not self._queues_at.get(lock) or not self._locks.is_free((lock, 1)):
+                continue
+            moves = []
+            for looked_at, wants in enumerate(self._queues_at[lock]):
+                if ranks and looked_at >= MOST_QUEUES:
+                    break
+                if taken := self._taken_lock(wants):
+                    moves.append((taken, wants))
+                else:
+                    queue = self._queues[wants]
+                    following = bisect_left(queue, self._rank[test])
+                    ranks.update([queue[0], *queue[following : following + 1]])
+            for taken, wants in moves:
+                self._wait_at(taken, wants)
+                reserving = self._locks.reserved_for(taken)
+                if reserving in self._parked_with and self._locks.admit(reserving):
+                    ranks.add(self._rank[reserving])
+        return self._unpark(sorted(ranks))
 
     def wake_all(self, lock: str) -> list[int]:
-        return self._unpark([rank for parked in self._parked[lock].values() for rank in parked])
+        return self._unpark([rank for wants in self._queues_at[lock] for rank in self._queues[wants]])
 
     def unpark(self, tests: Iterable[int]) -> list[int]:
         return self._unpark([self._rank[test] for test in tests if test in self._parked_with])

@@ -8,6 +8,7 @@ The other rules:
 - A test is sent only when it is ready and its locks are free, and to one worker at a time.
 - A worker runs the first test of its queue. The rest were sent ahead, and can be recalled until they start.
 - A unit is pinned to the worker that takes its first test, and that worker skips none of its tests.
+- What is downstream of a test that has changed its process is pinned to that test's worker too.
 - An isolated unit gets a single-use worker. With those, no more than `workers` tests run at once.
 - An `alone` test starts when nothing runs and no scenario is under way.
 - An eager service starts on a worker that is between two tests, and does not keep it busy.
@@ -24,7 +25,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+from ..edges import CARRIES
 from ..gc import gc_paused
+from ..graph import dependents
 from ..plan import Plan
 from ..results import NOT_RUN, Cause, Result
 from .affinity import Affinity
@@ -85,13 +88,14 @@ class Scheduler:
         self._services = Services(plan, self.progress, self._locks)
         self._units = Units(plan.units, self._states)
         self._checkpoints = Checkpoints()
+        self._carriers: list[list[int]] = []  # by node: those that its state reaches; made on first need
 
         entry_costs = entry_costs or [0.0] * len(plan.fixture_groups)
         self._bounds = Bounds(self.progress, seconds, slots, workers)
         rehearsal = rehearse(plan, self._bounds, entry_costs, any_order=any_order)
         self._backlog = Backlog(self._bounds, rehearsal.route, self._units.isolated, self._table)
         self._affinity = Affinity(plan, rehearsal.chunks, seconds, entry_costs)
-        self._prefetch = Prefetch(self._bounds, self._locks, self._units.of)
+        self._prefetch = Prefetch(self._bounds, self._locks, self._units.of, set(plan.watched_tests))
 
         # A ready test is in `_ready`, `_ready_isolated` or `_alone`, or else it is pinned.
         by_rank = sorted(range(len(seconds)), key=rehearsal.lead.__getitem__, reverse=True)
@@ -157,7 +161,26 @@ class Scheduler:
         self._prefetch.ended(worker, result.seconds - result.session_seconds)
         if not worker.streak:
             self._recall(worker)  # the estimates were wrong
+        if result.changed and not (worker.is_single_use or worker.queue):
+            self._keep_dependents(test, worker)
         self._end(test, result)
+
+    def _keep_dependents(self, writer: int, worker: Worker) -> None:
+        """Pin to this worker all that is downstream of a test which has changed its process."""
+        if not self._carriers:
+            untied = set(self.plan.untied)
+            edges = [
+                [edge for edge in own if (node, edge[0]) not in untied]
+                for node, own in enumerate(self.plan.edges)
+            ]
+            self._carriers = dependents(edges, CARRIES)
+        if not self._any_order:
+            self._table.move(worker, writer)  # it may have meant to skip ahead
+        for test in self._units.pin_downstream(writer, worker, self._carriers.__getitem__):
+            self._backlog.set_pinned(test, True)
+            if self._states.of[test] == READY:  # the first of a unit
+                self._unlist(test)
+                self._list(test)
 
     def returned(self, name: str, tests: Sequence[int]) -> None:
         worker = self.workers[name]
@@ -211,6 +234,9 @@ class Scheduler:
         if crash:
             writers += queue[:1]
         self.progress.lose_state(writers, f"worker {name} crashed")
+        for test in pinned:
+            if test in self._units.writer_of:
+                self.progress.lose_change(test, self._units.writer_of.pop(test), f"worker {name} crashed")
         for test in pinned:
             self._backlog.set_pinned(test, False)
             if self._states.of[test] == READY and not self.plan.tests[test].alone:
@@ -328,7 +354,7 @@ class Scheduler:
                 self._fill(worker, self._prefetch.depth(worker, self._backlog.even_share()))
 
     def _fill(self, worker: Worker, depth: int) -> None:
-        while len(worker.queue) < depth:
+        while len(worker.queue) < depth and self._prefetch.may_follow(worker.queue[-1]):
             test = self._placement.next_test(worker)
             if test is None or not self._prefetch.may_queue(test):
                 return
@@ -465,7 +491,9 @@ class Scheduler:
         slots = None
         guess = guess_after(test, worker, self.plan, self._backlog, self._table)
         if self._locks.concern(test):
+            locks = [lock for lock, _ in self._locks.wants(test)]
             self._unpark(self._locks.take(test))
+            self._wake(locks, test)  # slots may be left for the next in the queue
             slots = self._locks.slots(test)
             if self._locks.is_last_of_several(test):
                 guess = guess_to_end_scopes(test, worker, self.plan, guess)

@@ -8,7 +8,7 @@ worker, whose `pinned` has those of its tests that are unsent.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
 
 from ..plan import Unit
@@ -22,6 +22,8 @@ class Units:
         self.of = {test: unit for unit in units for test in unit.tests}
         self.isolated = {test for test, unit in self.of.items() if unit.is_isolated}
         self.worker_of: dict[int, Worker] = {}
+        self.writer_of: dict[int, int] = {}  # for a test that is pinned because of what that one has changed
+        self._visited: set[int] = set()
         self.spares: dict[Worker, None] = {}
         # The last test of each isolated unit that is still to get a worker.
         self.homeless = {unit.tests[-1] for unit in units if unit.is_isolated}
@@ -38,6 +40,30 @@ class Units:
             if self._states.of[member] in UNSENT:
                 heappush(worker.pinned, member)
         return tests
+
+    def pin_downstream(self, writer: int, worker: Worker, below: Callable[[int], Iterable[int]]) -> list[int]:
+        """Pin what is downstream of a test that has changed its process. Returns what is newly pinned.
+
+        A test that another worker has, or whose unit begins before the writer, stays as it is. `below` gives
+        the nodes that a node's state reaches. Each is visited once in a run, so the cost is linear.
+        """
+        pinned: list[int] = []
+        todo = [writer]
+        for node in todo:
+            for other in below(node):
+                if other in self._visited:
+                    continue
+                self._visited.add(other)
+                todo.append(other)
+                if other >= len(self._states.of) or other in self.isolated:
+                    continue
+                if other not in self.of:
+                    self.of[other] = Unit([other])
+                if self.of[other].tests[0] > worker.position:
+                    pinned += self.pin(other, worker)
+                if self.worker_of.get(other) is worker:
+                    self.writer_of[other] = writer
+        return pinned
 
     def taken_out(self, test: int) -> None:
         """A test has been sent or dropped."""

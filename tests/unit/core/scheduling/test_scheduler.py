@@ -277,7 +277,7 @@ def test_tests_are_not_given_back_more_often_than_one_is_run():
     """Each wave is too small to keep all workers stacked, so one is idle again and again."""
     waves = [[f"w{wave}_{number}" for number in range(30)] for wave in range(12)]
     graph = [*waves[0], *(f"{test}:{','.join(before)}" for before, own in pairwise(waves) for test in own)]
-    world = world_of(" ".join(graph), 8)
+    world = World(plan_of(" ".join(graph))._replace(watched_tests=()), 8)
     given_back = 0
     while world.running:
         while world.recalls:
