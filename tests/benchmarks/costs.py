@@ -2,6 +2,7 @@
 
 import os
 import random
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from statistics import median
@@ -153,6 +154,35 @@ def reading(environments, folder, options):
         yield f"| collecting {size:,} tests that call their own client: CPU / plain pytest | {ratio:.2f} |"
 
 
+MODULE = """
+import logging, os
+log = logging.getLogger(__name__)
+LIMIT, NAMES = 10, ["a", "b"]
+class Model:
+    kind = "model"
+    def save(self): pass
+    def load(self): pass
+def create(): pass
+def read(): pass
+def update(): pass
+"""
+SNAPSHOTS = """
+import importlib, sys, timeit
+from pytest_xdepends.state_reader.snapshot import Snapshots
+sys.path.insert(0, sys.argv[1])
+for number in range(500): importlib.import_module(f"module{number}")
+snapshots = Snapshots(lambda file: file.startswith(sys.argv[1]))
+print(sorted(timeit.repeat(lambda: snapshots.take({}), number=1, repeat=51))[25])
+"""
+
+
+def watching(environments, folder, options):
+    for number in range(500):
+        (folder / f"module{number}.py").write_text(MODULE)
+    seconds = subprocess.check_output([environments.python("ours"), "-c", SNAPSHOTS, folder], timeout=900)
+    yield f"| one snapshot of a project of 500 modules | {float(seconds) * 1000:.1f} ms |"
+
+
 def page(environments, folder, options):
     files = {file: [function(n, ["test_0"] * bool(n)) for n in range(100)] for file in range(100)}
     runs = [
@@ -166,5 +196,5 @@ def page(environments, folder, options):
 
 PARTS = {
     part.__name__: part
-    for part in (hand_off, no_ops, always, undeclared, fixtures, collection, reading, page)
+    for part in (hand_off, no_ops, always, undeclared, fixtures, collection, reading, watching, page)
 }

@@ -104,6 +104,30 @@ def mixed(rng, scale):
     return Shape(files, 8, bound, "  smoke\n  full\ndepends_stages = smoke full\ndepends_locks = phone=2\n")
 
 
+def readers_after_a_writer(rng, scale):
+    readers = [test(n, 1, "depends(lock='s')") for n in range(9 * scale)]
+    tests = [test("write", 1, "depends(lock={'s': 8})"), *readers]
+    return Shape({"readers": tests}, 3, 1 + 3 * scale, "depends_locks = s=8\n")
+
+
+FOLDER = """
+import pathlib, pytest_xdepends
+
+@pytest_xdepends.shared_fixture
+def db(tmp_path_factory):
+    return str(tmp_path_factory.mktemp("db"))
+"""
+
+
+def file_readers(rng, scale):
+    schema = "(pathlib.Path(db) / 'schema')"
+    write = test("write", 0.1, body=f"{schema}.write_text('x'); ", fixtures="db")
+    readers = [
+        test(n, 0.2, "depends('test_write')", f"{schema}.read_text(); ", "db") for n in range(40 * scale)
+    ]
+    return Shape({"files": [FOLDER, write, *readers]}, 4, 0.1 + 2 * scale)
+
+
 SERVICES = """
 import time, pytest_xdepends
 
@@ -130,6 +154,8 @@ def eager_services(rng, scale):
 SHAPES = {
     "four eager services of 2 s, one built on the others, and a test of 2 s, `-n 3`": eager_services,
     "30 tests of 0.1 s behind a lock and 30 free ones of 0.3 s, `-n 4`": one_lock,
+    "a writer that takes all slots of a lock, and then 9 readers of 1 s, `-n 3`": readers_after_a_writer,
+    "40 dependents of a test that writes into a shared fixture's folder, `-n 4`": file_readers,
     "a start tied to its cleanup, with 20 tests of 0.2 s between, `-n 2`": tied_cleanup,
     "400 dependents that read a session-wide client, `-n 8`": client_readers,
     "a graph of 160 tests with a median of 60 ms, `-n 8`, against the ideal": small_graph,

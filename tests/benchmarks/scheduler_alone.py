@@ -1,34 +1,59 @@
-"""The scheduler on 256 simulated workers, with ties and locks. Its set-up is part of the time."""
+"""The scheduler on 256 simulated workers, and how its cost grows. Its set-up is part of the time."""
 
 import random
-import subprocess
 import time
 from statistics import median
 
-from pytest_xdepends.core.plan import SESSION, Plan, Planned, Tie, Unit
+from simulation import Simulation
+
+from pytest_xdepends.core.plan import SESSION, Holder, Plan, Planned, Tie, Unit
 from pytest_xdepends.core.scheduling.scheduler import Scheduler
-from pytest_xdepends.core.scheduling.simulation import Simulation
 
 WORKERS = 256
+SLOTS = {"cpu": 8, "db": 3}
 
 
-def make_plan(size, rng):
-    """Files of 50 tests. A fifth of the tests are in tied chains of five, and one in twenty takes a lock."""
-    tests, edges, ties = [], [], []
+def plan_of(size, locks, edges, ties=()):
+    """Files of 50 tests. `locks` is by test."""
+    tests = [Planned(f"t{test}", scope=1 + test // 50, locks=sorted(locks[test])) for test in range(size)]
+    holders = [Holder([test], own) for test, own in enumerate(locks) if own]
+    units = [Unit(tie.tests) for tie in ties]
+    return Plan(tests, (), edges, ties, units, holders, scopes=[SESSION] * (2 + size // 50))
+
+
+def mixed(size, rng):
+    """A fifth of the tests are in tied chains of five, and one in twenty takes one of twenty locks."""
+    locks = [{f"lock{rng.randrange(20)}": 1} if rng.random() < 0.05 else {} for _ in range(size)]
+    edges = []
     for test in range(size):
-        locks = [f"lock{rng.randrange(20)}"] if rng.random() < 0.05 else ()
-        tests.append(Planned(f"f{test // 50}.py::t{test}", scope=1 + test // 50, locks=locks))
-        if test % 25 == 0:
-            ties.append(Tie(range(test, test + 5), ()))
         needs = [test - 1] if 0 < test % 25 < 5 else rng.sample(range(test), min(test, rng.randint(0, 2)))
         edges.append([(other, "on") for other in needs])
-    units = [Unit(tie.tests) for tie in ties]
-    return Plan(tests, (), edges, ties, units, scopes=[SESSION] * (2 + size // 50))
+    return plan_of(size, locks, edges, [Tie(range(test, test + 5), ()) for test in range(0, size, 25)])
+
+
+def one_lock(size, rng):
+    return plan_of(size, [{"db": 1}] * size, [[]] * size)
+
+
+def two_locks(size, rng):
+    return plan_of(size, [{"db": 1, "cpu": rng.choice([1, 2, 8])} for _ in range(size)], [[]] * size)
+
+
+def chain(size, rng):
+    return plan_of(size, [{}] * size, [[(test - 1, "on")] * bool(test) for test in range(size)])
+
+
+SHAPES = {
+    "ties and locks": mixed,
+    "one lock": one_lock,
+    "two locks, one weighted": two_locks,
+    "a chain": chain,
+}
 
 
 def events_of(plan, seconds):
     """The calls that a simulated run makes on the scheduler, which always answers them the same way."""
-    events, replay = [], Simulation(plan, seconds, {}, WORKERS)
+    events, replay = [], Simulation(plan, seconds, SLOTS, WORKERS)
     scheduler = replay.scheduler()
 
     class Recorder:
@@ -43,32 +68,23 @@ def events_of(plan, seconds):
     return events
 
 
-def cost(size):
+def cost(shape, size):
     rng = random.Random(0)
-    plan = make_plan(size, rng)
+    plan = shape(size, rng)
     seconds = [rng.lognormvariate(-3, 1) for _ in range(size)]
     events = events_of(plan, seconds)
     began = time.process_time()
-    scheduler = Scheduler(plan, seconds, {}, WORKERS)
+    scheduler = Scheduler(plan, seconds, SLOTS, WORKERS)
     for method, arguments in events:
         method(scheduler, *arguments)
     assert scheduler.is_finished
     return time.process_time() - began
 
 
-def baseline_cost(environments, checkout, size):
-    command = [environments.python("baseline"), "-c", f"import scheduler_alone as s; print(s.cost({size}))"]
-    return float(subprocess.check_output(command, cwd=checkout / "tests/benchmarks", timeout=900))
-
-
 def report(environments, folder, options):
-    small, large, before = [], [], []
-    for _ in range(options.rounds):
-        small.append(cost(10_000))
-        large.append(cost(100_000))
-        if options.baseline:
-            before.append(baseline_cost(environments, options.baseline, 100_000))
-    title = "the scheduler alone, 100,000 tests on 256 workers"
-    growth = median(many / few for many, few in zip(large, small, strict=True))
-    figure = f"{median(large) * 10:.1f} µs a test, {growth:.1f} times the cost of 10,000"
-    yield f"| {title} | {figure}" + (f" (baseline: {median(before) * 10:.1f} µs) |" if before else " |")
+    for title, shape in SHAPES.items():
+        costs = [(cost(shape, 2_000), cost(shape, 20_000)) for _ in range(options.rounds)]
+        growth = median(large / small for small, large in costs)
+        each = median(large for _, large in costs) / 20_000
+        figure = f"{each * 1e6:.0f} µs a test, {growth:.1f} times the cost of 2,000"
+        yield f"| the scheduler alone, 20,000 tests on 256 workers: {title} | {figure} |"

@@ -186,3 +186,74 @@ def test_the_steps_of_pytest_bdd_are_read(project):
     """)
     run = project.run("-n3").expect(passed="buy look[see] look[own] idle")
     assert workers_of(run, "look") == workers_of(run, "buy")
+
+
+def test_a_stage_that_puts_a_flush_first_is_named(project):
+    with_django(project).ini(
+        "DJANGO_SETTINGS_MODULE = settings\npythonpath = .\nmarkers =\n a\n b\ndepends_stages = a b"
+    ).tests("""
+        @pytest.mark.a
+        @pytest.mark.django_db(transaction=True)
+        def test_flush(): pass
+        @pytest.mark.b
+        def test_read(db): pass
+    """).run().has(
+        "test_flush flushes the database, and its stage a makes it run before test_x.py::test_read"
+    )
+
+
+@pytest.mark.parametrize("value", ['lfc(dict, lf("ctx"))', '[lf("ctx")]', 'lfc("ctx.get", "k")'])
+def test_a_lazy_fixture_inside_a_parameter_ties(project, value):
+    project.plugins += ["pytest_lazy_fixtures.plugin"]
+    project.tests(f"""
+        from pytest_lazy_fixtures import lf, lfc
+        @pytest.fixture(scope="session")
+        def ctx(): return {{}}
+        def test_put(ctx): ctx["k"] = 1
+        @depends("test_put")
+        @pytest.mark.parametrize("value", [{value}])
+        def test_get(value): assert value
+    """).run("--depends-plan").has("2 tests tied")
+
+
+SERVER = """
+    import flask, threading, werkzeug.serving
+    from django.http import HttpResponse
+    from django.urls import path
+    app = flask.Flask(__name__)
+    @app.get("/<name>")
+    def view(name):
+        return "", {"Set-Cookie": "user=1"} if name == "login" else {}
+    def django_view(request, name):
+        response = HttpResponse()
+        if name == "login": response.set_cookie("user", "1")
+        return response
+    urlpatterns = [path("<name>", django_view)]
+    def serve():
+        server = werkzeug.serving.make_server("127.0.0.1", 0, app, threaded=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        return f"http://127.0.0.1:{server.port}"
+"""
+CLIENTS = {
+    "requests": "requests.Session(), web.serve()",
+    "httpx": "httpx.Client(), web.serve()",
+    "flask": "web.app.test_client(), ''",
+    "django": "django.test.Client(), ''",
+}
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("page", ["login", "home"])
+def test_a_client_keeps_the_dependents_only_if_it_has_got_a_cookie(project, client, page):
+    with_django(project).write("settings.py", SETTINGS + '    ROOT_URLCONF, SECRET_KEY = "web", "x"\n')
+    project.write("web.py", SERVER).tests(f"""
+        import django.test, httpx, requests, web
+        @pytest.fixture(scope="session")
+        def site(): return {CLIENTS[client]}
+        def test_first(site): assert site[0].get(site[1] + "/{page}").status_code == 200
+        @depends("test_first")
+        @pytest.mark.parametrize("n", "xy")
+        def test_next(site, n): {"pass" if page == "login" else "probe.meet(n, 'x', 'y')"}
+    """)
+    run = project.run("-n2", env={"NO_PROXY": "127.0.0.1"}).expect(passed="first next[x] next[y]")
+    assert len(workers_of(run)) == (1 if page == "login" else 2)

@@ -198,3 +198,20 @@ def test_workers_that_collect_in_other_orders_agree_in_a_shuffle(project):
         def test_d(): pass
     """)
     project.run("-n2").expect(passed="c[x] c[y] c[z] d")
+
+
+@pytest.mark.parametrize(
+    ("plugin", "mark"), [("pytest_order", "order({})"), ("pytest_ordering", "run(order={})")]
+)
+def test_numbers_within_a_file_wait_and_tie_by_default(project, plugin, mark):
+    project.plugins += [plugin]
+    project.tests(f"""
+        @pytest.mark.{mark.format(2)}
+        def test_two(): assert made == 7
+        @pytest.mark.{mark.format(1)}
+        def test_one():
+            global made
+            made = 7
+    """)
+    assert project.run("-n2").expect(passed="one two").company() == ["one two"]
+    project.run("--depends-plan", "--depends-order-marks=relative").lacks("waits for")

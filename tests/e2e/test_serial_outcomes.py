@@ -184,3 +184,14 @@ def test_a_retry_keeps_the_properties_that_were_set_at_collection(both):
 def test_a_pytestmark_that_is_no_list_does_no_harm(project):
     project.tests("def test_a(): pass\ntest_a.pytestmark = pytest.mark.skip\ndef test_b(): pass")
     project.run("test_x.py::test_b").expect(passed="b")
+
+
+def test_a_variable_that_random_choices_has_made_ties(project):
+    project.tests("""
+        from random import choices
+        NAME = "".join(choices("abc", k=9))
+        def test_make(): (probe.folder() / NAME).touch()
+        @depends("test_make")
+        def test_find(): assert (probe.folder() / NAME).exists()
+    """)
+    assert ties(project) == [2]

@@ -32,6 +32,7 @@ MOST_ITEMS = 500  # from each end of a container
 DEEPEST = 30
 MOST_DATABASE_BYTES = 2**20  # of a larger database only the number of changed rows counts
 
+RENEWED_BY_DJANGO = ("client", "async_client", "atomics")  # on a test class, before each of its tests
 TOOLS = ("pytest", "_pytest", "pytest_xdepends")  # xdist may copy pytest into a remote worker's project
 NOTHING = hash(None)  # the hash of None, of a missing variable, and of plumbing that is made on first use
 SCALARS = frozenset(map(id, (str, int, float, bool, bytes, complex, type(None), BuiltinFunctionType)))
@@ -49,7 +50,7 @@ FOLLOWED = (
 ).split()
 # How the names of those objects' classes end.
 FOLLOWED_CLASSES = tuple(
-    "Client Session Jar Cookie Headers CaseInsensitiveDict Morsel Flask Starlette State Router Route"
+    "Client Session Jar Cookie Cookies Headers CaseInsensitiveDict Morsel Flask Starlette State Router Route"
     " SQLAlchemy Engine Pool _ConnectionRecord session maker Database Connection Queue UserDict UserList"
     " ChainMap Dictionary".split()
 )
@@ -216,7 +217,10 @@ class Walk:
         is_own, is_mixed = self.snapshots.kind_of(cls)
         if not is_own:
             return id(cls)
-        return self.of_fields(_namespace(cls), is_mixed=is_mixed)
+        fields = _namespace(cls)
+        if is_mixed and any("_pre_setup" in _namespace(base) for base in _mro(cls)):
+            fields = {name: field for name, field in fields.items() if name not in RENEWED_BY_DJANGO}
+        return self.of_fields(fields, is_mixed=is_mixed)
 
     def of_fields(self, fields: Mapping[str, Any], *, is_mixed: bool) -> int:
         """A base class from another package keeps private fields and descriptors of its own, which are left
