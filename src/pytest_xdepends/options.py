@@ -60,13 +60,13 @@ TASKS = {
         Option(
             "depends_reset",
             "text",
-            "Run COMMAND before each experiment.",
+            "Run COMMAND before each trial of those three.",
             metavar="COMMAND",
         ),
         Option(
             "depends_budget",
             "text",
-            "Start no experiment after this time, such as 90s, 20m or 1h.",
+            "Start no trial after this time, such as 90s, 20m or 1h.",
             metavar="TIME",
         ),
     ),

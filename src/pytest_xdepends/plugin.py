@@ -22,9 +22,9 @@ from .shared import has_been_used, running_configs
 ROLE = "xdepends-role"
 MARKERS = (
     "depends(on=None, name=None, after=None, cleans_up=None, allow_skipped=False, per=None, same_worker=None,"
-    " lock=None, alone=False, isolated=False, steps=False, retries=0, in_order=False): run this test only"
+    " lock=None, alone=False, isolated=False, steps=False, retries=0, in_order=None): run this test only"
     " when the tests in 'on' have passed. On a class or module, steps=True makes each test depend on the one"
-    " before, and in_order=True keeps them in order on one worker.",
+    " before, and in_order=True keeps them in order on one worker, unless a narrower mark has False.",
     "dependency(name=None, depends=[], scope='module'): the same, in pytest-dependency's terms.",
     "incremental: keep the tests of this class in order on one worker, for the hooks in pytest's manual.",
 )

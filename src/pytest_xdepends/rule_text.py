@@ -13,6 +13,7 @@ import pytest
 from .core.declarations import Location, Rule
 from .core.linking.rules import (
     ALONE,
+    ANY_ORDER,
     AS_STEPS,
     CLEANS_UP,
     DEPENDS_ON,
@@ -30,6 +31,7 @@ FORMS = {
     DEPENDS_ON: " B",
     RUNS_AFTER: " B",
     IN_ORDER: "",
+    ANY_ORDER: "",
     AS_STEPS: "",
     ALONE: "",
     ISOLATED: "",

@@ -11,7 +11,6 @@ import costs
 import discovery
 import estimates
 import growth
-import remedies
 import resources
 import scheduler_alone
 import spans
@@ -24,7 +23,6 @@ PARTS = {
     "resources": resources.report,
     "unmarked": unmarked.report,
     "discovery": discovery.report,
-    "remedies": remedies.report,
     "growth": growth.growth,
     **costs.PARTS,
     "merge": growth.merge,
@@ -34,6 +32,7 @@ PARTS = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
 parser.add_argument("--seeds", type=int, default=2, help="suites of each shape")
+parser.add_argument("--faults", type=int, default=100, help="suites with a planted fault, for discovery")
 parser.add_argument("--rounds", type=int, default=5, help="repeats of each comparison of costs")
 parser.add_argument("--environments", type=Path, default=Path(".tox/benchmark-rivals"))
 parser.add_argument("--baseline", type=Path, help="another checkout of this project, to measure beside it")

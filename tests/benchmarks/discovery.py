@@ -1,127 +1,127 @@
-"""What --depends-discover cures and costs, on generated suites of each kind, with sleeping tests."""
+"""How many planted faults `--depends-discover` cures, and how long it takes.
+
+Each suite is generated, and has one fault at a random place. It is cured if the rules rule the fault out:
+runs that happen to pass do not count.
+"""
 
 import json
-import os
-import re
-import statistics
+import random
 import subprocess
-import tempfile
+import threading
 import time
-from pathlib import Path
-from typing import NamedTuple
+from collections import defaultdict
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from statistics import median
 
-from environments import CONFTEST, write_suite
+from environments import write_suite
 
-TIMEOUT = 600
-HEAD = "import os, pathlib, shared\nown = []\nOUT = pathlib.Path('out.txt')\n"
-
-
-def case(name, body="pass", seconds=0.01):
-    return f"def test_{name}(work): work({seconds}); {body}\n"
-
-
-def innocent(number, seconds=0.01):
-    return [case(f"innocent_{n}", seconds=seconds) for n in range(number)]
-
-
-def writer(text):
-    body = f"OUT.write_text('{text}'); work(0.2); assert OUT.read_text() == '{text}'; OUT.unlink()"
-    return case("write", body)
-
-
-class Kind(NamedTuple):
-    files: dict
-    workers: int = 2
-    rest: tuple = (4, 10, 0.01)  # innocent files, the tests in each, and the seconds of each test
-    conftest: str = ""
-
-
-MAKE, USE = case("make", "own.append(1)"), case("use", "assert own")
-SPOIL, TIDY = case("spoil", "shared.state.append(1)"), case("tidy", "shared.state.clear()")
-CLEAN, SHARED = case("clean", "assert not shared.state"), case("use", "assert shared.state")
-# Reading the tests cannot follow `eval`.
-UNSEEN = [
-    case("make", "eval('own.append(1)')"),
-    "@pytest.mark.depends(on='test_make')\n@pytest.mark.parametrize('n', range(4))\n"
-    "def test_use(work, n): work(0.01); assert eval('own')\n",
+HEAD = "import decimal, logging, os, pathlib, time, urllib.request, store\n"
+# How to set some state, put it back, and see whether it is set. The last two are out of the plugin's sight.
+STATES = [
+    ("store.items.append(1)", "store.items.clear()", "store.items"),
+    ("os.environ['MODE'] = 'odd'", "os.environ.pop('MODE', None)", "'MODE' in os.environ"),
+    (
+        "logging.getLogger('a').setLevel(7)",
+        "logging.getLogger('a').setLevel(0)",
+        "logging.getLogger('a').level",
+    ),
+    ("decimal.getcontext().prec = 3", "decimal.getcontext().prec = 28", "decimal.getcontext().prec == 3"),
 ]
-SLOW_START = "\n@pytest.fixture(scope='session', autouse=True)\ndef boot(): time.sleep(2)\n"
-KINDS = {
-    "a suite that works": Kind({}),
-    "a need in its file": Kind({"a": [MAKE, *innocent(2), USE]}),
-    "a need in another file": Kind({"a": [SPOIL, *innocent(2)], "z": [*innocent(2), SHARED]}),
-    "a later spoiler, which needs no rule": Kind({"a": [CLEAN, *innocent(2)], "z": [*innocent(2), SPOIL]}),
-    "a test that tidies up": Kind({"a": [SPOIL, TIDY, *innocent(1), CLEAN]}),
-    "a clash over a file": Kind({"a": [writer("a")], "z": [writer("z")]}),
-    "marks, and unseen state": Kind({"a": UNSEEN}),
-    "a need in the slowest file": Kind({"a": [MAKE, *innocent(16, 0.1), USE]}, workers=4),
-    "large innocent files": Kind({"a": [MAKE, *innocent(2), USE]}, workers=8, rest=(2, 24, 0.08)),
-    "a need, and a 2 s session fixture": Kind({"a": [MAKE, *innocent(2), USE]}, conftest=SLOW_START),
-}
+FILE = "p = pathlib.Path('scratch'); p.write_text('{0}'); time.sleep(0.02); assert p.read_text() == '{0}'"
+SERVER = "store.get('/put/{0}'); time.sleep(0.02); assert store.get('/get') == '{0}'"
+STORE = """
+import os, urllib.request
+items = []
+def get(path):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    return opener.open(os.environ["SERVER"] + path).read().decode()
+"""
+KINDS = ("a need", "a polluter", "a need across files", "a polluter across files", "a file", "a server")
 
 
-class Run(NamedTuple):
-    code: int
-    output: str
-    seconds: float
-    tests: list  # the start and end of every test that ran, in whatever process
+class Cell(BaseHTTPRequestHandler):
+    def do_GET(self):
+        if self.path.startswith("/put/"):
+            self.server.value = self.path[5:]
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(self.server.value.encode())
 
-    @property
-    def span(self):
-        return max(end for _, end in self.tests) - min(start for start, _ in self.tests)
-
-
-def pytest(python, suite, *args):
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PYTEST", "PYTHON"))}
-    with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
-        done = subprocess.run(
-            [python, "-m", "pytest", "-q", *args],
-            cwd=suite,
-            env=inherited | {"NOTES": folder},
-            capture_output=True,
-            text=True,
-            timeout=TIMEOUT,
-        )
-        seconds = time.perf_counter() - started
-        notes = [note for path in Path(folder).iterdir() for note in json.loads(path.read_text())]
-    tests = [(start, end) for name, start, end in notes if name == "whole test"]
-    return Run(done.returncode, done.stdout, seconds, tests)
+    def log_message(self, *arguments):
+        pass
 
 
-def measure(python, folder, name, kind):
-    """Returns the cost in serial runs' worth of tests, and the table's row."""
-    number, size, seconds = kind.rest
-    files = kind.files | {f"m{n}": innocent(size, seconds) for n in range(number)}
-    files = {file: [HEAD, *tests] for file, tests in files.items()}
-    suite = write_suite(folder / name, files, CONFTEST + kind.conftest)
-    (suite / "shared.py").write_text("state = []\n")
-    workers = f"-n{kind.workers}"
-    serial = pytest(python, suite, "-pno:cacheprovider")
-    loadfile = pytest(python, suite, workers, "--dist=loadfile", "-pno:xdepends")
-    search = pytest(python, suite, workers, "--depends-discover")
-    final = pytest(python, suite, workers)
-    rules = suite / "xdepends.rules"
-    lines = rules.read_text("utf-8").splitlines() if rules.exists() else []
-    cost = len(search.tests) / len(serial.tests)
-    return cost, [
-        name,
-        kind.workers,
-        "yes" if search.code == final.code == 0 else "no",
-        sum(bool(line) and not line.startswith("#") for line in lines),
-        f"{cost:.1f}",
-        re.search(r"in (\d+) processes", search.output)[1],
-        f"{search.seconds / serial.seconds:.0f}",
-        f"{final.span / loadfile.span:.2f}" + ", which fails" * bool(loadfile.code),
-    ]
+def plant(folder, kind, rng):
+    """Write a suite, and return the ids of the tests that take part in its fault."""
+    sizes = [rng.randint(3, 10) for _ in range(rng.randint(4, 8))]
+    if rng.random() < 0.3:  # one file that would limit the speed-up
+        sizes[rng.randrange(len(sizes))] = 80
+    change, undo, is_set = rng.choice(STATES)
+    if "need" in kind:
+        bodies = [change, f"assert {is_set}"]
+    elif "polluter" in kind:
+        bodies = [change, undo, f"assert not ({is_set})"]
+    else:
+        bodies = [(FILE if kind == "a file" else SERVER).format(word) for word in "xy"]
+    if kind in KINDS[:2]:
+        (file,) = rng.choices(range(len(sizes)), sizes)
+        places = [(file, n) for n in sorted(rng.sample(range(sizes[file]), len(bodies)))]
+    else:
+        places = [
+            (file, rng.randrange(sizes[file])) for file in sorted(rng.sample(range(len(sizes)), len(bodies)))
+        ]
+    planted = dict(zip(places, bodies, strict=True))
+    files = {
+        file: [
+            HEAD,
+            *(f"def test_{n}(): {planted.get((file, n), 'time.sleep(0.015)')}\n" for n in range(size)),
+        ]
+        for file, size in enumerate(sizes)
+    }
+    (write_suite(folder, files) / "store.py").write_text(STORE)
+    return [f"test_{file}.py::test_{n}" for file, n in places]
+
+
+def is_cured(kind, tests, record):
+    number = {entry["id"]: index for index, entry in enumerate(record["tests"])}
+    first, second = (record["tests"][number[test]] for test in tests[:2])
+    if any({number[tests[0]], number[tests[1]]} <= set(tie["tests"]) for tie in record["ties"]):
+        return True
+    if "polluter" in kind:
+        return bool(first.get("isolated"))
+    return "need" not in kind and not set(first.get("locks", ())).isdisjoint(second.get("locks", ()))
+
+
+def trial(environments, folder, seed):
+    """Returns the kind of fault, whether it was cured, the seconds of the search, and those of a serial
+    run."""
+    kind = KINDS[seed % len(KINDS)]
+    tests = plant(folder, kind, random.Random(seed))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Cell) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        began = time.perf_counter()
+        try:
+            environments.pytest("ours", folder, "-n2", "--depends-discover", SERVER=address)
+            seconds = time.perf_counter() - began
+            serial = environments.pytest("ours", folder, "-n0", "--depends-save=r.json", SERVER=address).wall
+        except subprocess.CalledProcessError:
+            return kind, False, 0, 1
+        finally:
+            server.shutdown()
+    return kind, is_cured(kind, tests, json.loads((folder / "r.json").read_text())), seconds, serial
 
 
 def report(environments, folder, options):
-    yield "| suite | workers | passes | rules | cost | processes | time over serial | span over loadfile |"
-    yield "| --- " * 8 + "|"
-    costs = []
-    for name, kind in KINDS.items():
-        cost, row = measure(environments.python("ours"), folder, name, kind)
-        costs.append(cost)
-        yield f"| {' | '.join(map(str, row))} |"
-    yield f"\nThe median cost is {statistics.median(costs):.1f}.\n"
+    results = defaultdict(list)
+    for seed in range(options.faults):
+        kind, *result = trial(environments, folder / str(seed), seed)
+        results[kind].append(result)
+    yield "| fault | cured | search, median | serial run | within 6 serial runs and 8 s |"
+    yield "| --- " * 5 + "|"
+    for kind, own in results.items():
+        cured, seconds, serial = zip(*own, strict=True)
+        in_time = sum(one <= 6 * other + 8 for one, other in zip(seconds, serial, strict=True))
+        times = f"{median(seconds):.1f} s | {median(serial):.1f} s"
+        yield f"| {kind} | {sum(cured)} of {len(own)} | {times} | {in_time} of {len(own)} |"
+    yield ""

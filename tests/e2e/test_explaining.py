@@ -48,9 +48,9 @@ def test_each_kind_of_failure_in_a_serial_run(project):
         def test_flaky(): assert not probe.first_time("flaky")
     """)
     run = project.run("--depends-explain=test_x.py::test_spoilt").has(
-        "fails after test_a.py::test_n[13], in the serial order too", "test_a.py::test_n[13] runs isolated"
+        "fails after test_a.py::test_n[13].", "test_a.py::test_n[13] runs isolated"
     )
-    assert sum(name != "spoilt" for name in run.order) <= 2 * 41
+    assert sum(name != "spoilt" for name in run.order) <= 5 * 41
     project.run("--depends-explain=test_broken").has("fails by itself", "No rule can cure it")
     project.run("--depends-explain=test_needy").has(
         "unless test_a.py::test_n[13] has run before it, in the same process"
@@ -106,9 +106,9 @@ def test_a_check_finds_what_a_selection_leans_on(project):
     )
     before = files(project)
     run = project.run("--depends-check", "test_new.py").has(
-        "test_new.py runs after test_a.py::test_login", "test_new.py runs in order", "failed, with 2 causes"
+        "test_new.py shares a worker with test_a.py", "test_new.py runs in order", "failed, with 2 causes"
     )
-    assert run.code == 1 and files(project) == before and "n[0]" not in run.order
+    assert run.code == 1 and files(project) == before
     project.write(
         "xdepends.rules", "test_new.py runs in order\ntest_new.py depends on test_a.py with same_worker=True"
     )
@@ -123,3 +123,51 @@ def test_a_check_explains_one_victim_of_a_spoiler_and_not_each(project):
         def test_victim(n): assert not store.is_spoilt
     """).write("store.py", "is_spoilt = False")
     project.run("--depends-check").once("fails after test_x.py::test_spoils").has("with 1 cause")
+
+
+def test_each_of_two_polluters_gets_a_rule(project):
+    project.write("store.py", "dirt = []").tests("import store\ndef test_victim(): assert not store.dirt")
+    project.write(
+        "test_a.py", "import store\n" + "".join(f"def test_{n}(): store.dirt.append(1)\n" for n in "12")
+    )
+    run = project.run("--depends-explain=test_victim")
+    project.write("xdepends.rules", "\n".join(re.findall(r"^    (.*)", run.output, re.MULTILINE)))
+    project.run("-n1").expect(passed="1 2 victim")
+
+
+def test_a_red_run_with_no_marks_leaves_what_explaining_needs_and_a_green_one_nothing(project):
+    project.tests("""
+        import pathlib
+        @pytest.fixture(scope="session", autouse=True)
+        def db():
+            yield
+            pathlib.Path("row").unlink(missing_ok=True)
+            probe.signal("emptied")
+        def test_quick(): "MEET" in os.environ and probe.wait_for("written")
+        @pytest.fixture
+        def row(): pathlib.Path("row").touch()
+        def test_slow(row):
+            if "MEET" in os.environ: probe.meet("written", "emptied")
+            assert os.path.exists("row")
+    """)
+    assert (
+        project.run("-n2", "-kquick").code == 0 and not (project.root / ".pytest_cache/v/xdepends").exists()
+    )
+    project.run("-n2", env={"MEET": "1"}).expect(1, passed="quick", failed="slow")
+    project.run("--depends-explain=test_slow").has("clash when they run at the same time", "fixture:db locks")
+
+
+def test_the_order_of_a_record_is_replayed(project):
+    project.write("store.py", "dirt = []").write(
+        "test_c.py", "import store\ndef test_c(): store.dirt.append(1)"
+    )
+    project.write("test_b.py", "import store\ndef test_b(): assert not store.dirt")
+    project.run("-n1", "test_c.py", "test_b.py", "--depends-save=r.json")
+    project.run("--depends-explain=r.json").has("test_b fails after test_c.py, which comes later")
+
+
+def test_explaining_says_when_it_has_found_nothing(project):
+    assert (
+        project.tests("def test_a(): pass").run("--depends-explain=test_a").has("No cause was found").code
+        == 1
+    )

@@ -59,3 +59,18 @@ def test_a_folder_depends_on_a_test_inside_it(both):
     both.ini("depends_rules = apl depends on api").run().expect(2).has(
         "'apl depends on api': 'apl' matches no test"
     )
+
+
+def test_the_narrowest_word_on_order_counts(project):
+    two = "def test_a({0}): pass\ndef test_b({0}): pass\n"
+    in_class = "class TestC:\n" + "".join(f"  {line}\n" for line in two.format("self").splitlines())
+    project.write("free/test_1.py", two.format("")).write("free/test_2.py", two.format(""))
+    project.write("test_3.py", two.format("") + "@depends(in_order=False)\n" + in_class)
+    project.write("test_4.py", two.format("") + "@depends(isolated=True)\ndef test_c(): pass")
+    project.write("xdepends.rules", "free/test_2.py runs in order\nfree runs in any order\n. runs in order")
+    project.run("--depends-save=r.json")
+    record = project.json("r.json")
+    tied = [[record["tests"][test]["id"] for test in tie["tests"]] for tie in record["ties"] if tie["kind"]]
+    files = ["free/test_2.py", "test_3.py", "test_4.py"]
+    assert tied == [[f"{file}::test_a", f"{file}::test_b"] for file in files]
+    project.run("free/test_1.py", "--depends-plan").lacks("tied")

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from ..compat import incremental, pytest_cases, pytest_dependency
-from ..core.declarations import ROOT, Declaration, Place, Test
+from ..core.declarations import ROOT, Declaration, Place, Test, containers
 from ..internals.pytest import wide_parameters
 from ..paths import relative
 from ..shared import has_been_used
@@ -122,11 +122,9 @@ class ItemReader:
         """An outer mark of a dialect skips nothing. But its author has written those edges down."""
         if outer not in self._outer:
             self._outer[outer] = ordering = Declaration(outer.owner, inherited=outer.inherited)
-            ordering.follows, ordering.dialect, ordering.only_orders = (
-                (*outer.on, *outer.follows),
-                outer.dialect,
-                True,
-            )
+            ordering.follows = (*outer.on, *outer.follows)
+            ordering.dialect = outer.dialect
+            ordering.only_orders = True
         return self._outer[outer]
 
     def _declaration(self, mark: pytest.Mark, node: Any) -> Declaration:
@@ -135,6 +133,8 @@ class ItemReader:
             owner = node.parent if is_item else node
             return self._incremental.setdefault(owner, incremental.declare(owner))
         declaration = Declaration(node, inherited=not is_item)
+        if not is_item:
+            declaration.depth = len(containers(node.nodeid))
         if mark.name == marks.MARK:
             marks.read_mark(mark, declaration, self._address_of)
         else:

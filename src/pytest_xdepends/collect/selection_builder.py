@@ -10,13 +10,12 @@ import os
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import pytest
 
 from ..compat import combined, pytest_order, xdist_modes
 from ..compat.detection import order_marks_in_force
-from ..compat.selector_plugins import PROBE, find_selectors
+from ..compat.selector_plugins import find_selectors
 from ..core.declarations import Options, Test, containers
 from ..core.linking.catalog import Catalog
 from ..core.linking.linker import Linker
@@ -91,7 +90,6 @@ class SelectionBuilder:
         self._config = config = session.config
         self._settings = settings
         self._plan_inputs = plan_inputs
-        self._probe: Any = config.pluginmanager.getplugin(PROBE)  # in an experiment
         self.sees_declarations = bool(plan_inputs.rules) or collection.sees_declarations(settings.order_marks)
         # A run that is only watched must get no tie, which would take it away from xdist.
         self._reads_code = self.sees_declarations or settings.changes_run or settings.runs_nothing
@@ -111,8 +109,6 @@ class SelectionBuilder:
         self.order = GivenOrder(config, self.file_collector, self.deselection, is_reordered=self.is_reordered)
         self.locate = Locator(config)
         self.options = _options(config, settings, plan_inputs)
-        if self._probe:
-            self.options = self.options._replace(rules=self._probe.rules(plan_inputs.rules))
         self._order_marks = order_marks_in_force(config, settings.order_marks)
 
         narrowing = plan_inputs.narrowing
@@ -232,10 +228,7 @@ class SelectionBuilder:
 
     def _linker(self, tests: list[Test]) -> Linker:
         catalog = Catalog([*tests, *self.file_collector.uncollected.values()], self.file_collector)
-        linker = Linker(catalog, self.options, self.order.within_file, self.order.as_steps)
-        if self._probe:
-            self._probe.linked(linker, tests)
-        return linker
+        return Linker(catalog, self.options, self.order.within_file, self.order.as_steps)
 
     def _rounds(self) -> tuple[Selection, list[Test]]:
         file_collector, deselection = self.file_collector, self.deselection

@@ -33,6 +33,7 @@ class ObjectReference(NamedTuple):
 
 Reference = str | ObjectReference
 
+NARROWEST = 1000  # the depth of a declaration on single tests
 UNREADABLE_NAME = ""  # in a file that was not imported, so it may be any name
 
 
@@ -82,11 +83,12 @@ class Declaration:
     # The next four speak of all the tests that carry this declaration.
     steps = False
     retries = 0
-    in_order = False
+    in_order: bool | None = None  # False exempts them from a wider declaration
     ties_all = ""  # the reason
     ties_across_values = False  # even those that share no instance of a wide fixture
     dialect: Dialect | None = None
     rule = ""  # the rule's text
+    depth = NARROWEST  # of the folder, file or class that it is on, with 1 for rootdir
     place: Place | None = None  # where its references are read from, if not from the test
     errors: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

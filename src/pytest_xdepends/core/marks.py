@@ -88,7 +88,7 @@ def _combine(declaration: Declaration, kwargs: Mapping[str, object], *, has_refe
     together = [keyword for keyword in ("steps", "in_order") if kwargs.get(keyword)]
     if together and not declaration.inherited:
         declaration.errors += (f"{together[0]}=True goes on a class or a module, not on one test",)
-        declaration.steps = declaration.in_order = False
+        declaration.steps, declaration.in_order = False, None
     if declaration.same_worker and declaration.inherited and not has_references:
         together.append("same_worker")
     if together and declaration.same_worker is not False:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -14,22 +14,22 @@ from ..core.text import count, some
 from ..options import OUTPUTS
 from ..paths import relative
 from ..processes.owner import Owner
-from ..record.cache import LAST_RUN, folder_before_start
+from ..record import LAST_FAILED_RUN
+from ..record.cache import folder_before_start
 from ..settings import RULES_FILE, Settings
 from ..signals import Signals
-from . import leftovers, rules_file
-from .checking import check
-from .cures import Cures
+from . import rules_file
+from .causes import Explanation
 from .discovery import Discovery
-from .experiments import Experiments, OutOfTimeError, say
-from .explaining import explain
-from .journal import Journal
-from .processes import ExperimentError, Processes
-from .rules_file import Finding
+from .explaining import explain_all, show
+from .processes import TrialError
+from .trials import OutOfTimeError, Trials, as_time
 
 COMMANDS = ("discover", "check", "explain")
 EXCLUDED = (*OUTPUTS, "plan", "why", "keep", "cleanup", "retry", "shard")
 DEFAULT_WORKERS = 4
+MOST_FILES = 200_000  # that are looked at for leftovers
+PASSED_OVER = {"__pycache__", "node_modules", "site-packages", ".git", ".hg", ".tox", ".venv", ".hypothesis"}
 
 
 def run_command(config: pytest.Config) -> int:
@@ -46,30 +46,27 @@ def run_command(config: pytest.Config) -> int:
     signals = Signals(_interrupt)
     signals.install()
     going_on = " The same command goes on from here." if name == "discover" else ""
-    try:
-        with ExitStack() as stack:
-            owner = Owner()
-            stack.callback(owner.end, spare_daemons=True)  # the reset command may have restarted one
-            processes = Processes(config, owner, settings.reset)
-            experiments = Experiments(config, processes, written, settings.budget)
-            cures = Cures(experiments, _workers(config))
+    with ExitStack() as stack:
+        stack.callback(signals.remove)
+        owner = Owner()
+        stack.callback(owner.end, spare_daemons=True)  # the reset command may have restarted one
+        trials = Trials(config, settings, owner, written)
+        stack.enter_context(closing(trials.processes))
+        try:
             if name == "explain":
-                last_run = folder_before_start(config) / "d" / "xdepends" / LAST_RUN
-                return explain(experiments, cures, settings.explain, config.invocation_params.dir, last_run)
+                last_run = folder_before_start(config) / "v" / LAST_FAILED_RUN
+                return explain_all(trials, settings.explain, config.invocation_params.dir, last_run)
             if name == "check":
-                return check(experiments, cures)
-            return _discover(config, experiments, cures, path or config.rootpath / RULES_FILE)
-    except ExperimentError as error:
-        say(f"xdepends: {error}")
-        return error.code
-    except OutOfTimeError:
-        say(f"xdepends: the budget is spent before the end.{going_on}")
-        return pytest.ExitCode.INTERRUPTED
-    except KeyboardInterrupt:
-        say(f"xdepends: interrupted before the end.{going_on}")
-        return pytest.ExitCode.INTERRUPTED
-    finally:
-        signals.remove()
+                return _check(trials, _workers(config))
+            return _discover(config, settings, trials, path or config.rootpath / RULES_FILE)
+        except TrialError as error:
+            trials.say(f"xdepends: {error}")
+            return error.code
+        except OutOfTimeError:
+            trials.say(f"xdepends: the budget is spent before the end.{going_on}")
+        except KeyboardInterrupt:
+            trials.say(f"xdepends: interrupted before the end.{going_on}")
+    return pytest.ExitCode.INTERRUPTED
 
 
 def _interrupt(name: str) -> None:
@@ -83,61 +80,112 @@ def _workers(config: pytest.Config) -> int:
     return max(2, asked)
 
 
-def _discover(config: pytest.Config, experiments: Experiments, cures: Cures, path: Path) -> int:
+def _check(trials: Trials, workers: int) -> int:
+    findings: list[Explanation] = []
+    discovery = Discovery(trials, workers, findings.append)
+    discovery.check()
+    findings += [Explanation("", f"{test} is flaky.") for test in discovery.flaky]
+    findings += [Explanation("", sentence) for sentence in discovery.incurable.values()]
+    for found in findings:
+        show(trials, found)
+    trials.say(f"\nThis took {trials.bill()}.")
+    if findings:
+        trials.say(f"The check has failed, with {count(len(findings), 'cause')}.")
+        return pytest.ExitCode.TESTS_FAILED
+    tests = count(len(trials.expected), "test")
+    trials.say(f"The check has passed: {tests} ran without the rest of the suite, and apart.")
+    return pytest.ExitCode.OK
+
+
+def _discover(config: pytest.Config, settings: Settings, trials: Trials, path: Path) -> int:
+    say, root, cache = trials.say, config.rootpath, folder_before_start(config)
     say("xdepends: finding the rules that this suite needs. Its tests will run many times.")
-    root, processes = config.rootpath, experiments.processes
-    processes.reset()
-    files = leftovers.snapshot(root)
+    trials.processes.reset()
+    files = _files_in(root, but=cache)
+    typed = [str(one) for one in config.invocation_params.args if not str(one).startswith("--depends-budget")]
     sources = sorted(
         item for item in files.items() if item[0].endswith(".py") or item[0] == str(config.inipath)
     )
-    typed = [str(one) for one in config.invocation_params.args if not str(one).startswith("--depends-budget")]
-    journal = Journal(
-        folder_before_start(config), typed, sources, path.read_bytes() if path.exists() else b""
-    )
-    experiments.journal = journal
-    experiments.rules = rule_text.decoded(journal.first_rules)
-    if len(journal):
-        say(f"xdepends: going on from {count(len(journal), 'experiment')} of an earlier try.")
+    journal = cache / "d" / "xdepends" / f"search-{sha256(ascii([typed, sources]).encode()).hexdigest()[:24]}"
+    if known := trials.open_journal(journal):
+        say(f"xdepends: going on from {count(known, 'trial')} of an earlier try.")
+    added: list[str] = []
 
-    def save(findings: Sequence[Finding]) -> None:
-        content = rules_file.extended(journal.first_rules, "".join(finding.text() for finding in findings))
-        journal.saving_rules(content)
-        try:
-            rules_file.write(path, content)
-        except OSError as error:
-            raise pytest.UsageError(f"cannot write {path}: {error.strerror}") from None
+    def save(found: Explanation) -> None:
+        command = found.command.replace("pytest ", "pytest --depends-rules-file=none ")
+        if command and settings.reset:
+            command = f"{settings.reset} && {command}"
+        rules_file.append(path, found.rules, found.sentence, command)
+        added.extend(found.rules)
+        say("\n    ".join([f"  {found.sentence}", *found.rules]))
 
-    discovery = Discovery(experiments, cures, _workers(config), save)
+    discovery = Discovery(trials, _workers(config), save)
     try:
-        has_proof = discovery.run()
+        discovery.discover()
     finally:
-        rules = sum(len(finding.rules) for finding in discovery.findings)
-        if rules:
-            say(f"Added {count(rules, 'rule')} to {relative(path, root)}.")
-        else:
-            say("No rule was added.")
-        left = [name for name in leftovers.changed(files, root) if name != relative(path, root)]
-        if left:
+        say(
+            f"Added {count(len(added), 'rule')} to {relative(path, root)}." if added else "No rule was added."
+        )
+        changed = [name for name, state in _files_in(root, but=cache).items() if files.get(name) != state]
+        if left := sorted(relative(name, root) for name in changed if name != str(path)):
             say(f"The tests created or changed {count(len(left), 'file')}: {some(left, 10)}")
-        if left and not processes.reset_command:
-            say("  Such files can hide a dependency. --depends-reset=COMMAND runs before each experiment.")
-    journal.remove()
-    if has_proof and not rules:
-        say("The suite works under -n as it is.")
-    _say_left_out(discovery.failing, "they fail in the serial run")
-    _say_left_out(discovery.flaky, "they are flaky")
+            if not settings.reset:
+                say("  Such files can hide a dependency. --depends-reset=COMMAND runs before each trial.")
+    for old in journal.parent.glob("search-*"):
+        with suppress(OSError):
+            old.unlink()
+    return _conclude(trials, discovery, settings, _workers(config))
+
+
+def _conclude(trials: Trials, discovery: Discovery, settings: Settings, workers: int) -> int:
+    """Say what was run, and no more."""
+    say, suite = trials.say, trials.selection
+    for why, tests in (
+        ("they fail in the serial run", discovery.failing),
+        ("they are flaky", discovery.flaky),
+    ):
+        if tests:
+            say("\n  ".join([f"Left out, since {why}:", *tests]))
+    say(f"This took {trials.bill()}, where the serial run took {as_time(discovery.serial_seconds)}.")
+    work = sum(trials.seconds.values())
+    speed_up = work / (suite.least_seconds(trials.seconds, settings.slots, workers) or 1)
+    say(f"The rules leave a speed-up of at most {speed_up:.1f} on {workers} workers.")
+    locked: dict[str, float] = {}
+    for planned in suite.plan.tests:
+        for lock in planned.locks:
+            locked[lock] = locked.get(lock, 0.0) + trials.seconds.get(planned.pytest_id, 0.0)
+    lock = max(locked, key=locked.__getitem__, default="")
+    if lock and locked[lock] / settings.slots.get(lock, 1) > max(work / 2, 1.25 * work / workers):
+        say(
+            f"  The lock {lock} leaves little, since it covers {locked[lock] / work:.0%} of the tests' time."
+            ' To do without it, see "A database for each worker" in the manual (docs/recipes.md).'
+        )
+    compared = len(trials.expected) - len(discovery.failing) - len(discovery.flaky)
+    if discovery.incurable or not compared:
+        say(
+            "\n  ".join(["Runs on workers still differ from the serial run.", *discovery.incurable.values()])
+            if compared
+            else "Every test was left out."
+        )
+        return pytest.ExitCode.TESTS_FAILED
+    if trials.has_selection:
+        say("Tests outside the selection were not run, and may yet disturb these.")
+    one, other = discovery.passed_on
     say(
-        f"The search cost {experiments.cost:.1f} serial runs' worth of tests: {experiments.bill()}."
-        f" That is {experiments.elapsed / discovery.serial_seconds:.1f} times as long as the serial run."
+        f"The last runs, on {one} and {other} workers, gave the serial outcomes of {count(compared, 'test')}."
     )
-    for line in discovery.conclusion():
-        say(line)
-    return pytest.ExitCode.OK if has_proof else pytest.ExitCode.TESTS_FAILED
+    return pytest.ExitCode.OK
 
 
-def _say_left_out(tests: Sequence[str], why: str) -> None:
-    if tests:
-        say(f"Left out, since {why}:")
-    for test in tests:
-        say(f"  {test}")
+def _files_in(root: Path, but: Path) -> dict[str, tuple[int, int]]:
+    """By path, when each file was last changed, and its size."""
+    found: dict[str, tuple[int, int]] = {}
+    for folder, subfolders, names in os.walk(root):
+        if len(found) > MOST_FILES:
+            break
+        subfolders[:] = [name for name in subfolders if name not in PASSED_OVER and Path(folder, name) != but]
+        for name in names:
+            with suppress(OSError):
+                status = os.stat(path := os.path.join(folder, name))
+                found[path] = status.st_mtime_ns, status.st_size
+    return found

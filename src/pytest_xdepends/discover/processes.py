@@ -1,12 +1,19 @@
-"""Running one experiment: pytest processes of its own, which are ended if a test in them hangs."""
+"""Running one trial: a pytest process for each of its *lanes*, which is ended if a test in it hangs.
+
+A process is forked from a template where that is safe (see probe.py), and started anew otherwise.
+"""
 
 from __future__ import annotations
 
 import json
+import os
+import signal
 import subprocess
+import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,148 +22,222 @@ import pytest
 
 from ..notices import WaitNotices
 from ..options import OUTPUTS
+from ..processes import guard
 from ..processes.launcher import start_pytest
 from ..processes.owner import Owner
 from ..processes.waiting import CutShort, Limit, wait_until
-from . import meeting, probe
+from .orders import VARIABLE, Orders, Pause
 
-PASSED, SKIPPED, FAILED, HUNG = "passed", "skipped", "failed", "hung"
-# How the lanes of an experiment run. Each lane is a process.
-IN_TURN, SIDE_BY_SIDE, MEETING, SCHEDULED = "in turn", "side by side", "meeting", "scheduled"
 LONGEST_SILENCE = 3600.0  # seconds, while nothing is known of the tests; and for the reset command
 LEAST_SILENCE, SLOWER = 5.0, 5.0  # later: this many seconds, plus this many times the slowest test's time
 GRACE = 3.0  # seconds for cleanups, after a process has been told to stop
 
+Event = list[Any]  # the name of its process, and then a line of that one's log
 
-class ExperimentError(Exception):
-    """No experiment can be run. The message says why."""
+
+class TrialError(Exception):
+    """No trial can be run. The message says why."""
 
     def __init__(self, message: str, code: int = pytest.ExitCode.USAGE_ERROR) -> None:
         super().__init__(message)
         self.code = code
 
 
-class Experiment(NamedTuple):
-    lanes: Sequence[Sequence[str]] = ()  # none runs the user's selection
-    how: str = IN_TURN  # in a meeting, the last tests start together; scheduled lanes keep the plan's edges
+class Trial(NamedTuple):
+    lanes: Sequence[Sequence[str]] = ()  # the tests of each process; none runs the user's selection
+    at_once: int = 1  # lanes
+    # One for each of the first lanes. The next lane starts meanwhile, and all go on when no other is running.
+    pauses: Sequence[Pause] = ()
     workers: int = 0
     rules: str = ""  # the text of the rules file
-    ignored_rules: Sequence[str] = ()
     durations: Sequence[tuple[str, float]] = ()
     whole_suite: bool = False
     only_plan: bool = False
-    contested: str = ""  # the file or port that a meeting is about, if that is known
+    is_fresh: bool = False  # it may not be forked
 
 
-class Span(NamedTuple):
-    start: float
-    end: float
-    process: str
+class Child:
+    """One process of a trial, with its workers if it has any."""
 
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.events: list[Event] = []
+        self.owner = Owner(grace=GRACE)
+        self.process: subprocess.Popen[bytes] | None = None  # unless it is forked
+        self.heard = time.monotonic()
+        self.is_paused = False
+        self._fork = 0
+        self._read: dict[Path, int] = {}  # bytes of each log
 
-class RunLog:
-    """What an experiment's logs say. `raw` is all that it is made from, as JSON data."""
+    def has_ended(self) -> bool:
+        """Read what it has logged, and return whether that is all."""
+        if self.process:
+            has_ended = self.process.poll() is not None
+        else:
+            has_ended = bool(self._fork) and not guard.status_of(self._fork)
+        for log in self.folder.glob("*.log"):
+            with log.open("rb") as file:
+                file.seek(self._read.setdefault(log, 0))
+                *lines, _ = file.read().split(b"\n")  # the last may be half written
+            for line in lines:
+                self._read[log] += len(line) + 1
+                self._take([f"{self.folder.name}/{log.stem}", *json.loads(line)])
+        return has_ended
 
-    def __init__(self, raw: dict[str, Any]) -> None:
-        self.raw = raw
-        self.code: int | None = raw["code"]  # None after a hang
-        self.output: str = raw["output"]
-        self.seconds: float = raw["seconds"]
-        self.processes: int = raw["processes"]
-        self.outcomes: dict[str, str] = {}
-        self.spans: dict[str, Span] = {}  # in the order of the starts
-        self.running: set[str] = set()
-        # By test, by wide fixture or "", by file or port.
-        self.uses: dict[str, dict[str, dict[str, int]]] = {}
-        self.teardown_errors: set[str] = set()
-        self.plan: list[Any] = []
-        for process, event in raw["events"]:
-            self._read(process, event)
-        self.outcomes.update(dict.fromkeys(self.running, HUNG if self.code is None else FAILED))
+    def _take(self, event: Event) -> None:
+        self.events.append(event)
+        self.heard = time.monotonic()
+        if event[1] == "forked":
+            self._fork = event[3]
+        elif event[1] == "paused":
+            self.is_paused = True
 
-    def _read(self, process: str, event: list[Any]) -> None:
-        match event:
-            case ["plan", _, plan, _]:
-                self.plan = plan
-            case ["start", test, _, at]:
-                self.spans[test] = Span(at, at, process)
-                self.running.add(test)
-            case ["end", test, uses, at]:
-                self.spans[test] = self.spans[test]._replace(end=at)
-                self.running.discard(test)
-                self.uses[test] = uses
-            case ["report", test, "teardown", "failed", _]:
-                self.teardown_errors.add(test)
-            case ["report", test, when, outcome, _] if when == "setup" or outcome != PASSED:
-                # A new attempt starts clean, and within one the first bad report counts.
-                if when == "setup" or self.outcomes.get(test) == PASSED:
-                    self.outcomes[test] = outcome
+    def release(self) -> None:
+        (self.folder / "go").mkdir()
+        self.is_paused = False
+        self.heard = time.monotonic()
 
-    def failing(self) -> list[str]:
-        return [test for test, outcome in self.outcomes.items() if outcome in (FAILED, HUNG)]
-
-
-Started = tuple["subprocess.Popen[bytes]", Path]
+    def end(self) -> None:
+        """End it and all that it has started."""
+        if self._fork and sys.platform != "win32":
+            with suppress(OSError):
+                os.killpg(self._fork, signal.SIGTERM)
+                guard.end_all([-self._fork], [], GRACE)
+        self.owner.end()
+        guard.remove(str(self.folder / "cache"))
+        for temporary in self.folder.glob("pytest-of-*"):
+            guard.remove(str(temporary))
 
 
 class Processes:
-    def __init__(self, config: pytest.Config, owner: Owner, reset: str) -> None:
+    def __init__(self, config: pytest.Config, owner: Owner, reset: str, tick: Callable[[], None]) -> None:
+        """`tick` is called all the time while a trial runs."""
         self.folder = owner.folder().resolve()
-        self._owner = owner  # of what the reset command starts
-        self._say_waiting = WaitNotices(config)
-        self.root = config.rootpath
         self.reset_command = reset
         self.slowest: float | None = None  # of the tests, once that is known
-        self.startup_seconds = 0.0
-        self._has_cache = config.pluginmanager.has_plugin("cacheprovider")
-        self._mode = "load" if config.option.dist == "no" else config.option.dist
-        self._directory = config.invocation_params.dir
+        self.startup_seconds = 1.0  # of a new process
+        self.may_fork = guard.HAS_PROC
         self._config = config
+        self._owner = owner  # of what the reset command starts
+        self._tick = tick
         self._numbers = count()
+        self._templates: dict[
+            bool, tuple[Child, int]
+        ] = {}  # by whether it has the whole suite; with its pipe
 
-    def run(self, experiment: Experiment) -> RunLog:
-        if not experiment.only_plan:
+    def close(self) -> None:
+        for template, pipe in self._templates.values():
+            os.close(pipe)
+            template.end()
+
+    def run(self, trial: Trial) -> tuple[list[Event], str]:
+        """Return the events by their times, and the end of the output."""
+        if not trial.only_plan:
             self.reset()
-        began = time.monotonic()
-        codes, homes = [], []
-        for batch in self._batches(experiment):
-            with ExitStack() as stack:
-                started = [stack.enter_context(self._started(experiment, one)) for one in batch]
-                codes += [self._wait(*one) for one in started]
-                homes += [home for _, home in started]
-        logs = [log for home in homes for log in home.glob("*.log")]
-        raw = {
-            "code": None if None in codes else max(code for code in codes if code is not None),
-            "output": "".join((home / "output").read_text("utf-8", "replace")[-3000:] for home in homes),
-            "seconds": time.monotonic() - began,
-            "processes": len(logs),
-            "events": sorted(_events(logs), key=lambda pair: pair[1][-1]),
-        }
-        return RunLog(raw)
+        orders = Orders(whole_suite=trial.whole_suite, only_plan=trial.only_plan)
+        todo = deque(orders._replace(tests=lane) for lane in trial.lanes)
+        for number, pause in enumerate(trial.pauses):
+            todo[number] = todo[number]._replace(pause=pause)
+        if not todo:
+            todo.append(orders._replace(takes_snapshots=not trial.workers))
+        running: list[Child] = []
+        ended: list[Child] = []
+        try:
+            while todo or running:
+                if todo and sum(not child.is_paused for child in running) < trial.at_once:
+                    running.append(self._start(trial, todo.popleft()))
+                    continue
+                time.sleep(0.02 if trial.workers else 0.002)
+                self._tick()
+                for child in list(filter(self._is_over, running)):
+                    child.end()
+                    running.remove(child)
+                    ended.append(child)
+                if not todo and all(map(self._is_waiting, running)):
+                    for child in [child for child in running if child.is_paused]:
+                        child.release()
+        finally:
+            for child in running:
+                child.end()
+        events = sorted((event for child in ended for event in child.events), key=lambda event: event[-1])
+        return events, self._output(ended[-1], trial)
 
-    def _batches(self, experiment: Experiment) -> list[list[probe.Orders]]:
-        """The orders for each process. Those of one batch run at the same time."""
-        lanes = experiment.lanes
-        orders = probe.Orders(
-            folder="",
-            whole_suite=experiment.whole_suite,
-            ignored_rules=experiment.ignored_rules,
-            only_plan=experiment.only_plan,
-            mode=self._mode,
+    def _is_over(self, child: Child) -> bool:
+        if child.has_ended():
+            return True
+        silence = time.monotonic() - child.heard
+        if child.is_paused or silence < LEAST_SILENCE:
+            return False
+        patience = LONGEST_SILENCE
+        if self.slowest is not None:  # any test may have to set up the fixtures of the slowest
+            patience = LEAST_SILENCE + SLOWER * self.slowest
+            if not any(event[1] == "start" for event in child.events):
+                patience += 30 + SLOWER * self.startup_seconds
+        if silence < patience:
+            return False
+        child.events.append([child.folder.name, "hung", "", time.time()])
+        return True
+
+    def _is_waiting(self, child: Child) -> bool:
+        """Whether it has paused, or may well be waiting for something that a paused one holds."""
+        has_begun = any(event[1] == "start" for event in child.events)
+        return child.is_paused or (has_begun and time.monotonic() - child.heard > 1 + 2 * (self.slowest or 0))
+
+    def _output(self, child: Child, trial: Trial) -> str:
+        if child.process is None:
+            child, _ = self._templates[trial.whole_suite]
+        return (child.folder / "output").read_text("utf-8", "replace")[-3000:]
+
+    def _start(self, trial: Trial, orders: Orders) -> Child:
+        pipe = None if trial.is_fresh or trial.workers else self._template(trial.whole_suite)
+        child = self._prepare(trial, orders)
+        if pipe is None:
+            self._launch(child, trial)
+        else:
+            os.write(pipe, os.fsencode(f"{child.folder}\n"))
+        return child
+
+    def _prepare(self, trial: Trial, orders: Orders) -> Child:
+        folder = self.folder / str(next(self._numbers))
+        folder.mkdir()
+        (folder / "orders").write_text(json.dumps(orders), "utf-8")
+        (folder / "rules").write_text(trial.rules, "utf-8", "backslashreplace")
+        return Child(folder)
+
+    def _launch(self, child: Child, trial: Trial) -> None:
+        """Of an option that is given twice, the later counts. So these come after the user's."""
+        folder = child.folder
+        options = [f"-p{__package__}.probe", f"-n{trial.workers}", f"--basetemp={folder / 'tmp'}", "-qq"]
+        options += [f"--depends-rules-file={folder / 'rules'}", "-odepends_live=false", "-odepends_retry="]
+        options += ["--tb=line", *(f"-odepends_{kind}=" for kind in OUTPUTS)]
+        if self._config.pluginmanager.has_plugin("cacheprovider"):
+            options.append(f"-ocache_dir={folder / 'cache'}")
+            history = folder / "cache" / "v" / "xdepends" / "durations"
+            history.parent.mkdir(parents=True)
+            history.write_text(json.dumps({"version": 1, "seconds": dict(trial.durations)}), "utf-8")
+        # NumPy's import would start threads, which rule forks out.
+        variables = {
+            VARIABLE: str(folder),
+            "OPENBLAS_NUM_THREADS": os.environ.get("OPENBLAS_NUM_THREADS", "1"),
+        }
+        child.process = start_pytest(
+            self._config, child.owner, options, folder / "output", variables=variables
         )
-        if not lanes:
-            return [[orders]]
-        if experiment.how == SCHEDULED:
-            return [[orders._replace(tests=[test for lane in lanes for test in lane], lanes=lanes)]]
-        if experiment.how == MEETING:
-            one, other = (str(self.folder / f"meeting{next(self._numbers)}") for _ in range(2))
-            orders = orders._replace(contested=experiment.contested)
-            first = orders._replace(tests=lanes[0], meeting=[one, other])
-            second = orders._replace(tests=lanes[1], meeting=[other, one])
-            return [[first, second]]
-        if experiment.how == SIDE_BY_SIDE:
-            return [[orders._replace(tests=lane) for lane in lanes]]
-        return [[orders._replace(tests=lane)] for lane in lanes]
+
+    def _template(self, whole_suite: bool) -> int | None:
+        """The pipe to a process that has collected the suite, if forks of that are safe."""
+        if self.may_fork and whole_suite not in self._templates and sys.platform != "win32":
+            template = self._prepare(Trial(), Orders(whole_suite=whole_suite, is_template=True))
+            os.mkfifo(template.folder / "pipe")
+            self._templates[whole_suite] = template, os.open(template.folder / "pipe", os.O_RDWR)
+            self._launch(template, Trial())
+            while not (self._is_over(template) or template.events):
+                time.sleep(0.005)
+                self._tick()
+            self.may_fork = any(event[1] == "template" and event[3] for event in template.events)
+        if not self.may_fork or self._templates[whole_suite][0].has_ended():
+            return None
+        return self._templates[whole_suite][1]
 
     def reset(self) -> None:
         if not self.reset_command:
@@ -164,72 +245,15 @@ class Processes:
         output = self.folder / "reset"
         with output.open("wb") as file:
             streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
-            process = self._owner.start(self.reset_command, shell=True, cwd=self._directory, **streams)
-        limit = Limit(f"--depends-reset: {self.reset_command!r}", self._say_waiting, timeout=LONGEST_SILENCE)
+            directory = self._config.invocation_params.dir
+            process = self._owner.start(self.reset_command, shell=True, cwd=directory, **streams)
+        title = f"--depends-reset: {self.reset_command!r}"
+        limit = Limit(title, WaitNotices(self._config), timeout=LONGEST_SILENCE)
         limit.process = process.pid
         try:
             wait_until(lambda: process.poll() is not None, limit)
         except CutShort as error:
-            raise ExperimentError(str(error)) from None
+            raise TrialError(str(error)) from None
         if process.returncode:
             said = output.read_text("utf-8", "replace").strip()[-1000:]
-            raise ExperimentError(
-                f"--depends-reset: {self.reset_command!r} exited with {process.returncode}. {said}"
-            )
-
-    def _options(self, experiment: Experiment, home: Path) -> list[str]:
-        """Of an option that is given twice, the later counts. So these come after the user's."""
-        (home / "rules").write_text(experiment.rules, "utf-8", "backslashreplace")
-        options = [f"-p{probe.__name__}", f"-n{experiment.workers}", f"--basetemp={home / 'tmp'}"]
-        options += [f"--depends-rules-file={home / 'rules'}", "-odepends_live=false", "-odepends_retry="]
-        options += [f"-odepends_{kind}=" for kind in OUTPUTS]
-        if self._has_cache:  # the user's must not learn of failures that an experiment has caused
-            options.append(f"-ocache_dir={home / 'cache'}")
-            history = home / "cache" / "v" / "xdepends" / "durations"
-            history.parent.mkdir(parents=True)
-            history.write_text(json.dumps({"version": 1, "seconds": dict(experiment.durations)}), "utf-8")
-        if experiment.how == SCHEDULED:  # lanes part tests that may share state, which is their purpose
-            options.append("-Wignore::pytest_xdepends.DependsWarning")
-        if experiment.only_plan:
-            options += ["--collect-only", "-qqq"]
-        return options
-
-    @contextmanager
-    def _started(self, experiment: Experiment, orders: probe.Orders) -> Iterator[Started]:
-        home = self.folder / str(next(self._numbers))
-        home.mkdir()
-        (home / "orders").write_text(json.dumps(orders._replace(folder=str(home))), "utf-8")
-        with Owner(grace=GRACE) as owner:
-            options, variables = self._options(experiment, home), {probe.VARIABLE: str(home / "orders")}
-            yield start_pytest(self._config, owner, options, home / "output", variables=variables), home
-
-    def _wait(self, process: subprocess.Popen[bytes], home: Path) -> int | None:
-        """Its exit code, or None if its logs have stayed silent for too long."""
-        heard, size = time.monotonic(), 0
-        while True:
-            with suppress(subprocess.TimeoutExpired):
-                return process.wait(0.2)
-            logs = list(home.glob("*.log"))
-            new_size = sum(log.stat().st_size for log in logs)
-            if new_size != size:
-                size = new_size
-                heard = time.monotonic()
-            silence = time.monotonic() - heard
-            if silence > LEAST_SILENCE and silence > self._patience(logs):
-                return None
-
-    def _patience(self, logs: Iterable[Path]) -> float:
-        """Any test may have to set up the fixtures of the slowest."""
-        if self.slowest is None:
-            return LONGEST_SILENCE
-        kinds = [event[0] for _, event in _events(logs)]
-        waiting = 0.0
-        if kinds.count("start") == kinds.count("end"):
-            waiting = meeting.PATIENCE + SLOWER * self.startup_seconds
-        return LEAST_SILENCE + SLOWER * self.slowest + waiting
-
-
-def _events(logs: Iterable[Path]) -> Iterator[tuple[str, list[Any]]]:
-    for log in logs:
-        *lines, _ = log.read_text("utf-8").split("\n")  # the last may be half written
-        yield from ((f"{log.parent.name}/{log.stem}", json.loads(line)) for line in lines)
+            raise TrialError(f"{title} exited with {process.returncode}. {said}")

@@ -1,4 +1,4 @@
-"""Findings as text, and adding them to the rules file without touching the user's lines."""
+"""Adding rules to the rules file without touching the user's lines."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 
@@ -15,22 +14,6 @@ from ..core.declarations import Location
 from ..core.linking.rules import RUNS_AFTER
 
 HEADER = "# Rules for pytest-xdepends, one a line. --depends-discover only ever adds to this file.\n"
-SHOWN_BY = "# To see it: "
-
-
-class Finding(NamedTuple):
-    rules: Sequence[str]
-    evidence: str
-    command: str  # that shows the failure
-
-    def text(self) -> str:
-        """Each rule has the comment, so that the user can move or delete any one."""
-        comment = [f"# {_one_line(self.evidence)}", f"{SHOWN_BY}{_one_line(self.command)}"]
-        return "".join("\n".join(["", *comment, rule, ""]) for rule in self.rules)
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.splitlines())
 
 
 def quoted(reference: str) -> str:
@@ -55,23 +38,27 @@ def has_rule(text: str, rule: str) -> bool:
     return any(f"{' '.join(line.split())} #".startswith(f"{wanted} #") for line in text.splitlines())
 
 
-def extended(old: bytes, text: str) -> bytes:
-    """In the file's own encoding and line ends."""
-    encoding: str = json.detect_encoding(old)
-    written = old.decode(encoding, "replace")
+def append(path: Path, rules: Sequence[str], evidence: str, command: str) -> None:
+    """Add rules under a comment, in the file's own encoding and line ends. No byte that is there changes."""
+    comments = [evidence, *([f"To see it: {command}"] if command else [])]
+    text = "\n".join(["", *(f"# {' '.join(comment.splitlines())}" for comment in comments), *rules, ""])
+    try:
+        with path.open("a+b") as file:
+            file.seek(0)
+            file.write(_encoded(text, like=file.read()))
+    except OSError as error:
+        raise pytest.UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _encoded(text: str, like: bytes) -> bytes:
+    encoding: str = json.detect_encoding(like)
+    written = like.decode(encoding, "replace")
     if encoding in ("utf-16", "utf-32"):  # these would write this machine's byte order, not the file's
-        encoding += "-le" if old.startswith(b"\xff") else "-be"
+        encoding += "-le" if like.startswith(b"\xff") else "-be"
     if not written:
         text = HEADER + text
     elif not written.endswith(("\n", "\r")):
         text = "\n" + text
     if "\r\n" in written:
         text = text.replace("\n", "\r\n")
-    return old + text.encode(encoding.removesuffix("-sig"), "backslashreplace")
-
-
-def write(path: Path, content: bytes) -> None:
-    """In place, so that links and permissions stay. The user's lines are overwritten only with themselves."""
-    with path.open("r+b" if path.exists() else "wb") as file:
-        file.write(content)
-        file.truncate()
+    return text.encode(encoding.removesuffix("-sig"), "backslashreplace")

@@ -8,6 +8,7 @@ from __future__ import annotations
 import _thread
 from collections.abc import Generator, Sequence
 from functools import partial
+from time import time
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -29,6 +30,7 @@ class Controller(Role):
         super().__init__(session)
         self._handles: dict[Any, WorkerHandle] = {}  # by xdist's node
         self._worker_count = 0
+        self._spans: dict[str, list[Any]] = {}  # see LAST_FAILED_RUN
         self._has_noticed_lack = False
         self._coordinator: Coordinator | None = None
         self._xdist: Session | None = None
@@ -124,6 +126,19 @@ class Controller(Role):
         if declares or self.wants_plan:
             return "this suite declares dependencies"
         return None
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if worker := getattr(report, "node", None):
+            start = report.start or time()  # the report of a crash has no times
+            span = self._spans.setdefault(report.nodeid, [worker.gateway.id, start, start, False])
+            span[2:] = max(span[2], report.stop), span[3] or report.failed
+
+    def pytest_sessionfinish(self) -> None:
+        """Leave what ran before and beside each failure, for `--depends-explain`."""
+        if any(failed for *_, failed in self._spans.values()):
+            from ..record.cache import set_last_failed_run
+
+            set_last_failed_run(self.config, self._spans)
 
     def _stop_gently(self, reason: str) -> bool:
         return self._coordinator is not None and self._coordinator.stop_gently(reason)

@@ -10,14 +10,13 @@ from typing import Any
 import pytest
 
 from ..core.estimates import LEAST, Durations, smooth
-from . import KEEPING, OWED
+from . import KEEPING, LAST_FAILED_RUN, OWED
 from .files import check_writable
 
 DURATIONS = "xdepends/durations"  # {"version": 1, "seconds": {test id: seconds}}
 MEASURED = "xdepends/measured"  # the costs of fixtures, and the latest measurements that were odd
 STEPWISE = "xdepends/stepwise"  # the node ids that have passed since --sw last started over
 CHANGED = "xdepends/changed"  # by test: a variable or fixture that it has left changed in its process
-LAST_RUN = "last-failed-run.json"  # in our folder there: the last parallel run with a failure
 LAST_FAILED = "cache/lastfailed"  # pytest's own
 
 
@@ -41,6 +40,10 @@ def _seconds(config: pytest.Config, key: str, field: str) -> dict[str, float]:
     return {
         name: value for name, value in seconds.items() if type(value) in (int, float) and 0 <= value < 1e12
     }
+
+
+def set_last_failed_run(config: pytest.Config, spans: Mapping[str, object]) -> None:
+    _set(config, LAST_FAILED_RUN, spans)
 
 
 def durations(config: pytest.Config) -> Durations:

@@ -10,7 +10,6 @@ looks at the suite leaves that file as it is.
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -90,7 +89,6 @@ class SessionFinish:
         self._record = record = self._make_record()
         if not self._is_looking:
             self._fail_because(next(verdict.objections(record), None))
-            self._leave_evidence(record)
         still_failing = learning.still_failing(config, run_state)
         try:
             return (yield)
@@ -102,16 +100,6 @@ class SessionFinish:
         if objection and self._session.exitstatus == pytest.ExitCode.OK:
             self._reason_to_fail = objection.partition("\n")[0].rstrip(":")
             self._session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-    def _leave_evidence(self, record: Record) -> None:
-        """For `--depends-explain=TEST`, which then knows what ran before the test and beside it."""
-        if not (self._run_state.is_parallel and hasattr(self._config, "cache")):
-            return
-        if any(entry.is_failure for entry in record.tests):
-            tests = [entry._replace(handoff={}) for entry in record.tests]
-            with suppress(OSError):
-                path = self._config.cache.mkdir("xdepends") / cache.LAST_RUN
-                outputs.write("save", path, record._replace(tests=tests, earlier=()), "")
 
     def _make_record(self) -> Record:
         run_state, settings, verbosity = self._run_state, self._settings, self._config.getoption("verbose", 0)

@@ -10,7 +10,7 @@ RULES = "xdepends.rules"
 def test_rules_are_added_in_the_files_own_encoding(tmp_path, encoding):
     path, own = tmp_path / RULES, "é.py runs alone".encode(encoding)
     path.write_bytes(own)
-    rules_file.write(path, rules_file.extended(own, "ü.py runs in order\n"))
+    rules_file.append(path, ["ü.py runs in order"], "why", "")
     assert path.read_bytes().startswith(own)
     assert [rule.left for rule in rule_text.from_file(path, tmp_path)] == ["é.py", "ü.py"]
 
@@ -22,7 +22,7 @@ def test_an_id_is_used_only_if_a_rule_can_hold_it(tmp_path, case):
     test, path = f"test_x.py::test_a[{case}]", tmp_path / RULES
     if rules_file.can_name(test):
         line = f"{rules_file.quoted(test)} runs after {rules_file.quoted(test)}"
-        rules_file.write(path, rules_file.extended(b"", line))
+        rules_file.append(path, [line], "why\nnot", "")
         assert [(rule.left, rule.right) for rule in rule_text.from_file(path, tmp_path)] == [(test, test)]
         assert rules_file.has_rule(f"{line}  # mine", line)
     else:

@@ -1,26 +1,21 @@
 import pytest
 
-from pytest_xdepends.discover import search
+from pytest_xdepends.discover.causes import fewest, sighting
+from pytest_xdepends.discover.trials import Span
 
 
 @pytest.mark.parametrize("causes", ["a", "e", "h", "bg", "abh"])
 def test_the_search_finds_the_tests_that_matter(causes):
-    def shows(tests):
-        return set(causes) <= set(tests)
-
-    candidates = list("abcdefgh")
-    assert search.fewest(candidates, shows) == list(causes)
-    assert search.single(candidates, shows) == ([causes] if len(causes) == 1 else None)
+    assert fewest(list("abcdefgh"), lambda tests: set(causes) <= set(tests)) == list(causes)
 
 
-def test_one_cause_among_many_costs_about_one_run_at_most():
-    candidates = [str(number) for number in range(100)]
-    for cause in candidates:
-        tried = []
-
-        def shows(tests, cause=cause, tried=tried):
-            tried.extend(tests)
-            return cause in tests
-
-        assert search.single(candidates, shows) == [cause]
-        assert len(tried) <= 105
+def test_a_sighting_has_what_ran_before_and_beside_a_test():
+    spans = {
+        "before": Span(0, 1, "gw0"),
+        "victim": Span(2, 4, "gw0"),
+        "ended": Span(0, 1, "gw1"),
+        "overlapping": Span(3, 5, "gw1"),
+        "later": Span(5, 6, "gw1"),
+        "idle": Span(1, 1.5, "gw2"),
+    }
+    assert sighting("victim", spans)[:3] == (["before"], {"overlapping": 1, "idle": None}, ["ended", "idle"])

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from posixpath import normpath
 
-from ..declarations import ROOT, Declaration, Rule, Test
+from ..declarations import ROOT, Declaration, Rule, Test, containers
 from ..marks import read_arguments
 from .catalog import FIXTURE, Catalog, is_trait
 from .references import Resolver, split_path
@@ -18,6 +19,7 @@ NAMED = "is named"
 LOCKS = "locks"
 SHARES = "shares a worker with"
 IN_ORDER = "runs in order"
+ANY_ORDER = "runs in any order"
 AS_STEPS = "runs as steps"
 ALONE = "runs alone"
 ISOLATED = "runs isolated"
@@ -30,6 +32,7 @@ KEYWORDS = {
     LOCKS: "lock",
     SHARES: "same_worker",
     IN_ORDER: "in_order",
+    ANY_ORDER: "in_order",
     AS_STEPS: "steps",
     ALONE: "alone",
     ISOLATED: "isolated",
@@ -63,7 +66,7 @@ def apply_rules(rules: Iterable[Rule], loading: Resolver, peeking: Resolver) -> 
 
 def _arguments(rule: Rule) -> dict[str, object]:
     """The arguments of the mark that says the same as a rule."""
-    value: object = True
+    value: object = rule.verb != ANY_ORDER
     if rule.verb == LOCKS:
         value = dict(_slots(part.strip()) for part in rule.right.split(",") if part.strip())
     elif rule.right and rule.verb != SHARES:
@@ -118,6 +121,9 @@ def _split(rule: Rule, tests: Sequence[Test]) -> Iterable[Iterable[Test]]:
 def _declare(rule: Rule, catalog: Catalog) -> Declaration:
     declaration = Declaration(rule.location, inherited=True)
     declaration.rule, declaration.place = rule.text, ROOT
+    path, rest = split_path(rule.left)
+    if not is_trait(rule.left) and rule.left not in catalog.names:
+        declaration.depth = len(set(containers(normpath(path) + rest.partition("[")[0])))
     read_arguments(declaration, (), _arguments(rule), repr)
     if declaration.ties_all:
         declaration.ties_all = f"the rule {rule.text!r}"

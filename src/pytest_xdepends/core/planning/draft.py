@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from ..declarations import Declaration, Test
+from ..declarations import Declaration, Test, containers
 from ..edges import ORDER, Edge, Edges
 from ..graph import add_join
 from ..linking.groups import Group
@@ -71,6 +71,19 @@ class Draft:
         found: dict[Declaration, list[int]] = defaultdict(list)
         for node, test in enumerate(self.tests):
             for declaration in test.declarations:
+                if declaration.in_order and not declaration.steps and _is_exempt(test, declaration):
+                    continue
                 if declaration.ties_all or declaration.in_order or declaration.steps:
                     found[declaration].append(node)
         return found
+
+
+def _is_exempt(test: Test, in_order: Declaration) -> bool:
+    """Whether a narrower declaration lets the test run in any order, or takes it out of a rule's file."""
+    for other in test.declarations:
+        if other.in_order is False and other.depth > in_order.depth:
+            return True
+        is_inside_file = other.depth > len(containers(test.place.file))
+        if other.isolated and in_order.rule and is_inside_file and other.depth > in_order.depth:
+            return True
+    return False
