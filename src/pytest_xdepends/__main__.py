@@ -15,7 +15,7 @@ from .record import verdict
 from .record.checks import RecordError
 from .record.code import code_in_checkout, edits_since
 from .record.combine import combine
-from .record.format import load_all
+from .record.format import load, load_all
 from .record.model import Record
 from .report import outputs, totals
 from .report.merged_summary import merged_lines
@@ -27,10 +27,13 @@ NOT_GREEN, UNUSABLE = 1, 2  # exit codes; the second is also that of a wrong opt
 @gc_paused()
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    wanted = {kind: getattr(options, kind) for kind in (*OUTPUTS, "junitxml") if getattr(options, kind)}
+    wanted = {
+        kind: getattr(options, kind) for kind in (*OUTPUTS, "junitxml", "durations") if getattr(options, kind)
+    }
     try:
         records = load_all(options.records)
         outputs.check(wanted, "--")
+        _check_saving(wanted.get("save"), records)
         record = _merged(records)
         faults = [*record.faults, *_other_code(records), *_further_faults(record, options)]
         record = record._replace(faults=faults, may_be_incomplete=options.complete is False)
@@ -48,6 +51,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if any(verdict.objections(record)):
         return NOT_GREEN
     return 0
+
+
+def _check_saving(path: Path | None, records: Mapping[Path, Record]) -> None:
+    """With its value forgotten, `--save` would take the first job's record, and lose it."""
+    if path and path.is_file() and path.stat().st_size and not any(map(path.samefile, records)):
+        if not load(path).jobs:
+            raise outputs.OutputError(
+                f"--save will not replace {path}, the record of a job that is not merged here"
+            )
 
 
 def _other_code(records: Mapping[Path, Record]) -> Iterator[str]:
@@ -90,6 +102,9 @@ def _parser() -> argparse.ArgumentParser:
         report.add_argument(f"--{kind}", type=Path, metavar="FILE", help=option.in_report)
     report.add_argument("--junitxml", type=Path, metavar="FILE", help="write JUnit XML with each test once")
     report.add_argument(
+        "--durations", type=Path, metavar="FILE", help="write the times alone, for --depends-durations"
+    )
+    report.add_argument(
         "--complete",
         action=argparse.BooleanOptionalAction,
         help="exit 1 also if a collected test ran in no job; --no-complete accepts missing shards and stages",
@@ -124,10 +139,6 @@ def _findings(jobs: Mapping[str, Record]) -> list[str]:
     record = jobs[name]
     if record.jobs:
         return list(record.findings)
-    if not record.findings:  # format version 1 has none
-        from .report.findings import explained
-
-        record = explained(record, may_simulate=False)
     if spans[name]:
         return [f"the longest job, {name}, took {spans[name]:.2f}s", *record.findings]
     return []

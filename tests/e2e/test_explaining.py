@@ -85,9 +85,9 @@ def test_a_clash_of_fixtures_is_hinted_at_and_explained(project):
     )
 
 
-def test_only_the_first_failures_get_a_hint(project):
+def test_only_the_first_failure_gets_the_command(project):
     project.tests("@depends(lock='a')\n@pytest.mark.parametrize('n', range(30))\ndef test_n(n): assert 0")
-    assert project.run("-n2").output.count("--depends-explain") == 10
+    project.run("-n2").once("--depends-explain")
 
 
 def test_a_check_finds_what_a_selection_leans_on(project):

@@ -58,7 +58,7 @@ def test_the_plan_draws_but_neither_saves_nor_colours(both):
 
 def test_v_lists_the_whole_critical_path(project):
     summary = project.tests(SUITE).run("-n2", "-v").output.partition(" schedule ")[2].splitlines()
-    assert "in 2 tests" in summary[2]
+    assert "critical path" in summary[2]
     assert [line.partition("::")[2][:6] for line in summary[3:5]] == ["test_a", "test_b"]
 
 
@@ -123,13 +123,13 @@ def test_a_live_page_that_cannot_be_written(both):
 )
 def test_a_real_run_records_its_waits(project, mark, reason):
     project.tests(f"@depends({mark})\n@pytest.mark.parametrize('n', 'xy')\ndef test_a(n): pass")
-    project.run("-n2", "--depends-save=r.json").expect(passed="a[x] a[y]").has("limited by ", "best remedy: ")
+    project.run("-n2", "-v", "--depends-save=r.json").expect(passed="a[x] a[y]").has("limited by ")
     (record,) = load_all([project.root / "r.json"]).values()
     assert sorted(entry.waited_for for entry in record.tests) == ["", reason]
 
 
 def test_a_file_that_a_reader_has_open_is_still_written(project):
-    project.tests("def test_a(): pass").write("r.json", "old")
+    project.tests("def test_a(): pass").write("r.json", "")
     with open(project.root / "r.json"):
         project.run("--depends-save=r.json").expect(passed="a")
     assert project.json("r.json")["exit_status"] == 0

@@ -69,7 +69,7 @@ def lay_out(tests, *, stages=None, uses=lambda tests: (), durations=None, **opti
         Stages(sorted(set(stages.values())), lambda test: stages.get(test.id, "")) if stages else Stages()
     )
     sources = Sources(
-        lambda _: Location("f.py", 1), staged, lambda tests, related: uses(tests), instance_of=instance_of
+        lambda _: Location("f.py", 1), staged, lambda tests, *_: uses(tests), instance_of=instance_of
     )
     problems = Problems(selection, options, sources.locate)
     for test in selection.run:

@@ -102,15 +102,26 @@ class FileCollector:
 
         return sorted(path.as_posix() for path in found if in_suite(path))
 
-    def uncollected_texts(self, word: str) -> dict[str, str]:
-        """By path, the text of the suite's files that have this word, and that pytest has not collected."""
+    @cached_property
+    def _is_given_whole_suite(self) -> bool:
         config = self._config
         typed = {relative(config.invocation_params.dir / str(arg), self._root) for arg in config.args}
-        is_whole = (
-            config.args_source is config.ArgsSource.TESTPATHS or "." in typed or typed >= set(self._suite)
+        return config.args_source is config.ArgsSource.TESTPATHS or "." in typed or typed >= set(self._suite)
+
+    @property
+    def has_whole_suite(self) -> bool:
+        """Whether pytest has collected every test of the suite."""
+        leaves_out = any(self._config.getoption(name, None) for name in ("ignore", "ignore_glob", "lf"))
+        return (
+            self._is_given_whole_suite
+            and not leaves_out
+            and not any(one.failed for one in self._reports.values())
         )
+
+    def uncollected_texts(self, word: str) -> dict[str, str]:
+        """By path, the text of the suite's files that have this word, and that pytest has not collected."""
         texts = {}
-        for top in () if is_whole else self._suite:
+        for top in () if self._is_given_whole_suite else self._suite:
             for file in self._ignoring.test_files(self._root / top):
                 if not any(node in self._reports for node in self._collectors.get(file, ())):
                     with suppress(OSError):

@@ -236,6 +236,9 @@ class Planning:
         plan = plan._replace(watched_tests=self._watched_tests(plan, needed_later))
         if settings.outputs:
             unselected = self._unselected(known, layout.tests)
+            plan = plan._replace(
+                needed_later=needed_later, has_whole_suite=builder.file_collector.has_whole_suite
+            )
             plan = plan._replace(unselected=unselected, in_other_shards=self._other_shards)
         if narrowing:
             gone = builder.narrower.gone(narrowing.awaited, known)

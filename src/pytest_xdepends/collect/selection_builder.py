@@ -143,7 +143,7 @@ class SelectionBuilder:
             group_of=partial(xdist_modes.group_of, mode=self._plan_inputs.mode),
         )
         if self._reads_code and self._settings.same_worker == "never":
-            sources = sources._replace(find_uses=lambda tests, related: combined.find_uses(tests))
+            sources = sources._replace(find_uses=lambda tests, related, settled: combined.find_uses(tests))
         elif self._reads_code:
             items, stateful = self.file_collector.items, self._settings.stateful_fixtures
             find_uses = StateFinder(self._config, items, stateful, self.unreadable)

@@ -165,6 +165,8 @@ class Plan(NamedTuple):
     cycles: Sequence[tuple[int, int]] = ()  # the edges that were cut: a test, and what it waited for
     watched_tests: Sequence[int] = ()  # prerequisites whose changes to their process are looked for
     untied: Sequence[tuple[int, int]] = ()  # edges with `same_worker=False`: a test, and what it waits for
+    has_whole_suite: bool = False  # all of it was collected, whatever was then selected
+    needed_later: Sequence[int] = ()  # the tests that one outside the run waits for, where a record is wanted
     deferred: Sequence[Deferred] = ()
     change: str = ""  # in the code or the options, which makes all that `--depends-keep` has left stale
     stale: Sequence[str] = ()  # absent tests whose earlier values must not be handed on

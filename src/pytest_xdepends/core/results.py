@@ -23,6 +23,7 @@ FAILING = frozenset({FAILED, ERROR, SHARED_ERROR})
 INTERRUPTED = "interrupted"  # the reason of a test that was cut short
 
 LONGEST_DETAIL = 200
+LONGEST_REASON, LONGEST_TRACEBACK, LONGEST_OUTPUT = 2000, 8000, 4000  # characters
 
 # The words of causes that are no verdict.
 CYCLE = "dependency cycle"
@@ -86,6 +87,9 @@ class Result(NamedTuple):
     failed_attempts: Sequence[str] = ()  # the messages of failures before the last attempt
     changed: str = ""  # a variable or fixture that it has left changed in its process, if it was watched
     repeats: Sequence[tuple[int, float, str]] = ()  # of a retry: each test run, its seconds and verdict
+    traceback: str = ""  # of its failures, or else of its last failed attempt
+    output: str = ""  # the end of what that had printed and logged
+    properties: Sequence[tuple[str, str]] = ()  # from `record_property`
 
     def interrupted(self) -> Result:
         """The result of a test that was cut short. A failure that it had by then still counts."""

@@ -1,76 +1,94 @@
-"""Whether a failure's message gives away a value that was handed on, which may be a secret.
+"""Masking the values that tests and shared fixtures hand on, since any of them may be a secret.
 
-pytest quotes, escapes and shortens what it shows. So it is enough that a message has any stretch of
-`TELLTALE` characters from a value, in any of those forms. Values are given as JSON text.
+pytest quotes, escapes and shortens what it shows. So any stretch of `STRETCH` characters from a value is
+masked, in any of those forms and in any case. A shorter value is masked where it stands whole.
 """
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from json import dumps  # bound now, because suites mock it
+from string import ascii_lowercase, ascii_uppercase
+from urllib.parse import quote
 
 from .values import decode
 
-TELLTALE = 8
-SHORTEST_INSIDE_A_WORD = 4  # characters; a shorter value counts only as a word of its own
-COMMON = re.compile(
-    r"\b[a-z][a-z0-9+]*://|@?(?:localhost|127\.0\.0\.1|0\.0\.0\.0)(?::\d+)?/?"
-    r"|\b(?:postgres(?:ql)?|database|password|username|rabbitmq|chromium|testuser)\b",
-    re.IGNORECASE,
-)
+MASK = "***"
+STRETCH = 8
+LONG = 4096  # characters; of a longer value only every eighth stretch is looked for, which saves memory
+# The parts of an address that tell nothing.
+COMMON = re.compile(r"\b[a-z][a-z0-9+]*://|@?(?:localhost|127\.0\.0\.1|0\.0\.0\.0)(?::\d+)?/?")
+LINE_NUMBER = re.compile(r"(?:\.py:|, line )$")
+SHORTENED = re.compile(r"\w*\.\.\.\*\*\*|\*\*\*\.\.\.\w*")  # the other end of a value that pytest has cut
+LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)  # `str.lower` may change the length
 
 
-def reveals(message: str, texts: Iterable[str]) -> bool:
-    """Whether a message shows any part of these values. In doubt it does."""
-    message = message.casefold()
-    stretches = set(_stretches(message))
-    for text in texts:
-        for part in _parts(decode(text), with_keys=True):
-            for form in _forms(part.casefold()):
-                if _is_shown(form, message, stretches):
-                    return True
-    return False
+class Masker:
+    def __init__(self, values: Iterable[str]) -> None:
+        """The values are JSON text. They are looked at only when there is something to mask."""
+        self._values = values
+
+    @cached_property
+    def _pieces(self) -> dict[int, set[str]]:
+        """What to look for, by length."""
+        pieces: dict[int, set[str]] = defaultdict(set)
+        for part in {part for text in self._values for part in _parts(decode(text))}:
+            for form in _forms(part):
+                size, step = min(len(form), STRETCH), STRETCH if len(form) > LONG else 1
+                pieces[size].update(form[at : at + size] for at in range(0, len(form) - size + 1, step))
+        return pieces
+
+    def __call__(self, text: str) -> str:
+        if not text or not self._pieces:
+            return text
+        lower, hidden = text.translate(LOWER), bytearray(len(text))
+        for size, pieces in self._pieces.items():
+            for at in range(len(text) - size + 1):
+                if lower[at : at + size] in pieces and (
+                    size == STRETCH or _stands_whole(text, at, at + size)
+                ):
+                    hidden[at : at + size] = b"\1" * size
+        parts, end = [], 0
+        for stretch in re.finditer(b"\1+", hidden):
+            parts += [text[end : stretch.start()], MASK]
+            end = stretch.end()
+        return SHORTENED.sub(MASK, "".join([*parts, text[end:]])) if parts else text
 
 
-def distinctive(text: str) -> str:
-    """A value without the parts that are too short or too common to give anything away."""
-    pieces = []
-    for part in _parts(decode(text), with_keys=False):
-        pieces += [piece for piece in COMMON.split(part) if len(piece) >= TELLTALE]
-    return dumps(pieces)
+def _stands_whole(text: str, start: int, end: int) -> bool:
+    """Whether a short value is more than a chance part of a word, a number or a place in a file."""
+    found = text[start:end]
+    if found.isdigit() and LINE_NUMBER.search(text[max(0, start - 7) : start]):
+        return False
+    if len(found) > 3 and not found.isalpha():
+        return True
+    return not re.search(r"\w", text[max(0, start - 1) : start] + text[end : end + 1])
 
 
 def _forms(part: str) -> set[str]:
-    """A string as it is, and as it is escaped between quotes."""
-    return {part, repr(part)[1:-1], ascii(part)[1:-1]}
+    """A string as it is, as it is escaped between quotes or in an address, and as bytes."""
+    data = part.encode("utf-8", "backslashreplace")
+    forms = {
+        part,
+        repr(part)[1:-1],
+        ascii(part)[1:-1],
+        dumps(part)[1:-1],
+        repr(data)[2:-1],
+        quote(data, safe=""),
+    }
+    return {form.translate(LOWER) for form in forms}
 
 
-def _stretches(text: str) -> Iterator[str]:
-    for start in range(len(text) - TELLTALE + 1):
-        yield text[start : start + TELLTALE]
-
-
-def _is_shown(form: str, message: str, stretches: set[str]) -> bool:
-    if len(form) >= TELLTALE:
-        return not stretches.isdisjoint(_stretches(form))
-    if form not in message:
-        return False
-    if len(form) >= SHORTEST_INSIDE_A_WORD:
-        return True
-    as_a_word = rf"(?<![^\W_]){re.escape(form)}(?![^\W_])"
-    return re.search(as_a_word, message) is not None
-
-
-def _parts(value: object, *, with_keys: bool) -> Iterator[str]:
-    """The strings, numbers and booleans in a value, as text."""
+def _parts(value: object) -> Iterator[str]:
+    """The strings and numbers in a value, as text. A key counts only if it has a digit, as a token would."""
     todo = [value]
     for part in todo:
         if isinstance(part, dict):
-            todo += part.values()
-            if with_keys:
-                todo += [key for key in part if len(key) >= TELLTALE]
+            todo += [*part.values(), *(key for key in part if len(key) >= STRETCH and re.search(r"\d", key))]
         elif isinstance(part, (list, tuple)):
             todo += part
-        elif part not in (None, ""):
-            yield str(part)
+        elif part is not None and not isinstance(part, bool):
+            yield from (piece for piece in COMMON.split(str(part)) if re.search(r"\w", piece))

@@ -37,3 +37,10 @@ def without_colours(text: str) -> str:
 def visible(text: str) -> str:
     """The text with an escape for each character that cannot be printed."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shortened(text: str, most: int) -> str:
+    """A text without its middle, if it is longer than `most`."""
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 4]}\n[…]\n{text[-(most - most // 4) :]}"

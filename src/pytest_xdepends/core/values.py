@@ -98,6 +98,7 @@ class Values:
 
     def __init__(self, plan: Plan) -> None:
         self.written: dict[int, dict[str, str]] = {}  # JSON text by node and key
+        self.ever_written: list[str] = []  # also what has been replaced or removed since
         self._plan = plan
         self._writers: list[int] = []  # by the place of their bits
         self._place: dict[int, int] = {}  # of each writer's bit
@@ -106,6 +107,8 @@ class Values:
 
     def write(self, node: int, key: str, text: str | None) -> None:
         """Set a value, or remove it if `text` is None."""
+        if text is not None:
+            self.ever_written.append(text)
         if node not in self._place:
             self._place[node] = len(self._writers)
             self._writers.append(node)

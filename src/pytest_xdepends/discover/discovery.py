@@ -339,7 +339,7 @@ class Discovery:
 
     def _interrupt_users(self) -> None:
         for number, (paused, others, pause) in enumerate(self._interruptions()):
-            if number == MOST_PAUSES or (number > 1 and not self._has_time(3.5)):
+            if number == MOST_PAUSES or (number > 1 and not self._has_time(3)):
                 return
             if number == 0:
                 self._trials.step("running the users of a server or fixture in the middle of each other")

@@ -401,13 +401,13 @@ def crash_of(report: pytest.TestReport) -> Any:
     return getattr(report.longrepr, "reprcrash", None)
 
 
-def hide_values(report: pytest.TestReport, names: Container[str], is_secret: Callable[[str], bool]) -> None:
-    """Keep variables with these names, and arguments whose text is secret, out of a traceback."""
+def hide_values(report: pytest.TestReport, names: Container[str], mask: Callable[[str], str]) -> None:
+    """Keep the variables with these names out of a traceback, and mask the text of the other arguments."""
     for traceback, *_ in getattr(report.longrepr, "chain", ()):
         for entry in traceback.reprentries:
             if arguments := getattr(entry, "reprfuncargs", None):
                 arguments.args = [
-                    (name, "<shared value>" if name in names or is_secret(str(shown)) else shown)
+                    (name, "<shared value>" if name in names else mask(str(shown)))
                     for name, shown in arguments.args
                 ]
             if variables := getattr(entry, "reprlocals", None):

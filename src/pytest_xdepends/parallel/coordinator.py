@@ -144,8 +144,7 @@ class Coordinator:
             self.fail(error)
             return
         self._announce(plan)
-        if plan.needs_orderly_stop:
-            role.take_signals()
+        role.take_signals()
         if plan.errors and not role.config.option.continue_on_collection_errors:
             errors = max(plan.errors, role.session.testsfailed)
             self.fail(role.session.Interrupted(f"{count(errors, 'error')} during collection"))

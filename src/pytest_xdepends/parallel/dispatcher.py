@@ -72,7 +72,7 @@ class Dispatcher:
         self._starting: set[WorkerHandle] = set()  # told to start, and not ready yet
         self._reported: dict[int, set[int]] = {}  # by pool: the tests whose reports have come
         self._crashed: WorkerHandle | None = None  # in a test, until xdist has reported that
-        self._hints = failure_hints.Hints()
+        self._hints = failure_hints.Hints(run_state)
         self._is_retried = False
         self._lost_spares = 0  # single-use workers that ended before they were ready
         xdist.take_over(self, self._on_shutdown)

@@ -13,6 +13,7 @@ from ..core.graph import reach
 from ..core.results import PASSING
 from ..internals.pytest import crash_of
 from ..run.ledger import Ledger
+from ..run.state import RunState
 
 # What a test raises when it misses something that another left behind.
 MISSING = re.compile(
@@ -28,7 +29,8 @@ MOST_HINTED = 10  # failures of one run
 
 
 class Hints:
-    def __init__(self) -> None:
+    def __init__(self, run_state: RunState) -> None:
+        self._run_state = run_state
         self._hinted: set[int] = set()
 
     def add(self, report: pytest.TestReport, ledger: Ledger, test: int, worker: str) -> None:
@@ -38,11 +40,10 @@ class Hints:
             return
         self._hinted.add(test)
         command = shlex.join(["pytest", f"--depends-explain={ledger.plan.tests[test].id}"])
-        lines = [f"This test ran on {worker}. To have its failure explained, run: {command}"]
+        self._run_state.give_hint(f"to explain a failure, run: {command}")
         hint = _changed_elsewhere(ledger, test, worker) or _lost_state(report, ledger, test, worker)
         if hint := hint or _fixture_up_elsewhere(ledger, test, worker):
-            lines.append(hint)
-        report.longrepr.addsection("xdepends", "\n".join(lines))  # type: ignore[union-attr]
+            report.longrepr.addsection("xdepends", hint)  # type: ignore[union-attr]
 
 
 def _changed_elsewhere(ledger: Ledger, test: int, worker: str) -> str | None:
@@ -80,7 +81,8 @@ def _fixture_up_elsewhere(ledger: Ledger, test: int, worker: str) -> str | None:
             fixture = common[0].partition("@")[0]
             return (
                 f"{name} had the fixture {fixture} up too. If they share something outside their processes,"
-                f" add the rule: fixture:{fixture} locks {fixture}"
+                f" add the rule: fixture:{fixture} locks {fixture}\n"
+                'To keep the speed-up, see "A database for each worker" in the manual (docs/recipes.md).'
             )
     return None
 

@@ -43,12 +43,11 @@ class Loop:
         """A serial run takes any property, and reports show it as text. xdist can send only plain data."""
         report.user_properties = [(name, _sendable(value)) for name, value in report.user_properties]
 
-    def run(self, *, takes_signals: bool) -> None:
+    def run(self) -> None:
         inbox = self._inbox
-        if takes_signals:
-            self._signals.install()
-            self._runner.share_signals(self._signals)
-            self._session.config.add_cleanup(self._signals.remove)
+        self._signals.install()
+        self._runner.share_signals(self._signals)
+        self._session.config.add_cleanup(self._signals.remove)
         with inbox.changed:
             inbox.changed.wait_for(lambda: inbox.is_closed, timeout=self._xdist.ramp_delay)
         inbox.send(messages.Ready(self._unplanned))

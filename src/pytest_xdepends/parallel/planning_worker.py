@@ -19,7 +19,6 @@ from .messages import HasPlanned, WantsPlanInputs
 class PlanningWorker:
     def __init__(self, collection: CollectionHooks, settings: Settings, channel: execnet.Channel) -> None:
         self._xdist = Interactor(collection.session.config)
-        self._saves_something = settings.saves_something
         self._inbox = Inbox(channel)
         self._suite: PlannedSuite | None = None
         self._planning: Planning | None = Planning(collection, settings, self._inbox.ask(WantsPlanInputs()))
@@ -52,5 +51,5 @@ class PlanningWorker:
         if inbox.start.is_late:
             keep_output_folder(session)
         loop = Loop(session, suite, inbox, self._xdist)
-        loop.run(takes_signals=self._saves_something or suite.plan.needs_orderly_stop)
+        loop.run()
         return True

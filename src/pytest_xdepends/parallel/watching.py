@@ -34,7 +34,7 @@ class ControllerNotes:
         self._begin = begin
         self._key = xdist.pool_of
         self._books: dict[int, tuple[Ledger, RequestHandler]] = {}
-        self._hints = Hints()
+        self._hints = Hints(run_state)
         self._workers = None if xdist.mode == "each" else xdist.worker_count
         config.pluginmanager.register(self)
 

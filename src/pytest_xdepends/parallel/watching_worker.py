@@ -52,7 +52,8 @@ class WorkerNotes:
             was_cut_short = True
             raise
         finally:
-            result = self._protocol_hooks.end(self._handoff_clients.end())
+            self._handoff_clients.end()
+            result = self._protocol_hooks.end()
             if was_cut_short:
                 result = result.interrupted()
             self._inbox.send(messages.Ended(test, result, stop=""))

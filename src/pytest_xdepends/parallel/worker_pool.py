@@ -34,15 +34,14 @@ class WorkerPool:
             plan, seconds, slots, workers, entry_costs=entry_costs, any_order=any_order
         )
         ledger.pass_results_to(self.scheduler)
+        ledger.waits = self.scheduler.waits.of
         self.services = ServiceTable(
             ledger, self.scheduler, ask_to_start=self._ask_to_start, ask_to_end=self._ask_to_end
         )
         self.request_handler = RequestHandler(ledger, self.services)
         self.handles: dict[str, WorkerHandle] = {}  # that have joined
         self.retired: set[str] = set()
-        self._newcomers: dict[
-            str, int
-        ] = {}  # that have had no test, with how many fixtures they were told of
+        self._newcomers: dict[str, int] = {}  # with no test so far: how many fixtures each was told of
 
     def dispatch(self) -> None:
         may_have_freed_locks = False

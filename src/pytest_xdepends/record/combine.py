@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
-from ..core.edges import Edges
+from ..core.edges import STAGE, Edges
 from ..core.graph import CyclicError, batches, components, prerequisites, topological
 from ..core.plan import Holder, Join, Tie
 from ..core.text import some
@@ -20,7 +20,7 @@ from .model import Entry, Execution, Record, merge
 
 def combine(jobs: Mapping[str, Record]) -> Record:
     """`jobs` is by name."""
-    records = dict(sorted(jobs.items(), key=lambda job: (job[1].started, job[0])))
+    records = dict(sorted(jobs.items(), key=lambda job: (len(job[1].resumed), job[1].started, job[0])))
     results = merge(entry for record in records.values() for entry in (*record.tests, *record.earlier))
     graph = _MergedGraph(results)
     offsets = _offsets(records)
@@ -28,8 +28,9 @@ def combine(jobs: Mapping[str, Record]) -> Record:
         has_distinct_workers = record.jobs or len(records) == 1
         prefix = "" if has_distinct_workers else f"{name}/"
         graph.add(record, prefix, offsets[name])
-    graph.finish()
     every = list(records.values())
+    stages = list(dict.fromkeys(stage for record in every for stage in record.stages))
+    graph.finish(stages if len(every) > 1 else [])
     superseded = {run for record in every for run in record.resumed}
     current = {name: record for name, record in records.items() if record.run not in superseded}
     retried = {run for record in every for run in record.earlier_attempts}
@@ -57,7 +58,7 @@ def combine(jobs: Mapping[str, Record]) -> Record:
         commit=code.commit,
         suite=code.suite,
         file_digests=code.files,
-        stages=list(dict.fromkeys(stage for record in every for stage in record.stages)),
+        stages=stages,
         selected_stages=sorted({stage for record in every for stage in record.selected_stages}),
         shards=sorted({shard for record in every for shard in record.shards}),
         resumed=sorted(superseded.union(record.run for record in every)),
@@ -91,14 +92,19 @@ def _left_out(record: Record) -> list[str]:
 def _offsets(jobs: Mapping[str, Record]) -> dict[str, float]:
     """What to add to each job's times. The stretches in which no job ran a test are left out."""
     stretches = []
+    moments: dict[str, float] = {}
+    ends: dict[str, float] = {}  # by run
     for name, record in jobs.items():
         first, last = record.stretch()
-        stretches.append((_moment(record) + first, _moment(record) + last, name))
+        # Whatever its machine's clock says, a job has begun after those that it went on from.
+        moments[name] = max([_moment(record), *(ends[run] - first for run in record.resumed if run in ends)])
+        ends[record.run] = moments[name] + last
+        stretches.append((moments[name] + first, moments[name] + last, name))
     offsets, skipped, busy_until = {}, 0.0, 0.0
     for start, end, name in sorted(stretches):
         skipped += max(0.0, start - busy_until)
         busy_until = max(busy_until, end)
-        offsets[name] = _moment(jobs[name]) - skipped
+        offsets[name] = moments[name] - skipped
     return offsets
 
 
@@ -150,13 +156,16 @@ class _MergedGraph:
                 node=None if entry.node is None else number[entry.node],
             )
 
+        def executions(entry: Entry) -> list[Execution]:
+            return [
+                Execution(prefix + one.worker, later(one.start), later(one.end), one.verdict)
+                for one in entry.all_executions
+            ]
+
         own = set()
         for node, entry in enumerate(record.tests):
             test = number[node]
-            self._executions[test] += (
-                Execution(prefix + one.worker, later(one.start), later(one.end), one.verdict)
-                for one in entry.all_executions
-            )
+            self._executions[test] += executions(entry)
             if self.tests[test].run == entry.run and not self._placed[test]:
                 self._placed[test] = True
                 own.add(node)
@@ -167,7 +176,9 @@ class _MergedGraph:
             for holder in record.holders
             if own.issuperset(holder.tests)
         )
-        self.fixtures += [moved(entry, entry) for entry in record.fixtures]
+        self.fixtures += [
+            moved(entry, entry)._replace(executions=executions(entry)) for entry in record.fixtures
+        ]
         ties = (Tie([number[test] for test in tie.tests if test in own], tie.reasons) for tie in record.ties)
         self.ties += (tie for tie in ties if len(tie.tests) > 1)
 
@@ -177,7 +188,20 @@ class _MergedGraph:
             for node in nodes:
                 self.edges[node] = [(other, kind) for other, kind in self.edges[node] if other not in knot]
 
-    def finish(self) -> None:
+    def _add_stages(self, stages: Sequence[str]) -> None:
+        """A job of one stage has no edge to the stages before."""
+        before: list[tuple[int, str]] = []
+        for stage in stages:
+            members = [test for test, entry in enumerate(self.tests) if entry.stage == stage]
+            for test in members:
+                self.edges[test] = [*self.edges[test], *before]
+            if members and stage != stages[-1]:
+                self.joins.append(Join(f"stage {stage}"))
+                self.edges.append([*before, *((test, STAGE) for test in members)])
+                before = [(len(self.edges) - 1, STAGE)]
+
+    def finish(self, stages: Sequence[str]) -> None:
+        self._add_stages(stages)
         try:
             order = topological(self.edges)
         except CyclicError:  # the jobs ran different versions of the suite
@@ -196,3 +220,7 @@ class _MergedGraph:
                 self.tests[test] = entry
             else:
                 self.tests[test] = entry._replace(batch=batch[test])
+        users = {other: test for test in reversed(range(len(self.tests))) for other, _ in self.edges[test]}
+        for place, entry in enumerate(self.fixtures):
+            if entry.node in users:
+                self.fixtures[place] = entry._replace(batch=batch[users[entry.node]])

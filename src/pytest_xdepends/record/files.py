@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from pathlib import Path
+from stat import S_IMODE
 from threading import Event
 
 TRIES, PAUSE = 10, 0.02  # seconds
@@ -14,9 +15,12 @@ class _Real:
     """The system's own functions. We write while tests run, and pyfakefs replaces those in a module."""
 
     open, write, close, replace, unlink = os.open, os.write, os.close, os.replace, os.unlink
+    stat, chmod, realpath = os.stat, os.chmod, os.path.realpath
 
 
 def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
+    """Replace a file in one step. A link to it stays one, and its mode stays too."""
+    path = type(path)(_Real.realpath(path))
     # A test's name may hold half a surrogate pair, which UTF-8 cannot.
     data = memoryview(text.encode("utf-8", "backslashreplace"))
     temporary, descriptor = _create_beside(path, 0o600 if private else 0o666)
@@ -26,7 +30,15 @@ def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
                 data = data[_Real.write(descriptor, data) :]
         finally:
             _Real.close(descriptor)
-        _replace(temporary, path)
+        is_linked = False
+        with suppress(FileNotFoundError):
+            status = _Real.stat(path)
+            _Real.chmod(temporary, S_IMODE(status.st_mode))
+            is_linked = status.st_nlink > 1
+        if is_linked:  # a rename would part it from its other names
+            path.write_bytes(temporary.read_bytes())
+        else:
+            _replace(temporary, path)
     finally:
         with suppress(FileNotFoundError):
             _Real.unlink(temporary)

@@ -49,6 +49,9 @@ ENTRY: Mapping[str, Check] = {
     **dict.fromkeys(
         ("id", "reason", "worker", "stage", "run", "retried", "series", "waited_for", "changed"), TEXT
     ),
+    **dict.fromkeys(("traceback", "output"), TEXT),
+    "properties": lists(each(lambda pair: LIST([pair]) and len(pair) == 2 and TEXT(pair))),
+    "dropped_values": of(bool),
     **dict.fromkeys(("start", "end", "fixture_seconds", "session_seconds"), are_seconds),
     **dict.fromkeys(
         ("cleaned_up", "teardown_error", "cleanup", "alone", "eager", "pulled", "isolated"), of(bool)
@@ -291,7 +294,7 @@ def _entries(tests: list[Any]) -> list[Entry]:
     for place, runs in enumerate(column(tests, "outlives", TEXTS, ())):
         if runs:
             columns["replaces"][place] = sorted({*columns["replaces"][place], *runs})
-    checks = [ENTRY[name] for name in Execution._fields]
+    checks = [TEXT, are_seconds, are_seconds, TEXT]
     columns["executions"] = [own and tuples(Execution, own, *checks) for own in columns["executions"]]
     for place, values in enumerate(columns["handoff"]):
         try:

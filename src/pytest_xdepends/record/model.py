@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..core.edges import Edges
 from ..core.plan import Holder, Join, Shard, Tie
-from ..core.results import BLOCKED, FAILING, NOT_RUN, PASSED, PASSING, Cause, Earlier
+from ..core.results import BLOCKED, FAILING, INTERRUPTED, NOT_RUN, PASSED, PASSING, Cause, Earlier
 from .code import Code
 
 EXCUSED = "the run was ended early, with exit code 0"  # the reason of a test that is no fault of the run
@@ -50,7 +50,7 @@ class Entry(NamedTuple):
     alone: bool = False
     shared: Sequence[str] = ()  # fixtures
     series: str = ""  # the scope of its class and module fixtures
-    waited_for: str = ""  # why it did not start sooner; see report/waits.py
+    waited_for: str = ""  # why it did not start sooner; see core/waits.py
     waited_on: int | None = None  # the test whose end let it start
     # Versions 1 and 2 have none of the rest.
     rests_on: Sequence[str] = ()  # the tokens of its services; if it is kept, of pending cleanups too
@@ -60,15 +60,24 @@ class Entry(NamedTuple):
     node: int | None = None  # of a service: its join
     eager: bool = False  # of a service: it was set up in the background
     isolated: bool = False
-    executions: Sequence[Execution] = ()  # if it ran more than once, by `retries=` or in merged jobs
+    executions: Sequence[Execution] = ()  # if it ran more than once; of a service, its setup and teardown
     # Versions 1 to 3 have none of the rest.
     changed: str = ""  # a variable or fixture that it has left changed in its process
+    traceback: str = ""  # of its failures, or else of its last failed attempt
+    output: str = ""  # the end of what that had printed and logged
+    properties: Sequence[tuple[str, str]] = ()
+    dropped_values: bool = False  # it has written to `handoff`, but no later job seemed to need that
+
+    @property
+    def outcome(self) -> str:
+        """The verdict, as reports word it."""
+        return INTERRUPTED if self.verdict == NOT_RUN and self.reason == INTERRUPTED else self.verdict
 
     @property
     def all_executions(self) -> Sequence[Execution]:
         if self.executions or not self.worker:
             return self.executions
-        return [Execution(self.worker, self.start, self.end, self.verdict)]
+        return [Execution(self.worker, self.start, self.end, self.outcome)]
 
     @property
     def seconds(self) -> float:
@@ -114,6 +123,7 @@ class Entry(NamedTuple):
 
     @property
     def own_seconds(self) -> float:
+        """The seconds of one attempt, without the fixtures that it shares with other tests."""
         return max(0.0, (self.duration or 0.0) - self.fixture_seconds - self.session_seconds)
 
 
@@ -122,13 +132,18 @@ def as_earlier(entry: Entry) -> Earlier:
     cause = entry.cause
     if entry.verdict in FAILING:
         cause = Cause(entry.id, entry.verdict, failure=True, detail="in an earlier run")
+    stale = ""
+    if entry.cleaned_up:
+        stale = "its cleanup has run since"
+    elif entry.dropped_values:
+        stale = "its record lacks its handoff values"
     return Earlier(
         verdict=entry.verdict,
         cause=cause,
         stage=entry.stage,
         run=entry.run,
         replaces=entry.replaces,
-        stale="its cleanup has run since" if entry.cleaned_up else "",
+        stale=stale,
         changed=entry.changed,
         teardown_error=entry.teardown_error,
         rests_on=entry.rests_on,

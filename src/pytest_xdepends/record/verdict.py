@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ..core.plan import Shard
+from ..core.results import INTERRUPTED, NOT_RUN
 from ..core.text import count, some
 from .model import Record
 
@@ -38,8 +39,11 @@ def faults(record: Record) -> list[str]:
         lines = [*_shard_faults(record.shards), *lines]
         if record.selected_stages:
             lines = [*stage_faults(record), *lines]
-    if unrun := [entry.id for entry in record.own_entries() if entry.is_unrun]:
-        lines.append(f"{count(len(unrun), 'test')} not run: {some(unrun)}")
+    for outcome in (INTERRUPTED, NOT_RUN):
+        if unrun := [
+            entry.id for entry in record.own_entries() if entry.is_unrun and entry.outcome == outcome
+        ]:
+            lines.append(f"{count(len(unrun), 'test')} {outcome}: {some(unrun)}")
     return lines
 
 

@@ -34,7 +34,7 @@ def _nodes(record: Record, coloured: bool) -> Iterator[tuple[str, list[str], str
     """Each node's name, the lines of its label, and its style."""
     for node, entry in enumerate(record.tests):
         if coloured:
-            yield f"n{node}", [*_lines(entry.id), entry.verdict], STYLE_OF.get(entry.verdict, "plain")
+            yield f"n{node}", [*_lines(entry.id), entry.outcome], STYLE_OF.get(entry.verdict, "plain")
         else:
             yield f"n{node}", _lines(entry.id), "plain"
     for node, join in enumerate(record.joins, len(record.tests)):

@@ -1,161 +1,164 @@
-"""What limited a run's time, in words."""
+"""What limited a run's time, in words.
+
+The scheduler has noted what each test waited for. Along the critical path, the time for which workers stood
+idle is put down to the wait that it led up to. The wait with the most idle time is what limited the run. If
+the workers were hardly ever idle, their number did.
+"""
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+from ..core import waits
 from ..core.gc import gc_paused
 from ..core.text import count, some
 from ..record.model import Entry, Record
-from . import timing, waits
+from . import timing
 from .services import services_as_tests
-from .timing import Limit
 
-SLOWEST = 3
-# Simulations may take this part of the run's own time, or any time in a small run.
-SECONDS_A_TEST, SIMULATION_SHARE, FEW_TESTS = 1.5e-4, 0.02, 1000
-WORTHWHILE = 0.03  # of the span
-WORTH_THE_RISK = 0.1
-LEAST_GAIN = 0.01  # seconds; less would be printed as nothing
-FAR_ABOVE = 1.25  # times the bound
-WAIT_OF_LIMIT = {
-    timing.CHAIN: waits.PREREQUISITE,
-    timing.STAGES: waits.EARLIER_STAGE,
-    timing.TIE: waits.TIE,
-    timing.ALONE: waits.ALONE,
-    timing.WORK: waits.WORKER,
+HARDLY_IDLE = 0.15  # of the workers' time
+ONE_TEST, TEARDOWN = "one test", "teardown of the shared "
+ADVICE = {
+    waits.WORKER: "More workers help only if the machine has cores to spare",
+    waits.PREREQUISITE: "Only making those faster helps, or dropping a dependency that is not needed",
+    waits.STAGES: "Fewer stages help only if the later tests need not wait for the earlier ones",
+    waits.BATCH: "--depends-schedule=ready helps only if no test relies on the batches",
+    waits.TIE: "Cutting it helps only if its tests share no state",
+    waits.ALONE: "A lock in its place helps only if the test disturbs just some others",
+    waits.ORDER_OF_WORKERS: "--depends-worker-order=any helps only if the tests pass in any order",
+    waits.PROCESS: "Isolating a whole class or file helps only if its tests may share a process",
+    waits.LOCK: "More slots help only if the thing that it guards can bear more users",
+    ONE_TEST: "Only making it faster helps, or splitting it",
+    TEARDOWN: "Only making it faster helps",
+    "fixture": "eager=True helps only if it may start before its users' turn",
 }
-WAITS_IN_WORDS = {
-    waits.PREREQUISITE: "prerequisites",
-    waits.EARLIER_STAGE: "earlier stages",
-    waits.TIE: "tied tests",
+NAMES = {
+    waits.WORKER: "the number of workers",
+    waits.STAGES: "the stages, each of which waits for the one before",
+    waits.BATCH: "strict batches, each of which waits for the one before",
     waits.ALONE: "tests that run alone",
-    waits.WORKER: "a free worker",
+    waits.ORDER_OF_WORKERS: "the serial order: the idle workers had gone past the ready tests",
+    waits.PROCESS: "the start of processes for isolated tests",
 }
+
+
+class _IdleTime:
+    """How many seconds the workers stood idle, added up over any stretch of the run."""
+
+    def __init__(self, record: Record) -> None:
+        busy = [one for entry in record.tests if not entry.is_service for one in entry.all_executions]
+        changes = sorted([*((one.start, -1) for one in busy), *((one.end, 1) for one in busy)])
+        self._moments, self._sums, self._idle = [0.0], [0.0], [max(record.capacity, 1)]
+        for moment, change in changes:
+            self._sums.append(self._until(moment))
+            self._moments.append(moment)
+            self._idle.append(self._idle[-1] + change)
+
+    def _until(self, moment: float) -> float:
+        last = bisect_right(self._moments, moment) - 1
+        return self._sums[last] + max(self._idle[last], 0) * (moment - self._moments[last])
+
+    def between(self, start: float, end: float) -> float:
+        return self._until(end) - self._until(start) if start < end else 0.0
 
 
 @gc_paused()
-def explained(record: Record, *, may_simulate: bool = True, worker_order: str = "") -> Record:
-    """The record with why each test started when it did, and with its findings.
-
-    `worker_order` is that setting's value, if this plugin has scheduled the run.
-    """
-    record = waits.with_waits(record)
+def explained(record: Record) -> Record:
+    """Return the record with its findings."""
     timed = services_as_tests(record)
     times = timing.measure(timed)
-    if not times.span:
+    if not (times.span and times.critical_path):
         return record
     if record.is_partial:
         return record._replace(findings=["the run was stopped early, so its times are partial"])
-    limit = timing.limit_of(timed)
-    findings = [f"limited by {_cause(timed, times, limit)}"]
-    size = len(record.tests)
-    if may_simulate and (size <= FEW_TESTS or size * SECONDS_A_TEST <= SIMULATION_SHARE * times.span):
-        findings += _advice(record, limit, times.span, worker_order)
-    return record._replace(findings=findings)
+    return record._replace(findings=[_limit(timed, times)])
 
 
-def _advice(record: Record, limit: Limit, span: float, worker_order: str) -> Iterator[str]:
-    from .remedies import best_remedy, gain_of_any_order
-
-    gain, text = best_remedy(record, limit, any_order=worker_order == "any")
-    if gain >= max(WORTHWHILE * span, LEAST_GAIN):
-        yield f"best remedy: {text} would save about {gain:.2f}s ({gain / span:.0%})"
-    else:
-        yield "best remedy: none, since no one change would save much"
-    if worker_order != "serial":
-        return
-    gain = gain_of_any_order(record)
-    if gain >= max(WORTH_THE_RISK * span, LEAST_GAIN):
-        yield (
-            f"--depends-worker-order=any would save about {gain:.2f}s ({gain / span:.0%}), but a"
-            " test could then meet what a later one has left in its process"
-        )
+def _limit(record: Record, times: timing.Timing) -> str:
+    path = [record.tests[test] for test in times.critical_path]
+    idle, steps = _idle_by_wait(record, path)
+    wait = max(idle, key=idle.__getitem__)
+    if record.capacity < 2 or sum(idle.values()) < HARDLY_IDLE * record.capacity * times.span:
+        wait = waits.WORKER
+    kind = next((kind for kind in (waits.LOCK, TEARDOWN, "fixture") if wait.startswith(kind)), wait)
+    return f"limited by {_name(record, kind, wait, steps[wait])}. {ADVICE.get(kind, ADVICE[TEARDOWN])}"
 
 
-def _in_words(record: Record, limit: Limit) -> str:
-    tests, seconds = limit.tests, timing.seconds_of(record)
-    least = f"{limit.seconds:.2f}s"
-    if limit.kind == timing.LOCK:
-        slots = count(record.slots.get(limit.name, 1), "slot")
-        return f"the lock {limit.name}: {least} for {count(len(tests), 'test')} on its {slots}"
-    if limit.kind == timing.TIE:
-        on_chain = set(tests)
-        tie = max(record.ties, key=lambda tie: sum(seconds[test] for test in tie.tests if test in on_chain))
-        kind = f" ({tie.kind})" if tie.kind else ""
+def _idle_by_wait(record: Record, path: Sequence[Entry]) -> tuple[dict[str, float], dict[str, list[Entry]]]:
+    """The idle seconds that are put down to each kind of wait, and the tests that ran during them."""
+    idle_time = _IdleTime(record)
+    teardowns = [
+        (entry.id, one) for entry in record.tests if entry.is_service for one in entry.executions[1:]
+    ]
+    idle: dict[str, float] = defaultdict(float)
+    steps: dict[str, list[Entry]] = defaultdict(list)
+    if path[0].waited_for == waits.PROCESS:
+        idle[waits.PROCESS] = idle_time.between(record.stretch()[0], path[0].start)
+    for entry, following in zip(path, [*path[1:], None], strict=True):
+        end = following.start if following else entry.end
+        wait = _wait_during(entry, following)
+        seconds = idle_time.between(entry.start, end)
+        for service, teardown in teardowns if following else ():
+            during = idle_time.between(max(entry.end, teardown.start), min(end, teardown.end))
+            idle[TEARDOWN + service] += during
+            seconds -= during
+        idle[wait] += seconds
+        steps[wait].append(entry)
+    return idle, steps
+
+
+def _wait_during(entry: Entry, following: Entry | None) -> str:
+    """Why workers stood idle while a test of the critical path ran."""
+    if entry.is_service:
+        return entry.id
+    if entry.alone:
+        return waits.ALONE
+    if following and following.waited_for not in ("", waits.WORKER):
+        return following.waited_for
+    # Nothing else had to wait for it. But it may be the end of a queue.
+    if entry.waited_for.startswith(waits.LOCK) or entry.waited_for in (waits.PREREQUISITE, waits.TIE):
+        return entry.waited_for
+    return ONE_TEST
+
+
+def _name(record: Record, kind: str, wait: str, steps: Sequence[Entry]) -> str:
+    slowest = max(steps, key=lambda entry: entry.seconds, default=None)
+    if kind == waits.LOCK:
+        return f"the {wait}, which has {count(record.slots.get(wait.removeprefix(kind), 1), 'slot')}"
+    if kind == "fixture":
+        return f"the setup of the shared {wait}"
+    if kind == ONE_TEST and slowest:
+        return f"one test: {slowest.id} takes {slowest.seconds:.2f}s"
+    if kind == waits.PREREQUISITE and slowest:
         return (
-            f"a tie: {len(tie.tests)} tests share a worker, which makes a chain of {least};"
-            f" they are tied by {some(tie.reasons, 2)}{kind}"
+            f"a chain of {count(len(steps), 'test')} that depend on each other; the slowest is {slowest.id}"
         )
-    if limit.kind == timing.ALONE:
-        lonely = sum(seconds[test] for test in tests)
-        return f"running alone: nothing else may run in the {lonely:.2f}s of {count(len(tests), 'test')}"
-    if limit.kind == timing.STAGES:
-        return f"the stages: they need {least} one after another, and stage {limit.name} is the longest"
-    if limit.kind == timing.WORK:
-        workers = count(max(record.capacity, 1), "worker")
-        return f"the number of workers: {timing.work_of(record):.2f}s of work on {workers}"
-    last = record.tests[tests[-1]].id
-    if len(tests) == 1:
-        return f"one test: {last} takes {least}"
-    chain = _counted([record.tests[test] for test in tests])
-    return f"a chain of prerequisites: {chain} need {least}, up to {last}"
-
-
-def _counted(entries: Sequence[Entry]) -> str:
-    services = sum(entry.is_service for entry in entries)
-    if not services:
-        return count(len(entries), "test")
-    return f"{count(len(entries) - services, 'test')} and {count(services, 'shared fixture')}"
-
-
-def _cause(record: Record, times: timing.Timing, limit: Limit) -> str:
-    """Where the bound explains little, the critical path has to."""
-    if times.span < FAR_ABOVE * times.bound:
-        return _in_words(record, limit)
-    if times.critical < times.span / 2:
-        return "the time between tests, such as handing them out: it took most of the span"
-    waited: dict[str, float] = defaultdict(float)
-    if limit.kind == timing.LOCK:
-        named = waits.LOCK + limit.name
-    else:
-        named = WAIT_OF_LIMIT[limit.kind]
-    for entry in map(record.tests.__getitem__, times.critical_path):
-        if entry.waited_on is not None and entry.waited_for != named:
-            other = record.tests[entry.waited_on]
-            waited[entry.waited_for] += other.seconds
-    most = max(waited, key=waited.__getitem__, default="")
-    if waited[most] < (times.span - times.bound) / 2:
-        return _in_words(record, limit)
-    if most == waits.BATCH:
-        return "strict batches: each waited for the slowest test of the one before"
-    words = WAITS_IN_WORDS.get(most, f"the {most}")
-    return f"{_in_words(record, limit)}; the critical path also waited {waited[most]:.2f}s for {words}"
+    if kind == waits.TIE and slowest:
+        for tie in record.ties:
+            if any(record.tests[test] is slowest for test in tie.tests):
+                how = f" ({tie.kind})" if tie.kind else ""
+                return f"a tie of {len(tie.tests)} tests on one worker, by {some(tie.reasons, 2)}{how}"
+        return "tests that must share a worker"
+    return NAMES.get(kind, f"the {wait}")
 
 
 def lines(record: Record, *, whole: bool) -> list[str]:
-    """The schedule section of the summary."""
+    """The schedule for the summary: two lines, or all of it."""
     record = services_as_tests(record)
     times = timing.measure(record)
     if not (times.span and times.bound and times.critical_path):
         return []
-    path = [record.tests[test] for test in times.critical_path]
+    partial, bound = "", f", lower bound {times.bound:.2f}s ({times.span / times.bound:.2f}x)"
     if record.is_partial:
         partial, bound = " (partial)", ""
-    else:
-        partial, bound = "", f", lower bound {times.bound:.2f}s ({times.span / times.bound:.2f}x)"
-    head = [
-        f"span{partial} {times.span:.2f}s{bound}; {count(record.capacity, 'worker')} {times.busy:.0%} busy",
-        f"critical path{partial}: {times.critical:.2f}s in {_counted(path)}",
+    found = [
+        f"span{partial} {times.span:.2f}s{bound}; {count(record.capacity, 'worker')} {times.busy:.0%} busy"
     ]
     if whole:
-        steps = []
-        for one in path:
-            steps.append(f"  {one.seconds:6.2f}s {one.id}")
-            if one.waited_for:
-                steps[-1] += f"  (waited for: {one.waited_for})"
-    else:
-        slowest = sorted(path, key=lambda entry: -entry.seconds)[:SLOWEST]
-        steps = ["slowest on it: " + ", ".join(f"{one.id} ({one.seconds:.2f}s)" for one in slowest)]
-    return [*head, *steps, *record.findings]
+        found.append(f"critical path{partial}: {times.critical:.2f}s")
+        for one in map(record.tests.__getitem__, times.critical_path):
+            wait = f"  (waited for: {one.waited_for})" if one.waited_for else ""
+            found.append(f"  {one.end - one.start:6.2f}s {one.id}{wait}")
+    return [*found, *(f"{text}." for text in record.findings)]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import Literal
 
 from ..core.edges import CARRIES, REQUIRES, USES
+from ..core.graph import reach
 from ..core.plan import Join, fixture_id
 from ..core.results import NOT_RUN
 from ..core.text import without_colours
@@ -26,20 +27,24 @@ def _json(data: object) -> str:
     return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
 
 
-def _result(test: int, entry: Entry) -> list[object]:
-    """A row of what the page shows of a result. Handoff values are never part of it."""
-    cause = entry.cause and [entry.cause.id, str(entry.cause), entry.cause.failure]
-    row = [
-        test,
-        entry.verdict,
-        cause,
-        without_colours(entry.failure_text if entry.is_failure else entry.reason),
-        entry.worker,
-        entry.start,
-        entry.end,
-    ]
-    failures = list(map(without_colours, entry.failed_attempts))
-    return [*row, entry.waited_for, entry.waited_on, entry.teardown_error, failures, entry.executions]
+def _result(node: int, entry: Entry) -> dict[str, object]:
+    """What the page shows of a result, without the empty fields. Handoff values are never part of it."""
+    fields = {
+        "verdict": entry.outcome,
+        "cause": entry.cause and [entry.cause.id, str(entry.cause), entry.cause.failure],
+        "reason": without_colours(entry.failure_text if entry.is_failure else entry.reason),
+        "worker": entry.worker,
+        "start": entry.start,
+        "end": entry.end,
+        "waitedFor": entry.waited_for,
+        "teardownError": entry.teardown_error,
+        "failures": list(map(without_colours, entry.failed_attempts)),
+        "repeated": entry.executions,
+        "traceback": entry.traceback,
+        "output": entry.output,
+        "properties": entry.properties,
+    }
+    return {"node": node, "waitedOn": entry.waited_on, **{name: own for name, own in fields.items() if own}}
 
 
 def _traits(entry: Entry) -> dict[str, object]:
@@ -54,6 +59,16 @@ def _traits(entry: Entry) -> dict[str, object]:
         "isFixture": entry.is_service,
     }
     return {name: value for name, value in traits.items() if value}
+
+
+def _column(record: Record, node: int) -> float:
+    """A test's batch. A service stands between the batches, before its users and after what it is built
+    on."""
+    entry = record.tests[node]
+    if not entry.is_service:
+        return entry.batch
+    below = reach([node], lambda one: [other for other, kind in record.edges[one] if kind == USES])
+    return entry.batch - 1 / (1 + len(below))
 
 
 def _join(join: Join) -> list[object]:
@@ -106,7 +121,10 @@ def _data(record: Record, *, is_done: bool) -> dict[str, object]:
         "capacity": record.capacity,
         "jobs": record.jobs,
         "problems": problems,
-        "tests": [(entry.id, entry.batch, _traits(entry)) for entry in record.tests],
+        "tests": [
+            (entry.id, _column(record, node), _traits(entry)) for node, entry in enumerate(record.tests)
+        ],
+        "errors": len([text for text in problems if "Collection error" in text]),
         "results": [_result(test, entry) for test, entry in has_result],
         "joins": [_join(join) for join in record.joins],
         "declaredKinds": sorted(CARRIES | {USES}),
@@ -136,11 +154,16 @@ class LiveState:
         self._encoded: dict[int, Entry] = {}
 
     def script(
-        self, entries: Sequence[Entry | None], running: Mapping[str, tuple[int, float]], now: float
+        self,
+        entries: Sequence[Entry | None],
+        running: Sequence[tuple[int, str, float]],
+        now: float,
+        mask: Callable[[Entry], Entry] = lambda entry: entry,
     ) -> str:
-        for test, entry in enumerate(entries):
-            if entry and self._encoded.get(test) is not entry:  # a retry may revise a result
-                self._encoded[test] = entry
-                self._rows[test] = _json(_result(test, entry))
+        """`entries` has the tests and then the services. `running` has a node, its worker, and since when."""
+        for node, entry in enumerate(entries):
+            if entry and self._encoded.get(node) is not entry:  # a retry may revise a result
+                self._encoded[node] = entry
+                self._rows[node] = _json(_result(node, mask(entry)))
         head = _json({"run": self._run, "now": now, "running": running})
         return f"xdependsLive({head},[{','.join(self._rows.values())}]);\n"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..core.edges import USES
+from ..core.edges import USES, WAITS
 from ..record.model import Entry, Record
 
 
@@ -23,7 +23,7 @@ def services_as_tests(record: Record) -> Record:
         own = [] if entry.node is None else list(record.edges[entry.node])
         if not entry.eager and entry.node in first_user:  # it starts only when a user could
             of_user = record.edges[first_user[entry.node]]
-            own += [(other, kind) for other, kind in of_user if kind != USES and (other, kind) not in own]
+            own += [(other, WAITS) for other, kind in of_user if kind != USES and (other, kind) not in own]
         edges.append(own)
     edges += [record.edges[node] for node in joins]
     services = [_in_own_lane(entry) for entry in record.fixtures]
@@ -47,7 +47,9 @@ def first_users(record: Record) -> dict[int, int]:
 def _in_own_lane(service: Entry) -> Entry:
     """Its locks are left out, since it holds them for longer than its setup takes."""
     if service.eager and service.worker:
-        return service._replace(worker=f"{service.worker} ({service.id})", locks=())
+        lane = f"{service.worker} ({service.id})"
+        executions = [one._replace(worker=lane) for one in service.executions]
+        return service._replace(worker=lane, executions=executions, locks=())
     return service._replace(locks=())
 
 

@@ -1,4 +1,4 @@
-"""How near a run came to its lower bound, what sets that bound, and its critical path.
+"""How near a run came to its lower bound, and its critical path.
 
 The *lower bound* is the longest of: a chain of tests, where a tie's tests follow each other too; the work
 behind one lock over its slots; all work over the workers, where an `alone` test takes them all; and the
@@ -12,23 +12,14 @@ These functions take a record in which the services stand among the tests: see s
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..core.edges import STAGE, WAITS, Edges
+from ..core.edges import WAITS
 from ..core.graph import CyclicError, reach, topological
+from ..core.plan import fixture_id
 from ..record.model import Record
-
-CHAIN, TIE, LOCK, WORK, ALONE, STAGES = "chain", "tie", "lock", "work", "alone", "stages"
-CLEARLY = 1.25  # times a plainer limit, for another to be named instead
-
-
-class Limit(NamedTuple):
-    seconds: float
-    kind: str
-    tests: Sequence[int] = ()
-    name: str = ""  # of the lock, or of the longest stage
 
 
 class Timing(NamedTuple):
@@ -44,23 +35,15 @@ def measure(record: Record) -> Timing:
     ran = [test for test, entry in enumerate(tests) if entry.worker]
     if not ran:
         return Timing()
-    span = span_of(record)
+    span, workers = span_of(record), max(record.capacity, 1)
     path = _critical_path(record, last=max(ran, key=lambda test: tests[test].end))
-    seconds = seconds_of(record)
-    busy = 0.0
-    if span:
-        busy = work_of(record) / max(record.capacity, 1) / span
-    bound = max(limit.seconds for limit in _limits(record, seconds))
-    return Timing(span, bound, busy, sum(seconds[test] for test in path), path)
-
-
-def _critical_path(record: Record, last: int) -> list[int]:
-    def waited_on(test: int) -> list[int]:
-        other = record.tests[test].waited_on
-        return [] if other is None else [other]
-
-    backwards = reach([last], waited_on)
-    return [test for test in reversed(backwards) if record.tests[test].duration is not None]
+    # A service's teardown may come after the last test, and so outside the span.
+    seconds = [entry.end - entry.start if entry.is_service else entry.seconds for entry in tests]
+    work = sum(own for own, entry in zip(seconds, tests, strict=True) if not entry.eager)
+    bound = max(work / workers, *_bounds(record, seconds, work))
+    return Timing(
+        span, bound, work / workers / span if span else 0.0, sum(seconds[test] for test in path), path
+    )
 
 
 def span_of(record: Record) -> float:
@@ -68,102 +51,71 @@ def span_of(record: Record) -> float:
     return last - first
 
 
-def seconds_of(record: Record) -> list[float]:
-    return [entry.seconds for entry in record.tests]
+def _critical_path(record: Record, last: int) -> list[int]:
+    def waited_on(test: int) -> list[int]:
+        other = record.tests[test].waited_on
+        return [] if other is None else [other]
+
+    return [test for test in reversed(reach([last], waited_on)) if record.tests[test].duration is not None]
 
 
-def work_of(record: Record) -> float:
-    """The time that workers were busy. An eager service needs none."""
-    return sum(entry.seconds for entry in record.tests if not entry.eager)
-
-
-def limit_of(record: Record) -> Limit:
-    """The plainest limit that comes near the lower bound."""
-    limits = list(_limits(record, seconds_of(record)))
-    bound = max(limit.seconds for limit in limits)
-    return next(limit for limit in limits if CLEARLY * limit.seconds >= bound)
-
-
-def _limits(record: Record, seconds: Sequence[float]) -> Iterator[Limit]:
-    """The plainest first."""
+def _bounds(record: Record, seconds: Sequence[float], work: float) -> Iterator[float]:
     workers = max(record.capacity, 1)
-    stages = by_stage(record)
-    edges = record.edges
-    if len(stages) > 1:
-        edges = [[edge for edge in own if edge[1] != STAGE] for own in edges]
-    if workers > 1:
-        locks = _locks(record, seconds, range(len(seconds)))
-    else:
-        locks = []
-    work = Limit(work_of(record) / workers, WORK)
-    yield max(*locks, _longest_chain(edges, seconds), work, key=lambda limit: round(limit.seconds, 9))
-    if workers == 1:
-        return
-    if record.ties:
-        yield _longest_chain(_with_ties(record, edges), seconds)._replace(kind=TIE)
-    if alone := [test for test, entry in enumerate(record.tests) if entry.alone]:
-        yield Limit(work.seconds + sum(seconds[test] for test in alone) * (1 - 1 / workers), ALONE, alone)
-    if len(stages) > 1:
-        yield _stages(record, seconds, stages)
-
-
-def by_stage(record: Record) -> dict[str, list[int]]:
-    stages: dict[str, list[int]] = defaultdict(list)
+    chain = _longest_chain(record, seconds)
+    yield sum(seconds[test] for test in chain)
+    yield _busiest_lock(record, seconds, range(len(seconds)))
+    alone = sum(own for own, entry in zip(seconds, record.tests, strict=True) if entry.alone)
+    yield (work - alone) / workers + alone
+    stages: dict[str, set[int]] = defaultdict(set)
     for test, entry in enumerate(record.tests):
         if entry.stage:
-            stages[entry.stage].append(test)
-    return stages
-
-
-def _locks(record: Record, seconds: Sequence[float], among: Iterable[int]) -> list[Limit]:
-    users: dict[str, list[int]] = defaultdict(list)
-    for test in among:
-        for lock in record.tests[test].locks:
-            users[lock].append(test)
-    return [
-        Limit(sum(seconds[test] for test in tests) / record.slots.get(lock, 1), LOCK, tests, lock)
-        for lock, tests in users.items()
-    ]
-
-
-def _stages(record: Record, seconds: Sequence[float], stages: dict[str, list[int]]) -> Limit:
-    """Each stage takes as long as its part of the longest chain, its work, or its busiest lock."""
-    on_chain = set(_longest_chain(_with_ties(record, record.edges), seconds).tests)
-    least = {
-        stage: max(
-            sum(seconds[test] for test in tests if test in on_chain),
-            sum(seconds[test] for test in tests) / record.capacity,
-            *(lock.seconds for lock in _locks(record, seconds, tests)),
+            stages[entry.stage].add(test)
+    yield sum(
+        max(
+            sum(seconds[test] for test in tests.intersection(chain)),
+            sum(seconds[test] for test in tests) / workers,
+            _busiest_lock(record, seconds, tests),
         )
-        for stage, tests in stages.items()
+        for tests in stages.values()
+    )
+
+
+def _busiest_lock(record: Record, seconds: Sequence[float], among: Collection[int]) -> float:
+    """A service holds its locks for at least its setup and its slowest user."""
+    setups = {
+        entry.id: seconds[test]
+        for test, entry in enumerate(record.tests)
+        if entry.is_service and test in among
     }
-    longest = max(least, key=least.__getitem__)
-    chain = sum(seconds[test] for test in on_chain)  # it may have tests of no stage too
-    return Limit(max(sum(least.values()), chain), STAGES, stages[longest], longest)
+    taken: dict[str, float] = defaultdict(float)
+    for holder in record.holders:
+        own = [seconds[test] for test in holder.tests if test in among]
+        held = sum(own)
+        if holder.service:
+            held = setups.get(fixture_id(holder.service), 0.0) + max(own, default=0.0)
+        for lock, slots in holder.locks.items():
+            taken[lock] += held * slots / record.slots.get(lock, 1)
+    return max(taken.values(), default=0.0)
 
 
-def _with_ties(record: Record, edges: Edges) -> Edges:
-    edges = list(edges)
+def _longest_chain(record: Record, seconds: Sequence[float]) -> list[int]:
+    edges = list(record.edges)
     for tie in record.ties:
         for before, test in pairwise(tie.tests):
             edges[test] = [*edges[test], (before, WAITS)]
-    return edges
-
-
-def _longest_chain(edges: Edges, seconds: Sequence[float]) -> Limit:
     longest = [0.0] * len(edges)  # of the chains that end with each node
-    before: dict[int, int] = {}
+    previous: dict[int, int] = {}
     try:
         order = topological(edges)
     except CyclicError:  # ties from the jobs of a merged record may contradict each other
-        return Limit(0.0, CHAIN)
+        return []
     for node in order:
         if own := edges[node]:
-            before[node] = max((other for other, _ in own), key=longest.__getitem__)
-            longest[node] = longest[before[node]]
+            previous[node] = max((other for other, _ in own), key=longest.__getitem__)
+            longest[node] = longest[previous[node]]
         if node < len(seconds):
             longest[node] += seconds[node]
     chain = [max(range(len(seconds)), key=longest.__getitem__)]
-    while chain[-1] in before:
-        chain.append(before[chain[-1]])
-    return Limit(longest[chain[0]], CHAIN, [node for node in reversed(chain) if node < len(seconds)])
+    while chain[-1] in previous:
+        chain.append(previous[chain[-1]])
+    return [node for node in chain if node < len(seconds)]

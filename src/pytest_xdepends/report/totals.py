@@ -8,12 +8,22 @@ from typing import NamedTuple
 
 from ..core.edges import BLOCKS
 from ..core.graph import dependents, reach
-from ..core.results import BLOCKED, ERROR, FAILED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, XFAILED
+from ..core.results import (
+    BLOCKED,
+    ERROR,
+    FAILED,
+    INTERRUPTED,
+    NOT_RUN,
+    PASSED,
+    SHARED_ERROR,
+    SKIPPED,
+    XFAILED,
+)
 from ..core.text import count, without_colours
 from ..record.model import Entry, Record
 
 FLAKY = "flaky"
-ORDER = (FAILED, ERROR, SHARED_ERROR, BLOCKED, NOT_RUN, FLAKY, PASSED, SKIPPED, XFAILED)
+ORDER = (FAILED, ERROR, SHARED_ERROR, INTERRUPTED, BLOCKED, NOT_RUN, FLAKY, PASSED, SKIPPED, XFAILED)
 LONGEST_LINE = 300
 MOST_TRACED = 50  # failures whose dependents are looked for; each costs a walk over the graph
 
@@ -27,7 +37,7 @@ class RootCause(NamedTuple):
 
 
 def totals(entries: Iterable[Entry]) -> str:
-    counts = Counter(FLAKY if entry.is_flaky and not entry.is_failure else entry.verdict for entry in entries)
+    counts = Counter(FLAKY if entry.is_flaky and not entry.is_failure else entry.outcome for entry in entries)
     return _listed({verdict: counts[verdict] for verdict in ORDER if counts[verdict]}) or "no tests"
 
 
@@ -106,6 +116,12 @@ def root_causes(record: Record) -> list[RootCause]:
     for entry in record.files:
         if entry.is_failure:
             add_failure(entry, "failed to import", entry.reason)
+    for entry in (*record.fixtures, *tests):
+        if entry.outcome == INTERRUPTED:
+            seconds = sum(one.end - one.start for one in entry.all_executions[-1:])
+            add_failure(entry, INTERRUPTED, f"it had been running on {entry.worker} for {seconds:.1f}s")
+        elif entry.is_failure and entry.is_service:
+            add_failure(entry, entry.verdict, entry.reason)
     for node, entry in enumerate(tests):
         if entry.verdict in (FAILED, ERROR):
             add_failure(entry, entry.verdict, entry.failure_text, node)

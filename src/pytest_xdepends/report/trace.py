@@ -26,7 +26,7 @@ def trace(record: Record) -> str:
             starts.setdefault(test, place)
             details = {
                 "verdict": verdict,
-                "reason": entry.reason if verdict == entry.verdict else "".join(entry.failed_attempts[:1]),
+                "reason": entry.reason if verdict == entry.outcome else "".join(entry.failed_attempts[:1]),
                 "batch": entry.batch,
                 "waited for": entry.waited_for,
             }

@@ -40,7 +40,7 @@ class History:
         self.resumed = self._read_resumed()
         if self.retried:
             self.resumed.append(self.retried)
-        self._timed = list(_records("--depends-durations", settings.durations).values())
+        self._timed = self._read_durations() if settings.durations else None
         self.earlier: dict[str, Entry] = {}
         self.kept: Kept | None = None
         if self.resumed:
@@ -170,9 +170,18 @@ class History:
         )
 
     def _given_durations(self) -> Durations:
-        from .learning import measured
+        from ..core.estimates import Durations
 
-        return measured(entry for record in self._timed for entry in (*record.entries(), *record.fixtures))
+        return self._timed or Durations()
+
+    def _read_durations(self) -> Durations:
+        from ..record.checks import RecordError
+        from ..record.durations import load_durations
+
+        try:
+            return load_durations(self._settings.durations)
+        except RecordError as error:
+            raise pytest.UsageError(f"--depends-durations: {error}") from None
 
     def plan_inputs(self, mode: str = "") -> PlanInputs:
         from ..collect.plan_inputs import PlanInputs

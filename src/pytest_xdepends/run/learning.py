@@ -2,27 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import pytest
 
-from ..core.estimates import Durations
-from ..core.results import NOT_RUN, PASSED, PASSING
+from ..core.results import PASSED, PASSING
 from ..record import cache
-from ..record.model import Entry
+from ..record.durations import measured
 from .state import RunState
-
-
-def measured(entries: Iterable[Entry]) -> Durations:
-    """Where there are several measurements the longest counts, so that their order does not matter."""
-    tests: dict[str, float] = {}
-    fixtures: dict[str, float] = {}
-    for entry in entries:
-        if entry.duration is not None and entry.verdict != NOT_RUN:
-            tests[entry.id] = max(entry.own_seconds, tests.get(entry.id, 0.0))
-            if entry.series:
-                fixtures[entry.series] = max(entry.fixture_seconds, fixtures.get(entry.series, 0.0))
-    return Durations(tests, fixtures)
 
 
 def learn(config: pytest.Config, run_state: RunState) -> None:

@@ -6,20 +6,34 @@ Every result is given to the ledger once, and it passes the result on to whoever
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Protocol
 
 from .. import clock
 from ..core.declarations import containers
-from ..core.graph import setups_of
+from ..core.edges import CARRIES
+from ..core.graph import prerequisites, reach, setups_of
 from ..core.plan import Plan, fixture_id, shared_name
-from ..core.results import BLOCKED, ERROR, INTERRUPTED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, Result
+from ..core.results import (
+    BLOCKED,
+    ERROR,
+    INTERRUPTED,
+    LONGEST_TRACEBACK,
+    NOT_RUN,
+    PASSED,
+    SHARED_ERROR,
+    SKIPPED,
+    Result,
+)
 from ..core.scheduling.progress import Progress
-from ..core.text import bare
-from ..core.values import Values
+from ..core.secrets import Masker
+from ..core.text import bare, shortened
+from ..core.values import Values, encode
+from ..core.waits import WORKER, Wait
 from ..record.model import Entry, Execution
-from ..runtime.requests import Provided
+from ..runtime.requests import Provided, TornDown
 
+MOST_TRACEBACKS = 200  # in one run; later failures keep only their messages
 GONE = "other cases of this test have taken its place"
 
 
@@ -52,11 +66,21 @@ class Ledger:
         # Called when a test starts, has written a value, or has ended. Returns any error.
         self.save_pending: Callable[[int], str] = lambda setup: ""
         self.announce: Callable[[str, int], None] = lambda what, process: None  # a long wait
+        self.waits: Mapping[int, Wait] = {}  # the scheduler's notes
+        self.services_running: dict[
+            str, tuple[str, float]
+        ] = {}  # in setup or teardown: the worker, and since when
+        self.interrupted: list[tuple[str, str, float]] = []  # what was running, its worker, and its seconds
+        self._secrets: list[str] = []  # what services have given
+        self._teardown_errors: dict[str, str] = {}  # by service
+        self._tracebacks_left = MOST_TRACEBACKS
+        self._last_ended: dict[str, int] = {}  # by worker
         self._earlier = earlier
         self.isolated = plan.isolated_tests()
-        self._late_errors: dict[int, list[str]] = defaultdict(list)
+        self._late_errors: dict[int, list[tuple[str, str]]] = defaultdict(list)  # with their tracebacks
         self._crashes: dict[int, list[str]] = defaultdict(list)  # after which a plugin has run a test again
         self._follower: Follower | None = None
+        self._service_numbers = {one.key: at for at, one in enumerate(plan.services, len(plan.tests))}
         self._zero = clock.now()
         stale = set(plan.stale)
         for node, join in enumerate(plan.joins, len(plan.tests)):
@@ -85,13 +109,34 @@ class Ledger:
         _, sent = self.running.pop(worker, (test, 0.0))
         end = max(sent, at - self._zero)
         entry = self._entry(test, result, worker, round(max(sent, end - result.seconds), 6), round(end, 6))
+        entry = self._with_wait(test, entry, sent)
         if result.repeats:
             entry = self._share_out(test, entry, result.repeats)
+        if entry.outcome == INTERRUPTED:
+            self.interrupted.append((entry.id, worker, end - sent))
         self._enter(test, entry)
         for fixture in result.rebuilt:
             self.rebuilt[fixture].append(test)
         if result.started:
             self.save_pending(test)
+
+    def _with_wait(self, test: int, entry: Entry, sent: float) -> Entry:
+        """Add what a test has waited for. If it has set a service up, that has waited in its place."""
+        before = self._last_ended.get(entry.worker)
+        self._last_ended[entry.worker] = test
+        wait = self.waits.get(test) or Wait(WORKER if before is not None else "", before)
+        for key in self.plan.tests[test].shared:
+            service = self.services.get(key)
+            if service and service.worker == entry.worker and not service.eager and service.end > sent:
+                self.services[key] = service._replace(waited_for=wait.kind, waited_on=wait.on)
+                wait = Wait(service.id, self._service_numbers[key])
+        return entry._replace(waited_for=wait.kind, waited_on=wait.on) if wait.kind else entry
+
+    def masker(self) -> Masker:
+        """For all values of the run so far."""
+        earlier = [text for entry in self._earlier.values() for text in entry.handoff.values()]
+        kept = [one.text for one in self.kept_services.values() if one.text]
+        return Masker([*self.values.ever_written, *self._secrets, *earlier, *kept])
 
     def _share_out(self, test: int, entry: Entry, repeats: Sequence[tuple[int, float, str]]) -> Entry:
         """Charge the time of a retry to the steps that have spent it."""
@@ -110,7 +155,11 @@ class Ledger:
         if entry := self.entries[test]:
             new = self._entry(test, result, entry.worker, entry.start, entry.end)
             new = new._replace(
-                duration=entry.duration, retried=entry.retried, executions=entry.all_executions
+                duration=entry.duration,
+                retried=entry.retried,
+                executions=entry.all_executions,
+                waited_for=entry.waited_for,
+                waited_on=entry.waited_on,
             )
             self._enter(test, new)
             if result.started:
@@ -120,8 +169,12 @@ class Ledger:
 
     def _enter(self, test: int, entry: Entry) -> None:
         """With what is known of the test from outside its last attempt."""
-        for message in self._late_errors.get(test, ()):
-            entry = _with_teardown_error(entry, message)
+        for message, traceback in self._late_errors.get(test, ()):
+            entry = _with_teardown_error(entry, message, traceback)
+        if entry.traceback:
+            self._tracebacks_left -= 1
+            if self._tracebacks_left < 0:
+                entry = entry._replace(traceback="", output="")
         if test in self._crashes:
             entry = entry._replace(failed_attempts=[*self._crashes[test], *entry.failed_attempts])
         self.entries[test] = entry
@@ -129,18 +182,60 @@ class Ledger:
     def attempt_failed(self, test: int, message: str) -> None:
         self._crashes[test].append(message)
 
-    def teardown_failed(self, test: int, message: str) -> None:
+    def teardown_failed(self, test: int, message: str, traceback: str) -> None:
         """The test may still be running, if it is a step that starts its scenario over."""
-        self._late_errors[test].append(message)
+        self._late_errors[test].append((message, traceback))
         if entry := self.entries[test]:
-            self.entries[test] = _with_teardown_error(entry, message)
+            self.entries[test] = _with_teardown_error(entry, message, traceback)
         if self._follower:
             self._follower.progress.teardown_failed(test)
+
+    def service_began(self, key: str, worker: str) -> None:
+        """Note the start of a service's setup, or of its teardown."""
+        self.services_running[key] = worker, self.now()
+
+    def service_torn_down(self, done: TornDown) -> None:
+        self.fixtures_up.pop(done.service, None)
+        if done.error == INTERRUPTED:
+            self._interrupt_service(done.service)
+        elif done.service in self.services_running:
+            entry = self._with_teardown(done.service, ERROR if done.error else PASSED)
+            if done.error:
+                self._teardown_errors[done.service] = done.error
+                entry = entry._replace(
+                    verdict=ERROR, reason=f"teardown: {done.error}", traceback=done.traceback
+                )
+            self.services[done.service] = entry
+
+    def _with_teardown(self, key: str, verdict: str) -> Entry:
+        (worker, since), entry = self.services_running.pop(key), self.services[key]
+        teardown = Execution(worker, round(since, 6), round(self.now(), 6), verdict)
+        return entry._replace(executions=[*entry.all_executions, teardown])
+
+    def _interrupt_service(self, key: str) -> None:
+        if key not in self.services_running:
+            return
+        worker, since = self.services_running[key]
+        phase = "teardown" if key in self.services else "setup"
+        self.interrupted.append((f"the {phase} of the shared {fixture_id(key)}", worker, self.now() - since))
+        if key in self.services:
+            entry = self._with_teardown(key, INTERRUPTED)
+        else:
+            del self.services_running[key]
+            entry = self._service_entry(key)._replace(
+                worker=worker, start=round(since, 6), end=round(self.now(), 6)
+            )
+        self.services[key] = entry._replace(verdict=NOT_RUN, reason=INTERRUPTED)
 
     def service_settled(self, provided: Provided, worker: str) -> None:
         key, cause, end = provided.service, provided.cause, self.now()
         self.warnings.update(dict.fromkeys(provided.warnings))
         self.service_tokens[key] = provided.token
+        self._secrets += [provided.text or "null", encode(list(provided.environment.values()))]
+        if cause and cause.detail == INTERRUPTED:
+            self._interrupt_service(key)
+            return
+        self.services_running.pop(key, None)
         if provided.report:
             self.unshown_errors[key] = provided.report
         if provided.text is not None and not provided.is_kept:
@@ -155,16 +250,17 @@ class Ledger:
             )
         if cause:
             verdict = ERROR if cause.failure else SKIPPED
-            self.services[key] = self.services[key]._replace(verdict=verdict, reason=cause.detail)
+            entry = self.services[key]._replace(verdict=verdict, reason=cause.detail)
+            self.services[key] = entry._replace(traceback=provided.traceback)
 
     def _service_entry(self, key: str) -> Entry:
         entry = Entry(fixture_id(key))
         for service in self.plan.services:
             if service.key == key:
                 batch = self.plan.tests[service.first_user].batch
-                return entry._replace(
-                    batch=batch, locks=service.locks, node=service.node, eager=service.is_eager
-                )
+                wait = self.waits.get(self._service_numbers[key], Wait("", None))
+                entry = entry._replace(waited_for=wait.kind, waited_on=wait.on, eager=service.is_eager)
+                return entry._replace(batch=batch, locks=service.locks, node=service.node)
         return entry
 
     def service_entries(self) -> list[Entry]:
@@ -177,6 +273,8 @@ class Ledger:
         for worker, (test, since) in list(self.running.items()):
             result = Result(NOT_RUN, started=True, seconds=self.now() - since, reason=INTERRUPTED)
             self.note(worker, test, result, clock.now())
+        for key in list(self.services_running):
+            self._interrupt_service(key)
         for error in self.unshown_errors.values():
             self.add_fault(error)
 
@@ -203,6 +301,9 @@ class Ledger:
             rests_on=result.rests_on,
             errors=result.errors,
             failed_attempts=result.failed_attempts,
+            traceback=result.traceback,
+            output=result.output,
+            properties=result.properties,
             pulled=planned.pulled,
             cleanup=planned.cleanup,
             locks=planned.locks,
@@ -213,7 +314,44 @@ class Ledger:
         )
 
     def snapshot(self) -> list[Entry]:
-        return [entry or self._unrun(test) for test, entry in enumerate(list(self.entries))]
+        entries = [entry or self._unrun(test) for test, entry in enumerate(list(self.entries))]
+        for key, message in self._teardown_errors.items():
+            self._move_to_last_user(entries, key, message)
+        return entries
+
+    def _move_to_last_user(self, entries: list[Entry], key: str, message: str) -> None:
+        """pytest shows the error of a service's teardown on whichever test came last, user or not."""
+        tests, text = self.plan.tests, message.partition(": ")[2] or message
+        users = [
+            test
+            for test, entry in enumerate(entries)
+            if key in tests[test].shared and entry.duration is not None
+        ]
+        for test, entry in enumerate(entries):
+            has_only_this = entry.verdict == SHARED_ERROR and not entry.errors and text in entry.reason
+            if users and has_only_this and test not in users:
+                entries[users[-1]] = _with_teardown_error(entries[users[-1]], entry.reason, entry.traceback)
+                entries[test] = entry._replace(
+                    verdict=PASSED, reason="", teardown_error=False, traceback="", output=""
+                )
+
+    def _may_need_values(self, entries: Sequence[Entry]) -> Container[int]:
+        """The tests whose values a later job could need: those upstream of one that has not passed."""
+        if not self.plan.has_whole_suite:
+            return range(len(entries))
+        unpassed = [test for test, entry in enumerate(entries) if entry.verdict != PASSED]
+        needs = prerequisites(self.plan.edges, CARRIES)
+        return reach(
+            [*self.plan.needed_later, *(one for test in unpassed for one in needs[test])], needs.__getitem__
+        )
+
+    def without_needless_values(self, entries: Sequence[Entry]) -> list[Entry]:
+        """For a record, which may be uploaded."""
+        needed = self._may_need_values(entries) if self.values.written else ()
+        return [
+            entry._replace(handoff={}, dropped_values=True) if entry.handoff and test not in needed else entry
+            for test, entry in enumerate(entries)
+        ]
 
     def _unrun(self, test: int) -> Entry:
         """A test that planning has blocked is blocked, even if the run never got to it."""
@@ -279,7 +417,10 @@ class Ledger:
         return setups_of(self.plan.edges, self.plan.is_test, cleanups)
 
 
-def _with_teardown_error(entry: Entry, message: str) -> Entry:
+def _with_teardown_error(entry: Entry, message: str, traceback: str) -> Entry:
+    entry = entry._replace(
+        traceback=shortened(f"{entry.traceback}\n\n{traceback}".strip(), LONGEST_TRACEBACK)
+    )
     if entry.verdict == PASSED:
         return entry._replace(teardown_error=True, verdict=SHARED_ERROR, reason=message)
     return entry._replace(teardown_error=True, errors=[*entry.errors, f"teardown: {message}"])
@@ -290,6 +431,8 @@ def _after(entry: Entry, before: Entry) -> Entry:
     attempts = list(before.failed_attempts)
     if before.is_failure:
         attempts.append(before.failure_text)
+    if attempts and not entry.traceback:
+        entry = entry._replace(traceback=before.traceback, output=before.output)
     return entry._replace(failed_attempts=[*attempts, *entry.failed_attempts])
 
 

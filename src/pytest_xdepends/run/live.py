@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from threading import Event, Thread
 
 from ..record.files import write_atomically
+from ..record.masking import masked_entry
 from ..record.model import Record
 from ..report.page import LiveState, page
 from .ledger import Ledger
@@ -35,9 +37,15 @@ class Live:
 
     def _write_state(self) -> None:
         ledger = self._ledger
-        write_atomically(
-            self._script, self._state.script(list(ledger.entries), dict(ledger.running), ledger.now())
-        )
+        size, keys = len(ledger.entries), [service.key for service in ledger.plan.services]
+        running = [(test, worker, since) for worker, (test, since) in dict(ledger.running).items()]
+        starting = {
+            key: own for key, own in dict(ledger.services_running).items() if key not in ledger.services
+        }
+        running += [(node, *starting[key]) for node, key in enumerate(keys, size) if key in starting]
+        entries = [*ledger.entries, *map(ledger.services.get, keys)]
+        mask = partial(masked_entry, mask=ledger.masker())
+        write_atomically(self._script, self._state.script(entries, running, ledger.now(), mask))
 
     def stop(self) -> None:
         self._done.set()
@@ -51,4 +59,4 @@ class Live:
                 return
             Event().wait(0.02)
         with suppress(OSError):
-            self._script.write_text(LiveState("").script([], {}, 0), "utf-8")
+            self._script.write_text(LiveState("").script([], [], 0), "utf-8")

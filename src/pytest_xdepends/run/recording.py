@@ -12,6 +12,7 @@ from ..core.plan import CAUTIOUS, SEEN, WATCHED, Plan, Tie, Unit
 from ..core.planning.watching import ties_made_while_running
 from ..core.results import ERROR, NOT_RUN, PASSED
 from ..record.checks import RecordError
+from ..record.masking import masked_record
 from ..record.model import Entry, Record
 from ..settings import Settings
 from .history import History
@@ -56,17 +57,17 @@ class Recording:
             problems.append(ending)
         shards = [plan.shard] if plan.shard else []
         shards += [shard for record in resumed for shard in record.shards]
-        return Record(
+        record = Record(
             run=self._run,
             started=self._started,
             workers=list(first.workers),
-            tests=tests,
+            tests=first.without_needless_values(tests),
             joins=plan.joins,
             edges=plan.edges,
             earlier=[entry for entry in earlier if "::" in entry.id],
             problems=[*problems, *run_state.faults],
             files=self._files([entry for entry in earlier if "::" not in entry.id], first),
-            ties=_ties(plan, tests),
+            ties=ties_of(plan, tests),
             cycles=plan.cycles,
             slots=self._settings.slots,
             capacity=run_state.capacity,
@@ -92,6 +93,9 @@ class Recording:
             fixtures=[entry._replace(run=self._run) for entry in first.service_entries()],
             holders=plan.holders,
         )
+        for ledger in (first, *others):
+            record = masked_record(record, ledger.masker())
+        return record
 
     def _faults(self, tests: Sequence[Entry], ledger: Ledger) -> Iterator[str]:
         run_state, retried = self._run_state, self._history.retried
@@ -157,11 +161,13 @@ def _with_worse(entry: Entry, other: Entry) -> Entry:
         reason=worse.reason,
         teardown_error=worse.teardown_error,
         errors=worse.errors,
+        traceback=worse.traceback,
+        output=worse.output,
         failed_attempts=entry.failed_attempts or other.failed_attempts,
     )
 
 
-def _ties(plan: Plan, tests: Sequence[Entry]) -> list[Tie]:
+def ties_of(plan: Plan, tests: Sequence[Entry]) -> list[Tie]:
     changed = {test: entry.changed for test, entry in enumerate(tests) if entry.changed}
     planned = [_as_tie(unit, plan) for unit in plan.units if unit.reasons]
     return planned + ties_made_while_running(plan, changed, [entry.worker for entry in tests])

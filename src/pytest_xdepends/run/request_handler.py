@@ -51,7 +51,7 @@ class RequestHandler:
             case requests.TeardownEnded():
                 self.tearing_down.pop(worker, None)
                 if request.error:
-                    self._ledger.teardown_failed(request.last, request.error)
+                    self._ledger.teardown_failed(*request)
             case _:
                 assert self._services
                 self._services.handle(worker, request, reply)

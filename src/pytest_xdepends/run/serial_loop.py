@@ -315,6 +315,4 @@ class SerialLoop:
         for test, planned in enumerate(self._plan.tests):
             attempt = self._bypassed.get(planned.pytest_id)
             if attempt and not (self._ledger.entries[test] or self._plan.edges[test]):
-                self._ledger.note(
-                    WORKER, test, Result(attempt.verdict, reason=attempt.reason(())), clock.now()
-                )
+                self._ledger.note(WORKER, test, Result(attempt.verdict, reason=attempt.reason()), clock.now())

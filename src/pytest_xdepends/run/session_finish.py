@@ -33,6 +33,7 @@ ENDINGS: dict[int, str] = {
     pytest.ExitCode.USAGE_ERROR: "The run ended with a usage error.",
 }
 MEANINGS = {2: " (interrupted)", 3: " (an internal error)", 4: " (a usage error)", 5: " (no tests)"}
+SHORT_RUN = 2.0  # seconds; a shorter run gets no word on its schedule without -v
 OUTCOMES = ("failed", "passed", "skipped", "xfailed", "xpassed", "error")
 
 
@@ -112,11 +113,11 @@ class SessionFinish:
             run_state.is_parallel and verbosity >= 0 and (run_state.plan.constrains() or settings.always)
         )
         if run_state.has_begun and not self._is_looking and (is_timed or settings.outputs):
-            from ..report import findings
+            from ..report import findings, timing
 
-            is_ours = run_state.is_parallel and not run_state.plan.is_watched
-            record = findings.explained(record, worker_order=settings.worker_order if is_ours else "")
-            if is_timed:
+            record = findings.explained(record)
+            is_worth_telling = timing.span_of(record) >= SHORT_RUN and not any(verdict.objections(record))
+            if is_timed and (verbosity > 0 or is_worth_telling):
                 self._timing = findings.lines(record, whole=verbosity > 0)
         return record
 
@@ -190,12 +191,16 @@ class SessionFinish:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         run_state = self._run_state
         is_verbose = self._config.getoption("verbose", 0) > 0
-        sections = summary.sections(run_state, self._record, self._timing, is_verbose=is_verbose)
+        sections = summary.sections(run_state, self._record, is_verbose=is_verbose)
+        if is_verbose:
+            sections["schedule"] = self._timing
         for title, lines in sections.items():
             if lines:
                 terminalreporter.write_sep("=", title, yellow=title not in ("schedule", "stages"))
             for line in lines:
                 terminalreporter.write_line(line)
+        for line in filter(None, [run_state.hint, *([] if is_verbose else self._timing)]):
+            terminalreporter.write_line(f"xdepends: {line}")
         for path, error in run_state.written.items():
             if error:
                 line = f"xdepends: cannot write {path}: {error}"

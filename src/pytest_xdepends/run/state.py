@@ -49,6 +49,7 @@ class RunState:
         self.collection_errors: list[CollectionError] = []
         self.unplanned: Sequence[str] = ()  # items that came too late to be run
         self.faults: list[str] = []  # whatever else makes the run fail though no test did
+        self.hint = ""  # one line for the summary, on the first failure
         self.written: dict[str, str | None] = {}  # each output's path, and why it could not be written
 
     # Events
@@ -90,6 +91,9 @@ class RunState:
 
     def add_fault(self, text: str) -> None:
         self.faults.append(text)
+
+    def give_hint(self, line: str) -> None:
+        self.hint = self.hint or line
 
     def wrote(self, path: str, error: str | None) -> None:
         self.written[path] = error

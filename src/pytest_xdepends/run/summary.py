@@ -13,9 +13,7 @@ from .state import RunState
 MOST_LINES = 20  # of one section, without -v
 
 
-def sections(
-    run_state: RunState, record: Record | None, timing: Sequence[str], *, is_verbose: bool
-) -> dict[str, Sequence[str]]:
+def sections(run_state: RunState, record: Record | None, *, is_verbose: bool) -> dict[str, Sequence[str]]:
     def abridged(lines: Sequence[str]) -> Sequence[str]:
         if is_verbose or len(lines) <= MOST_LINES:
             return lines
@@ -30,11 +28,15 @@ def sections(
     return {
         "blocked tests": blocked,
         count(len(flaky), "flaky test"): abridged(flaky),
+        "interrupted": [
+            f"{what} had been running on {worker} for {seconds:.1f}s"
+            for ledger in run_state.ledgers
+            for what, worker, seconds in ledger.interrupted
+        ],
         "tests that were not run": abridged(_not_run(run_state)),
         "cleanups that did not run": abridged(_left_over(run_state)),
         "errors outside any test": [line for fault in run_state.faults for line in fault.splitlines()],
         "stages": totals.stage_lines(results),
-        "schedule": timing,
     }
 
 

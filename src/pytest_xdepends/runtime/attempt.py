@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Sequence
-from pathlib import PurePath
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pytest
 
-from ..core.results import ERROR, FAILED, NOT_RUN, PASSED, SHARED_ERROR, SKIPPED, XFAILED
-from ..core.secrets import reveals
+from ..core.results import (
+    ERROR,
+    FAILED,
+    LONGEST_OUTPUT,
+    LONGEST_REASON,
+    LONGEST_TRACEBACK,
+    NOT_RUN,
+    PASSED,
+    SHARED_ERROR,
+    SKIPPED,
+    XFAILED,
+)
+from ..core.text import shortened, without_colours
 from ..internals.pytest import crash_of
 
-LONGEST_REASON = 2000
-MOST_MESSAGES = 50  # of one test, beside its reason
+MOST_MESSAGES = 50  # of one test, beside its reason; and as many properties
 CUT = " […]"
 
 
@@ -26,8 +34,12 @@ class Attempt:
         self.is_wide_error = False  # whether the error of the teardown is a wide fixture's alone
         self._report: pytest.TestReport | None = None  # that has decided the verdict
         self.failures: list[pytest.TestReport] = []
+        self.properties: Sequence[tuple[str, str]] = ()
 
     def add(self, report: pytest.TestReport) -> None:
+        if report.user_properties:
+            properties = report.user_properties[:MOST_MESSAGES]
+            self.properties = [(str(name), str(value)[:LONGEST_REASON]) for name, value in properties]
         if report.failed:
             self.failures.append(report)
         if report.when == "setup" and not report.skipped:
@@ -48,47 +60,31 @@ class Attempt:
         elif report.passed and self.verdict == NOT_RUN:
             self.verdict = PASSED
 
-    def reason(self, secrets: Collection[str]) -> str:
-        if self._report is None:
-            return ""
-        return safe_message(Message.of(self._report), secrets)
+    def reason(self) -> str:
+        return message_of(self._report) if self._report else ""
 
-    def other_errors(self, secrets: Collection[str]) -> Sequence[str]:
-        if not self.failures:
-            return ()
+    def other_errors(self) -> Sequence[str]:
         others = [report for report in self.failures if report is not self._report]
-        return [f"{one.when}: {safe_message(Message.of(one), secrets)}" for one in others[:MOST_MESSAGES]]
+        return [f"{one.when}: {message_of(one)}" for one in others[:MOST_MESSAGES]]
 
 
-class Message(NamedTuple):
+class Failure(NamedTuple):
     """What a report says, taken at once, since a plugin that reruns a test may change the report."""
 
-    text: str
-    place: str
-    outcome: str
+    message: str
+    traceback: str
+    output: str
 
     @classmethod
-    def of(cls, report: pytest.TestReport) -> Message:
-        crash, place = crash_of(report), ""
-        if crash:
-            place = f" at {PurePath(crash.path).name}:{crash.lineno}"
-        return cls(_message(report), place, report.outcome)
+    def of(cls, report: pytest.TestReport) -> Failure:
+        output = "".join(f"--- {title} ---\n{text.rstrip()}\n" for title, text in report.sections if text)
+        traceback = shortened(without_colours(report.longreprtext), LONGEST_TRACEBACK)
+        return cls(message_of(report), traceback, without_colours(output[-LONGEST_OUTPUT:]))
 
 
-def safe_message(message: Message, secrets: Collection[str]) -> str:
-    """The text, or only the exception's name and place if it shows one of these encoded values."""
-    text = message.text[:LONGEST_REASON]
-    if not reveals(text, secrets):
-        if text == message.text:
-            return text
-        return text + CUT
-    if name := re.match(r"[\w.]*(Error|Exception)(?=:|$)", text):
-        raised = name[0]
-    elif text.startswith("assert "):
-        raised = "AssertionError"
-    else:
-        raised = message.outcome
-    return f"{raised}{message.place} (the message may hold a handed-on value)"
+def message_of(report: pytest.TestReport) -> str:
+    text = _message(report)
+    return text if len(text) <= LONGEST_REASON else text[:LONGEST_REASON] + CUT
 
 
 def _is_of_subtest(report: pytest.TestReport) -> bool:

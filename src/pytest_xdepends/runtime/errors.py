@@ -6,6 +6,8 @@ import traceback
 
 import pytest
 
+from ..core.results import INTERRUPTED, LONGEST_DETAIL
+
 STOPS = (pytest.exit.Exception, KeyboardInterrupt)
 SKIPS = (pytest.skip.Exception, pytest.xfail.Exception)
 FAILURES = (Exception, pytest.fail.Exception, pytest.skip.Exception)  # pytest's are no `Exception`
@@ -23,3 +25,13 @@ def traceback_text(error: BaseException) -> str:
 
 def _is_ours(module: str) -> bool:
     return module.startswith("pytest_xdepends.") or module == "contextlib"
+
+
+def one_line(error: BaseException) -> str:
+    """An error's class and the start of its message. Our own errors have a name that says more."""
+    if name := getattr(error, "xdepends_name", ""):
+        return str(name)
+    if isinstance(error, KeyboardInterrupt):
+        return INTERRUPTED
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}".removesuffix(": ")[:LONGEST_DETAIL]

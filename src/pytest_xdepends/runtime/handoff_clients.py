@@ -30,7 +30,6 @@ class HandoffClient:
             self.upstream = f"upstream of all the users of the fixture {fixture}"
         else:
             self.upstream = "upstream"
-        self.seen: set[str] = set()  # the values that have passed through, which no report may show
         self.has_written = False
         self._connection = connection
         self._test = test
@@ -55,7 +54,6 @@ class HandoffClient:
             )
         if os.getpid() != self._process:
             raise HandoffError(f"handoff cannot be written {FORKED}")
-        self.seen.add(text or "null")
         self.has_written = True
         self._connection.tell(Write(self._test, str.__str__(key), text))
 
@@ -66,7 +64,6 @@ class HandoffClient:
         found: list[tuple[str, str]] = self._connection.ask(
             Read(self._test, str.__str__(key), hidden_too, self._readers)
         )
-        self.seen.update(text for _, text in found)
         return found
 
     def keys(self) -> list[str]:
@@ -86,7 +83,6 @@ class HandoffClients:
         self._connection = connection
         self._test: int | None = None
         self._own: HandoffClient | None = None
-        self._wide: list[HandoffClient] = []
         self._users: dict[object, list[int]] = {}  # by instance of a wide fixture
         readers = {one for one in all_fixture_definitions(session) if HANDOFF in wide_arguments(one)}
         if readers:
@@ -102,14 +98,9 @@ class HandoffClients:
         if HANDOFF in getattr(item, "fixturenames", ()) and will_fork(item):
             self._own.fetch_all()
 
-    def end(self) -> list[str]:
-        """End the test. Returns the values that it may have seen."""
-        seen = [text for client in self._wide for text in client.seen]
-        if self._own:
-            seen += self._own.seen
+    def end(self) -> None:
         self._test = None
         self._own = None
-        return seen
 
     def for_test(self) -> HandoffClient | None:
         return self._own
@@ -123,7 +114,4 @@ class HandoffClients:
             return Handoff()
         definition = definition_of(request)
         users = self._users.get(instance_of(definition, self._items[self._test]), [])
-        self._wide.append(
-            HandoffClient(self._connection, self._test, [self._test, *users], definition.argname)
-        )
-        return Handoff(self._wide[-1])
+        return Handoff(HandoffClient(self._connection, self._test, [self._test, *users], definition.argname))

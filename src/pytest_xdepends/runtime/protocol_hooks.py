@@ -9,7 +9,7 @@ What stays true: a blocked test sets up no fixture, and only the test between `b
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -20,10 +20,11 @@ from ..compat.pytest_django import rollback_hint
 from ..core.edges import CARRIES, REQUIRES
 from ..core.graph import reach
 from ..core.plan import Plan
-from ..core.results import BLOCKED, ERROR, Block, Result
+from ..core.results import BLOCKED, ERROR, LONGEST_TRACEBACK, Block, Result
+from ..core.text import shortened
 from ..internals.pytest import ending_finalizers, fixture_instance, has_skip_mark, item_state, scopes_kept
 from ..state_reader.fixtures import fixture_name, local_instances, own_wide_fixtures
-from .attempt import MOST_MESSAGES, Attempt, Message, safe_message
+from .attempt import MOST_MESSAGES, Attempt, Failure
 
 MOST_SHARERS = 20
 
@@ -86,8 +87,8 @@ class ProtocolHooks:
     def _reset(self, block: Block | None) -> None:
         self.attempt = Attempt()
         self._block = block
-        self._failures: dict[int, tuple[pytest.TestReport, Message]] = {}  # of this attempt, by identity
-        self._failed_attempts: list[Message] = []
+        self._failures: dict[int, tuple[pytest.TestReport, Failure]] = {}  # of this attempt, by identity
+        self._failed_attempts: list[Failure] = []
         self._rebuilt: list[str] = []
         self._times = FixtureTimes()
         self._finalizers = Finalizers()
@@ -98,26 +99,29 @@ class ProtocolHooks:
         self.slots = slots
         self._reset(block)
 
-    def end(self, secrets: Collection[str]) -> Result:
+    def end(self) -> Result:
         attempt, block = self.attempt, self._block
         self.test = None
         self.is_tearing_down = False
+        failures = list(map(Failure.of, attempt.failures[:MOST_MESSAGES])) or self._failed_attempts[-1:]
         result = Result(
             verdict=attempt.verdict,
             started=attempt.started,
             seconds=clock.now() - self._began,
-            reason=attempt.reason(secrets),
+            reason=attempt.reason(),
             teardown_error=attempt.teardown_error,
             fixture_seconds=self._times.local,
             session_seconds=self._times.session,
             rebuilt=tuple(self._rebuilt),
-            errors=attempt.other_errors(secrets),
-            failed_attempts=tuple(
-                safe_message(one, secrets) for one in self._failed_attempts[:MOST_MESSAGES]
-            ),
+            errors=attempt.other_errors(),
+            failed_attempts=tuple(one.message for one in self._failed_attempts[:MOST_MESSAGES]),
+            traceback=shortened("\n\n".join(one.traceback for one in failures), LONGEST_TRACEBACK),
+            output=failures[-1].output if failures else "",
+            properties=attempt.properties,
         )
         if block:
-            return result._replace(verdict=BLOCKED, started=False, reason=str(block), cause=block.passed_on)
+            result = result._replace(verdict=BLOCKED, started=False, traceback="", output="")
+            return result._replace(reason=str(block), cause=block.passed_on)
         return result
 
     def is_blocked(self) -> bool:
@@ -186,7 +190,7 @@ class ProtocolHooks:
     def _note_failure(self, report: pytest.TestReport) -> None:
         """Some plugins log the failure of an attempt under an outcome of their own, and some not at all."""
         if self.test is not None and not self._block and report.outcome in ("failed", "rerun", "retried"):
-            self._failures.setdefault(id(report), (report, Message.of(report)))
+            self._failures.setdefault(id(report), (report, Failure.of(report)))
 
     def _sharers(self, item: pytest.Item) -> list[int]:
         """The nearest tests upstream that use one of the same wide fixtures."""

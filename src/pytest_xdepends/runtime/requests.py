@@ -60,6 +60,7 @@ class Provided(NamedTuple):
     environment: Mapping[str, str | None] = {}  # the variables that its setup has set or removed
     report: str = ""  # the error of a setup in the background, which some test has yet to show
     is_kept: bool = False  # by a keeper, so that it does not depend on its owner
+    traceback: str = ""  # of a broken one
 
 
 class SlotsOf(NamedTuple):
@@ -76,6 +77,8 @@ class Release(NamedTuple):
 
 class TornDown(NamedTuple):
     service: str
+    error: str = ""
+    traceback: str = ""
 
 
 class SavePending(NamedTuple):
@@ -126,6 +129,7 @@ class TeardownBegan(NamedTuple):
 class TeardownEnded(NamedTuple):
     last: int
     error: str = ""
+    traceback: str = ""
 
 
 AboutService = Claim | Provided | SlotsOf | Release | TornDown

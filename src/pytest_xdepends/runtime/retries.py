@@ -40,6 +40,7 @@ class RetryState:
         # By step: the failures of its earlier attempts, and the result and reports of the latest of them.
         self._failed_attempts: dict[int, list[str]] = defaultdict(list)
         self._unmended: dict[int, tuple[Result, list[Callable[[], object]]]] = {}
+        self._failed: dict[int, Result] = {}  # by step: its last failed attempt
         self._has_teardown_error = False
 
     def ended(self, step: int, result: Result) -> Result:
@@ -56,6 +57,10 @@ class RetryState:
                 self._unmended.pop(step, None)
             if earlier := self._failed_attempts[step]:
                 result = result._replace(failed_attempts=[*earlier, *result.failed_attempts])
+                if not result.traceback:
+                    result = result._replace(
+                        traceback=self._failed[step].traceback, output=self._failed[step].output
+                    )
         self.results[step] = result
         return result
 
@@ -91,6 +96,7 @@ class RetryState:
         for step, result in self.results.items():
             if result.verdict in (FAILED, ERROR):
                 self._failed_attempts[step] = [*result.failed_attempts, result.reason or result.verdict]
+                self._failed[step] = result
                 self._unmended[step] = result, [call for own, call in self.withheld if own == step]
         self.results.clear()
         self.withheld.clear()

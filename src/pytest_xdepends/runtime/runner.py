@@ -31,7 +31,7 @@ from ..core.results import BLOCKED, ERROR, FAILED, INTERRUPTED, NOT_RUN, Block, 
 from ..core.scheduling.locks import Slots
 from ..internals.pytest import end_scopes, has_leftovers, is_skipped_by_mark, reset_item
 from ..signals import Signals
-from .attempt import Message, safe_message
+from .attempt import Failure
 from .errors import FAILURES, STOPS, traceback_text
 from .handoff_clients import HandoffClients
 from .held_fixtures import HeldFixtures
@@ -96,7 +96,6 @@ class Runner:
             self._changes = ChangeWatch(session.config, plan)
         self._is_setting_up_session = False
         self._last: int | None = None
-        self._secrets: list[str] = []  # the values that the last test may have seen
         retries = [RetryState(plan, retry) for retry in plan.retries]
         self._retry_of = {step: retry for retry in retries for step in retry.steps}
         self._collected_properties = {
@@ -163,10 +162,11 @@ class Runner:
         self._reporting_for(self._last)
         self._connection.tell(TeardownBegan(self._last))
         report = self._late.run(self.items[self._last], following, afresh, self._protocol_hooks.restore_item)
-        error = ""
+        ended = TeardownEnded(self._last)
         if report:
-            error = safe_message(Message.of(report), self._secrets) or "failed"
-        self._connection.tell(TeardownEnded(self._last, error))
+            failure = Failure.of(report)
+            ended = TeardownEnded(self._last, failure.message or "failed", failure.traceback)
+        self._connection.tell(ended)
 
     @contextmanager
     def running(
@@ -227,12 +227,10 @@ class Runner:
                 keep_snapshots(item)
 
     def _end_attempt(self) -> Result:
-        self._secrets = self._handoff_clients.end()
-        services = self._service_reports
+        self._handoff_clients.end()
+        result, services = self._protocol_hooks.end(), self._service_reports
         if services is None:
-            return self._protocol_hooks.end(self._secrets)
-        self._secrets += services.secrets()
-        result = self._protocol_hooks.end(self._secrets)
+            return result
         return result._replace(  # a service's time is its own
             seconds=max(0.0, result.seconds - services.seconds),
             session_seconds=max(0.0, result.session_seconds - services.seconds),

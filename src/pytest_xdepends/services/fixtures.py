@@ -26,12 +26,13 @@ from ..compat.debuggers import is_attached
 from ..compat.pytest_forked import FORKED
 from ..compat.pytest_timeout import Timers
 from ..core.plan import Plan, Service, fixture_id, shared_name
-from ..core.results import ERROR, SKIPPED, Cause
+from ..core.results import ERROR, LONGEST_TRACEBACK, SKIPPED, Cause
+from ..core.text import shortened
 from ..core.values import decode, encode
 from ..handoff import Handoff
 from ..internals.pytest import definition_of, finish_fixture, request_outside_test, requesting_item
 from ..processes.waiting import GRACE, INTERRUPTED, PAUSE, Limit, limited
-from ..runtime.errors import SKIPS, traceback_text
+from ..runtime.errors import SKIPS, one_line, traceback_text
 from ..runtime.handoff_clients import HandoffClient
 from ..runtime.requests import (
     YOURS,
@@ -378,13 +379,15 @@ class SharedFixtures:
         with suppress(ConnectionError):  # with the controller gone, there is nobody to wait for
             self._connection.ask(Release(key))
         if held.host:
+            done = TornDown(key)
             try:
                 held.host.tear_down(self._limit("teardown", key, held.timeout))
-            except BaseException:
+            except BaseException as error:
                 self.on_failure(key, held.host.last_output())
+                done = TornDown(key, one_line(error), shortened(traceback_text(error), LONGEST_TRACEBACK))
                 raise
             finally:
-                self._connection.tell(TornDown(key))
+                self._connection.tell(done)
 
 
 def _set_variable(name: str, value: str | None) -> None:
@@ -398,5 +401,5 @@ def _broken(key: str, error: BaseException) -> Provided:
     """What is told of a service whose setup has raised this."""
     if isinstance(error, SKIPS):
         return Provided(key, None, Cause(fixture_id(key), SKIPPED, detail=str(error)))
-    name = getattr(error, "xdepends_name", type(error).__name__)  # a message may hold a secret
-    return Provided(key, None, Cause(fixture_id(key), ERROR, failure=True, detail=name))
+    cause = Cause(fixture_id(key), ERROR, failure=True, detail=one_line(error))
+    return Provided(key, None, cause, traceback=shortened(traceback_text(error), LONGEST_TRACEBACK))

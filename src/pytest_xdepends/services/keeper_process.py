@@ -27,7 +27,7 @@ from ..processes.locks import take_lock
 from ..processes.owner import Owner
 from ..processes.waiting import Limit
 from ..record.added_options import added_options
-from ..runtime.errors import SKIPS, traceback_text
+from ..runtime.errors import SKIPS, one_line, traceback_text
 from ..runtime.handoff_clients import HandoffClient
 from ..runtime.requests import Connection
 from ..shared import Recipe, recipe_of
@@ -91,8 +91,7 @@ class KeeperRole:
             self._keeper.write("failed", {"exit": [stop.msg, stop.returncode]})
         except BaseException as error:
             if self._keeper.folder.exists():
-                name = getattr(error, "xdepends_name", type(error).__name__)
-                self._keeper.write("failed", {"name": name, "report": traceback_text(error)})
+                self._keeper.write("failed", {"name": one_line(error), "report": traceback_text(error)})
         finally:
             # Not by the end of the session, in whose hooks a conftest may write reports of the real run.
             atexit._run_exitfuncs()

@@ -7,8 +7,7 @@ from collections.abc import Generator
 import pytest
 
 from ..core.plan import fixture_id, shared_name
-from ..core.secrets import distinctive
-from ..core.values import decode
+from ..core.secrets import Masker
 from ..internals.pytest import hide_values, requested_names
 from ..runtime.requests import Provided
 from .fixtures import SharedFixtures
@@ -56,9 +55,6 @@ class ServiceReports:
     def tokens(self) -> list[str]:
         return [one.token for one in self._received.values() if one.token]
 
-    def secrets(self) -> list[str]:
-        return [distinctive(one.text) for one in self._received.values() if one.text]
-
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
@@ -81,6 +77,4 @@ class ServiceReports:
         if not self._received:
             return
         names = {shared_name(key).partition("[")[0] for key in self._received}
-        texts = [one.text for one in self._received.values() if one.text and distinctive(one.text) != "[]"]
-        values = {repr(decode(text))[:20] for text in texts}
-        hide_values(report, names, lambda shown: shown[:20] in values)
+        hide_values(report, names, Masker([one.text for one in self._received.values() if one.text]))

@@ -34,10 +34,11 @@ class ServiceLedger(Protocol):
 
     plan: Plan
     kept_services: dict[str, Provided]
-    fixtures_up: dict[str, str]
     unshown_errors: dict[str, str]
 
+    def service_began(self, key: str, worker: str) -> None: ...
     def service_settled(self, provided: Provided, worker: str) -> None: ...
+    def service_torn_down(self, done: requests.TornDown) -> None: ...
 
 
 class ServiceListener(Protocol):
@@ -86,6 +87,7 @@ class ServiceTable:
         match request:
             case requests.Claim() if service in self._unstarted and worker == self._owners[service]:
                 self._unstarted.remove(service)
+                self._ledger.service_began(service, worker)
                 reply(requests.YOURS)
             case requests.Claim(may_wait=False):
                 reply(requests.TAKEN)
@@ -101,7 +103,7 @@ class ServiceTable:
                 self._users[service].discard(worker)
                 reply(None)
             case requests.TornDown():
-                self._ledger.fixtures_up.pop(service, None)
+                self._ledger.service_torn_down(request)
                 del self._owners[service], self._provided[service]
         self._answer(service)
         self._wake_owners()
@@ -176,6 +178,8 @@ class ServiceTable:
                 self._listener.service_settled(service, provided.cause)
             reply(provided)
         if service in self._closing and not self._users[service]:
+            if not self._provided[service].is_kept:
+                self._ledger.service_began(service, self._owners[service])
             self._closing.pop(service)(None)
 
     def _is_up(self, service: str) -> bool:

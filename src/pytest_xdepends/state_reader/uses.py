@@ -75,8 +75,9 @@ class StateFinder:
             for item, steps in pytest_bdd.step_functions(self._items).items()
         }
 
-    def __call__(self, tests: Sequence[Test], related: Collection[int]) -> Uses:
-        """`related` are the tests that have an edge or a declared tie."""
+    def __call__(self, tests: Sequence[Test], related: Collection[int], settled: Collection[str]) -> Uses:
+        """`related` are the tests that have an edge or a declared tie. The `settled` files need no
+        reading."""
         yield from combined.find_uses(tests)
         with_code = {index: test for index, test in enumerate(tests) if not _is_inert(test)}
         files = {tests[index].place.file for index in related}
@@ -84,6 +85,7 @@ class StateFinder:
             for use in self._fixture_uses(test):
                 files.add(test.place.file)
                 yield index, use
+        files.difference_update(settled)
         if any(test.place.file in files for test in with_code.values()):
             yield from self._uses_in_code(tests, with_code, related, files)
 

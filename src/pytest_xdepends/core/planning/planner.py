@@ -41,7 +41,7 @@ class Sources(NamedTuple):
 
     locate: Locate
     stages: Stages = Stages()
-    find_uses: FindUses = lambda tests, related: ()
+    find_uses: FindUses = lambda tests, related, settled: ()
     find_orderings: FindOrderings = lambda tests: ()
     group_of: Callable[[Test], str] = lambda test: ""  # by xdist's mode
     instance_of: InstanceOf = lambda test, fixture: None

@@ -6,7 +6,7 @@ state, which is in shared_state.py.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -22,8 +22,8 @@ from .watching import remembered_bonds
 
 ALL_FILES = ""
 
-# It is given the tests, and the numbers of those that have an edge or a declared tie.
-FindUses = Callable[[Sequence[Test], Collection[int]], Iterable[tuple[int, Use]]]
+# It is given the tests, the numbers of those that have an edge or a declared tie, and the `_settled_files`.
+FindUses = Callable[[Sequence[Test], Collection[int], Collection[str]], Iterable[tuple[int, Use]]]
 
 
 class Ties(NamedTuple):
@@ -43,7 +43,8 @@ def find_ties(
 ) -> Ties:
     """`order` is topological, and `position` gives each test's place in a serial run."""
     declared = list(_by_declaration(draft))
-    states = shared_states(find_uses(draft.tests, _related(draft, declared)), mode)
+    uses = find_uses(draft.tests, _related(draft, declared), _settled_files(draft, declared, position))
+    states = shared_states(uses, mode)
     remembered = []
     if changed and mode != "never":
         remembered = list(remembered_bonds(draft, order, changed, untied_edges(draft)))
@@ -74,6 +75,23 @@ def _related(draft: Draft, declared: Iterable[Bond]) -> set[int]:
             if kind in CARRIES:
                 related.update((node, other))
     return {node for node in related if node < draft.size}
+
+
+def _settled_files(draft: Draft, declared: Iterable[Bond], position: Sequence[int]) -> set[str]:
+    """The files that no reading could tie any further: each is one unbroken tie, with no edge to another."""
+    sizes = Counter(test.place.file for test in draft.tests)
+    settled = set()
+    for bond in declared:
+        file, places = draft.tests[bond.tests[0]].place.file, [position[test] for test in bond.tests]
+        is_one_file = all(draft.tests[test].place.file == file for test in bond.tests)
+        if is_one_file and sizes[file] == len(places) == max(places) - min(places) + 1:
+            settled.add(file)
+    for node, edges in enumerate(draft.edges) if settled else ():
+        for other, kind in edges:
+            files = {draft.tests[one].place.file if one < draft.size else "" for one in (node, other)}
+            if kind in CARRIES and len(files) > 1:
+                settled -= files
+    return settled
 
 
 def _by_declaration(draft: Draft) -> Iterator[Bond]:

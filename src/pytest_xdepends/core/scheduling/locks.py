@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 from itertools import count, islice
 
-from ..lock_demands import ALONE, demand, lent_lock, size
+from ..lock_demands import ALONE, contended, demand, lent_lock, size
 from ..plan import Plan
 from .lock_waits import holders_by_test, solid_holders
 from .states import require
@@ -46,6 +46,7 @@ class Locks:
         self._of_service = {holder.service: number for number, holder in enumerate(plan.holders)}
         self._solid = solid_holders(plan)
         self._demands = list(map(demand, plan.holders))
+        self._contended = contended(plan.holders, sizes)
         self._unended = [len(holder.tests) for holder in plan.holders]
         self._open: dict[int, Slots] = {}
         self._used: Counter[str] = Counter()
@@ -85,6 +86,19 @@ class Locks:
         if reserver is not None and self._holders[reserver].tests[0] != test:
             slots += self._demands[reserver][lock]
         return self._used[lock] + slots <= size(lock, self._sizes) or lock in self._lifted
+
+    def used(self, lock: str) -> int:
+        return self._used[lock]
+
+    def size(self, lock: str) -> int:
+        return size(lock, self._sizes)
+
+    def held_by(self, test: int) -> list[str]:
+        """The locks of a test's holders."""
+        return [lock for holder in self._of.get(test, ()) for lock in self._holders[holder].locks]
+
+    def contended_by(self, test: int) -> list[str]:
+        return [lock for lock in self.held_by(test) if lock in self._contended]
 
     def admit(self, test: int) -> bool:
         return all(self.is_free(want, test) for want in self.wants(test))

@@ -63,6 +63,7 @@ class Progress:
         self.size = len(plan.tests)
         self.open = self.size  # tests that have not ended
         self.ended = bytearray(len(self.edges))
+        self.last_awaited: dict[int, int] = {}  # by ready node: the one whose end has made it so
         self._checkpoints: set[int] = set()
         if stops_at_checkpoints:
             for node, join in enumerate(plan.joins, self.size):
@@ -194,6 +195,7 @@ class Progress:
             waiting[other] -= 1
             if not waiting[other]:
                 ready.append(other)
+                self.last_awaited[other] = node
         return ready
 
     def _end_joins(self, ready: list[int]) -> list[int]:

@@ -45,6 +45,7 @@ from .rehearsal import rehearse
 from .services import Services
 from .states import ENDED, READY, SENT, WAITING, States, require
 from .units import Units
+from .waits import Waits
 from .workers import (
     EndScopes,
     EndService,
@@ -88,6 +89,7 @@ class Scheduler:
         self._services = Services(plan, self.progress, self._locks)
         self._units = Units(plan.units, self._states)
         self._checkpoints = Checkpoints()
+        self.waits = Waits(plan, self._locks)
         self._carriers: list[list[int]] = []  # by node: those that its state reaches; made on first need
 
         entry_costs = entry_costs or [0.0] * len(plan.fixture_groups)
@@ -199,6 +201,7 @@ class Scheduler:
     def service_settled(self, service: str, cause: Cause | None) -> None:
         """A service is up, or else broken for this cause."""
         self._services.settled(service)
+        self.waits.settled(service)
         self._locks.lift(service)
         self._fresh += self._ready.wake_all(gate(service))
         self._ready_isolated.wake_all(gate(service))
@@ -213,6 +216,7 @@ class Scheduler:
 
     def service_down(self, service: str) -> None:
         self._services.ending.discard(service)
+        self.waits.about_to_free(list(self._locks.service_slots(service)))
         self._wake(self._locks.service_down(service))
 
     def lost(self, name: str, crash: Result | None) -> None:
@@ -273,6 +277,7 @@ class Scheduler:
                 self._break_standstill()
             self._changed.clear()
             self._fresh.clear()
+        self.waits.dispatched()
         instructions, self._instructions = self._instructions, []
         return instructions
 
@@ -287,6 +292,7 @@ class Scheduler:
                 self._recall_all()  # or no worker would ever come free
                 return
             self._unpark(self._services.start(service, worker.name))
+            self.waits.started_service(service)
             self._instructions.append(StartService(worker.name, service))
 
     def _may_reserve_slots(self, test: int) -> bool:
@@ -442,6 +448,8 @@ class Scheduler:
             else:
                 self._list(node)
                 self._fresh.append(node)
+                if node in self.progress.last_awaited:
+                    self.waits.made_ready(node, self.progress.last_awaited.pop(node))
 
     def _list(self, test: int) -> None:
         if self.plan.tests[test].alone:
@@ -478,6 +486,10 @@ class Scheduler:
         return self.progress.end(test, Result(NOT_RUN))
 
     def _send(self, worker: Worker, test: int) -> None:
+        wants = self._locks.wants(test)
+        if not worker.queue:
+            is_passed_over = len(self._table.busy) + 1 < self._table.capacity and worker in self._changed
+            self.waits.sent(test, wants, has_passed_idle_worker=is_passed_over)
         self._states.move(test, SENT)
         self._unlist(test)
         for pinned in self._units.pin(test, worker):
@@ -491,9 +503,8 @@ class Scheduler:
         slots = None
         guess = guess_after(test, worker, self.plan, self._backlog, self._table)
         if self._locks.concern(test):
-            locks = [lock for lock, _ in self._locks.wants(test)]
             self._unpark(self._locks.take(test))
-            self._wake(locks, test)  # slots may be left for the next in the queue
+            self._wake([lock for lock, _ in wants], test)  # slots may be left for the next in the queue
             slots = self._locks.slots(test)
             if self._locks.is_last_of_several(test):
                 guess = guess_to_end_scopes(test, worker, self.plan, guess)
@@ -520,6 +531,7 @@ class Scheduler:
     def _end(self, test: int, result: Result) -> None:
         self._states.move(test, ENDED)
         self._backlog.ended(test)
+        self.waits.ended(test)
         self._free_locks(test)
         self._units.homeless.discard(test)  # if it has crashed
         worker = self._units.worker_of.get(test)
@@ -540,6 +552,7 @@ class Scheduler:
 
     def _free_locks(self, test: int) -> None:
         if self._locks.concern(test):
+            self.waits.about_to_free(self._locks.held_by(test))
             self._wake(self._locks.ended(test), test)
             for service in self._locks.services_done_with(test):
                 self._services.ending.add(service)

@@ -8,11 +8,11 @@ const MOST_TRACED = 50; // failures whose dependents are looked for; each costs 
 function rootCauses() {
   const causes = new Map();
   const brokenFixtureOf = (test) =>
-    test.verdict === "error" && test.needs.map(([other]) => other).find((other) => other.isFixture && other.verdict === "error");
+    !test.isFixture && ["error", "shared teardown error"].includes(test.verdict) && test.needs.map(([other]) => other).find((other) => other.isFixture && other.verdict === "error");
   for (const test of tests.filter((one) => isFailure(one) || one.teardownError)) {
     const root = brokenFixtureOf(test) || test; // its first user only reports its error
     if (!causes.has(root.id)) causes.set(root.id, { id: root.id, test: root, failure: true, blocked: [] });
-    if (root !== test) causes.get(root.id).blocked.push(test);
+    if (root !== test && test.verdict === "error") causes.get(root.id).blocked.push(test);
   }
   const byName = new Map(drawn.map((test) => [test.id, test]));
   for (const test of tests.filter((one) => one.cause)) {

@@ -24,7 +24,8 @@ function factsOf(test) {
     "Waited for": waitInWords(test),
     "First failure": test.failures?.[0],
     "Failed attempts": test.failures?.length > 1 && `${test.failures.length}`,
-    "Attempts": test.executions.length > 1 && test.executions.map(inWords).join("; "),
+    [test.isFixture ? "Setup and teardown" : "Runs"]: test.executions.length > 1 && test.executions.map(inWords).join("; "),
+    "Properties": test.properties?.map(([name, value]) => `${name} = ${value}`).join(", "),
     "Also": test.teardownError && "a class, module or session fixture failed in its teardown",
   };
   const rows = Object.entries(facts).filter(([, text]) => text);
@@ -33,9 +34,10 @@ function factsOf(test) {
 
 /** The suspects of a failure: what its process had run, the latest first, and what ran at the same time. */
 function surroundings(test) {
-  const failure = test.executions.findLast(isFailure) ?? (test.verdict === "flaky" && test.executions[0]);
+  const failure = test.executions.findLast(isFailure);
   if (!failure) return {};
-  const others = tests.filter((other) => other !== test).flatMap((other) => other.executions);
+  const hasRun = (one) => !["blocked", "skipped", "not run"].includes(one.verdict) && jobOf(one.worker) === jobOf(failure.worker);
+  const others = tests.filter((other) => other !== test).flatMap((other) => other.executions).filter(hasRun);
   const those = (some) => [...new Set(some.sort((one, other) => other.start - one.start).map((one) => one.test))];
   return {
     "Ran before it in its process:": those(others.filter((one) => one.worker === failure.worker && one.start <= failure.start)),
@@ -48,29 +50,50 @@ function explainCommand(test) {
   return `pytest ${/^[\w=:./-]+$/.test(option) ? option : `'${option.replaceAll("'", "'\\''")}'`}`;
 }
 
+function commandButton(command) {
+  const onclick = ({ currentTarget }) => {
+    getSelection().selectAllChildren(currentTarget);
+    navigator.clipboard?.writeText(command).catch(() => {}); // it is selected in any case
+  };
+  return element("button", { class: "command", title: "Copy", "data-key": "command", onclick }, element("code", {}, command));
+}
+
+function foldedText(title, text) {
+  const isOpen = view.openCauses[title] ?? title === "Traceback";
+  const onclick = (event) => {
+    event.preventDefault();
+    view.openCauses[title] = !isOpen;
+    refresh();
+  };
+  const summary = element("summary", { "data-key": title, onclick }, title);
+  return element("details", isOpen ? { open: "" } : {}, summary, element("pre", { "data-key": `${title} text`, tabindex: 0 }, text));
+}
+
 function drawDetails() {
   const test = nodes[view.selected];
   if (!test) return drawSlowest();
-  const outline = [test.verdict, test.worker && `${duration(test.seconds)} on ${test.worker}`, test.batch && `batch ${test.batch}`];
+  const outline = [test.verdict, test.worker && `${duration(test.seconds)} on ${test.worker}`, !test.isFixture && test.batch && `batch ${test.batch}`];
   const direct = (direction) =>
     [...reach(test, direction, { kinds: (kind) => DECLARED.has(kind), throughTests: false })].filter((node) => node.isTest);
   const fellows = (groups) => [...new Set(groups.flatMap((group) => group.tests))].filter((other) => other !== test);
   const lists = {
     ...surroundings(test),
     "Needs": [...direct("needs"), ...cycleEdges.filter(([one]) => one === test).map(([, other]) => other)],
-    "Waits for the end of": awaitedBy(test),
+    "Waits for the end of": test.isFixture ? [] : awaitedBy(test),
     [test.isFixture ? "Used by" : "Needed by"]: direct("neededBy"),
     "Tied to": fellows(test.tie ? [test.tie] : []),
     "Holds its locks with": test.isFixture ? [] : fellows(test.holders),
   };
-  const mayBeExplained = !test.isFixture && (isFailure(test) || test.verdict === "flaky");
+  const mayBeExplained = !test.isFixture && test.verdict !== "interrupted" && (isFailure(test) || test.verdict === "flaky");
   redraw(
     "details", element("h2", {}, test.isFixture ? "Shared fixture" : "Test"),
     element("p", { class: "name" }, !test.isFixture && element("small", {}, `${test.file}::`), test.name),
     element("p", {}, sign(test.verdict), ` ${outline.filter(Boolean).join(" · ")}`),
     test.reason && element("p", { class: `reason ${styleOf(test.verdict)}` }, test.reason),
     factsOf(test),
-    mayBeExplained && [element("h3", {}, "To find its cause"), element("code", {}, explainCommand(test))],
+    mayBeExplained && [element("h3", {}, "To find its cause"), commandButton(explainCommand(test))],
+    test.traceback && foldedText("Traceback", test.traceback),
+    test.output && foldedText("The end of its output", test.output),
     Object.entries(lists).filter(([, some]) => some.length)
       .flatMap(([title, some]) => [element("h3", {}, `${title} ${count(some.length, "test")}`), testList(title, some)]),
   );

@@ -77,7 +77,7 @@ const graph = {
     const note = [...sizes.filter(Boolean), ...stages.map((stage) => share(stage) + stageLabels.get(stage))].join(" · ");
     const inset = (BOX.pitch - BOX.width) / 2;
     const style = `left:${BOX.left + column * BOX.pitch - inset}px;width:${BOX.pitch}px;padding-left:${inset}px`;
-    const title = number ? `Batch ${number}` : "Not in this run";
+    const title = Number.isInteger(number) ? (number && `Batch ${number}`) || "Not in this run" : "Shared fixtures";
     const begun = stages.find((stage) => firstBatchOf.get(stage) === number);
     const classes = ["column", column % 2 && "odd", begun && "stage-start"].filter(Boolean).join(" ");
     return element("div", { class: classes, style, title: stages.join("\n") }, title, begun && element("em", {}, `stage ${stageLabels.get(begun)}`), element("span", {}, note));

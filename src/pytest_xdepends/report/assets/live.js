@@ -14,7 +14,7 @@ function xdependsLive({ run, now, running }, results) {
   live.status = live.stillFor > 10 ? "No news from the run" : `Running for ${duration(Math.floor(now) || now)}`;
   Object.assign(live, { now, heard: true });
   for (const test of tests) if (test.verdict === "running") Object.assign(test, { verdict: "waiting", worker: null, executions: [] });
-  applyResults(Object.entries(running).map(([worker, [test, start]]) => [test, "running", null, "", worker, start, now]));
+  applyResults(running.map(([node, worker, start]) => ({ node, verdict: "running", worker, start, end: now })));
   applyResults(results);
   refresh(() => timeline.draw());
 }

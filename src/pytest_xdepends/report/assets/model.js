@@ -7,6 +7,7 @@ const OUTCOMES = {
   "failed": { sign: "✕", style: "failed" },
   "error": { sign: "!", style: "failed" },
   "shared teardown error": { sign: "!", style: "failed" },
+  "interrupted": { sign: "‖", style: "failed" },
   "running": { sign: "▸", style: "running" },
   "blocked": { sign: "⊘", style: "blocked" },
   "waiting": { sign: "○", style: "waiting" },
@@ -57,18 +58,26 @@ for (const [members, reasons] of data.ties) {
 const cycleEdges = data.cycles.map((pair) => pair.map((index) => nodes[index]));
 for (const [test] of cycleEdges) test.isInCycle = true;
 
+/** The place of a worker's job among those of a merged record, else -1. */
+function jobOf(worker = "") {
+  return data.jobs.findIndex((job) => worker.startsWith(`${job}/`));
+}
+
 function applyResults(rows) {
-  for (const [index, verdict, cause, reason, worker, start, end, waitedFor, waitedOn, teardownError, failures, repeated] of rows) {
-    const test = nodes[index];
+  for (const row of rows) {
+    const { verdict, cause, reason = "", worker, start = 0, end = 0, waitedFor, waitedOn, teardownError, failures, repeated } = row;
+    const test = nodes[row.node];
     const outcome = verdict === "passed" && failures?.length ? "flaky" : verdict;
     let times = [];
     if (repeated?.length) times = repeated;
     else if (worker) times = [[worker, start, end, outcome]];
     const executions = times.map(([worker, start, end, verdict]) => ({ test, worker, start, end, verdict }));
     if (outcome === "flaky" && worker) executions.at(-1).verdict = outcome;
-    const seconds = executions.reduce((sum, one) => sum + one.end - one.start, 0);
+    // Several jobs may each have run a prerequisite, and a fixture's teardown is not part of its setup.
+    const own = test.isFixture ? executions.slice(0, 1) : executions.filter((one) => jobOf(one.worker) === jobOf(worker));
+    const seconds = own.reduce((sum, one) => sum + one.end - one.start, 0);
     Object.assign(test, { verdict: outcome, cause, reason, worker, start, end, seconds, teardownError, failures, executions });
-    Object.assign(test, { waitedFor, waitedOn: nodes[waitedOn] });
+    Object.assign(test, { waitedFor, waitedOn: nodes[waitedOn], traceback: row.traceback, output: row.output, properties: row.properties });
   }
 }
 
@@ -128,6 +137,8 @@ function waitInWords({ waitedFor, waitedOn, alone }) {
     tie: `the worker that it is tied to, busy with ${name}`,
     alone: alone ? `its turn to run alone, after ${name}` : `${name}, which runs alone`,
     worker: `a free worker, after ${name}`,
+    "worker order": `a worker that had not gone past it, busy with ${name}`,
+    process: "its own process to start",
   };
   if (waitedOn.isFixture) return `the ${name}`;
   return words[waitedFor] ?? `the ${waitedFor}, ${waitedFor.startsWith("lock") ? "held" : "set up"} by ${name}`;

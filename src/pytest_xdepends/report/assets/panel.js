@@ -33,7 +33,9 @@ function filterButton(name, attributes, ...children) {
 
 function drawCounts() {
   const counts = tally(drawn.filter((test) => !test.isFixture && test.verdict !== "not in this run"));
-  redraw("counts", counts.map(([verdict, number]) =>
+  const errors = data.errors > 0 && element("button", { class: "failed", "data-key": "errors", onclick: () => byId("causes").scrollIntoView() },
+    sign("error"), count(data.errors, "collection error"));
+  redraw("counts", errors, counts.map(([verdict, number]) =>
     filterButton(verdict, { class: styleOf(verdict) }, sign(verdict), counted(number, verdict))));
   const traits = Object.entries(TRAITS).map(([name, has]) => [name, tests.filter(has).length]).filter(([, number]) => number);
   byId("traits").hidden = !traits.length;

@@ -2,6 +2,7 @@
 // A slice is one execution of a test, so a test that was retried has several.
 
 const NARROWEST = 4; // pixels
+const TICK = 64; // pixels that the label of a tick needs
 const LETTER = 6.8; // pixels
 
 /** A slice has its test's name, or the graph's label where the name would be cut to its neighbours'. */
@@ -30,8 +31,24 @@ function noteOnTimeline(hasCriticalPath) {
   return data.jobs.length > 1 ? "The time between jobs is left out." : "";
 }
 
-/** An eager shared fixture has a lane of its own, which is no worker. */
-const isInBackground = ([first]) => first?.test.eager;
+/** The lanes of eager shared fixtures and of isolated tests are no workers, so they are never idle. */
+const isInBackground = ([first]) => first?.test.eager || first?.test.isolated;
+
+/** The executions of each lane. The processes of isolated tests share lanes, since each is used only once. */
+function lanesOf(ran) {
+  const lanes = groupBy(ran, (one) => one.worker);
+  const shared = [];
+  for (const [worker, own] of [...lanes].filter(([, some]) => some.some((one) => one.test.isolated))) {
+    const job = data.jobs[jobOf(worker)];
+    const ofJob = shared.filter((lane) => lane.job === job);
+    const free = ofJob.find((lane) => lane.own.at(-1).end <= own[0].start);
+    lanes.delete(worker);
+    if (free) free.own.push(...own);
+    else shared.push({ job, own, name: `${job ? `${job}/` : ""}isolated ${ofJob.length + 1}` });
+  }
+  for (const { name, own } of shared) lanes.set(name, own);
+  return lanes;
+}
 
 const MOST_LOCK_LANES = 8;
 
@@ -40,7 +57,7 @@ function lockRows() {
   const stretches = holders.flatMap((holder) => {
     const ran = holder.tests.filter((test) => test.worker);
     const start = ran.reduce((first, test) => Math.min(first, test.start), Infinity);
-    const end = ran.reduce((last, test) => Math.max(last, test.end), 0);
+    const end = ran.reduce((last, test) => Math.max(last, test.isFixture ? test.executions.at(-1).end : test.end), 0);
     return ran.length ? holder.locks.map((lock) => ({ lock, start, end, tests: holder.tests })) : [];
   });
   return [...groupBy(stretches.sort((one, other) => one.start - other.start), (one) => one.lock)].flatMap(([lock, own]) => {
@@ -64,9 +81,9 @@ const timeline = {
     const zero = ran[0]?.start ?? 0;
     const span = ran.reduce((latest, test) => Math.max(latest, test.end - zero), 0.001);
     const critical = new Set(data.timing.critical_path.map((index) => nodes[index]));
-    const byWorker = groupBy(ran, (test) => test.worker);
-    const jobOf = (worker) => data.jobs.indexOf(worker.slice(0, worker.lastIndexOf("/")));
-    const workers = [...new Set([...data.workers, ...byWorker.keys()])]
+    const byWorker = lanesOf(ran);
+    const isolating = new Set(ran.filter((one) => one.test.isolated).map((one) => one.worker));
+    const workers = [...new Set([...data.workers.filter((worker) => !isolating.has(worker)), ...byWorker.keys()])]
       .sort((one, other) => jobOf(one) - jobOf(other) || one.localeCompare(other, "en", { numeric: true }));
     const locks = lockRows();
     const names = distinctLabels([...workers, ...locks.map(([name]) => name)], 36);
@@ -116,7 +133,7 @@ const timeline = {
     const lane = (name, children, extra = "") =>
       element("div", { class: `lane ${extra}` }, element("b", { title: name }, names.get(name) ?? name), element("div", { class: "track" }, children));
 
-    const rough = span / (8 * view.timelineZoom);
+    const rough = Math.max(span / (8 * view.timelineZoom), (span * TICK) / Math.max(pixels(span), TICK));
     const step = [1, 2, 5, 10].map((first) => first * 10 ** Math.floor(Math.log10(rough))).find((one) => one >= rough);
     const ticks = Array.from({ length: Math.ceil((span * 0.97) / step) }, (_, at) =>
       element("span", { class: "tick", style: `left:${percent(at * step)}` }, at ? duration(at * step) : "0"));

@@ -2,8 +2,10 @@
 
 const locksOf = (test) => [...new Set([...test.locks, ...test.holders.flatMap((holder) => holder.locks)])];
 
+const jobsOf = (test) => new Set(test.executions.map((one) => jobOf(one.worker)));
+
 const TRAITS = {
-  "retried": (test) => test.executions.length > 1 || test.failures?.length > 0,
+  "retried": (test) => !test.isFixture && (test.failures?.length > 0 || test.executions.length > jobsOf(test).size),
   "shared fixture": (test) => test.isFixture,
   "isolated": (test) => test.isolated,
   "lock holder": (test) => locksOf(test).length > 0,

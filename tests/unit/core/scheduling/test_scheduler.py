@@ -4,11 +4,11 @@ from itertools import pairwise
 
 import pytest
 from model import FIXTURE, World, make_plan, make_test, plan_of, t, ts
+from simulation import Simulation
 
 from pytest_xdepends.core.estimates import SHORT, estimate, smooth
 from pytest_xdepends.core.results import Cause, Result
 from pytest_xdepends.core.scheduling.progress import Progress
-from pytest_xdepends.core.scheduling.simulation import Simulation
 from pytest_xdepends.core.scheduling.states import ENDED, SENT, SchedulingError, States
 
 
