@@ -157,12 +157,12 @@ def test_a_long_message_is_whole_or_visibly_cut(tab, project, visit):
 
 def test_the_findings_and_an_idle_stretch(tab, show):
     lock = "<img src=x>"
-    show(ran("a", 0, 0, 2, locks=[lock]), ran("b", 1, 2, 4, locks=[lock]))
+    show(
+        ran("a", 0, 0, 2, locks=[lock]),
+        ran("b", 1, 2, 4, locks=[lock], waited_for=f"lock {lock}", waited_on=0),
+    )
     expect(tab.locator("#findings p")).to_have_text(
-        [
-            f"Limited by the lock {lock}: 4.00s for 2 tests on its 1 slot.",
-            re.compile(r"^Best remedy: another slot .* would save about 2.00s \(50%\)\.$"),
-        ]
+        [re.compile(f"^Limited by the lock {lock}, which has 1 slot. More slots help only if")]
     )
     assert idle(tab)[1] == f"waits: lock {lock} | Idle for 2 s: b waited for the lock {lock}, held by a"
     tab.locator(".idle").last.click()
@@ -173,9 +173,9 @@ def test_the_findings_and_an_idle_stretch(tab, show):
 def test_a_panel_has_the_locks_the_tie_and_the_stage(tab, show):
     show(
         ran("a", 0, 0, 1, stage="one"),
-        ran("b", 1, 1, 2, stage="two", batch=2),
+        ran("b", 1, 1, 2, stage="two", batch=2, waited_for="stage", waited_on=0),
         ran("c", 1, 2, 3, stage="two", batch=2, locks=["constructor", "db"]),
-        ran("d", 0, 3, 4, alone=True),
+        ran("d", 0, 3, 4, alone=True, waited_for="alone", waited_on=2),
         joins=[Join("stage one", is_checkpoint=True)],
         edges=[[], [(4, "stage")], [(4, "stage")], [], [(0, "stage")]],
         ties=[Tie([1, 2], ["fixture cart"])],
@@ -220,3 +220,45 @@ def test_a_merged_page_names_a_missing_shard_and_a_file_that_is_still_broken(tab
     assert project.report("jobs", "--html=page.html").code == 1
     tab.goto((project.root / "page.html").as_uri())
     expect(tab.locator(".cause")).to_contain_text(["shard 2/2 is missing", "test_y.py failed to import"])
+
+
+def test_a_merged_page_keeps_its_jobs_apart(tab, project):
+    project.tests("""
+        def test_login(): pass
+        @depends("test_login")
+        @pytest.mark.parametrize("n", range(2))
+        def test_use(n): print("last words"); assert n
+    """)
+    for shard in "12":
+        project.run(f"--depends-shard={shard}/2", f"--depends-save=out/{shard}.json")
+    project.report("out", "--html=page.html")
+    tab.goto((project.root / "page.html").as_uri())
+    expect(tab.locator("#traits")).not_to_contain_text("retried")
+    tab.locator("#causes .test").first.click()
+    expect(tab.locator("#details pre").first).to_contain_text("assert 0")
+    expect(tab.locator("#details")).not_to_contain_text("Ran beside it")
+    tab.locator("#details .command").focus()
+    tab.keyboard.press("Enter")
+    assert "--depends-explain" in tab.evaluate("getSelection().toString()")
+
+
+def test_a_shared_fixture_stands_before_its_users_and_isolated_tests_share_a_lane(tab, project, visit):
+    project.tests("""
+        from pytest_xdepends import shared_fixture
+        @shared_fixture
+        def db(): pass
+        def test_first(): pass
+        @depends("test_first")
+        def test_user(db): pass
+        @depends(isolated=True)
+        @pytest.mark.parametrize("n", range(3))
+        def test_own(n): pass
+    """)
+    visit(project)
+    assert tab.evaluate("graph.layout.links.some((link) => link.from.unit?.label === 'fixture db')")
+    expect(tab.locator(".lane b", has_text="isolated")).to_have_count(1)
+    tab.locator(".node", has_text="fixture db").click()
+    expect(tab.locator("#details")).not_to_contain_text("Needs")
+    tab.set_viewport_size({"width": 390, "height": 800})
+    boxes = "[...document.querySelectorAll('.tick')].map((one) => one.getBoundingClientRect())"
+    tab.wait_for_function(f"{boxes}.every((box, at, all) => !at || all[at - 1].right <= box.left)")

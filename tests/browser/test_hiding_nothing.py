@@ -127,7 +127,7 @@ def test_a_plan_blocks_a_cycles_dependent_and_tells_stages_apart(tab, project, v
         def test_c(): pass
     """)
     visit(project, "--depends-plan")
-    expect(tab.locator("#counts button")).to_have_text(["⊘3 blocked", "○2 planned"])
+    expect(tab.locator("#counts button")).to_have_text(["!1 collection error", "⊘3 blocked", "○2 planned"])
     expect(tab.locator(".cause .tests .test")).to_contain_text(["test_b", "test_c"])
     expect(tab.locator(".cause .tests .test")).to_have_count(2)
     expect(tab.locator(".stage-start em")).to_contain_text(["smoke", "api"])

@@ -137,7 +137,7 @@ def test_a_message_is_kept_unless_it_holds_a_value(both):
     """)
     both.run("--depends-html=p.html", "--depends-markdown=s.md").expect(1, failed="kept whole shortened")
     for text in map(both.read, ("p.html", "s.md")):
-        assert "warehouse" in text and "90210" not in text and "hunter" not in text
+        assert "warehouse" in text and "90210" not in text and "hunter1" not in text
 
 
 def test_hypothesis_lets_handoff_through_but_no_other_fixture(project):

@@ -165,7 +165,7 @@ def test_a_watched_suite_stays_with_xdist_and_gets_a_full_record(project, mode, 
     assert {name for name, test in tests.items() if test["verdict"] != "passed"} == {"fails", "crashes"}
     del run.worker["crashes"]  # which `loadfile` runs a second time
     assert all(tests[name]["worker"] == worker for name, worker in run.worker.items())
-    assert (tests["value"]["handoff"], tests["fails"]["reason"]) == ({"port": 80}, "assert 1 == 2")
+    assert (tests["value"]["dropped_values"], tests["fails"]["reason"]) == (True, "assert 1 == 2")
     assert (len(tests), record["capacity"], project.report("s.json").code) == (15, 2, 1)
 
 

@@ -66,7 +66,7 @@ def test_everything_travels_over_execnet(project, machines):
 
     options = machines(OURS, OURS)
     shutil.move(project.root / "run.json", project.root / "only-here.json")
-    project.run(*options, "-kstop", "--depends-resume=only-here.json", env=CONTROLLER).expect(passed="stop")
+    project.run(*options, "-kstop", "--depends-resume=only-here.json", env=CONTROLLER).expect(passed="a stop")
 
 
 @pytest.mark.parametrize("second", ["", "old"])

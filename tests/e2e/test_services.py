@@ -183,7 +183,7 @@ def test_a_failure_shows_what_the_service_printed_meanwhile(both, eager):
     assert "heard two" in second and "logged two" in second and "heard one" not in second
 
 
-def test_only_a_telling_value_hides_a_message_and_only_of_its_users(both):
+def test_only_the_telling_parts_of_a_value_are_masked(both):
     suite(
         both,
         """
@@ -196,7 +196,7 @@ def test_only_a_telling_value_hides_a_message_and_only_of_its_users(both):
     """,
     ).run("--depends-save=r.json")
     user, leak, other = (test["reason"] for test in both.json("r.json")["tests"])
-    assert "mail server" in user and "horse" not in leak and "horse" in other
+    assert user.endswith("localhost, 0 left") and leak.endswith("denied: ***") and other.endswith(": ***")
 
 
 @pytest.mark.parametrize("eager", [False, True])
@@ -398,9 +398,9 @@ def test_the_environment_and_the_kinds_of_values_reach_every_user(project, how):
         """,
     )
     project.run("-n2", "--depends-keep", "-ktest_web").has("2 passed")
-    project.run("-n2", "--depends-keep", "--depends-save=r.json", "-ktest_n", env={"REAL": "1"}).has(
-        "5 passed"
-    )
+    project.run(
+        "-n2", "--depends-keep", "--depends-save=r.json", "-ktest_n", "test_x.py", env={"REAL": "1"}
+    ).has("5 passed")
     project.run("-n2", "--depends-resume=r.json", "-ktest_n", env={"REAL": "1"}).has("4 passed")
     project.run("--depends-cleanup")
 

@@ -177,7 +177,8 @@ def test_which_runs_have_a_handler(both):
     def handler(*args):
         return both.run(*args).expect(passed="a").notes("handler")[0][0]
 
-    assert (handler(), handler("--depends-save=s.json")) == ("signal", "pytest_xdepends.signals")
+    ours = "pytest_xdepends.signals"
+    assert (handler(), handler("--depends-save=s.json")) == (ours if both.mode else "signal", ours)
     both.write("conftest.py", "import signal\ndef own(*_): pass\nsignal.signal(signal.SIGTERM, own)")
     assert handler("--depends-save=s.json") == "builtins"
 

@@ -153,8 +153,8 @@ def test_a_pass_is_not_used_once_a_test_upstream_has_a_newer_result(project):
         @depends("test_b")
         def test_c(handoff): assert handoff["a"] == handoff["b"]
     """)
-    resume = ("--depends-resume=r.json", "--depends-save=r.json")
-    project.run("--depends-save=r.json")
+    resume = ("test_x.py", "--depends-resume=r.json", "--depends-save=r.json")  # a part keeps its values
+    project.run("test_x.py", "--depends-save=r.json")
     project.run(*resume, "-k", "test_a or test_c").expect(passed="a b c").has("upstream has a newer result")
     project.run(*resume, "-ktest_a").expect(passed="a")
     project.run(*resume, "-ktest_c").expect(passed="b c")

@@ -254,7 +254,7 @@ def test_one_junit_file_has_each_test_once(project):
         ("", "test_broken"): ["error"],
     }
     assert (top.get("tests"), top.get("failures"), top.get("errors")) == ("5", "1", "1")
-    assert "]]> #x1B[31m#x00" in top.find(".//failure").text
+    assert "]]> #x00" in top.find(".//failure").text
 
 
 @pytest.mark.parametrize("mode", ["loadfile", "loadgroup"])

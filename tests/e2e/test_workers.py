@@ -14,7 +14,7 @@ def test_a_test_starts_the_moment_that_it_is_ready(project):
         @depends("test_b")
         def test_c(): probe.signal("c")
     """)
-    project.run("-n2").expect(passed="slow a b c").has("lower bound", "2 workers", "critical path")
+    project.run("-n2", "-v").expect(passed="slow a b c").has("lower bound", "2 workers", "critical path")
 
 
 def test_a_dependent_waits_for_the_teardown(project):

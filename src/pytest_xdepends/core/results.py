@@ -125,6 +125,7 @@ class Earlier(NamedTuple):
     run: str
     replaces: Sequence[str] = ()  # the runs that had an older result of this test, or could have had one
     stale: str = ""  # why a pass is of no use, where that is known without the graph
+    lacks_values: bool = False  # its record has not kept what it had written to `handoff`
     changed: str = ""  # see `Result`
     teardown_error: bool = False
     rests_on: Sequence[str] = ()  # the tokens of its services, and of the pending cleanups that will undo it

@@ -27,15 +27,19 @@ LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)  # `str.lower` may chang
 
 
 class Masker:
-    def __init__(self, values: Iterable[str]) -> None:
+    def __init__(self, handed_on: Iterable[str], shared: Iterable[str] = ()) -> None:
         """The values are JSON text. They are looked at only when there is something to mask."""
-        self._values = values
+        self._handed_on = handed_on
+        self._shared = shared
 
     @cached_property
     def _pieces(self) -> dict[int, set[str]]:
         """What to look for, by length."""
         pieces: dict[int, set[str]] = defaultdict(set)
-        for part in {part for text in self._values for part in _parts(decode(text))}:
+        parts = {part for text in self._handed_on for part in _parts(decode(text))}
+        # A shared fixture's value often has settings such as a database's number.
+        parts.update(part for text in self._shared for part in _parts(decode(text)) if len(part) > 3)
+        for part in parts:
             for form in _forms(part):
                 size, step = min(len(form), STRETCH), STRETCH if len(form) > LONG else 1
                 pieces[size].update(form[at : at + size] for at in range(0, len(form) - size + 1, step))

@@ -144,6 +144,7 @@ def as_earlier(entry: Entry) -> Earlier:
         run=entry.run,
         replaces=entry.replaces,
         stale=stale,
+        lacks_values=entry.dropped_values,
         changed=entry.changed,
         teardown_error=entry.teardown_error,
         rests_on=entry.rests_on,

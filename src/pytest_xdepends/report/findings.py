@@ -49,6 +49,12 @@ class _IdleTime:
 
     def __init__(self, record: Record) -> None:
         busy = [one for entry in record.tests if not entry.is_service for one in entry.all_executions]
+        busy += [
+            one
+            for entry in record.tests
+            if entry.is_service and not entry.eager
+            for one in entry.all_executions[:1]
+        ]
         changes = sorted([*((one.start, -1) for one in busy), *((one.end, 1) for one in busy)])
         self._moments, self._sums, self._idle = [0.0], [0.0], [max(record.capacity, 1)]
         for moment, change in changes:

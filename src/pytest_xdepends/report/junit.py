@@ -50,7 +50,7 @@ def _case(entry: Entry, red: Container[str]) -> Element:
     *classes, name = [file.removesuffix(".py").replace("/", "."), *names]
     case = Element(
         "testcase",
-        classname=_printable(".".join(classes) or "xdepends"),
+        classname=_printable("xdepends" if entry.is_service else ".".join(classes)),
         name=_printable(name + bracket + case_id),
     )
     case.set("time", f"{entry.duration or 0.0:.3f}")

@@ -136,7 +136,7 @@ class Ledger:
         """For all values of the run so far."""
         earlier = [text for entry in self._earlier.values() for text in entry.handoff.values()]
         kept = [one.text for one in self.kept_services.values() if one.text]
-        return Masker([*self.values.ever_written, *self._secrets, *earlier, *kept])
+        return Masker([*self.values.ever_written, *earlier], [*self._secrets, *kept])
 
     def _share_out(self, test: int, entry: Entry, repeats: Sequence[tuple[int, float, str]]) -> Entry:
         """Charge the time of a retry to the steps that have spent it."""

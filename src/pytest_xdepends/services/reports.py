@@ -77,4 +77,4 @@ class ServiceReports:
         if not self._received:
             return
         names = {shared_name(key).partition("[")[0] for key in self._received}
-        hide_values(report, names, Masker([one.text for one in self._received.values() if one.text]))
+        hide_values(report, names, Masker((), [one.text for one in self._received.values() if one.text]))

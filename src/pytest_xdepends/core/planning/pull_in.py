@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from ..declarations import Options, Test
-from ..edges import AFTER, BUILDS_ON, CLEANS_UP, KINDS, ON, REQUIRES, BlockedBy
+from ..edges import AFTER, BUILDS_ON, CARRIES, CLEANS_UP, KINDS, ON, REQUIRES, BlockedBy
 from ..graph import reach
 from ..linking.groups import Group
 from ..linking.linker import Link, Linker, Target
@@ -39,6 +39,8 @@ class Selection:
         self.earlier = earlier
         self._options = options
         self.stale: dict[Test, str] = {}  # the earlier passes that are of no use, each with the reason
+        self._has_dropped_values = any(result.lacks_values for result in earlier.values())
+        self._lacking: dict[Target, bool] = {}
         self._doomed: set[Target] = set()  # sure to be blocked
         if options.with_dependents:
             self.selected = self._with_dependents(selected)
@@ -224,12 +226,22 @@ class Selection:
                         yield setup
 
     def _is_repeated_with(self, target: Target, other: Target, kind: str) -> bool:
-        """Whether a second try needs a test that a selection would not pull in."""
+        """Whether a second try, or a lack of values, needs a test that a selection would not pull in."""
+        if kind in CARRIES and self._lacks_values(other):
+            return True
         if kind == CLEANS_UP:
             return target in self._repeated
         if kind == AFTER and self._options.is_second_try:
             return any(test in self.stale for test in (other.tests if isinstance(other, Group) else [other]))
         return False
+
+    def _lacks_values(self, target: Target) -> bool:
+        """Whether the earlier results lack a `handoff` value that would come from here, or from upstream."""
+        if self._has_dropped_values and target not in self._lacking:
+            upstream = [test for test in reach([target], self._recorded_before) if isinstance(test, Test)]
+            results = filter(None, (self.earlier.get(test.id) for test in upstream))
+            self._lacking[target] = any(result.lacks_values for result in results)
+        return self._lacking.get(target, False)
 
     def _cleanups(self, found: Mapping[Target, None]) -> Iterator[Test]:
         """The cleanups that these still lack."""

@@ -488,8 +488,8 @@ class Scheduler:
     def _send(self, worker: Worker, test: int) -> None:
         wants = self._locks.wants(test)
         if not worker.queue:
-            is_passed_over = len(self._table.busy) + 1 < self._table.capacity and worker in self._changed
-            self.waits.sent(test, wants, has_passed_idle_worker=is_passed_over)
+            has_idle = len(self._table.busy) + 1 < self._table.capacity and worker in self._changed
+            self.waits.sent(test, wants, is_pinned=test in self._units.worker_of, has_idle_workers=has_idle)
         self._states.move(test, SENT)
         self._unlist(test)
         for pinned in self._units.pin(test, worker):

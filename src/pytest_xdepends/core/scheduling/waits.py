@@ -55,15 +55,17 @@ class Waits:
         elif self._last_ended is not None:
             self.of[self._numbers[service]] = Wait(PREREQUISITE, self._last_ended)
 
-    def sent(self, test: int, wants: Sequence[Want], *, has_passed_idle_worker: bool) -> None:
+    def sent(self, test: int, wants: Sequence[Want], *, is_pinned: bool, has_idle_workers: bool) -> None:
         """A test that has waited for nothing but its worker gets no note."""
         self.of.pop(test, None)
         if self._settled in self._plan.tests[test].shared:
             self.of[test] = Wait(fixture_id(self._settled), self._numbers.get(self._settled))
-        elif kind := self._obstacle(test, wants, has_passed_idle_worker=has_passed_idle_worker):
+        elif kind := self._obstacle(test, wants):
             self.of[test] = Wait(kind, self._last_ended)
+        elif has_idle_workers and self._last_ended is not None:
+            self.of[test] = Wait(TIE if is_pinned else ORDER_OF_WORKERS, self._last_ended)
 
-    def _obstacle(self, test: int, wants: Sequence[Want], *, has_passed_idle_worker: bool) -> str:
+    def _obstacle(self, test: int, wants: Sequence[Want]) -> str:
         tests, unit = self._plan.tests, self._unit_of.get(test)
         if test in self._made_ready and self._last_ended is not None:
             return self._kind_of_edge(test, self._made_ready[test])
@@ -77,8 +79,6 @@ class Waits:
             return ""
         if tests[test].alone or tests[self._last_ended].alone:
             return ALONE
-        if has_passed_idle_worker:
-            return TIE if unit else ORDER_OF_WORKERS
         return ""
 
     def _kind_of_edge(self, test: int, other: int) -> str:

@@ -11,7 +11,7 @@ from pytest_xdepends.core.planning.shared_state import Use
 def planned(*tests, writers="", readers="", mode="auto", is_cautious=False, **traits):
     """All of them use one piece of state."""
 
-    def find_uses(tests, related):
+    def find_uses(tests, related, settled):
         for number, test in enumerate(tests):
             own = test.id.rpartition("::")[2]
             if own in writers + readers:
