@@ -12,9 +12,9 @@ from .core.gc import gc_paused
 from .core.text import count, have_changed
 from .options import OUTPUTS
 from .record import verdict
-from .record.checks import RecordError
 from .record.code import code_in_checkout, edits_since
 from .record.combine import combine
+from .record.decoding import RecordError
 from .record.format import load, load_all
 from .record.model import Record
 from .report import outputs, totals

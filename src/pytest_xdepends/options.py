@@ -214,7 +214,12 @@ TASKS = {
             "Run a test whose 'dependency' mark names a test that is not there.",
             where="cli",
         ),
-        Option("automark_dependency", "flag", "Has no effect: a prerequisite needs no marker.", where="ini"),
+        Option(
+            "automark_dependency",
+            "flag",
+            "As in pytest-dependency: its depends() may name tests with no mark.",
+            where="ini",
+        ),
     ),
 }
 INI_TYPES: dict[str, Any] = {"flag": "bool", "choice": "string", "text": "string", "list": "linelist"}

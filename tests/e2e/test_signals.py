@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from pytest_xdepends.run.state import ECHO, RunState
+from pytest_xdepends.run.state import RunState
+from pytest_xdepends.signals import ECHO
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends signals")
 SUITE = """

@@ -77,7 +77,7 @@ def lay_out(tests, *, stages=None, uses=lambda tests: (), durations=None, **opti
     planner = Planner(selection, options, sources)
     run = selection.run
     if options.shard:
-        run = choose_shard(planner, run, options.shard, problems, durations or {}).tests
+        run = choose_shard(planner, planner.graph(run), run, options.shard, durations or {}).tests
     return planner.lay_out(run, problems, lambda test: True), problems
 
 

@@ -21,10 +21,9 @@ from ..core.gc import gc_paused
 from ..core.graph import reach
 from ..core.linking.linker import Target
 from ..core.plan import Deferred, Plan, Shard
-from ..core.planning.planner import Layout, Planner
+from ..core.planning.planner import FullRun, Layout
 from ..core.planning.problems import Problem, Problems, abridged
 from ..core.planning.pull_in import Selection
-from ..core.planning.shard_choice import choose_shard
 from ..core.planning.watching import watched_tests
 from ..core.text import count
 from ..handoff import DependsWarning
@@ -137,9 +136,8 @@ class Planning:
         problems.check_rules(builder.is_wholly_selected)
         for test in tests:
             problems.check(test)
-        planner = builder.planner(selection)
         if builder.options.shard and self._shard is None:
-            tests = self._own_shard(planner, tests, chosen, problems)
+            tests = self._own_shard(selection, tests, full, chosen, problems)
 
         def may_move(test: Test) -> bool:
             return test in pulled or not builder.is_reordered
@@ -171,17 +169,25 @@ class Planning:
         return pulled
 
     def _own_shard(
-        self, planner: Planner, tests: list[Test], chosen: list[Test], problems: Problems
+        self,
+        selection: Selection,
+        tests: list[Test],
+        full: FullRun | None,
+        chosen: list[Test],
+        problems: Problems,
     ) -> list[Test]:
         builder = self._builder
         assert builder.options.shard
-        shard = choose_shard(
-            planner,
-            builder.order.unshuffled(tests),
-            builder.options.shard,
-            problems,
-            self._plan_inputs.durations,
-        )
+        from ..core.planning.shard_choice import choose_shard
+
+        planner, unshuffled = builder.planner(selection), builder.order.unshuffled(tests)
+        if full and set(full.order) == set(tests):
+            graph = full.graph
+        else:
+            graph = planner.graph(unshuffled)
+        for knot in graph.knots:  # every shard reports them all
+            problems.add_knot(knot, graph.draft)
+        shard = choose_shard(planner, graph, unshuffled, builder.options.shard, self._plan_inputs.durations)
         self._shard = shard.shard
         self._other_shards = sorted({test.id for test in tests} - {test.id for test in shard.tests})
         self._shard_notes = list(notes.shard(shard, len(tests)))

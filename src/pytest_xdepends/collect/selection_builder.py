@@ -20,10 +20,9 @@ from ..core.declarations import Options, Test, containers
 from ..core.linking.catalog import Catalog
 from ..core.linking.linker import Linker
 from ..core.linking.references import split_path
-from ..core.planning.full_run import FullRun
 from ..core.planning.holders import FixtureUse
 from ..core.planning.order import place_among
-from ..core.planning.planner import Planner, Sources
+from ..core.planning.planner import FullRun, Planner, Sources
 from ..core.planning.pull_in import Selection
 from ..core.results import RULED_OUT, Cause
 from ..internals.pytest import is_skipped_by_mark

@@ -1,17 +1,14 @@
-"""Handoff values: what is one, and which of them a test sees.
+"""The values that tests pass on with `handoff`: their encoding, and which of them a test sees.
 
 A test sees what the tests upstream of it have written. A write *hides* those of the same key that are
 upstream of its own writer, so along a chain the latest counts.
-
-Each writer gets a bit, and each node a mask of the writers upstream of it. What stays true: a test reads
-only after everything upstream has ended, so a mask never changes once it is known.
 """
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from itertools import islice
 from json import dumps, loads  # bound now, because suites mock them
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath  # as types of values only
@@ -100,112 +97,75 @@ class Values:
         self.written: dict[int, dict[str, str]] = {}  # JSON text by node and key
         self.ever_written: list[str] = []  # also what has been replaced or removed since
         self._plan = plan
-        self._writers: list[int] = []  # by the place of their bits
-        self._place: dict[int, int] = {}  # of each writer's bit
-        self._by_key: dict[str, int] = defaultdict(int)  # the mask of its writers
-        self._masks: dict[int, int] = {}  # by node
+        # By key and reader, so that each reader in a long chain does not walk back to its start.
+        self._nearest: dict[str, dict[int, set[int]]] = defaultdict(dict)
 
     def write(self, node: int, key: str, text: str | None) -> None:
         """Set a value, or remove it if `text` is None."""
-        if text is not None:
-            self.ever_written.append(text)
-        if node not in self._place:
-            self._place[node] = len(self._writers)
-            self._writers.append(node)
+        self._nearest.pop(key, None)
         own = self.written.setdefault(node, {})
         if text is None:
             own.pop(key, None)
-            self._by_key[key] &= ~self._bit(node)
         else:
             own[key] = text
-            self._by_key[key] |= self._bit(node)
+            self.ever_written.append(text)
 
     def forget(self, node: int) -> None:
+        """Remove all that a test has written."""
         for key in list(self.written.get(node, ())):
             self.write(node, key, None)
 
     def read(self, node: int, key: str, hidden_too: bool) -> list[tuple[str, str]]:
-        """The upstream writers of a key, with their values, in serial order."""
-        mask = self._upstream(node) & self._by_key.get(key, 0)
+        """Return the ids of the upstream writers of a key, with their values, in serial order."""
         if hidden_too:
-            return self._values(self._writers_in(mask), key)
-        return self._values(self._unhidden_in(mask), key)
+            return self._values(self._writers(node, key), key)
+        return self._values(self._unhidden(self._nearest_writers(node, key)), key)
 
     def read_in_common(
         self, node: int, key: str, hidden_too: bool, readers: Collection[int]
     ) -> list[tuple[str, str]]:
-        """As `read`, but only from writers upstream of all the readers, one of which is `node`.
-
-        The others may not be ready yet, so this goes by the graph and not by their masks.
-        """
+        """Do as `read`, but count only the writers upstream of all the readers, one of which is `node`."""
         below = dependents(self._plan.edges, CARRIES)
-        found = []
-        hidden = 0
-        for writer in self._writers_in(self._upstream(node) & self._by_key.get(key, 0)):
-            if hidden & self._bit(writer):
-                continue
-            downstream = reach(below[writer], below.__getitem__)
-            if all(reader in downstream for reader in readers):
-                found.append(writer)
-                if not hidden_too:
-                    hidden |= self._upstream(writer)
-        return self._values(found, key)
+        writers = set()
+        for writer in self._writers(node, key):
+            if reach(below[writer], below.__getitem__).keys() >= set(readers):
+                writers.add(writer)
+        return self._values(writers if hidden_too else self._unhidden(writers), key)
 
     def keys(self, node: int) -> list[str]:
-        upstream = self._upstream(node)
-        # It goes through the writers or through the keys, whichever are fewer.
-        if upstream.bit_count() < len(self._by_key):
-            return sorted({key for writer in self._writers_in(upstream) for key in self.written[writer]})
-        return sorted(key for key, writers in self._by_key.items() if writers & upstream)
+        """Return the keys that the tests upstream of a node have written."""
+        return sorted({key for other in self._upstream([node]) for key in self.written.get(other, ())})
 
     def _values(self, writers: Iterable[int], key: str) -> list[tuple[str, str]]:
         return [(self._plan.label(writer), self.written[writer][key]) for writer in sorted(writers)]
 
-    def _bit(self, writer: int) -> int:
-        return 1 << self._place[writer]
+    def _needs(self, node: int) -> list[int]:
+        return [other for other, kind in self._plan.edges[node] if kind in CARRIES]
 
-    def _latest_in(self, mask: int) -> int:
-        return self._writers[mask.bit_length() - 1]
+    def _upstream(self, nodes: Iterable[int]) -> Collection[int]:
+        return reach([other for node in nodes for other in self._needs(node)], self._needs)
 
-    def _writers_in(self, mask: int) -> Iterator[int]:
-        """The latest comes first."""
-        while mask:
-            writer = self._latest_in(mask)
-            yield writer
-            mask &= ~self._bit(writer)
+    def _writers(self, node: int, key: str) -> set[int]:
+        return {other for other in self._upstream([node]) if key in self.written.get(other, ())}
 
-    def _unhidden_in(self, mask: int) -> list[int]:
-        writers = []
-        hidden = 0
-        while mask:
-            writer = self._latest_in(mask)  # on a chain, that hides all the others in one step
-            writers.append(writer)
-            hidden |= self._upstream(writer)
-            mask &= ~(hidden | self._bit(writer))
-        return [writer for writer in writers if not hidden & self._bit(writer)]
+    def _nearest_writers(self, reader: int, key: str) -> set[int]:
+        """Return the first writer of a key on each path upstream."""
+        known, found = self._nearest[key], set()
 
-    def _upstream(self, start: int) -> int:
-        """The mask of a node, for which those of its prerequisites are worked out first."""
-        todo = [start]
-        while todo:
-            node = todo.pop()
-            if node in self._masks:
-                continue
-            needs = [other for other, kind in self._plan.edges[node] if kind in CARRIES]
-            unknown = [other for other in needs if other not in self._masks]
-            if unknown:
-                todo += [node, *unknown]
+        def step(node: int) -> list[int]:
+            if node != reader and key in self.written.get(node, ()):
+                found.add(node)
+            elif node in known:
+                found.update(known[node])
             else:
-                self._masks[node] = self._mask_after(needs)
-        return self._masks[start]
+                return self._needs(node)
+            return []
 
-    def _mask_after(self, nodes: Iterable[int]) -> int:
-        mask = 0
-        for node in nodes:
-            if mask:
-                mask |= self._masks[node]
-            else:
-                mask = self._masks[node]  # the same object, so a chain that writes nothing takes no memory
-            if node in self._place:
-                mask |= self._bit(node)
-        return mask
+        reach([reader], step)
+        known[reader] = found
+        return found
+
+    def _unhidden(self, writers: set[int]) -> set[int]:
+        if len(writers) < 2:
+            return writers
+        return writers.difference(self._upstream(writers))

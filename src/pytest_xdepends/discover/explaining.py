@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ..core.text import bare, count, some
-from ..record.checks import RecordError
+from ..record.decoding import RecordError
 from ..record.format import load
 from .causes import ITSELF, NEED, ON_WORKER, UNKNOWN, Explanation, Sighting, explain, sighting
 from .suite import Suite

@@ -149,11 +149,20 @@ def requested_names(item: pytest.Item) -> list[str]:
     return getattr(getattr(item, "_request", None), "fixturenames", [])
 
 
-def finish_fixture(request: pytest.FixtureRequest) -> None:
-    """Tear a fixture down before its scope ends, after those that are built on it."""
+def fixture_finisher(request: pytest.FixtureRequest) -> Callable[[], None]:
+    """Return a function that tears down the fixture being set up, after those that are built on it.
+
+    It does nothing if pytest has torn that instance down already.
+    """
     definition: Any = definition_of(request)
-    if definition.cached_result is not None:
-        definition.finish(request)
+    is_up = [True]
+    request.addfinalizer(is_up.clear)
+
+    def finish() -> None:
+        if is_up:
+            definition.finish(request)
+
+    return finish
 
 
 def autouse_names(item: Any) -> list[str]:
@@ -201,11 +210,6 @@ def add_shared_arguments(metafunc: Any, definition: pytest.FixtureDef[object], n
 def wide_parameters(callspec: Any) -> tuple[str, ...]:
     """The names of the parameters of class scope or wider. Only the call specification knows scopes."""
     return tuple(name for name, scope in callspec._arg2scope.items() if scope.value != "function")
-
-
-def fixture_instance(definition: pytest.FixtureDef[object]) -> object:
-    """An object that changes whenever the fixture is set up anew, even to an equal value."""
-    return definition.cached_result
 
 
 def has_leftovers(session: pytest.Session, item: pytest.Item | None) -> bool:
@@ -287,31 +291,6 @@ def merge_junit_case(config: pytest.Config) -> None:
             xml.node_reporters_ordered.remove(cases[-1])
             xml.cnt_double_fail_tests += 1  # which is taken off the number of tests
             return
-
-
-@contextmanager
-def calls_diverted(
-    config: pytest.Config,
-    hooks: Container[str],
-    divert: Callable[[Mapping[str, Any], Callable[[], object]], None],
-) -> Iterator[None]:
-    """Hand each call of these hooks to `divert`, with its arguments and a function that makes it."""
-    manager: Any = config.pluginmanager
-    execute = manager._inner_hookexec
-
-    def diverting(
-        name: str, methods: Sequence[object], kwargs: Mapping[str, Any], firstresult: bool
-    ) -> object:
-        if name not in hooks:
-            return execute(name, methods, kwargs, firstresult)
-        divert(kwargs, lambda: execute(name, methods, kwargs, firstresult))
-        return []
-
-    manager._inner_hookexec = diverting
-    try:
-        yield
-    finally:
-        manager._inner_hookexec = execute
 
 
 @contextmanager

@@ -43,7 +43,7 @@ class Controller(Role):
     @pytest.hookimpl(trylast=True)
     def pytest_configure_node(self, node: Any) -> None:
         handle = self._handles[node] = WorkerHandle(node, greeting.open_channel(node.gateway))
-        invitation = greeting.Invitation(__version__, handle.channel.id, self.wants_plan)
+        invitation = greeting.Invitation(__version__, self.wants_plan)
         node.workerinput[greeting.KEY] = list(invitation)
         if self._coordinator and self._coordinator.has_begun:
             node.workerinput[LATE] = True

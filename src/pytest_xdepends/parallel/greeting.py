@@ -19,7 +19,6 @@ class Invitation(NamedTuple):
     """The controller's entry in `workerinput`. It is a plain list there, so as to be fit for JSON."""
 
     release: str
-    channel: int  # its id, by which release 0.2.0 finds it
     wants_plan: bool
 
 
@@ -38,8 +37,8 @@ def take_channel() -> execnet.Channel | None:
 
 
 def hello(release: str) -> str:
-    """A worker's first message. Release 0.2.0 reads the second entry, and later ones the last."""
-    return dumps(["hello", release, release])
+    """Return a worker's first message, which names its release."""
+    return dumps(["hello", release])
 
 
 def release_in(hello: str) -> str:

@@ -50,7 +50,7 @@ class IsolatedProcesses:
     @pytest.hookimpl(trylast=True)
     def pytest_configure_node(self, node: Any) -> None:
         handle = self._handles[name_of(node)] = WorkerHandle(node, greeting.open_channel(node.gateway))
-        node.workerinput[greeting.KEY] = list(greeting.Invitation(__version__, handle.channel.id, True))
+        node.workerinput[greeting.KEY] = list(greeting.Invitation(__version__, True))
         node.workerinput[LATE] = True
         handle.channel.setcallback(lambda text: self._events.put(("xdepends", {"node": node, "text": text})))
 

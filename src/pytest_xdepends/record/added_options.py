@@ -85,8 +85,3 @@ def words_to_restore(then: AddedOptions, now: AddedOptions) -> list[str]:
         if flag in changed or not value.is_default
         for word in value.words
     ]
-
-
-def read_options(document: Mapping[str, Any]) -> AddedOptions:
-    """From JSON. Raises a TypeError, ValueError or AttributeError for anything else."""
-    return {flag: Value(list(map(str, words)), is_default) for flag, (words, is_default) in document.items()}

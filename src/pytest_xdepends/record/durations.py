@@ -14,7 +14,7 @@ from pathlib import Path
 from ..core.estimates import Durations
 from ..core.results import NOT_RUN
 from ..paths import expand
-from .checks import are_seconds
+from .decoding import are_seconds
 from .files import write_atomically
 from .format import MOST_MIB, load_all
 from .model import Entry, Record
@@ -71,7 +71,7 @@ def read_seconds(path: Path) -> dict[str, float] | None:
     with suppress(OSError, ValueError, TypeError, RecursionError):
         if path.is_file() and path.stat().st_size <= MOST_MIB * 2**20:
             seconds = dict(json.loads(path.read_bytes()))  # pytest-split once wrote a list of pairs
-            if "format" not in seconds and all(map(_is_id, seconds)) and are_seconds(list(seconds.values())):
+            if "format" not in seconds and all(map(_is_id, seconds)) and are_seconds(*seconds.values()):
                 return seconds
     return None
 

@@ -8,34 +8,20 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
-from types import NoneType
 from typing import Any
 
-from ..core.edges import KINDS, Edge
+from ..core.edges import KINDS
 from ..core.gc import gc_paused
-from ..core.plan import Holder, Join, Shard, Tie
-from ..core.results import ERROR, VERDICTS, Cause
+from ..core.plan import Join
+from ..core.results import ERROR, VERDICTS
 from ..core.values import TAG, decode, encode
 from ..paths import expand
-from .checks import (
-    COUNTS,
-    LIST,
-    REQUIRED,
-    TEXT,
-    TEXTS,
-    Check,
-    RecordError,
-    are_seconds,
-    column,
-    each,
-    lists,
-    of,
-    tuples,
-)
+from .decoding import FieldError, RecordError, are_seconds, from_json
 from .files import write_atomically
-from .model import Entry, Execution, Record
+from .model import Entry, Record
 
 FORMAT = "pytest-xdepends-run"
 VERSION = 4
@@ -45,41 +31,8 @@ FIRST_FIELDS = Entry._fields[: Entry._fields.index("teardown_error")]
 LATER_FIELDS = {name: Entry._field_defaults[name] for name in Entry._fields[len(FIRST_FIELDS) :]}
 
 
-ENTRY: Mapping[str, Check] = {
-    **dict.fromkeys(
-        ("id", "reason", "worker", "stage", "run", "retried", "series", "waited_for", "changed"), TEXT
-    ),
-    **dict.fromkeys(("traceback", "output"), TEXT),
-    "properties": lists(each(lambda pair: LIST([pair]) and len(pair) == 2 and TEXT(pair))),
-    "dropped_values": of(bool),
-    **dict.fromkeys(("start", "end", "fixture_seconds", "session_seconds"), are_seconds),
-    **dict.fromkeys(
-        ("cleaned_up", "teardown_error", "cleanup", "alone", "eager", "pulled", "isolated"), of(bool)
-    ),
-    **dict.fromkeys(("replaces", "locks", "shared", "rests_on", "errors", "failed_attempts"), TEXTS),
-    "verdict": lambda values: TEXT(values) and VERDICTS.issuperset(values),
-    "cause": of(dict, NoneType),
-    "duration": lambda values: are_seconds([value for value in values if value is not None]),
-    "batch": of(int),
-    "handoff": of(dict),
-    "waited_on": of(int, NoneType),
-    "node": of(int, NoneType),
-    "executions": LIST,
-}
-# The fields of a record that are taken as they stand.
-PLAIN_FIELDS: Mapping[str, Check] = {
-    **dict.fromkeys(("run", "started", "commit", "suite"), TEXT),
-    **dict.fromkeys(("workers", "problems", "faults", "resumed", "findings", "jobs"), TEXTS),
-    **dict.fromkeys(
-        ("unselected", "in_other_shards", "earlier_attempts", "stages", "selected_stages"), TEXTS
-    ),
-    **dict.fromkeys(("strict_batches", "is_partial", "is_planned", "may_be_incomplete"), of(bool)),
-    **dict.fromkeys(("slots", "outcomes"), COUNTS),
-    "capacity": of(int),
-    "exit_status": of(int, NoneType),
-    "file_digests": each(lambda files: files is None or (type(files) is dict and TEXT(list(files.values())))),
-    "resumed_faults": each(lambda faults: type(faults) is dict and TEXTS(list(faults.values()))),
-}
+TIMES = ("start", "end", "duration", "fixture_seconds", "session_seconds")
+
 # By version: where the fields of a record begin that it lacks.
 FIRST_NEW_FIELD = {1: "files", 2: "fixtures", 3: "file_digests"}
 
@@ -127,40 +80,23 @@ def _entry_fields(entry: Entry) -> dict[str, Any]:
 
 @gc_paused()
 def load(path: Path) -> Record:
+    """Read a record of any released version. Raises a RecordError if the file is no use."""
     document = _document(path)
     version = _version(document)
-    _fill_in_new_fields(document, version)
-
-    def field(name: str, check: Check) -> Any:
-        return column([document], name, check)[0]
-
-    tests, joins, fixtures = field("tests", LIST), field("joins", LIST), field("fixtures", LIST)
-    entries = _entries(tests)
-    size = len(tests)
-    column([*tests, *fixtures], "waited_on", _is_none_or_in(range(size + len(fixtures))), None)
-    column(fixtures, "node", _is_none_or_in(range(size, size + len(joins))), None)
-
-    is_test = each(lambda node: type(node) is int and 0 <= node < size)
-    is_pair = each(lambda pair: type(pair) is list and len(pair) == 2 and is_test(pair))
-    holder_checks = [lists(is_test), COUNTS, of(bool), of(bool), TEXTS, TEXT]
-    tie_checks = [lists(is_test), TEXTS]
-    if version >= 3:
-        tie_checks += [TEXT, lists(lists(is_test))]
-    shard = field("shard", of(dict, NoneType))
-    record = Record(
-        tests=entries,
-        joins=_joins(joins),
-        edges=_edges(tests + joins),
-        earlier=_entries(field("earlier", LIST)),
-        files=_entries(field("files", LIST)),
-        fixtures=_entries(fixtures),
-        ties=tuples(Tie, field("ties", LIST), *tie_checks),
-        holders=tuples(Holder, field("holders", LIST), *holder_checks),
-        cycles=[tuple(pair) for pair in field("cycles", lists(is_pair))],
-        shards=_shards(field("shards", LIST)),
-        shard=_shards([shard])[0] if shard else None,
-        **{name: field(name, check) for name, check in PLAIN_FIELDS.items()},
-    )
+    for name in Record._fields:
+        if name == FIRST_NEW_FIELD.get(version):
+            break
+        if name != "edges" and name not in document:
+            raise FieldError(name, document)
+    fields = {name: _entries(document, name) for name in ("tests", "earlier", "files", "fixtures")}
+    nodes = [*fields["tests"], *_objects(document, "joins")]
+    record: Record = from_json(Record, {**document, **fields, "edges": [node.get("edges") for node in nodes]})
+    for entry in chain(*fields.values()):
+        for name in FIRST_FIELDS:
+            if name not in entry and name != "duration":
+                raise FieldError(name, entry)
+    _check_entries(record)
+    _check_numbers(record)
     if version == 1:
         record = _from_version_1(record)
     if version <= 2:
@@ -169,24 +105,15 @@ def load(path: Path) -> Record:
 
 
 def _version(document: dict[str, Any]) -> int:
-    version: int = column([document], "version", of(int))[0]
+    version = document.get("version")
+    if type(version) is not int:
+        raise FieldError("version", document)
     if 1 <= version <= VERSION:
         return version
     message = f"it has format version {version}, and this release reads versions 1 to {VERSION}"
     if version > VERSION:
         message += "; upgrade pytest-xdepends"
     raise RecordError(message)
-
-
-def _fill_in_new_fields(document: dict[str, Any], version: int) -> None:
-    if version < VERSION:
-        first_new = Record._fields.index(FIRST_NEW_FIELD[version])
-        for name in Record._fields[first_new:]:
-            document[name] = Record._field_defaults[name]
-
-
-def _is_none_or_in(nodes: range) -> Check:
-    return each(lambda node: node is None or (type(node) is int and node in nodes))
 
 
 def load_all(paths: Iterable[Path]) -> dict[Path, Record]:
@@ -248,59 +175,64 @@ def _from_version_1(record: Record) -> Record:
     )
 
 
-def _shards(holders: Iterable[Any]) -> list[Shard]:
-    is_count = each(lambda number: type(number) is int and 0 < number < 10**9)
-    return tuples(Shard, holders, is_count, is_count, TEXT)
-
-
-def _causes(causes: list[Any]) -> list[Cause | None]:
-    given = [cause for cause in causes if cause is not None]
-    checks = TEXT, TEXT, of(bool), TEXT
-    found = iter(tuples(Cause, given, *checks))
-    return [None if cause is None else next(found) for cause in causes]
-
-
-def _joins(joins: list[Any]) -> list[Join]:
-    causes = _causes(column(joins, "cause", ENTRY["cause"]))
-    checkpoints = column(joins, "is_checkpoint", of(bool), False)
-    labels, are_absent = column(joins, "label", TEXT), column(joins, "absent", of(bool))
-    return [Join(*fields) for fields in zip(labels, are_absent, causes, checkpoints, strict=True)]
-
-
-def _edges(nodes: list[Any]) -> list[list[Edge]]:
-    def is_edge(edge: Any) -> bool:
-        return (
-            type(edge) is list
-            and len(edge) == 2
-            and type(edge[0]) is int
-            and 0 <= edge[0] < len(nodes)
-            and edge[1] in KINDS
-        )
-
-    return [[(other, kind) for other, kind in own] for own in column(nodes, "edges", lists(each(is_edge)))]
-
-
 def _as_text(stored: object) -> str:
     """Check a stored handoff value against the limits."""
     text = json.dumps(stored)
     return encode(decode(text) if TAG in text else stored)
 
 
-def _entries(tests: list[Any]) -> list[Entry]:
-    defaults = {**LATER_FIELDS, "duration": None}
-    columns = {name: column(tests, name, ENTRY[name], defaults.get(name, REQUIRED)) for name in Entry._fields}
-    columns["cause"] = _causes(columns["cause"])
-    # Up to version 3, `outlives` had some of the runs that `replaces` has now.
-    for place, runs in enumerate(column(tests, "outlives", TEXTS, ())):
-        if runs:
-            columns["replaces"][place] = sorted({*columns["replaces"][place], *runs})
-    checks = [TEXT, are_seconds, are_seconds, TEXT]
-    columns["executions"] = [own and tuples(Execution, own, *checks) for own in columns["executions"]]
-    for place, values in enumerate(columns["handoff"]):
-        try:
-            columns["handoff"][place] = values and {key: _as_text(value) for key, value in values.items()}
-        except (TypeError, ValueError, RecursionError) as error:
-            raise RecordError(
-                f"a handoff value of {columns['id'][place]!r} is past a limit: {error}"
-            ) from None
-    return list(map(Entry._make, zip(*columns.values(), strict=True)))
+def _objects(document: dict[str, Any], name: str) -> list[dict[str, Any]]:
+    found = document.get(name, [])
+    if type(found) is not list or not all(type(one) is dict for one in found):
+        raise FieldError(name, document)
+    return found
+
+
+def _entries(document: dict[str, Any], name: str) -> list[dict[str, Any]]:
+    """Return a list of entries, with the fields that the file holds in another form as `Entry` has them."""
+    entries = _objects(document, name)
+    for entry in entries:
+        # Up to version 3, `outlives` had some of the runs that `replaces` has now.
+        if type(entry.get("outlives")) is list and type(entry.get("replaces")) is list:
+            entry["replaces"] = sorted(set(map(str, entry["replaces"] + entry["outlives"])))
+        if type(entry.get("handoff")) is dict:
+            try:
+                entry["handoff"] = {key: _as_text(value) for key, value in entry["handoff"].items()}
+            except (TypeError, ValueError, RecursionError) as error:
+                raise RecordError(
+                    f"a handoff value of {entry.get('id')!r} is past a limit: {error}"
+                ) from None
+    return entries
+
+
+def _check_entries(record: Record) -> None:
+    """Raise a FieldError for a verdict or a time that has the right type, but cannot be."""
+    for entry in (*record.entries(), *record.fixtures):
+        wrong = [name for name in TIMES if not are_seconds(getattr(entry, name) or 0)]
+        if entry.verdict not in VERDICTS:
+            wrong.append("verdict")
+        if not all(are_seconds(one.start, one.end) for one in entry.executions):
+            wrong.append("executions")
+        if wrong:
+            raise FieldError(wrong[0], {"id": entry.id})
+
+
+def _check_numbers(record: Record) -> None:
+    """Raise a FieldError for a number that is out of its range, such as an edge to no node."""
+    tests, nodes = range(len(record.tests)), range(len(record.edges))
+    timed, counts = [*record.tests, *record.fixtures], range(1, 10**9)
+    shards = filter(None, [*record.shards, record.shard])
+    numbers: dict[str, tuple[Iterable[int | None], range]] = {
+        "edges": ([other if kind in KINDS else -1 for own in record.edges for other, kind in own], nodes),
+        "waited_on": ([entry.waited_on for entry in timed], range(len(timed))),
+        "node": ([entry.node for entry in record.fixtures], nodes[len(tests) :]),
+        "ties": ([test for tie in record.ties for test in chain(tie.tests, *tie.seen_parts)], tests),
+        "holders": ([test for holder in record.holders for test in holder.tests], tests),
+        "cycles": (chain(*record.cycles), tests),
+        "shards": ([number for shard in shards for number in (shard.which, shard.total)], counts),
+        "slots": (chain(record.slots.values(), *(one.locks.values() for one in record.holders)), counts),
+        "outcomes": (record.outcomes.values(), counts),
+    }
+    for name, (values, allowed) in numbers.items():
+        if not all(value is None or value in allowed for value in values):
+            raise FieldError(name, None)

@@ -175,7 +175,7 @@ class History:
         return self._timed or Durations()
 
     def _read_durations(self) -> Durations:
-        from ..record.checks import RecordError
+        from ..record.decoding import RecordError
         from ..record.durations import load_durations
 
         try:
@@ -234,7 +234,7 @@ class History:
 def _records(flag: str, paths: Sequence[Path]) -> dict[Path, Record]:
     if not paths:
         return {}
-    from ..record.checks import RecordError
+    from ..record.decoding import RecordError
     from ..record.format import load_all
 
     try:

@@ -14,8 +14,8 @@ import pytest
 
 from ..collect.plan_inputs import Narrowing
 from ..core.results import PASSING
-from ..record.checks import RecordError
 from ..record.code import Code, code_at
+from ..record.decoding import RecordError
 from ..record.format import load
 from ..record.model import Record
 from .basis import Basis, changes

@@ -23,12 +23,8 @@ from ..notices import say
 from ..processes.launcher import start_pytest
 from ..processes.owner import Owner
 from ..processes.waiting import Announce, Limit, wait_until
-from ..record.added_options import (
-    AddedOptions,
-    added_options,
-    changed_options,
-    read_options,
-)
+from ..record.added_options import AddedOptions, added_options, changed_options
+from ..record.decoding import from_json
 from ..record.model import Entry
 from ..services.keeper import Keeper
 from ..settings import ONLY_CLEANUPS
@@ -168,7 +164,7 @@ class CleanupRun(Kept):
 def has_options(keeper: Keeper, options: AddedOptions) -> bool:
     """A keeper of release 0.3.0 does not say which it has."""
     own = keeper.read("up").get("options")
-    return own is None or not changed_options(read_options(own), options)
+    return own is None or not changed_options(from_json(AddedOptions, own), options)
 
 
 def run_apart(config: pytest.Config, cleanups: Sequence[Pending], announce: Announce) -> str:

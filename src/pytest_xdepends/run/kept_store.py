@@ -19,9 +19,9 @@ from ..notices import WaitNotices
 from ..processes.locks import is_locked, locked, take_lock
 from ..processes.waiting import Limit
 from ..record import cache
-from ..record.added_options import AddedOptions, read_options
-from ..record.checks import RecordError
+from ..record.added_options import AddedOptions
 from ..record.code import Code
+from ..record.decoding import RecordError, from_json
 from ..record.files import write_atomically
 from ..record.format import load, save
 from ..record.model import Entry, Record
@@ -99,7 +99,7 @@ class KeptStore:
                 (self._folder / "basis.json").read_bytes()
             )
             code = Code(str(commit), str(suite), dict(files))
-            return Basis(code, read_options(options), list(resumed), dict(tests))
+            return Basis(code, from_json(AddedOptions, options), list(resumed), dict(tests))
         return None
 
     def save_basis(self, basis: Basis) -> None:
@@ -126,5 +126,5 @@ class KeptStore:
             if path.stem != self._own_run and is_locked(path.with_suffix(".lock")):
                 with suppress(OSError):  # it has just ended
                     run, process, options, services, cleanups = loads(path.read_bytes())
-                    found.append(Usage(run, process, read_options(options), services, cleanups))
+                    found.append(Usage(run, process, from_json(AddedOptions, options), services, cleanups))
         return found

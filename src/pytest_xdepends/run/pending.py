@@ -12,11 +12,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from json import dumps, loads  # bound now, because suites mock them
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..core.results import cleanup_token
-from ..record.added_options import AddedOptions, changed_options, read_options
-from ..record.checks import TEXT, TEXTS, Check, RecordError, are_seconds, column, each, of
+from ..record.added_options import AddedOptions, changed_options
+from ..record.decoding import RecordError, from_json
 from ..record.files import write_atomically
 
 LONGEST_NAME = 60  # characters of a cleanup's name in that of a file
@@ -60,20 +60,6 @@ class Pending(NamedTuple):
         return ""
 
 
-def _is_mapping_of(check: Check) -> Check:
-    return each(lambda mapping: type(mapping) is dict and check(list(mapping.values())))
-
-
-FIELDS: Mapping[str, Check] = {
-    **dict.fromkeys(("cleanup", "run", "folder"), TEXT),
-    **dict.fromkeys(("setups", "rests_on", "arguments", "services"), TEXTS),
-    **dict.fromkeys(("setups_have_passed", "needs_memory", "has_run_since"), of(bool)),
-    "values": _is_mapping_of(_is_mapping_of(TEXT)),
-    "made": are_seconds,
-    "options": of(dict, type(None)),
-}
-
-
 class PendingFiles:
     def __init__(self, folder: Path) -> None:
         self.folder = folder / "owed"
@@ -85,7 +71,7 @@ class PendingFiles:
         found = []
         for path in sorted(self.folder.glob("*.json")):
             try:
-                found.append(_from_json(loads(path.read_bytes())))
+                found.append(from_json(Pending, loads(path.read_bytes())))
             except FileNotFoundError:  # another run has just run it
                 continue
             except (OSError, RecordError, TypeError, ValueError) as error:
@@ -107,14 +93,6 @@ class PendingFiles:
 
     def remove(self, pending: Pending) -> None:
         self.path(pending).unlink(missing_ok=True)
-
-
-def _from_json(document: Any) -> Pending:
-    defaults = Pending._field_defaults
-    fields = {name: column([document], name, FIELDS[name], defaults.get(name))[0] for name in Pending._fields}
-    if fields["options"] is not None:
-        fields["options"] = read_options(fields["options"])
-    return Pending(**fields)
 
 
 def with_inner(due: Iterable[Pending], among: Sequence[Pending]) -> list[Pending]:

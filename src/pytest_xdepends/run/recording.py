@@ -11,7 +11,7 @@ from pathlib import Path
 from ..core.plan import CAUTIOUS, SEEN, WATCHED, Plan, Tie, Unit
 from ..core.planning.watching import ties_made_while_running
 from ..core.results import ERROR, NOT_RUN, PASSED
-from ..record.checks import RecordError
+from ..record.decoding import RecordError
 from ..record.masking import masked_record
 from ..record.model import Entry, Record
 from ..settings import Settings

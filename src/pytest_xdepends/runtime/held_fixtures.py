@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import pytest
@@ -16,7 +15,7 @@ import pytest
 from ..core.lock_demands import declared_name
 from ..core.plan import Plan
 from ..core.scheduling.lock_waits import holders_by_test
-from ..internals.pytest import finish_fixture
+from ..internals.pytest import fixture_finisher
 from .wide_arguments import as_lock_slots
 
 Finalizer = Callable[[], object]
@@ -35,7 +34,7 @@ class HeldFixtures:
         self._test: int | None = None
         self._own: list[int] = []  # the holders of the running test
         self._slots: Mapping[str, Sequence[int]] = {}
-        self._requests: dict[int, list[pytest.FixtureRequest]] = defaultdict(list)  # by holder
+        self._finishers: dict[int, list[Finalizer]] = defaultdict(list)  # by holder
         if plan.holders:
             config.pluginmanager.register(self)
 
@@ -50,7 +49,7 @@ class HeldFixtures:
         lasting = [holder for holder in self._own if len(self._holders[holder].tests) > 1]
         holders = itself or lasting or self._own
         for holder in holders:
-            self._requests[holder].append(request)
+            self._finishers[holder].append(fixture_finisher(request))
         locks = [declared_name(lock) for holder in holders for lock in self._holders[holder].locks]
         return as_lock_slots({lock: self._slots[lock] for lock in locks if lock in self._slots})
 
@@ -58,7 +57,7 @@ class HeldFixtures:
     def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, object, object]:
         for holder in self._own:
             if request.fixturename in self._holders[holder].fixtures:
-                self._requests[holder].append(request)
+                self._finishers[holder].append(fixture_finisher(request))
         return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -66,6 +65,6 @@ class HeldFixtures:
         with ExitStack() as finalizers:
             for holder in self._own:
                 if self._holders[holder].tests[-1] == self._test:
-                    for request in self._requests.pop(holder, ()):
-                        finalizers.callback(self._watched(partial(finish_fixture, request), item))
+                    for finish in self._finishers.pop(holder, ()):
+                        finalizers.callback(self._watched(finish, item))
             return (yield)

@@ -9,6 +9,7 @@ What stays true: a blocked test sets up no fixture, and only the test between `b
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -22,7 +23,7 @@ from ..core.graph import reach
 from ..core.plan import Plan
 from ..core.results import BLOCKED, ERROR, LONGEST_TRACEBACK, Block, Result
 from ..core.text import shortened
-from ..internals.pytest import ending_finalizers, fixture_instance, has_skip_mark, item_state, scopes_kept
+from ..internals.pytest import ending_finalizers, has_skip_mark, item_state, scopes_kept
 from ..state_reader.fixtures import fixture_name, local_instances, own_wide_fixtures
 from .attempt import MOST_MESSAGES, Attempt, Failure
 
@@ -80,7 +81,8 @@ class ProtocolHooks:
         self._on_new_attempt = on_new_attempt
         self._kept_for_retry = kept_for_retry
         self._tie = {test: number for number, tie in enumerate(plan.ties) for test in tie.tests}
-        self._instances: dict[object, object] = {}
+        self._setups: Counter[object] = Counter()  # by wide fixture
+        self._instances: dict[object, int] = {}  # by tie and instance: which of those setups it has had
         self._reset(None)
         session.config.pluginmanager.register(self, "xdepends-protocol")
 
@@ -154,6 +156,7 @@ class ProtocolHooks:
         __tracebackhide__ = True
         if fixturedef.scope == "function":
             return (yield)
+        self._setups[fixturedef] += 1
         began, before = clock.now(), self._times.total
         try:
             return (yield)
@@ -242,9 +245,9 @@ class ProtocolHooks:
     def _note_instances(self, item: pytest.Item) -> None:
         assert self.test is not None
         for instance in local_instances(item):
-            value = fixture_instance(instance.definition)
+            value = self._setups[instance.definition]
             key = (self._tie[self.test], instance)
-            if self._instances.get(key, value) is not value:
+            if self._instances.get(key, value) != value:
                 self._rebuilt.append(fixture_name(instance.definition))
             self._instances[key] = value
 

@@ -10,7 +10,7 @@ good, its result is revised, which is safe because all that waits for a step wai
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -20,7 +20,6 @@ import pytest
 from ..core.edges import blocking_cause
 from ..core.plan import Plan, Retry
 from ..core.results import ERROR, FAILED, FAILING, PASSING, Block, Result
-from ..internals.pytest import calls_diverted
 
 REPORTING = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
 INTERACTING = "pytest_exception_interact"  # from which an IDE learns of a failure, and `--pdb` too
@@ -79,16 +78,24 @@ class RetryState:
 
     @contextmanager
     def withholding(
-        self, config: pytest.Config, step: int, read: Callable[[pytest.TestReport], None]
+        self, session: pytest.Session, step: int, read: Callable[[pytest.TestReport], None]
     ) -> Iterator[None]:
-        def withhold(arguments: Mapping[str, Any], call: Callable[[], object]) -> None:
+        """Hold back the reports of a step that runs in this block. `read` sees each at once."""
+
+        def withhold(hook: Callable[..., object], **arguments: Any) -> None:
+            call: Callable[[], object] = partial(hook, **arguments)
             if "node" not in arguments and (report := arguments.get("report")):
-                call = partial(_as_it_was, report, dict(vars(report)), call)
+                call = partial(_log_unchanged, report, dict(vars(report)), call)
                 read(report)
             self.withheld.append((step, call))
 
-        hooks = REPORTING if config.getoption("usepdb", False) else (*REPORTING, INTERACTING)
-        with calls_diverted(config, hooks, withhold):
+        names = REPORTING if session.config.getoption("usepdb", False) else (*REPORTING, INTERACTING)
+        hooks_for = session.gethookproxy
+        # pytest and the plugins that rerun tests all report through `item.ihook`, which comes from here.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(
+                session, "gethookproxy", lambda path: _DivertedHooks(hooks_for(path), names, withhold)
+            )
             yield
 
     def start_over(self) -> None:
@@ -121,7 +128,22 @@ def _says_nothing(result: Result) -> bool:
     return not (result.cause and result.cause.failure)
 
 
-def _as_it_was(report: pytest.TestReport, fields: Mapping[str, object], call: Callable[[], object]) -> None:
+class _DivertedHooks:
+    """Stands in for a node's hooks, and hands the calls of some to a function."""
+
+    def __init__(self, hooks: object, names: Sequence[str], divert: Callable[..., None]) -> None:
+        self._hooks = hooks
+        self._names = names
+        self._divert = divert
+
+    def __getattr__(self, name: str) -> Any:
+        hook = getattr(self._hooks, name)
+        return partial(self._divert, hook) if name in self._names else hook
+
+
+def _log_unchanged(
+    report: pytest.TestReport, fields: Mapping[str, object], call: Callable[[], object]
+) -> None:
     """Log a report as it was when withheld. A plugin that reruns a test may have changed it since."""
     vars(report).update(fields)
     call()

@@ -207,7 +207,7 @@ class Runner:
             with ExitStack() as stack:
                 if retry:
                     listener = protocol_hooks.pytest_runtest_logreport
-                    stack.enter_context(retry.withholding(item.config, test, listener))
+                    stack.enter_context(retry.withholding(item.session, test, listener))
                 protocol_hooks.begin(test, block, as_lock_slots(slots))
                 yield
         except STOPS as stop:

@@ -30,7 +30,7 @@ from ..core.results import ERROR, LONGEST_TRACEBACK, SKIPPED, Cause
 from ..core.text import shortened
 from ..core.values import decode, encode
 from ..handoff import Handoff
-from ..internals.pytest import definition_of, finish_fixture, request_outside_test, requesting_item
+from ..internals.pytest import definition_of, fixture_finisher, request_outside_test, requesting_item
 from ..processes.waiting import GRACE, INTERRUPTED, PAUSE, Limit, limited
 from ..runtime.errors import SKIPS, one_line, traceback_text
 from ..runtime.handoff_clients import HandoffClient
@@ -60,7 +60,7 @@ class Held:
     def __init__(self) -> None:
         self.provided: Provided | None = None
         self.has_settled = Event()
-        self.requests: dict[object, pytest.FixtureRequest] = {}  # of pytest's fixtures that have its value
+        self.finishers: dict[object, Callable[[], None]] = {}  # of pytest's fixtures that have its value
         self.replaced: dict[str, str | None] = {}  # the values that its variables had in this process
         self.host: Host | None = None  # in its owner
         self.timeout: float | None = None
@@ -113,7 +113,7 @@ class SharedFixtures:
             )
         with self._off_the_clock():
             provided = self._obtain(key, recipe, request)
-        self._held[key].requests[definition_of(request)] = request
+        self._held[key].finishers[definition_of(request)] = fixture_finisher(request)
         self.on_received(provided)
         return decode(provided.text or "null")
 
@@ -360,8 +360,8 @@ class SharedFixtures:
         if held is None:
             return
         try:
-            for request in held.requests.values():
-                finish_fixture(request)
+            for finish in held.finishers.values():
+                finish()
         finally:
             del self._held[key]
             with self._timers.paused():

@@ -9,23 +9,13 @@ What stays true: a bridge blocks nothing and pulls in nothing, and it gives way 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
-from ..declarations import Test
-from ..edges import CARRIES, ORDER, STAGE, WAITS, Edges
+from ..edges import CARRIES, ORDER, STAGE, WAITS
 from ..graph import dependents, reach
 from ..plan import Join
 from .draft import Draft
 
 
-class FullRun(NamedTuple):
-    tests: Sequence[Test]  # by node
-    edges: Edges
-    order: Sequence[Test]  # serial
-
-
-def add_bridges(draft: Draft, full: FullRun) -> bool:
+def add_bridges(draft: Draft, full: Draft) -> bool:
     """Copy the bridges into the draft. Returns whether there are any."""
     present = {node: draft.number[test] for node, test in enumerate(full.tests) if draft.runs(test)}
     edges = [[edge for edge in own if edge[1] != STAGE] for own in full.edges]

@@ -22,7 +22,7 @@ from ..plan import Holder, Join, Retry, Service, Tie
 from . import cycles
 from .cleanups import add_cleanups
 from .draft import Draft
-from .full_run import FullRun, add_bridges
+from .full_run import add_bridges
 from .holders import InstanceOf, find_holders
 from .order import paths_of, serial_order
 from .problems import Problems
@@ -76,7 +76,14 @@ class Graph(NamedTuple):
     order: list[int]  # topological
     batch: list[int]
     retries: list[Retry]
-    cycles: list[tuple[int, int]]
+    knots: list[cycles.Knot]  # the cycles that were cut
+
+
+class FullRun(NamedTuple):
+    """The graph of all known tests, from which a selection takes its order and a shard its tests."""
+
+    graph: Graph
+    order: Sequence[Test]  # serial
 
 
 class Planner:
@@ -93,7 +100,7 @@ class Planner:
         """`tests` are all that are known, in the order in which pytest would hand them over."""
         graph = self.graph(tests)
         order = [tests[test] for test in self._serial_order(graph, may_move)]
-        return FullRun(tests, graph.draft.edges, order)
+        return FullRun(graph, order)
 
     def lay_out(
         self,
@@ -103,8 +110,10 @@ class Planner:
         full: FullRun | None = None,
     ) -> Layout:
         """`may_move` says whether a test may be moved to keep its file or class together."""
-        graph = self.graph(tests, problems, full)
+        graph = self.graph(tests, full)
         draft = graph.draft
+        for knot in graph.knots:
+            problems.add_knot(knot, draft)
         serial = self._serial_order(graph, may_move)
         holders = find_holders(draft, serial, graph.retries, self.sources.instance_of)
         if holders:
@@ -142,33 +151,32 @@ class Planner:
             holders=[holder._replace(tests=renumbered(holder.tests)) for holder in holders],
             services=[service._replace(first_user=number[service.first_user]) for service in services],
             slots=self._options.slots,
-            cycles=[(number[test], number[other]) for test, other in graph.cycles],
+            cycles=[
+                (number[test], number[other]) for knot in graph.knots for test, other in cycles.steps_of(knot)
+            ],
             blocking=_blocking(draft),
             strict_batches=self._options.strict_batches,
             untied=sorted((number[test], number[other]) for test, other in untied_edges(draft)),
         )
 
-    def graph(
-        self, tests: list[Test], problems: Problems | None = None, full: FullRun | None = None
-    ) -> Graph:
+    def graph(self, tests: list[Test], full: FullRun | None = None) -> Graph:
+        """Build the graph of these tests, with each feature turned into edges and joins."""
         draft = Draft(tests, self._selection)
         retries = add_retries(draft)
         add_stages(draft, self.sources.stages)
         add_cleanups(draft)
-        cut_edges = []
+        knots = []
         try:
             order = topological(draft.edges)
         except CyclicError:  # its tests will be blocked, and the rest is planned all the same
-            for knot in cycles.find_knots(draft.edges, draft.size):
-                if problems:
-                    problems.add_knot(knot, draft)
-                cut_edges += cycles.steps_of(knot)
+            knots = cycles.find_knots(draft.edges, draft.size)
+            for knot in knots:
                 cycles.cut(draft.edges, draft.size, knot)
             order = topological(draft.edges)
         order = add_orderings(draft, order, self.sources.find_orderings(tests))
-        if full and add_bridges(draft, full):
+        if full and add_bridges(draft, full.graph.draft):
             order = without_cycles(draft, order)
-        return Graph(draft, order, batches(draft.edges, draft.size, order), retries, cut_edges)
+        return Graph(draft, order, batches(draft.edges, draft.size, order), retries, knots)
 
     def ties(self, graph: Graph, position: Sequence[int]) -> Ties:
         sources = self.sources

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from copy import copy
 from typing import NamedTuple
 from zlib import crc32
 
@@ -11,16 +12,13 @@ from ..edges import REQUIRES
 from ..estimates import estimate
 from ..graph import Partition, dependents, reach
 from ..plan import Shard
-from . import shards
 from .draft import Draft
-from .planner import Planner
-from .problems import Problems
+from .planner import Graph, Planner
+from .shards import split
 
 LOPSIDED = 1.3  # times the load that the heaviest shard would have without its closing tests
 MOST_CLOSING = 8  # tests
 MOST_CLOSING_BATCHES = 3
-
-Weights = Mapping[Test, int]  # in milliseconds
 
 
 class ChosenShard(NamedTuple):
@@ -30,89 +28,76 @@ class ChosenShard(NamedTuple):
 
 
 def choose_shard(
-    planner: Planner,
-    tests: list[Test],
-    shard: tuple[int, int],
-    problems: Problems,
-    durations: Mapping[str, float],
+    planner: Planner, graph: Graph, tests: list[Test], shard: tuple[int, int], durations: Mapping[str, float]
 ) -> ChosenShard:
-    """`tests` must come in an order that no shuffle has touched."""
+    """Split a graph into shards, and return one. `tests` are the graph's, in an order that is no shuffle."""
     which, total = shard
-    seconds = estimate([test.id for test in tests], durations)
-    weights = {test: round(own * 1000) for test, own in zip(tests, seconds, strict=True)}
-    weights.update(dict.fromkeys(filter(planner.sources.is_skipped, tests), 1))
-    parts = _split(planner, tests, weights, total, problems)
-    own = []
-    if which <= len(parts):
-        own = parts[which - 1]
-    closing = _closing(planner, tests, weights, total, parts)
-    return ChosenShard(own, Shard(which, total, _digest(parts, weights)), closing)
+    draft = graph.draft
+    weights = [round(own * 1000) for own in estimate([test.id for test in draft.tests], durations)]
+    for number, test in enumerate(draft.tests):
+        if planner.sources.is_skipped(test):
+            weights[number] = 1
+    together = _kept_together(planner, graph, tests)
+    parts = split(draft, graph.batch, together, weights, total)
+    own = parts[which - 1] if which <= len(parts) else []
+    closing = _closing(graph, together, weights, total, parts)
+    contents = [sorted((draft.tests[test].id, weights[test]) for test in part) for part in parts]
+    digest = crc32(repr(contents).encode("utf-8", "surrogatepass"))
+    return ChosenShard([draft.tests[test] for test in own], Shard(which, total, f"{digest:08x}"), closing)
 
 
-def _digest(parts: list[list[Test]], weights: Weights) -> str:
-    contents = []
-    for part in parts:
-        contents.append(sorted((test.id, weights[test]) for test in part))
-    checksum = crc32(repr(contents).encode("utf-8", "surrogatepass"))
-    return f"{checksum:08x}"
-
-
-def _split(
-    planner: Planner, tests: list[Test], weights: Weights, total: int, problems: Problems | None = None
-) -> list[list[Test]]:
-    graph = planner.graph(tests, problems)
+def _kept_together(planner: Planner, graph: Graph, tests: list[Test]) -> list[list[int]]:
+    """Return the sets of tests that a tie or one of xdist's groups holds together."""
+    place = {test: index for index, test in enumerate(tests)}
     together: Partition[int] = Partition()
-    for tie in planner.ties(graph, range(len(tests))).sets:
+    for tie in planner.ties(graph, [place[test] for test in graph.draft.tests]).sets:
         together.merge_all(tie.tests)
     first_of: dict[str, int] = {}  # by xdist's group
-    for number, test in enumerate(tests):
-        group = planner.sources.group_of(test)
-        if group:
+    for number, test in enumerate(graph.draft.tests):
+        if group := planner.sources.group_of(test):
             together.merge(first_of.setdefault(group, number), number)
-    parts = shards.split(graph.draft, graph.batch, together.sets(), [weights[test] for test in tests], total)
-    return [[tests[number] for number in part] for part in parts]
+    return together.sets()
 
 
 def _closing(
-    planner: Planner, tests: list[Test], weights: Weights, total: int, parts: list[list[Test]]
+    graph: Graph, together: list[list[int]], weights: list[int], total: int, parts: list[list[int]]
 ) -> list[Test]:
-    """Leave out the last tests of the heaviest shard, a batch at a time, and see whether that helps."""
+    """Return the few last tests that need so much of the suite that they make the split lopsided, if any
+    do."""
+    draft, batch = graph.draft, graph.batch
 
-    def load(part: list[Test]) -> int:
-        return sum(weights[test] for test in part)
+    def load(tests: Iterable[int]) -> int:
+        return sum(weights[test] for test in tests)
 
     heaviest = max(parts, key=load, default=[])
-    if load(heaviest) * total < LOPSIDED * load(tests):
+    if load(heaviest) * total < LOPSIDED * sum(weights):
         return []
-    graph = planner.graph(tests)
-    batch = dict(zip(tests, graph.batch, strict=False))
-    depths = sorted({batch[test] for test in heaviest if not test.is_cleanup}, reverse=True)
-    after_the_first = depths[:-1]
-    for depth in after_the_first[:MOST_CLOSING_BATCHES]:
-        closing = [test for test in tests if batch[test] >= depth and not test.is_cleanup]
-        closing = _with_namesakes(closing, graph.draft)
+    plain = {number for number, test in enumerate(draft.tests) if not test.is_cleanup}
+    depths = sorted({batch[test] for test in plain.intersection(heaviest)}, reverse=True)
+    for depth in depths[:-1][:MOST_CLOSING_BATCHES]:
+        closing = _with_namesakes({test for test in plain if batch[test] >= depth}, draft)
         if len(closing) > MOST_CLOSING:
             break
-        rest = _split(planner, [test for test in tests if test not in closing], weights, total)
+        rest = copy(draft)
+        rest.edges = [[] if node in closing else own for node, own in enumerate(draft.edges)]
+        lighter = [0 if test in closing else weight for test, weight in enumerate(weights)]
+        ties = [[test for test in tests if test not in closing] for tests in together]
+        loads = [load(set(part) - closing) for part in split(rest, batch, ties, lighter, total)]
         # Fewer tests help a little in any case, so that much does not count.
-        if LOPSIDED * max(map(load, rest)) <= load(heaviest) - load(closing):
-            return closing
+        if LOPSIDED * max(loads) <= load(heaviest) - load(closing):
+            return [draft.tests[test] for test in sorted(closing)]
     return []
 
 
-def _with_namesakes(closing: list[Test], draft: Draft) -> list[Test]:
-    """`--deselect` leaves out every id that starts with its own. So those must go along, and what needs them.
-
-    It stops looking once there are too many.
-    """
+def _with_namesakes(closing: set[int], draft: Draft) -> set[int]:
+    """Add the tests whose ids start like these, and all that needs them, since `--deselect` drops those
+    too."""
     below = dependents(draft.edges, REQUIRES)
-    nodes = {draft.number[test] for test in closing}
     while len(closing) <= MOST_CLOSING:
-        starts = tuple(test.bare for test in closing)
+        starts = tuple(draft.tests[test].bare for test in closing)
         namesakes = [node for node, test in enumerate(draft.tests) if test.address.startswith(starts)]
         found = {node for node in reach(namesakes, below.__getitem__) if node < draft.size}
-        if found <= nodes:
+        if found <= closing:
             break
-        nodes |= found
-        closing = [draft.tests[node] for node in sorted(nodes)]
+        closing = closing | found
     return closing
