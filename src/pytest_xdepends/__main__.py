@@ -8,18 +8,17 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from .core.gc import gc_paused
-from .core.text import count, have_changed
+from .ext.reports import outputs
+from .ext.reports.merging import combine, merged_lines
+from .ext.reports.timing import span_of
+from .graph.edges import gc_paused
+from .graph.text import count, have_changed
 from .options import OUTPUTS
 from .record import verdict
 from .record.code import code_in_checkout, edits_since
-from .record.combine import combine
 from .record.decoding import RecordError
 from .record.format import load, load_all
 from .record.model import Record
-from .report import outputs, totals
-from .report.merged_summary import merged_lines
-from .report.timing import span_of
 
 NOT_GREEN, UNUSABLE = 1, 2  # exit codes; the second is also that of a wrong option
 
@@ -54,7 +53,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _check_saving(path: Path | None, records: Mapping[Path, Record]) -> None:
-    """With its value forgotten, `--save` would take the first job's record, and lose it."""
+    """Refuse a `--save` that would replace the record of a job that is not merged.
+
+    With its value forgotten, `--save` would take the first job's record, and lose it.
+    """
     if path and path.is_file() and path.stat().st_size and not any(map(path.samefile, records)):
         if not load(path).jobs:
             raise outputs.OutputError(
@@ -63,7 +65,10 @@ def _check_saving(path: Path | None, records: Mapping[Path, Record]) -> None:
 
 
 def _other_code(records: Mapping[Path, Record]) -> Iterator[str]:
-    """In a checkout, name a record that is of other code. A job that could not start leaves such a record."""
+    """Yield a fault if a record is of other code than this checkout.
+
+    A job that could not start leaves such a record.
+    """
     now = code_in_checkout(Path.cwd())
     if now is None:
         return
@@ -81,7 +86,7 @@ def _further_faults(record: Record, options: argparse.Namespace) -> Iterator[str
         yield from (f"--complete: {text}" for text in verdict.stage_faults(record))
     if options.complete and (missed := verdict.in_no_job(record)):
         yield f"--complete: {count(len(missed), 'test')} ran in no job"
-    if options.fail_on_flaky and (flaky := totals.flaky_lines(record.tests)):
+    if options.fail_on_flaky and (flaky := verdict.flaky_lines(record.tests)):
         yield f"--fail-on-flaky: {count(len(flaky), 'test')} passed only after a failure"
 
 
@@ -123,7 +128,7 @@ def _merged(records: Mapping[Path, Record]) -> Record:
 
 
 def _job_names(files: Sequence[Path]) -> list[str]:
-    """A job is named by its file, with as much of the path as tells it from the others."""
+    """Return a name for each job: that of its file, with as much of the path as tells it from the others."""
     paths = [file.resolve() for file in files]
     stems = [path.stem for path in paths]
     if len(set(stems)) == len(stems):
@@ -133,7 +138,7 @@ def _job_names(files: Sequence[Path]) -> list[str]:
 
 
 def _findings(jobs: Mapping[str, Record]) -> list[str]:
-    """What limited the time of the longest job."""
+    """Return what limited the time of the longest job."""
     spans = {name: span_of(record) for name, record in jobs.items()}
     name = max(spans, key=spans.__getitem__)
     record = jobs[name]

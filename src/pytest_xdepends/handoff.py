@@ -33,7 +33,7 @@ class Exchange(Protocol):
 
 
 def _decode(text: str) -> Any:
-    from .core.values import decode
+    from .graph.values import decode
 
     return decode(text)
 
@@ -53,7 +53,7 @@ class Handoff(MutableMapping[str, Any]):
         self._bytes = 0
 
     def all(self, key: str) -> dict[str, Any]:
-        """Every upstream value of a key, by the node id of the test that wrote it."""
+        """Return every upstream value of a key, by the node id of the test that wrote it."""
         return {writer: _decode(text) for writer, text in self._read(key, hidden_too=True)}
 
     def __getitem__(self, key: str) -> Any:
@@ -64,7 +64,7 @@ class Handoff(MutableMapping[str, Any]):
         if not found:
             raise self._missing(key)
         if len(found) > 1:
-            from .core.text import some
+            from .graph.text import some
 
             writers = some([writer for writer, _ in found])
             raise HandoffError(
@@ -75,7 +75,7 @@ class Handoff(MutableMapping[str, Any]):
 
     def __setitem__(self, key: str, value: Any) -> None:
         __tracebackhide__ = True
-        from .core.values import MOST_BYTES, encode
+        from .graph.values import MOST_BYTES, encode
 
         if not isinstance(key, str):
             raise HandoffError(f"a handoff key must be a string, not {type(key).__name__}")
@@ -123,7 +123,7 @@ class Handoff(MutableMapping[str, Any]):
         return value
 
     def popitem(self) -> tuple[str, Any]:
-        """One of this test's own values, which is also all that `clear` removes."""
+        """Remove and return one of this test's own values. Those are also all that `clear` removes."""
         if not self._own:
             raise KeyError("this test has written no values")
         key = next(reversed(self._own))

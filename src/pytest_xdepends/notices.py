@@ -30,7 +30,7 @@ def say(config: pytest.Config, text: str) -> None:
 
 
 class WaitNotices:
-    """Says what the run is waiting for, from any thread, and also while pytest captures a test's output."""
+    """Prints what the run is waiting for, from any thread, and also while pytest captures a test's output."""
 
     def __init__(self, config: pytest.Config) -> None:
         """Make it while nothing is captured."""
@@ -56,8 +56,11 @@ class WaitNotices:
             os.close(terminal)
 
 
-def outlast_terminal(config: pytest.Config) -> None:
-    """After a hang-up, writing to the terminal fails. That must not keep the cleanups from running."""
+def ignore_terminal_errors(config: pytest.Config) -> None:
+    """Ignore errors in writing to the terminal from now on.
+
+    After a hang-up, writing to the terminal fails. That must not keep the cleanups from running.
+    """
 
     def ignoring_errors(method: Callable[..., None]) -> Callable[..., None]:
         def call(*arguments: object, **options: object) -> None:

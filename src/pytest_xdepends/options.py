@@ -7,11 +7,14 @@ from typing import Any, Literal, NamedTuple
 
 import pytest
 
-from .internals.start_up import adopt_option
+from .internals import adopt_option
 
 
 class Option(NamedTuple):
-    """`name` is the configuration key, and with dashes the option. The first choice is the default."""
+    """One option.
+
+    `name` is the configuration key, and with dashes the flag. The first choice is the default.
+    """
 
     name: str
     kind: Literal["flag", "choice", "text", "list"]
@@ -227,8 +230,8 @@ OPTIONS = tuple(option for options in TASKS.values() for option in options)
 OUTPUTS = {option.name.removeprefix("depends_"): option for option in OPTIONS if option.in_report}
 
 
-def add_options(parser: pytest.Parser, *, after_rivals: bool) -> None:
-    """With `after_rivals`, a plugin that this one replaces may have added some of the flags already."""
+def add_options(parser: pytest.Parser) -> None:
+    """Add the options and configuration keys. A plugin that this one replaces may have added some already."""
     for task, options in TASKS.items():
         group = parser.getgroup(f"xdepends: {task}")
         for option in options:
@@ -236,7 +239,8 @@ def add_options(parser: pytest.Parser, *, after_rivals: bool) -> None:
                 parser.addini(option.name, option.help, type=INI_TYPES[option.kind])
             if option.where == "ini":
                 continue
-            if after_rivals and adopt_option(parser, option.flag, option.help, option.choices):
+            is_inherited = not option.name.startswith("depends_")
+            if is_inherited and adopt_option(parser, option.flag, option.help, option.choices):
                 continue
             group.addoption(option.flag, dest=option.name, help=option.help, **_argparse_keywords(option))
 

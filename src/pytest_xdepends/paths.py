@@ -17,7 +17,7 @@ def relative(path: str | Path, root: Path) -> str:
 
 
 def expand(paths: Iterable[Path]) -> list[tuple[Path, bool]]:
-    """The JSON files in folders and behind patterns, each with whether it was named itself."""
+    """Return the JSON files in folders and behind patterns, each with whether it was named itself."""
     found: dict[Path, bool] = {}
     for path in paths:
         for match in _matches(path):
@@ -30,7 +30,10 @@ def expand(paths: Iterable[Path]) -> list[tuple[Path, bool]]:
 
 
 def _matches(path: Path) -> list[Path]:
-    """A pattern that matches nothing stands for itself, so that the error names it."""
+    """Return the paths that a pattern matches.
+
+    A pattern that matches nothing stands for itself, so that the error names it.
+    """
     if path.exists():
         return [path]
     return sorted(map(Path, glob.glob(str(path), recursive=True))) or [path]

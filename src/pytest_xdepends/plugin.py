@@ -6,20 +6,21 @@ A suite that declares nothing pays for what is imported here, so the rest is imp
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 import pytest
 
-from .compat.replaced import replace_rivals, replaced_names
+from . import hooks
 from .handoff import Handoff
-from .internals.start_up import spare_from_rewriting
+from .internals import check_names, skip_assert_rewriting
 from .options import add_options
 from .settings import LATE
 from .shared import has_been_used, running_configs
 
 ROLE = "xdepends-role"
+BUILT_IN = ("state", "keep", "discover", "reports", "compat")  # the plugins in ext/
 MARKERS = (
     "depends(on=None, name=None, after=None, cleans_up=None, allow_skipped=False, per=None, same_worker=None,"
     " lock=None, alone=False, isolated=False, steps=False, retries=0, in_order=None): run this test only"
@@ -32,14 +33,19 @@ MARKERS = (
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     _forget_unloaded_modules()
-    spare_from_rewriting(pluginmanager)
-    add_options(parser, after_rivals=replace_rivals(pluginmanager))
+    skip_assert_rewriting(pluginmanager)
+    pluginmanager.add_hookspecs(hooks)
+    for name in BUILT_IN:
+        if not pluginmanager.is_blocked(f"xdepends-{name}"):
+            pluginmanager.register(import_module(f".ext.{name}", __package__), f"xdepends-{name}")
+    add_options(parser)  # after compat has loaded the plugins that may have some of the same
 
 
 def _forget_unloaded_modules() -> None:
-    """After a run in its own process, pytester unloads what that run imported on demand.
+    """Remove our unloaded modules from their packages.
 
-    Our packages would still hand those modules out, and the next run would mix two copies of a class.
+    After a run in its own process, pytester unloads what that run imported on demand. Our packages would
+    still hand those modules out, and the next run would mix two copies of a class.
     """
     for name in [name for name in sys.modules if name.partition(".")[0] == __package__]:
         members = vars(sys.modules[name])
@@ -48,63 +54,12 @@ def _forget_unloaded_modules() -> None:
                 del members[key]
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
-    """Keep pytest-cov, which starts in this hook, from erasing data that the run still needs."""
-    arguments = early_config.known_args_namespace
-    if getattr(arguments, "cov_source", None):
-        from .parallel.greeting import PLACE
-
-        if hasattr(sys, PLACE):  # in a worker, which may start after others have ended
-            arguments.cov_append = True
-        elif arguments.depends_retry or early_config.getini("depends_retry"):
-            from .run.job_retry import keep_coverage
-
-            keep_coverage(early_config)
-    return (yield)
-
-
-def pytest_report_header(config: pytest.Config) -> str | None:
-    replaced = replaced_names(config)
-    if not replaced:
-        return None
-    return f"xdepends: handling the markers of {', '.join(replaced)}"
-
-
 @pytest.hookimpl(tryfirst=True)
-def pytest_cmdline_main(config: pytest.Config) -> int | None:
-    if config.getoption("depends_keep") or config.getoption("depends_cleanup"):
-        from .internals.check import import_internals
-
-        import_internals()
-        from .record.added_options import added_options
-
-        added_options(config)  # while they are as they were typed
+def pytest_cmdline_main(config: pytest.Config) -> None:
     if LATE in getattr(config, "workerinput", ()):
-        from .processes.helper import spare_earlier_output
+        from .processes.helper import keep_earlier_output
 
-        spare_earlier_output(config)
-    elif config.getoption("cacheclear", False) and not hasattr(config, "workerinput"):
-        _stop_keepers(config)
-    commands = ("depends_discover", "depends_check", "depends_explain")
-    if not any(map(config.getoption, commands)) or config.option.help:
-        return None
-    from .discover.command import run_command
-
-    return run_command(config)
-
-
-def _stop_keepers(config: pytest.Config) -> None:
-    """They would notice the loss of the cache themselves, but still be tearing down during this run."""
-    from .record.cache import folder_before_start
-
-    folder = folder_before_start(config) / "d" / "xdepends" / "keepers"
-    if folder.exists():
-        from .notices import WaitNotices
-        from .services.keeper import all_in
-
-        for keeper in all_in(folder):
-            keeper.stop(WaitNotices(config))
+        keep_earlier_output(config)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -132,7 +87,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
         manager.register(Controller(session), ROLE)
     else:
-        from .run.serial import Serial
+        from .run.role import Serial
 
         manager.register(Serial(session, _isolated_processes), ROLE)
 
@@ -146,9 +101,7 @@ def _isolated_processes(*arguments: Any) -> Any:
 @pytest.hookimpl(tryfirst=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if has_been_used():
-        from .internals.check import import_internals
-
-        import_internals()
+        check_names(metafunc=metafunc, session=metafunc.definition.session)
         from .collect.services import reveal_shared_arguments
 
         reveal_shared_arguments(metafunc)
@@ -157,7 +110,6 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 @pytest.fixture
 def handoff(request: pytest.FixtureRequest) -> Handoff:
     """Values that this test passes to the tests downstream of it, and gets from those upstream."""
-    _allow_in_hypothesis(request)
     clients = request.config.pluginmanager.getplugin("xdepends-handoff")
     if clients is None:  # a run with no plan
         return Handoff()
@@ -167,15 +119,7 @@ def handoff(request: pytest.FixtureRequest) -> Handoff:
 @pytest.fixture
 def lock_slots(request: pytest.FixtureRequest) -> dict[str, Any]:
     """For each lock that this test holds, its slot, counted from 0, or a tuple if it has taken several."""
-    _allow_in_hypothesis(request)
-    hooks = request.config.pluginmanager.getplugin("xdepends-protocol")
-    if hooks is None:
+    protocol = request.config.pluginmanager.getplugin("xdepends-protocol")
+    if protocol is None:
         return {}
-    return dict(hooks.slots)
-
-
-def _allow_in_hypothesis(request: pytest.FixtureRequest) -> None:
-    if "hypothesis" in sys.modules:
-        from .compat.hypothesis import allow_our_fixtures
-
-        allow_our_fixtures(request)
+    return dict(protocol.slots)

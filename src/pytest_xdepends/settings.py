@@ -25,7 +25,10 @@ ONLY_LOOKING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_t
 
 
 class Settings:
-    """Raises a one-line UsageError for a bad entry. Opens no file: a worker may be on another machine."""
+    """The options and configuration, checked.
+
+    Making it raises a UsageError for a bad entry, and opens no file.
+    """
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -86,6 +89,12 @@ class Settings:
         return self.rules_file
 
     @property
+    def has_rules_file(self) -> bool:
+        """Whether a rules file is named, or lies in its usual place."""
+        path = self.rules_path
+        return path is not None and bool(self.rules_file or os.path.exists(path))
+
+    @property
     def runs_nothing(self) -> bool:
         return self.plan or bool(self.why)
 
@@ -139,7 +148,7 @@ class Settings:
         return value
 
     def _lines(self, name: str) -> list[str]:
-        """A list, also where TOML's brackets and quotes were typed into an ini file."""
+        """Read a list, also where TOML's brackets and quotes were typed into an ini file."""
         value = self._read(name)
         if not value:
             return []
@@ -162,7 +171,10 @@ class Settings:
         return [entry for entry in entries if entry]
 
     def _paths(self, name: str) -> list[Path]:
-        """Typed paths start at the current folder, configured ones at the configuration file."""
+        """Read the paths of an option.
+
+        Typed paths start at the current folder, configured ones at the configuration file.
+        """
         config, option = self._config, self._options[name]
         if self._typed(option) is not None:
             value, base = self._read(name), config.invocation_params.dir

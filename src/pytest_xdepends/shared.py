@@ -17,6 +17,8 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 # The modules that have defined a shared fixture in this process. A decorator has no other place to say so.
 # It is only a sign: after an earlier run in the same process, it makes us look more closely for nothing.
 _defining_modules: set[str] = set()
+# The runs in this process, the innermost last. `serve` is given no other way to the reports of its tests.
+running_configs: list[pytest.Config] = []
 
 
 def has_been_used() -> bool:
@@ -24,6 +26,8 @@ def has_been_used() -> bool:
 
 
 class Setup(Protocol):
+    """The setup of a shared fixture that is going on, as `attach_log` and `serve` see it."""
+
     logs: list[str]
 
     def new_log(self) -> str: ...
@@ -32,11 +36,9 @@ class Setup(Protocol):
 current_setup: ContextVar[Setup | None] = ContextVar("xdepends_setup", default=None)
 
 
-# The runs in this process, the innermost last. `serve` is given no other way to the reports of its tests.
-running_configs: list[pytest.Config] = []
+class SharedSpec(NamedTuple):
+    """A shared fixture's function, with the arguments of its decorator."""
 
-
-class Recipe(NamedTuple):
     name: str
     function: Callable[..., Any]
     arguments: Mapping[str, object]  # `on=` and `lock=`, as for a mark
@@ -86,11 +88,11 @@ def shared_fixture(
     timeout: float | None = None,
     **options: Any,
 ) -> Any:
-    """Like a session fixture, but set up once in the whole run, on one worker.
+    """Declare a session fixture that is set up once in the whole run, on one worker.
 
     Its value goes to every worker, so it must be JSON data, tuples or paths. It may return the value, or
-    yield it and tear down afterwards, and it may be async.
-    `name`, `autouse`, `params` and `ids` are pytest's.
+    yield it and tear down afterwards, and it may be async. `name`, `autouse`, `params` and `ids` are
+    pytest's.
 
     :param on: Tests that must pass before it is set up, as in the `depends` mark.
     :param lock: Locks that it holds while it is up. It then ends after its last user.
@@ -117,12 +119,12 @@ def shared_fixture(
         raise TypeError(
             f"the timeout= of the shared fixture {name} must be a positive number, not {timeout!r}"
         )
-    recipe = Recipe(
+    spec = SharedSpec(
         name, function, arguments, is_eager=eager, is_kept=keep, watch=_paths(watch), timeout=timeout
     )
-    if recipe.needs[:1] in (["self"], ["cls"]):
+    if spec.needs[:1] in (["self"], ["cls"]):
         raise TypeError(
-            f"the shared fixture {recipe.name} cannot be a method: define it in a module or conftest"
+            f"the shared fixture {spec.name} cannot be a method: define it in a module or conftest"
         )
     _defining_modules.add(function.__module__)
 
@@ -133,12 +135,12 @@ def shared_fixture(
         sharing = request.config.pluginmanager.getplugin("xdepends-sharing")
         if sharing is None:
             pytest.fail(
-                f"the shared fixture {recipe.name} needs the pytest-xdepends plugin in charge", pytrace=False
+                f"the shared fixture {spec.name} needs the pytest-xdepends plugin in charge", pytrace=False
             )
-        return sharing.provide(recipe, request)
+        return sharing.provide(spec, request)
 
     request = inspect.Parameter("request", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    vars(fixture).update(__signature__=inspect.Signature([request]), xdepends_recipe=recipe)
+    vars(fixture).update(__signature__=inspect.Signature([request]), xdepends_spec=spec)
     return pytest.fixture(scope="session", **options)(fixture)
 
 
@@ -151,12 +153,15 @@ def _paths(watch: Paths | None) -> list[str] | None:
 
 
 def attach_log(path: str | os.PathLike[str]) -> None:
-    """In a shared fixture's setup: show what is added to this file while a test runs, if that test fails."""
+    """Show what is added to this file while a test runs, if that test fails.
+
+    Call it in a shared fixture's setup.
+    """
     setup = current_setup.get()
     if setup is None:
         raise RuntimeError("attach_log() can only be called while a shared fixture is being set up")
     setup.logs.append(os.path.abspath(path))
 
 
-def recipe_of(definition: pytest.FixtureDef[object]) -> Recipe | None:
-    return cast("Recipe | None", getattr(definition.func, "xdepends_recipe", None))
+def spec_of(definition: pytest.FixtureDef[object]) -> SharedSpec | None:
+    return cast("SharedSpec | None", getattr(definition.func, "xdepends_spec", None))

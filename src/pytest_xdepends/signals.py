@@ -28,7 +28,7 @@ def note_signal() -> None:
 
 
 def signal_count() -> int:
-    """How many signals have asked this process to stop. Any thread can ask."""
+    """Return how many signals have asked this process to stop. Any thread can ask."""
     return len(_arrivals)
 
 
@@ -56,6 +56,8 @@ class Handler:
 
 
 class Signals:
+    """Installs and removes our handlers of the signals that stop a run."""
+
     def __init__(self, on_signal: Callable[[str], None]) -> None:
         """`on_signal` gets the signal's name, in the main thread, and may raise KeyboardInterrupt there."""
         self._ours: dict[int, Handler] = {signal.SIGINT: Handler(on_signal, signal.default_int_handler)}
@@ -67,7 +69,10 @@ class Signals:
             os.register_at_fork(before=fork.before, after_in_parent=fork.after, after_in_child=fork.in_child)
 
     def install(self) -> None:
-        """It may be called again, since a test may put the default back, as closing an event loop does."""
+        """Install our handlers where the defaults are in place.
+
+        It may be called again, since a test may put the default back, as closing an event loop does.
+        """
         if threading.current_thread() is threading.main_thread():
             for number, ours in self._ours.items():
                 if signal.getsignal(number) is ours.default:
@@ -84,7 +89,7 @@ class Signals:
                     signal.signal(number, self._ours[number])
 
     def lend_ctrl_c(self) -> None:
-        """Until the next `install`."""
+        """Give Ctrl-C back to Python's own handler, until the next `install`."""
         if signal.SIGINT in self.in_place() and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -93,7 +98,10 @@ class Signals:
             signal.signal(number, self._ours[number].default)
 
     def raise_in_main_thread(self) -> None:
-        """From another thread. Where the system can, it also ends a sleep or a wait there."""
+        """Interrupt the main thread from another one.
+
+        Where the system can, this also ends a sleep or a wait there.
+        """
         # Not SIGINT, whose handler a test may be about to get back.
         numbers = [number for number in self.in_place() if number != signal.SIGINT]
         if sys.platform == "win32" or not numbers:

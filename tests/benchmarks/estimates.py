@@ -8,9 +8,8 @@ from shapes import SHAPES, bound_and_ideal
 from simulation import Simulation
 from spans import MEDIAN, WORKERS
 
-from pytest_xdepends.core.edges import ON
-from pytest_xdepends.core.graph import add_join
-from pytest_xdepends.core.plan import Join, Plan, Planned
+from pytest_xdepends.graph.edges import ON, add_join
+from pytest_xdepends.graph.plan import Join, Plan, Planned
 
 SEEDS = 10
 ERRORS = {"exact": 0, "20% off": 0.2, "100% off": 1}

@@ -7,9 +7,9 @@ from statistics import median
 
 from environments import write_suite
 
-from pytest_xdepends.core.plan import Shard
+from pytest_xdepends.ext.reports.merging import combine
+from pytest_xdepends.graph.plan import Shard
 from pytest_xdepends.record import format as record_format
-from pytest_xdepends.record.combine import combine
 from pytest_xdepends.record.model import Entry, Record
 
 CASES = "@pytest.mark.parametrize('n', range({size}))\n"

@@ -6,8 +6,8 @@ from statistics import median
 
 from simulation import Simulation
 
-from pytest_xdepends.core.plan import SESSION, Holder, Plan, Planned, Tie, Unit
-from pytest_xdepends.core.scheduling.scheduler import Scheduler
+from pytest_xdepends.graph.plan import SESSION, Holder, Plan, Planned, Tie, Unit
+from pytest_xdepends.scheduling.scheduler import Scheduler
 
 WORKERS = 256
 SLOTS = {"cpu": 8, "db": 3}

@@ -6,10 +6,10 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from pytest_xdepends.core.plan import Join, Tie
+from pytest_xdepends.ext.reports.findings import explained
+from pytest_xdepends.ext.reports.page import page
+from pytest_xdepends.graph.plan import Join, Tie
 from pytest_xdepends.record.model import Entry, Record
-from pytest_xdepends.report.findings import explained
-from pytest_xdepends.report.page import page
 
 
 def ran(name, worker, start, end, verdict="passed", **traits):

@@ -2,8 +2,8 @@ import re
 
 from playwright.sync_api import expect
 
+from pytest_xdepends.ext.reports.page import page
 from pytest_xdepends.record.model import Entry, Record
-from pytest_xdepends.report.page import page
 
 SUITE = """
     def test_build(): pass

@@ -63,9 +63,7 @@ def test_a_tests_timer_stands_still_for_a_shared_fixture(both):
 @pytest.mark.parametrize("how", ["eager=True", "lock='a'"])
 def test_a_shared_fixture_gets_the_timeout_of_the_run(both, how):
     both.plugins += ["timeout"]
-    both.write(
-        "conftest.py", "from pytest_xdepends.compat import pytest_timeout as t\nt.LEAST_FOR_SERVICES = 0"
-    )
+    both.write("conftest.py", "from pytest_xdepends.ext.compat import running as t\nt.LEAST_FOR_SERVICES = 0")
     both.tests(f"""
         import pytest_xdepends
         @pytest_xdepends.shared_fixture({how})

@@ -84,7 +84,7 @@ def test_a_stuck_run_says_who_waits_for_what(project):
     project.write(
         "conftest.py",
         """
-        from pytest_xdepends.core.scheduling.scheduler import Scheduler
+        from pytest_xdepends.scheduling.scheduler import Scheduler
         admit = Scheduler._admit
         Scheduler._admit = lambda self, nodes: admit(self, [node for node in nodes if node != 1])
     """,

@@ -19,7 +19,7 @@ NEED = """
 # The probe's clock goes a second forward whenever it is read, so that tests take long without a wait.
 SLOW_CLOCK = """
     import itertools
-    from pytest_xdepends.discover.probe import Probe
+    from pytest_xdepends.ext.discover.probe import Probe
     Probe._note.__kwdefaults__["_clock"] = itertools.count().__next__
 """
 

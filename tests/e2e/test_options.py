@@ -2,6 +2,8 @@
 
 import pytest
 
+from pytest_xdepends.plugin import BUILT_IN
+
 TOML = """
 markers = ["smoke"]
 depends_stages = [" smoke ", "", "end to end"]
@@ -81,3 +83,27 @@ def test_a_list_in_brackets_in_an_ini_file(project, stages):
     project.ini(f"markers =\n  lint\n  unit\ndepends_stages = {stages}")
     project.tests("@pytest.mark.lint\ndef test_style(): assert 0\n@pytest.mark.unit\ndef test_logic(): pass")
     project.run().expect(1, failed="style", skipped="logic")
+
+
+BUILT_IN_OFF = [f"-pno:xdepends-{name}" for name in BUILT_IN]
+
+
+def test_the_core_runs_with_all_built_in_plugins_switched_off(both):
+    both.cold().copy_shop()
+    both.write(
+        "conftest.py",
+        """
+        import sys
+        def pytest_sessionfinish():
+            assert not [name for name in sys.modules if name.startswith("pytest_xdepends.ext")]
+    """,
+    )
+    run = both.run(*BUILT_IN_OFF)
+    assert (run.code, set(run.outcomes.values())) == (0, {"passed"}), run.output
+
+
+def test_the_core_alone_blocks_dependents_and_refuses_cycles(both):
+    both.tests("@depends('test_a')\ndef test_b(): pass\ndef test_a(): assert 0")
+    both.run(*BUILT_IN_OFF).expect(1, failed="a", skipped="b")
+    both.tests("@depends('test_b')\ndef test_a(): pass\n@depends('test_a')\ndef test_b(): pass")
+    both.run(*BUILT_IN_OFF).expect(2).has("dependency cycle")

@@ -216,7 +216,7 @@ def test_the_summary_is_short(project):
     red.once("xdepends: to explain a failure, run: pytest --depends-explain=test_x.py::test_a")
     project.write(  # so that the run is long without a wait
         "conftest.py",
-        "from pytest_xdepends.run import session_finish\nsession_finish.SHORT_RUN = 0",
+        "from pytest_xdepends.ext.reports import session\nsession.SHORT_RUN = 0",
     )
     assert project.run("-n2").lacks("= schedule =").output.count("xdepends: ") == 2
 

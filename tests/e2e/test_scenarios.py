@@ -205,7 +205,7 @@ def test_workers_agree_on_the_age_of_kept_results(project):
         "conftest.py",
         """
         import itertools
-        from pytest_xdepends.run import keep
+        from pytest_xdepends.ext.keep import keeping as keep
         ticks = itertools.count()
         keep._age = lambda seconds: f"{next(ticks)} s"
     """,

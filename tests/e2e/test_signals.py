@@ -79,8 +79,12 @@ def test_ctrl_break_cleans_up(project):
 
 def test_an_echo_of_a_signal_is_no_second_one():
     state = RunState({})
-    assert [state.signalled(at) for at in (7, 7.01, 7.4)] == [True, False, False] and not state.is_in_a_hurry
-    assert state.signalled(8) and state.is_in_a_hurry
+    assert [state.signalled(at) for at in (7, 7.01, 7.4)] == [
+        True,
+        False,
+        False,
+    ] and not state.must_end_at_once
+    assert state.signalled(8) and state.must_end_at_once
 
 
 @posix

@@ -266,7 +266,7 @@ def test_only_the_ties_made_out_of_caution_are_cut(project):
 
 
 BROKEN_READER = """
-    from pytest_xdepends.state_reader.frames import Frame
+    from pytest_xdepends.ext.state.frames import Frame
     def refuse(self, node): probe.note("read"); raise AttributeError
     Frame._DictComp = refuse
 """

@@ -253,9 +253,9 @@ def test_a_private_name_that_pytest_has_dropped_stops_only_a_suite_with_marks(bo
     both.run().usage_error(f"pytest {pytest.__version__}", "pytest-xdist 3.", "legacy_path")
 
 
-@pytest.mark.parametrize("names", ["OF_SESSION", "OF_INTERACTOR"])
+@pytest.mark.parametrize("names", ["dsession", "interactor", "session", "function"])
 def test_a_private_name_that_xdist_lacks_is_a_usage_error(project, names):
-    project.write("conftest.py", f"from pytest_xdepends.internals import xdist\nxdist.{names} = ['gone']")
+    project.write("conftest.py", f"from pytest_xdepends.internals import NAMES\nNAMES['{names}'] = 'gone'")
     project.tests("def test_a(): pass").run("-n2").expect(passed="a")
     project.tests("def test_a(): pass\n@depends('test_a')\ndef test_b(): pass")
     project.run("-n2").usage_error("pytest-xdist 3.", "has no gone")

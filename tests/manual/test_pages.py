@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from pytest_xdepends.core.marks import KEYWORDS
+from pytest_xdepends.graph.marks import KEYWORDS
 from pytest_xdepends.options import OPTIONS
 from support import DOCS
 

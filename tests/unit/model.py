@@ -2,22 +2,20 @@
 
 from collections import Counter, defaultdict
 
-from pytest_xdepends.core.declarations import Declaration, Location, Options, Place, SharedInstance, Test
-from pytest_xdepends.core.linking.catalog import Catalog
-from pytest_xdepends.core.linking.linker import Linker
-from pytest_xdepends.core.planning.bonds import Reason
-from pytest_xdepends.core.planning.builder import Scopes, Traits, build_plan
-from pytest_xdepends.core.planning.holders import FixtureUse
-from pytest_xdepends.core.planning.planner import Planner, Sources
-from pytest_xdepends.core.planning.problems import Problems
-from pytest_xdepends.core.planning.pull_in import Selection
-from pytest_xdepends.core.planning.shard_choice import choose_shard
-from pytest_xdepends.core.planning.shared_state import Use
-from pytest_xdepends.core.planning.stages import Stages
-from pytest_xdepends.core.planning.watching import watched_tests
-from pytest_xdepends.core.results import BLOCKED, FAILED, PASSED, Result
-from pytest_xdepends.core.scheduling.scheduler import Scheduler
-from pytest_xdepends.core.scheduling.workers import EndScopes, EndService, Recall, Retire, StartService
+from pytest_xdepends.graph.catalog import Catalog
+from pytest_xdepends.graph.declarations import Declaration, Location, Options, Place, SharedInstance, Test
+from pytest_xdepends.graph.features import Stages
+from pytest_xdepends.graph.holders import FixtureUse
+from pytest_xdepends.graph.linker import Linker
+from pytest_xdepends.graph.planner import Planner, Scopes, Sources, Traits, build_plan
+from pytest_xdepends.graph.problems import Problems
+from pytest_xdepends.graph.results import BLOCKED, FAILED, PASSED, Result
+from pytest_xdepends.graph.selection import Selection
+from pytest_xdepends.graph.shards import choose_shard
+from pytest_xdepends.graph.shared_state import Reason, Use
+from pytest_xdepends.graph.ties import watched_tests
+from pytest_xdepends.scheduling.scheduler import Scheduler
+from pytest_xdepends.scheduling.workers import EndScopes, EndService, Recall, Retire, StartService
 
 
 class NoFiles:

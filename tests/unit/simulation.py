@@ -7,17 +7,11 @@ from collections.abc import Mapping, Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from pytest_xdepends.core.estimates import with_setups
-from pytest_xdepends.core.plan import Plan
-from pytest_xdepends.core.results import PASSED, Result
-from pytest_xdepends.core.scheduling.scheduler import Scheduler
-from pytest_xdepends.core.scheduling.workers import (
-    EndScopes,
-    EndService,
-    Recall,
-    Send,
-    StartService,
-)
+from pytest_xdepends.graph.estimates import with_setups
+from pytest_xdepends.graph.plan import Plan
+from pytest_xdepends.graph.results import PASSED, Result
+from pytest_xdepends.scheduling.scheduler import Scheduler
+from pytest_xdepends.scheduling.workers import EndScopes, EndService, Recall, Send, StartService
 
 UP, DOWN, TEST = range(3)
 

@@ -4,17 +4,16 @@ from fnmatch import fnmatch
 
 import pytest
 
-from pytest_xdepends.collect.marks import read_mark
-from pytest_xdepends.core.declarations import Declaration, Location, Options, Place, Test, containers
-from pytest_xdepends.core.edges import KINDS
-from pytest_xdepends.core.graph import reach
-from pytest_xdepends.core.linking.catalog import Catalog
-from pytest_xdepends.core.linking.linker import Linker
-from pytest_xdepends.core.planning.planner import Planner, Sources
-from pytest_xdepends.core.planning.problems import Problems
-from pytest_xdepends.core.planning.pull_in import Selection
-from pytest_xdepends.core.results import FAILING, Cause, Earlier
-from pytest_xdepends.rule_text import parse
+from pytest_xdepends.collect.items import read_mark
+from pytest_xdepends.collect.rule_text import parse
+from pytest_xdepends.graph.catalog import Catalog
+from pytest_xdepends.graph.declarations import Declaration, Location, Options, Place, Test, containers
+from pytest_xdepends.graph.edges import KINDS, reach
+from pytest_xdepends.graph.linker import Linker
+from pytest_xdepends.graph.planner import Planner, Sources
+from pytest_xdepends.graph.problems import Problems
+from pytest_xdepends.graph.results import FAILING, Cause, Earlier
+from pytest_xdepends.graph.selection import Selection
 
 HERE = Location("f.py", 1)
 

@@ -1,5 +1,9 @@
 """What the user selected, what was only passed over, and what was ruled out.
 
+A *selector* is a plugin that chooses among tests by chance or by history, which says nothing about the suite.
+What a selector drops can be pulled in. What any other plugin drops is ruled out, and so is what `-k` or `-m`
+negates.
+
 Hooks choose among the items, and a test that is pulled in later has missed some of them. So it is
 shown to the `pytest_collection_modifyitems` hooks that have not seen it, but to no selector.
 A conftest that only our search has loaded sees just the tests of its own folder that are in the run.
@@ -7,25 +11,70 @@ A conftest that only our search has loaded sees just the tests of its own folder
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pytest
 
-from ..compat.selector_plugins import LAST_FAILED, OUTSPOKEN, STEPWISE
-from ..core.planning.expressions import negations_only
 from ..internals.pytest import expression_test, hook_of, set_stepwise_status
 from .extra_files import FileCollector
-from .hooks import MARK_NAMES, CollectionHooks
+from .hooks import CollectionHooks
 from .items import origin, without
 
+LAST_FAILED, STEPWISE = "lfplugin", "stepwiseplugin"
+PROBE = "xdepends-probe"  # our own, in experiments
+REORDERING_PROBE = "xdepends-reordering"  # registered as well, where it sets the order
+NAMING_SELECTORS = ("mark", LAST_FAILED, "nfplugin", STEPWISE, PROBE)  # these name all that they drop
+# By top-level module. The first choose by change, and the others split a suite.
+SELECTORS = frozenset(
+    "testmon pytest_picked pytest_incremental pytest_skippy pytest_smartcollect pytest_rts pytest_fastest"
+    " pytest_git_diff pytest_git_selector pytest_diff_selector pytest_changed pytest_impacted"
+    " pytest_tia pytest_tach pytest_split pytest_shard pytest_test_groups"
+    " pytest_circleci_parallelized".split()
+)
 UNSEEN = ""  # in place of a selector, for an item that no hook is known to have seen
 UNKNOWN_PLUGIN = ""  # has dropped an item without a word; the hooks are then run as for an unseen one
 SOMEONE = "a conftest or plugin"
+_NAME = r"[^\s()]+"
+_ARGUMENTS = r"""\s*\((?:"[^"]*"|'[^']*'|[^()"'])*\)"""
+_TOKEN = re.compile(rf"[()]|(?:not|and|or)(?![^\s()])|{_NAME}(?:{_ARGUMENTS})?")
+
+
+def find_selectors(config: pytest.Config, configured: Collection[str]) -> dict[str, object]:
+    """Return the plugins that only choose among tests, by name.
+
+    `configured` has the user's own, as plugin, module or file names.
+    """
+    wanted = SELECTORS.union(name.replace("-", "_") for name in configured)
+    return {
+        name: plugin
+        for name, plugin in config.pluginmanager.list_name_plugin()
+        if name in NAMING_SELECTORS
+        or not wanted.isdisjoint({_module(plugin), Path(name).name.replace("-", "_")})
+    }
+
+
+def _module(plugin: Any) -> str:
+    return str(getattr(plugin, "__name__", type(plugin).__module__)).partition(".")[0]
+
+
+def is_shuffled(config: pytest.Config) -> bool:
+    """Return whether the order of the items is one that the suite's author never chose."""
+    options = ("randomly_reorganize", "random_order_enabled", "lf", "failedfirst", "newfirst")
+    if any(config.getoption(name, False) for name in options):
+        return True
+    return any(config.pluginmanager.has_plugin(name) for name in ("TestmonSelect", REORDERING_PROBE))
 
 
 class Deselection:
+    """Knows which items are selected, and who has removed the others.
+
+    It runs the hooks that added items have missed.
+    """
+
     def __init__(
         self,
         collection: CollectionHooks,
@@ -47,7 +96,7 @@ class Deselection:
         self._introduced: set[tuple[Path, int]] = set()  # items that an extra conftest has seen
         self.stepwise_resumed = any(plugin == STEPWISE for plugin, _ in collection.deselections)
         # Where a selector may drop items without naming them, only the missed hooks can tell who did.
-        may_be_silent = any(name not in OUTSPOKEN for name in selectors)
+        may_be_silent = any(name not in NAMING_SELECTORS for name in selectors)
         self.note_changes(collection.collected or [], self.selected, is_silence_choice=may_be_silent)
         typed = (("-k", config.option.keyword), ("-m", config.option.markexpr))
         self._expressions = {flag: text for flag, text in typed if text.strip()}
@@ -61,7 +110,7 @@ class Deselection:
             self._resume_stepwise()
 
     def ruled_out_by(self, item: pytest.Item) -> str | None:
-        """What has ruled out an item that is not selected, if anything has."""
+        """Return what has ruled out an item that is not selected, if anything has."""
         if id(item) in self._removed:
             return self._removed[id(item)]
         for option, allows in self._negations:
@@ -91,7 +140,9 @@ class Deselection:
         return bool(by_selector)
 
     def _plugins_after(self, selector: str) -> list[object]:
-        """Those of pytest's own loading whose hooks come after a selector's, or around it."""
+        """Return the plugins whose hooks come after a selector's, or around it, without those that our search
+        has loaded.
+        """
         extra: set[int] = set()
         for plugins in self._file_collector.extra_conftests.values():
             extra.update(map(id, plugins))
@@ -161,13 +212,13 @@ class Deselection:
         origins = set(map(origin, new))
         replaced = [item for item in gone if origin(item) in origins and id(item) not in by]
         if new:
-            _pass_on_marks(replaced, new)
+            _pass_on_marks(replaced, new, self._file_collector.reader.mark_readers)
             self._file_collector.replace(replaced, new)
         for item in without(gone, replaced):
             plugin = by.get(id(item), UNKNOWN_PLUGIN)
             if plugin in self._selectors or (plugin == UNKNOWN_PLUGIN and is_silence_choice):
                 self._cut_off[id(item)] = plugin
-                if plugin not in OUTSPOKEN:
+                if plugin not in NAMING_SELECTORS:
                     self.foreign_selectors[id(item)] = Path(plugin).name or SOMEONE
             elif plugin == "main":
                 self._removed[id(item)] = "--deselect"
@@ -187,7 +238,10 @@ class Deselection:
         return self.stepwise_resumed
 
     def _resume_stepwise(self) -> None:
-        """pytest drops all that is listed before the failure. Drop what really passed instead."""
+        """Make `--sw` leave out what has really passed.
+
+        pytest drops all that is listed before the failure.
+        """
         passed = self._passed
         early = [item for item in self._collection.collected or () if self._cut_off.get(id(item)) == STEPWISE]
         unproven = [item for item in early if item.nodeid not in passed]
@@ -201,18 +255,53 @@ class Deselection:
 
 
 def _short_name(plugin: str) -> str:
-    """pluggy names a conftest by its full path, and a plugin object by its id."""
+    """Return what messages call a plugin.
+
+    pluggy names a conftest by its full path, and a plugin object by its id.
+    """
     if not plugin or plugin.isdigit():
         return SOMEONE
     return Path(plugin).name
 
 
-def _pass_on_marks(replaced: Sequence[pytest.Item], new: Sequence[pytest.Item]) -> None:
-    """An item that is made anew from its function lacks the marks that hooks gave to the old one."""
+def _pass_on_marks(
+    replaced: Sequence[pytest.Item], new: Sequence[pytest.Item], names: Collection[str]
+) -> None:
+    """Copy our marks to the items that replace others.
+
+    An item that is made anew from its function lacks those that hooks gave to the old one.
+    """
     marks: dict[object, list[pytest.Mark]] = {}
     for item in replaced:
-        own = [mark for mark in item.own_markers if mark.name in MARK_NAMES]
+        own = [mark for mark in item.own_markers if mark.name in names]
         # With several cases nobody knows which new item stands for which, so only what all have counts.
         marks[origin(item)] = [mark for mark in marks.get(origin(item), own) if mark in own]
     for item in new:
         item.own_markers += [mark for mark in marks.get(origin(item), ()) if mark not in item.own_markers]
+
+
+def negations_only(expression: str) -> str | None:
+    """Return the expression with its un-negated terms made true, or None if it negates nothing."""
+    in_negation = [False]  # for each open bracket
+    follows_not = False
+    negates = False
+    result = []
+    for token in _TOKEN.findall(expression):
+        is_negated = in_negation[-1] != follows_not
+        if token == "not":
+            follows_not = not follows_not
+        elif token == "(":
+            in_negation.append(is_negated)
+            follows_not = False
+        elif token == ")":
+            in_negation.pop()
+        elif token not in ("and", "or"):
+            if is_negated:
+                negates = True
+            else:
+                token = f"({token} or not {token})"
+            follows_not = False
+        result.append(token)
+    if not negates:
+        return None
+    return " ".join(result)

@@ -1,40 +1,99 @@
 """Collecting the files that references name, down from the nodes that pytest has made already.
 
 A second `perform_collect` would make those nodes again, and run their fixtures twice.
+
+A file that cannot or must not be imported gets a *stand-in*, with the custom names that its text shows.
 """
 
 from __future__ import annotations
 
+import fnmatch
 import glob
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 import pytest
 
-from ..core.declarations import Place, Test
-from ..core.linking.catalog import FIXTURE, MARKER
-from ..core.results import ERROR, SKIPPED, Cause
-from ..internals.pytest import collect_one_node, pyarg_path, show_all_to_collection
+from ..graph.catalog import FIXTURE, MARKER
+from ..graph.declarations import UNREADABLE_NAME, Declaration, Place, Test
+from ..graph.results import ERROR, RULED_OUT, SKIPPED, Cause
+from ..internals.pytest import collect_one_node, fnmatch_ex, is_ignored, pyarg_path, show_all_to_collection
 from ..paths import relative
+from .fixtures import used_fixtures
 from .hooks import Recorder
-from .ignoring import Ignoring
-from .items import ItemReader, is_file, origin
-from .services import used_fixtures
-from .uncollected import declared_names
+from .items import ItemReader, MarkReader, is_file, origin
+
+BY_HOOK = "collect_ignore or a pytest_ignore_collect hook"
+STRING = r""""[^"\n]*"|'[^'\n]*'"""
+ALIAS = re.compile(r"^(\w+)\s*=\s*(?:\w+\.)?mark\.(depends|dependency)\s*$", re.MULTILINE)
+CONSTANT = re.compile(rf"^(\w+)\s*=\s*({STRING})\s*$", re.MULTILINE)
+WORD = rf"\w*(?:{STRING})|[\w.]+"  # a string with any prefix, or a dotted name
+WORDS = rf"(?:(?:{WORD})\s*,\s*)*(?:{WORD})?"
+# One word, or a list, tuple or set of words, with nothing computed from it.
+PLAIN_VALUE = re.compile(rf"({WORD}|[\[({{]\s*{WORDS}\s*[\])}}])\s*[,)]")
+
+
+class IgnoredPaths:
+    """Tells which files and folders pytest passes over, and which option or hook makes it do so."""
+
+    def __init__(self, config: pytest.Config, selectors: Sequence[object]) -> None:
+        self._config = config
+        self._selectors = selectors
+
+    def is_outside_suite(self, path: Path) -> bool:
+        """Return whether pytest collects a path only when it is named."""
+        if not path.is_dir():
+            patterns = self._config.getini("python_files")
+            return path.suffix != ".py" or not any(fnmatch_ex(pattern, path) for pattern in patterns)
+        patterns = ["__pycache__", *self._config.getini("norecursedirs")]
+        if any(fnmatch_ex(pattern, path) for pattern in patterns):
+            return True
+        return os.path.exists(path / "pyvenv.cfg") or os.path.exists(path / "conda-meta")
+
+    def is_ruled_out(self, path: Path, folder: pytest.Collector) -> bool:
+        """Return whether anyone but a selector ignores a path."""
+        return is_ignored(path, folder, unasked=self._selectors)
+
+    def cause(self, path: Path) -> Cause:
+        here, option = self._config.invocation_params.dir, self._config.option
+        paths = [Path(os.path.normpath(here / entry)) for entry in option.ignore or ()]
+        patterns = [os.path.normpath(here / entry) for entry in option.ignore_glob or ()]
+        if path in paths:
+            by = "--ignore"
+        elif any(fnmatch.fnmatch(str(path), pattern) for pattern in patterns):
+            by = "--ignore-glob"
+        elif path.is_dir() and self.is_outside_suite(path):
+            by = "norecursedirs"
+        else:
+            by = BY_HOOK
+        return Cause("", RULED_OUT + by)
+
+    def test_files(self, path: Path) -> Iterator[Path]:
+        """Return the files at or below a path that pytest would collect, if nobody ignored them."""
+        files = [path]
+        for folder, subfolders, names in os.walk(path):
+            subfolders[:] = sorted(
+                name for name in subfolders if not self.is_outside_suite(Path(folder, name))
+            )
+            files += [Path(folder, name) for name in sorted(names)]
+        return (file for file in files if file.is_file() and not self.is_outside_suite(file))
 
 
 class FileCollector:
-    """The catalog's source. It lives through all rounds of planning, and collects nothing twice."""
+    """Collects further files for the catalog.
+
+    It lives through all rounds of planning, and collects nothing twice.
+    """
 
     def __init__(
-        self, session: pytest.Session, recorder: Recorder, items: Iterable[pytest.Item], ignoring: Ignoring
+        self, session: pytest.Session, recorder: Recorder, items: Iterable[pytest.Item], ignored: IgnoredPaths
     ) -> None:
-        self._ignoring = ignoring
+        self._ignored = ignored
         self.root = session.config.rootpath.as_posix()
         # The conftests and plugins that only our search has loaded, by the folder or file that brought them.
         self.extra_conftests: dict[Path, list[object]] = {}
@@ -96,7 +155,7 @@ class FileCollector:
             if "*" not in pattern:
                 return True
             for end in range(named + 1, len(path.parts) + 1):
-                if self._ignoring.is_outside_suite(self._root.joinpath(*path.parts[:end])):
+                if self._ignored.is_outside_suite(self._root.joinpath(*path.parts[:end])):
                     return False
             return True
 
@@ -119,10 +178,12 @@ class FileCollector:
         )
 
     def uncollected_texts(self, word: str) -> dict[str, str]:
-        """By path, the text of the suite's files that have this word, and that pytest has not collected."""
+        """Return, by path, the text of the suite's files that have this word, and that pytest has not
+        collected.
+        """
         texts = {}
         for top in () if self._is_given_whole_suite else self._suite:
-            for file in self._ignoring.test_files(self._root / top):
+            for file in self._ignored.test_files(self._root / top):
                 if not any(node in self._reports for node in self._collectors.get(file, ())):
                     with suppress(OSError):
                         if word in (text := file.read_text("utf-8", "replace")):
@@ -137,7 +198,7 @@ class FileCollector:
         return [self.stage_of(test)]
 
     def broken(self) -> list[Cause]:
-        """The files and folders that pytest itself has failed to collect."""
+        """Return the files and folders that pytest itself has failed to collect."""
         return [
             _broken(report)._replace(id=relative(node.path, self._root))
             for node, report in self._reports.items()
@@ -155,7 +216,7 @@ class FileCollector:
         self.items = [item for item in self.items if id(item) not in gone] + added
 
     def _in_file_order(self, item: pytest.Item) -> Iterator[pytest.Item]:
-        """All the items of an item's file, as pytest would have collected them."""
+        """Yield all the items of an item's file, as pytest would have collected them."""
         todo: list[pytest.Item | pytest.Collector] = list(reversed(self._collectors[item.path]))
         while todo:
             node = todo.pop()
@@ -165,7 +226,10 @@ class FileCollector:
                 todo += reversed(self._reports[node].result)
 
     def position(self, item: pytest.Item) -> int:
-        """An item's place in its file as it is written. One that replaces another has that one's place."""
+        """Return an item's place in its file as it is written.
+
+        One that replaces another has that one's place.
+        """
         if item.path not in self._positions:
             positions = self._positions[item.path] = {}
             for index, other in enumerate(self._in_file_order(item)):
@@ -175,7 +239,10 @@ class FileCollector:
         return positions.get(id(item), positions.get(origin(item), 0))
 
     def _remember(self, node: pytest.Collector) -> pytest.Collector:
-        """The one node of its type for its path: pytest may list a folder more than once."""
+        """Note a node, and return the first of its type for its path.
+
+        pytest may list a folder more than once.
+        """
         for known in self._collectors[node.path]:
             if type(known) is type(node):
                 return known
@@ -205,7 +272,7 @@ class FileCollector:
         return self._listings[folder]
 
     def _locate(self, path: Path, target: Path) -> list[pytest.Collector]:
-        """The nodes for a path. Where the way to it is barred, the target's files become stand-ins."""
+        """Return the nodes for a path. Where the way to it is barred, the target's files become stand-ins."""
         if self._collectors.get(path):
             return self._collectors[path]
         has_ancestor = self._root in path.parents or any(self._collectors.get(up) for up in path.parents)
@@ -221,23 +288,25 @@ class FileCollector:
                 found = self._passed_over(path, folder, is_named=target.suffix == ".py")
                 if found:
                     return found
-                cause = self._ignoring.cause(path)
+                cause = self._ignored.cause(path)
             else:
                 cause = _broken(report)
             self._add_stand_ins(target, cause, folder)
         return []
 
     def _passed_over(self, path: Path, folder: pytest.Collector, *, is_named: bool) -> list[pytest.Collector]:
-        """The nodes for a path that pytest has not listed, if just a selector or a pattern kept it out."""
-        hooks, ignoring = folder.ihook, self._ignoring
-        is_outside = ignoring.is_outside_suite(path)
+        """Return the nodes for a path that pytest has not listed, if just a selector or a pattern kept it
+        out.
+        """
+        hooks, ignored = folder.ihook, self._ignored
+        is_outside = ignored.is_outside_suite(path)
         nodes: Sequence[pytest.Collector | None] = ()
         if is_outside and not is_named:
             return []
         if path.is_dir():
-            if ignoring.cause(path).word.endswith("norecursedirs") or not ignoring.is_ruled_out(path, folder):
+            if ignored.cause(path).word.endswith("norecursedirs") or not ignored.is_ruled_out(path, folder):
                 nodes = [hooks.pytest_collect_directory(path=path, parent=folder)]
-        elif path.name not in ("conftest.py", "__init__.py") and not ignoring.is_ruled_out(path, folder):
+        elif path.name not in ("conftest.py", "__init__.py") and not ignored.is_ruled_out(path, folder):
             nodes = [hooks.pytest_pycollect_makemodule(module_path=path, parent=folder)]
         return [self._remember(node) for node in nodes if node]
 
@@ -260,18 +329,18 @@ class FileCollector:
             todo += [child for child in reversed(report.result) if id(child) not in self._known]
 
     def _children(self, folder: pytest.Directory, report: pytest.CollectReport) -> list[pytest.Collector]:
-        """What a folder holds. The files that cannot or must not be collected become stand-ins."""
+        """Return what a folder holds. The files that cannot or must not be collected become stand-ins."""
         if not report.passed:
             self._add_stand_ins(folder.path, _broken(report), folder)
             return []
         listing = self._listing(folder)
         children = [child for own in listing.values() for child in own]
         for path in sorted(folder.path.iterdir()):
-            if path not in listing and not self._ignoring.is_outside_suite(path):
+            if path not in listing and not self._ignored.is_outside_suite(path):
                 found = self._passed_over(path, folder, is_named=False)
                 children += found
                 if not found:
-                    self._add_stand_ins(path, self._ignoring.cause(path), folder)
+                    self._add_stand_ins(path, self._ignored.cause(path), folder)
         return children
 
     @cached_property
@@ -286,7 +355,7 @@ class FileCollector:
             self.items.append(item)
 
     def _add_stand_ins(self, path: Path, cause: Cause, node: pytest.Collector) -> None:
-        for file in self._ignoring.test_files(path):
+        for file in self._ignored.test_files(path):
             if not self._collectors.get(file):
                 address = relative(file, self._root)
                 self._add_stand_in(Place(address, address), file, cause, node)
@@ -297,7 +366,7 @@ class FileCollector:
         source = ""
         if place.address == place.file:
             source = file.read_text("utf-8", "replace")
-        declarations = declared_names(source)
+        declarations = declared_names(source, self.reader.mark_readers)
         stand_in = Test(place, "", declarations)
         if cause.failure and node not in self._reported:
             stand_in.unreported_error = self._reports[node]
@@ -319,3 +388,26 @@ def _broken(report: pytest.CollectReport) -> Cause:
     if raised:
         detail += f" with {raised[0]}"
     return Cause("", ERROR, failure=True, detail=detail)
+
+
+def declared_names(source: str, readers: Mapping[str, MarkReader]) -> list[Declaration]:
+    source = re.sub(rf"({STRING})|#.*", r"\1", source)  # without its comments
+    markers = {"depends": "depends", "dependency": "dependency", **dict(ALIAS.findall(source))}
+    constants = dict(CONSTANT.findall(source))
+    declarations = []
+    call = rf"\b({'|'.join(markers)})\((?:[^()]|\([^()]*\))*?\bname\s*=\s*"
+    for found in re.finditer(call, source):
+        declaration = Declaration()
+        if markers[found[1]] != "depends" and markers[found[1]] in readers:  # for its dialect
+            declaration = readers[markers[found[1]]](declaration, (), {}, repr)
+        declaration.names = [UNREADABLE_NAME]
+        if value := PLAIN_VALUE.match(source, found.end()):
+            declaration.names = [_text_of(constants.get(word, word)) for word in re.findall(WORD, value[1])]
+        declarations.append(declaration)
+    return declarations
+
+
+def _text_of(word: str) -> str:
+    if word[0] in "\"'":
+        return word[1:-1]
+    return UNREADABLE_NAME

@@ -8,16 +8,13 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Generator, Iterable, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from ..compat import detection
+from ..internals import check_session
 from ..shared import has_been_used
-
-MARK_NAMES = detection.MARK_NAMES | {"depends"}
 
 Confirm = Callable[[], None]
 
@@ -107,47 +104,45 @@ class CollectionHooks:
             config.pluginmanager.unregister(self)
 
     def sees_declarations(self, order_marks: str) -> bool:
+        """Return whether the collected tests declare anything, in our terms or in another plugin's."""
         config = self.session.config
         items = [*(self.collected or ()), *self.session.items]
-        parents: set[object] = set()
-        for parent in {item.parent for item in items}:
-            if parent:
-                parents.update(parent.listchain())
-        in_force = detection.order_marks_in_force(config, order_marks)
-        if _is_marked(items, in_force) or _is_marked(parents, in_force):
+        parents = {
+            node for parent in {item.parent for item in items} if parent for node in parent.listchain()
+        }
+        nodes = [*items, *parents]
+        if _is_marked(nodes) or self._has_our_fixtures() or self._may_have_missed_a_cleanup():
             return True
-        if self._has_our_fixtures() or self._may_have_missed_a_cleanup():
-            return True
-        modules = (node.obj for node in parents if type(node) is pytest.Module)
-        return detection.imports_depends(config, chain(modules, _conftests(config).values()))
+        return bool(config.hook.pytest_xdepends_declares(config=config, nodes=nodes, order_marks=order_marks))
 
     def _has_our_fixtures(self) -> bool:
-        """Only private names can tell, so they are asked only if there is a sign of such a fixture."""
+        """Return whether the suite has a shared fixture, or a wide one that takes `handoff` or `lock_slots`.
+
+        Only private names can tell, so they are used only if there is a sign of one.
+        """
         names = (getattr(item, "fixturenames", ()) for item in self.session.items)
         if not (any("handoff" in own or "lock_slots" in own for own in names) or has_been_used()):
             return False
-        from ..internals.check import check_pytest
-
-        check_pytest(self.session)
-        from .own_fixtures import has_shared_fixture, has_wide_reader
+        check_session(self.session)
+        from .fixtures import has_shared_fixture, has_wide_reader
 
         return has_shared_fixture(self.session) or has_wide_reader(self.session)
 
     def _may_have_missed_a_cleanup(self) -> bool:
-        """The rest of a partly selected file may hold the cleanup of a selected test."""
+        """Return whether the rest of a partly selected file may hold the cleanup of a selected test."""
         config, reports = self.session.config, self.recorder.reports
         if not (self.recorder.last_failed_only or any("::" in str(arg) for arg in config.args)):
             return False
         nodes = [node for report in reports.values() for node in report.result]
-        if _is_marked(nodes, "none"):
+        if _is_marked(nodes):
             return True
         if any(_has_marked_method(node.obj) for node in nodes if isinstance(node, pytest.Class)):
             return True
-        return any(b"cleans_up" in Path(name).read_bytes() for name in _conftests(config))
+        return any(b"cleans_up" in Path(name).read_bytes() for name in conftests(config))
 
 
 def _has_marked_method(cls: type) -> bool:
-    """A class that was not selected has no items yet, but its methods have their marks."""
+    """Return whether a method of a class has our mark. A class that was not selected has no items to ask."""
     for base in cls.__mro__:
         for method in filter(inspect.isfunction, vars(base).values()):
             marks = getattr(method, "pytestmark", [])
@@ -159,11 +154,10 @@ def _has_marked_method(cls: type) -> bool:
     return False
 
 
-def _conftests(config: pytest.Config) -> dict[str, Any]:
+def conftests(config: pytest.Config) -> dict[str, Any]:
     plugins = config.pluginmanager.list_name_plugin()
     return {name: plugin for name, plugin in plugins if name.endswith("conftest.py") and plugin}
 
 
-def _is_marked(nodes: Iterable[Any], order_marks: str) -> bool:
-    marks = (mark for node in nodes for mark in node.own_markers)
-    return any(mark.name in MARK_NAMES or detection.is_order_edge(mark, order_marks) for mark in marks)
+def _is_marked(nodes: Iterable[Any]) -> bool:
+    return any(mark.name == "depends" for node in nodes for mark in node.own_markers)

@@ -1,24 +1,35 @@
-"""From pytest's items to the core's tests."""
+"""From pytest's items and their marks to the graph's tests, and back to their files and lines."""
 
 from __future__ import annotations
 
 import inspect
 import posixpath
-from collections.abc import Iterable, Sequence
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..compat import incremental, pytest_cases, pytest_dependency
-from ..core.declarations import ROOT, Declaration, Place, Test, containers
+from ..graph.declarations import ROOT, Declaration, Location, Place, Test, containers
+from ..graph.marks import AddressOf, read_arguments
 from ..internals.pytest import wide_parameters
 from ..paths import relative
 from ..shared import has_been_used
-from . import marks
-from .hooks import MARK_NAMES
-from .services import ServiceReader
+
+if TYPE_CHECKING:
+    from .services import ServiceReader
 
 Declarations = tuple[Declaration, ...]
+# It is given an empty declaration and a mark's arguments, and returns what the mark declares.
+MarkReader = Callable[[Declaration, Sequence[object], Mapping[str, Any], AddressOf], Declaration]
+MARK = "depends"
+LONE_FUNCTION = (
+    "in place of depends(test_a), write depends(on=test_a):"
+    " pytest takes a lone function or class as the thing to mark, and the test below can get lost."
+)
+MOST_DECORATORS = 40  # lines that are searched below the first
 
 
 def items_of(tests: Iterable[Test]) -> list[pytest.Item]:
@@ -26,7 +37,10 @@ def items_of(tests: Iterable[Test]) -> list[pytest.Item]:
 
 
 def without(items: Sequence[pytest.Item], *others: Iterable[pytest.Item]) -> list[pytest.Item]:
-    """By identity: items with equal node ids have equal hashes."""
+    """Return the items that are in none of the others.
+
+    It goes by identity, since items with equal node ids have equal hashes.
+    """
     if items in others:  # the usual case, where sets as large as the suite can be spared
         return []
     rest = set(map(id, items))
@@ -36,28 +50,31 @@ def without(items: Sequence[pytest.Item], *others: Iterable[pytest.Item]) -> lis
 
 
 def origin(item: pytest.Item) -> object:
-    """What an item has in common with its sibling cases, and with those that a plugin puts in its place."""
+    """Return what an item has in common with its sibling cases, and with those that a plugin puts in its
+    place.
+    """
     return id(item.parent), getattr(item, "originalname", item.name)
 
 
 def is_file(node: object) -> bool:
-    """Whether a node is a file. A plugin's block inside a module may have the module's type."""
+    """Return whether a node is a file. A plugin's block inside a module may have the module's type."""
     return isinstance(node, pytest.File) and isinstance(node.parent, (pytest.Directory, pytest.Session))
 
 
 class ItemReader:
-    """Reads each mark once. Marks that are added later take a new reader."""
+    """Turns items into tests. It reads each mark once, so marks that are added later take a new reader."""
 
     def __init__(self, session: pytest.Session) -> None:
         config = session.config
         self._session = session
-        self._services: ServiceReader | None = None
         self._root = config.rootpath
-        self._ignore_unknown = bool(config.getoption("ignore_unknown_dependency"))
+        self._hook = config.hook
+        self.mark_readers: dict[str, MarkReader] = {MARK: read_mark}
+        for readers in config.hook.pytest_xdepends_mark_readers(config=config):
+            self.mark_readers.update(readers)
         self._parents: dict[object, tuple[Place, Declarations]] = {}
         self._read: dict[int, Declaration] = {}  # the cases of a test share their marks
         self._outer: dict[Declaration, Declaration] = {}
-        self._incremental: dict[object, Declaration] = {}
 
     def tests(self, items: Iterable[pytest.Item]) -> list[Test]:
         tests = []
@@ -73,7 +90,7 @@ class ItemReader:
                 test.id = test.address.removeprefix(place.base + "/")
             test.function = getattr(item, "function", None)
             if callspec:
-                test.params = pytest_cases.as_written(callspec.params)
+                test.params = self._hook.pytest_xdepends_parameters(params=callspec.params) or callspec.params
                 test.wide_params = wide_parameters(callspec)
             for declaration in declarations:
                 if declaration.cleans_up:
@@ -83,9 +100,13 @@ class ItemReader:
             tests.append(test)
         return tests
 
+    @cached_property
+    def _services(self) -> ServiceReader:
+        from .services import ServiceReader
+
+        return ServiceReader(self._session, self._address_of)
+
     def _add_services(self, test: Test) -> None:
-        if self._services is None:
-            self._services = ServiceReader(self._session, self._address_of)
         if shared := self._services.read(test.item):
             test.shared = shared
             own = dict.fromkeys(one.declaration for one in shared)
@@ -98,7 +119,7 @@ class ItemReader:
     def _declarations(self, node: Any, inherited: Declarations, *, is_case: bool = False) -> Declarations:
         own: Declarations = ()
         for mark in node.own_markers:
-            if mark.name not in MARK_NAMES:
+            if mark.name not in self.mark_readers:
                 continue
             if is_case:
                 if id(mark) not in self._read:
@@ -119,7 +140,7 @@ class ItemReader:
         return tuple(found)
 
     def _as_order(self, outer: Declaration) -> Declaration:
-        """An outer mark of a dialect skips nothing. But its author has written those edges down."""
+        """Return a declaration that only orders, for another plugin's mark that a closer one overrides."""
         if outer not in self._outer:
             self._outer[outer] = ordering = Declaration(outer.owner, inherited=outer.inherited)
             ordering.follows = (*outer.on, *outer.follows)
@@ -129,17 +150,10 @@ class ItemReader:
 
     def _declaration(self, mark: pytest.Mark, node: Any) -> Declaration:
         is_item = isinstance(node, pytest.Item)
-        if mark.name == incremental.MARK:
-            owner = node.parent if is_item else node
-            return self._incremental.setdefault(owner, incremental.declare(owner))
         declaration = Declaration(node, inherited=not is_item)
         if not is_item:
             declaration.depth = len(containers(node.nodeid))
-        if mark.name == marks.MARK:
-            marks.read_mark(mark, declaration, self._address_of)
-        else:
-            pytest_dependency.read_mark(mark, declaration, self._address_of, self._ignore_unknown)
-        return declaration
+        return self.mark_readers[mark.name](declaration, mark.args, mark.kwargs, self._address_of)
 
     def _parent(self, node: Any) -> tuple[Place, Declarations]:
         if node not in self._parents:
@@ -189,3 +203,82 @@ def _parametrized(node: Any) -> list[str]:
                 names = names.split(",")
             found += [name.strip() for name in names]
     return found
+
+
+def read_mark(
+    declaration: Declaration, args: Sequence[object], kwargs: Mapping[str, Any], address_of: AddressOf
+) -> Declaration:
+    """Fill a declaration from the arguments of a `depends` mark."""
+    if not (args or kwargs):
+        _explain_emptiness(declaration)
+    read_arguments(declaration, args, kwargs, address_of)
+    return declaration
+
+
+def _explain_emptiness(declaration: Declaration) -> None:
+    """Add a warning for a mark with no arguments, or an error if it comes from `@depends(test_a)`, which
+    loses a test.
+    """
+    node: Any = declaration.owner
+    name = re.escape(getattr(node, "originalname", node.name))
+    source = ""
+    if node.path.is_file():
+        source = node.path.read_text("utf-8", "replace")
+    if re.search(rf"^\s*@[\w.]*depends\(\s*(\w+\.)*{name}\s*,?\s*\)", source, re.MULTILINE):
+        declaration.errors += (LONE_FUNCTION,)
+    else:
+        declaration.warnings += ("a depends mark with no arguments does nothing",)
+
+
+class Locator:
+    """Finds the file and line of an item, a class or a mark, for messages."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._known: dict[int, Location] = {}
+        self._name_of = cache(lambda path: relative(path, config.rootpath))
+
+    def __call__(self, node: Any) -> Location:
+        if isinstance(node, Location):
+            return node
+        if id(node) not in self._known:
+            self._known[id(node)] = self._find(node)
+        return self._known[id(node)]
+
+    def _find(self, node: Any) -> Location:
+        if not hasattr(node, "reportinfo"):
+            return Location(self._name_of(node.path))
+        path, line, _ = node.reportinfo()
+        if isinstance(node, pytest.Module):
+            marked = [at for at, text in enumerate(_lines(node.path)) if text.startswith("pytestmark")]
+            line = min(marked, default=0)
+        if line is None:
+            return Location(self._name_of(path))
+        return Location(self._name_of(path), line + 1)
+
+    def of_mark(self, owner: object, word: str) -> Location:
+        """Return the very line, among an owner's decorators, that has a word."""
+        file, first = self(owner)
+        if isinstance(owner, Location):  # a rule's line
+            return owner
+        lines = _lines(self._config.rootpath / file)[max(first - 1, 0) :][:MOST_DECORATORS]
+        for offset, text in enumerate(lines):
+            if text.lstrip().startswith(("def ", "async def ", "class ")):
+                break
+            if word in text:
+                return Location(file, first + offset)
+        return Location(file, first)
+
+    def of_setting(self, name: str) -> Location:
+        path = self._config.inipath
+        if path:
+            for line, text in enumerate(_lines(path), 1):
+                if name in text:
+                    return Location(self._name_of(path), line)
+        return Location(name)
+
+
+def _lines(path: Path) -> list[str]:
+    if not path.is_file():
+        return []
+    return path.read_text("utf-8", "replace").split("\n")

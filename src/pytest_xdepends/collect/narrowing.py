@@ -1,21 +1,25 @@
-"""Narrowing pytest's selection: to a stage, to what a retry has left, or to the pending cleanups."""
+"""Reading the stages, and narrowing pytest's selection to a stage, a retry or the pending cleanups."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+import re
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 
 import pytest
 
-from ..core.declarations import Test
-from ..core.linking.linker import Linker
-from ..core.planning.stages import Stages
+from ..graph.declarations import Test, containers
+from ..graph.features import Stages
+from ..graph.linker import Linker
+from ..paths import relative
 from .deselection import Deselection
 from .extra_files import FileCollector
 from .plan_inputs import Narrowing
 
 
 class Narrower:
+    """Narrows pytest's selection to a stage, to what a retry has left, or to the pending cleanups."""
+
     def __init__(
         self, file_collector: FileCollector, deselection: Deselection, link: Callable[[list[Test]], Linker]
     ) -> None:
@@ -26,7 +30,7 @@ class Narrower:
         self._link = link
 
     def load_files(self, narrowing: Narrowing, unproven: Collection[str]) -> None:
-        """What a record names may lie outside the selection."""
+        """Collect the files of the tests that a record names, which may lie outside the selection."""
         names = [*narrowing.added, *narrowing.awaited, *unproven]
         for cleanup, setups in narrowing.pending or ():
             names += [cleanup, *setups]
@@ -48,7 +52,10 @@ class Narrower:
                 self._file_collector.load(file)
 
     def to_stages(self, typed: Sequence[str], stages: Stages) -> None:
-        """Tests in no stage go with the first. Cleanups are left out, and then pulled in by their setups."""
+        """Deselect the tests of other stages.
+
+        Tests in no stage go with the first. Cleanups are left out, and then pulled in by their setups.
+        """
         names = {os.path.normpath(name): name for name in stages.names}
         wanted = set()
         for name in typed:
@@ -76,7 +83,9 @@ class Narrower:
             self._keep(test for test in tests if test.id in names)
 
     def gone(self, awaited: Collection[str], tests: Sequence[Test]) -> list[str]:
-        """The awaited tests that are not collected this time, and the awaited files that are not broken."""
+        """Return the awaited tests that are not collected this time, and the awaited files that are not
+        broken.
+        """
         present = {test.id for test in tests}
         # Nobody knows what is in a file that was not collected.
         unknown = [test.address for test in tests if test.is_uncollected]
@@ -98,7 +107,10 @@ class Narrower:
     def _under_present_names(
         self, pending: Sequence[tuple[str, Sequence[str]]], tests: list[Test]
     ) -> set[str]:
-        """A pending cleanup that is not there has been renamed, so its setups' cleanups stand for it."""
+        """Return the ids of the pending cleanups.
+
+        For one that has been renamed, take the cleanups that its setups have now.
+        """
         cleanups = self._link(tests).cleanups()
         of_setup = {setup.id: [cleanup.id for cleanup in own] for setup, own in cleanups.items()}
         known, names = {test.id for test in tests}, set()
@@ -108,3 +120,82 @@ class Narrower:
             else:
                 names.update(name for setup in setups for name in of_setup.get(setup, ()))
         return names
+
+
+def read_stages(config: pytest.Config, entries: Sequence[str], file_collector: FileCollector) -> Stages:
+    if not entries:
+        return Stages()
+
+    def address(entry: str) -> str | None:
+        target = config.rootpath / entry.replace("\\", "/")
+        if not os.path.exists(target):
+            return None
+        return relative(target, config.rootpath)
+
+    # Spaces separate entries, except in a path that exists.
+    paths: dict[str, str | None] = {}
+    for entry in entries:
+        names = [entry] if address(entry) else entry.split()
+        paths.update((name, address(name)) for name in names)
+    _check_markers(config, [name for name, path in paths.items() if path is None], file_collector)
+    _check_room(paths, file_collector.suite())
+
+    def stages(file: str, marks: Container[str]) -> Iterator[str]:
+        """Yield the stages that match, in order. Of nested paths only the narrowest does."""
+        narrowest = next((path for path in containers(file) if path in paths.values()), "")
+        for name, path in paths.items():
+            if path == narrowest or name in marks:
+                yield name
+
+    def of_test(test: Test) -> str:
+        return next(stages(test.place.file, {mark.name for mark in test.item.iter_markers()}), "")
+
+    def of_file(name: str) -> list[str]:
+        """Return the stages that the tests of an uncollected file or folder may be in, as far as its text
+        tells.
+        """
+        top = config.rootpath / name
+        files = [top] if top.is_file() else sorted(top.rglob("*.py"))
+        found = list(stages(name, ()))
+        for file in files:
+            marks = re.findall(r"\bmark\.(\w+)", file.read_text("utf-8", "replace"))
+            found += stages(relative(file, config.rootpath), marks)
+        return found
+
+    return Stages(list(paths), of_test, of_file, file_collector.broken())
+
+
+def _check_room(paths: Mapping[str, str | None], suite: Sequence[str]) -> None:
+    """Refuse a stage that can hold no test. `paths` has None for a marker."""
+    names: dict[str, str] = {}  # of the stages so far, by path
+    for name, path in paths.items():
+        if path in names:
+            raise pytest.UsageError(
+                f"depends_stages: {name!r} can hold no test, since it is the same path as {names[path]!r}"
+            )
+        if path is not None:
+            names[path] = name
+            continue
+        around = [next((names[one] for one in containers(top) if one in names), "") for top in suite]
+        later = [other for other in paths.values() if other is not None and other not in names]
+        if all(around) and not later:
+            raise pytest.UsageError(
+                f"depends_stages: {name!r} can hold no test, since {around[0]!r} comes first and takes"
+                " them all. Move those tests to a folder, and name that folder as the stage."
+            )
+
+
+def _check_markers(config: pytest.Config, names: Sequence[str], file_collector: FileCollector) -> None:
+    def unknown() -> list[str]:
+        known = {line.partition(":")[0].partition("(")[0].strip() for line in config.getini("markers")}
+        if not known.issuperset(names):
+            known.update(mark.name for item in file_collector.items for mark in item.iter_markers())
+        return [name for name in names if name not in known]
+
+    if unknown():  # a conftest outside the selection may register it
+        for path in file_collector.suite():
+            file_collector.load(path)
+    if missing := unknown():
+        raise pytest.UsageError(
+            f"depends_stages: {missing[0]!r} is neither a known marker nor an existing path"
+        )

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from ..core.declarations import Rule
-from ..core.plan import Shard
-from ..core.results import Earlier
+from ..graph.declarations import Rule
+from ..graph.plan import Shard
+from ..graph.results import Earlier
 
 
 class Narrowing(NamedTuple):
@@ -51,3 +51,4 @@ class PlanInputs(NamedTuple):
     stepwise_passed: Collection[str] = ()
     stepwise_failed: object = None
     mode: str = ""  # xdist's, as `--dist` names it
+    reads_code: bool = True  # false for all workers but one, whose ties then count for the others

@@ -1,4 +1,4 @@
-"""The collection hook's work: plan the run, hand the items back to pytest, and report the problems.
+"""Planning a run during collection: it hands the items back to pytest, and reports notes and problems.
 
 Other plugins may still change the items after we have planned them. So there are two steps: making a
 `Planning` plans, and `confirm` plans again if need be. Problems are reported only then, and so only once.
@@ -8,56 +8,62 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pytest
 
-from ..compat import pytest_depends, pytest_django
-from ..compat.detection import is_depends_imported, may_call_depends
-from ..core.declarations import Test
-from ..core.edges import CARRIES
-from ..core.gc import gc_paused
-from ..core.graph import reach
-from ..core.linking.linker import Target
-from ..core.plan import Deferred, Plan, Shard
-from ..core.planning.planner import FullRun, Layout
-from ..core.planning.problems import Problem, Problems, abridged
-from ..core.planning.pull_in import Selection
-from ..core.planning.watching import watched_tests
-from ..core.text import count
+from ..graph.declarations import Test
+from ..graph.edges import CARRIES, gc_paused, reach
+from ..graph.linker import Target
+from ..graph.plan import Plan, Shard
+from ..graph.planner import FullRun, Layout
+from ..graph.problems import Problem, Problems, abridged
+from ..graph.results import PASSING, RULED_OUT
+from ..graph.selection import Selection
+from ..graph.text import count, some
 from ..handoff import DependsWarning
-from ..internals.pytest import is_skipped_by_mark, recount
-from ..notices import warn
+from ..internals.pytest import recount
 from ..settings import Settings
-from . import notes, why
-from .checksums import checksums
+from .deselection import SOMEONE
+from .extra_files import BY_HOOK
+from .fixtures import has_wide_reader
 from .hooks import CollectionHooks
 from .items import items_of, origin, without
-from .own_fixtures import has_wide_reader
-from .plan_inputs import PlanInputs
-from .selection_builder import SelectionBuilder
-from .traits import make_plan
+from .plan_inputs import KeptInputs, PlanInputs
+from .selection import SelectionBuilder
+from .traits import checksums, make_plan
+
+MOST_REASONS = 5
+UNHEEDED_TIES = "xdepends: this suite declares nothing, so its ties hold only with --depends-always"
 
 
 class PlannedSuite(NamedTuple):
+    """A plan with pytest's items."""
+
     plan: Plan
     items: list[pytest.Item]  # in the plan's order
-    # The tests and their selection take most of the memory. Only a dialect that resolves names while
-    # tests run needs them.
-    resolving: tuple[list[Test], Selection] | None
 
     def renumbered(self, plan: Plan) -> PlannedSuite:
-        """The same items under another worker's plan, which has them in another order."""
-        numbers: dict[str, deque[int]] = defaultdict(deque)  # an id may repeat
-        for number, test in enumerate(self.plan.tests):
-            numbers[test.pytest_id].append(number)
-        order = [numbers[test.pytest_id].popleft() for test in plan.tests]
-        items = [self.items[number] for number in order]
-        if self.resolving is None:
-            return PlannedSuite(plan, items, None)
-        tests, selection = self.resolving
-        return PlannedSuite(plan, items, ([tests[number] for number in order], selection))
+        """Return the same items under another worker's plan, which may have them in another order."""
+        items: dict[str, deque[pytest.Item]] = defaultdict(deque)  # an id may repeat
+        for test, item in zip(self.plan.tests, self.items, strict=True):
+            items[test.pytest_id].append(item)
+        return PlannedSuite(plan, [items[test.pytest_id].popleft() for test in plan.tests])
+
+
+class NewPlan:
+    """A plan that has just been made, with what it was made from. Built-in plugins may add to it."""
+
+    def __init__(
+        self, plan: Plan, builder: SelectionBuilder, selection: Selection, layout: Layout, problems: Problems
+    ) -> None:
+        self.plan = plan
+        self.builder = builder
+        self.selection = selection
+        self.layout = layout
+        self.problems = problems
+        self.is_needed = False  # even if it constrains nothing
 
 
 class _Unreported(NamedTuple):
@@ -70,7 +76,10 @@ class _Unreported(NamedTuple):
 
 
 class Planning:
-    """Making one plans the run and puts its items into the session. `confirm` then gives the suite."""
+    """Plans the run when it is made, and puts the planned items into the session.
+
+    `confirm` then gives the suite.
+    """
 
     @gc_paused()
     def __init__(self, collection: CollectionHooks, settings: Settings, plan_inputs: PlanInputs) -> None:
@@ -78,6 +87,8 @@ class Planning:
         self._config = collection.session.config
         self._settings = settings
         self._plan_inputs = plan_inputs
+        self._config.hook.pytest_xdepends_planning(config=self._config)
+        self._is_needed = False
         self._builder = SelectionBuilder(collection, settings, plan_inputs)
         self._announced = list(self._session.items)  # what the terminal has counted
         self._shard: Shard | None = None  # it is chosen once, even if the run is planned twice
@@ -89,7 +100,10 @@ class Planning:
 
     @gc_paused()
     def confirm(self) -> PlannedSuite | None:
-        """The suite, planned anew if a plugin has changed the items. None if pytest and xdist can run it."""
+        """Return the suite, planned anew if a plugin has changed the items.
+
+        None if pytest and xdist can run it.
+        """
         items, planned = self._session.items, self._unreported.suite.items
         if items != planned or self._count_marks() != self._marks:
             deselection = self._builder.deselection
@@ -103,11 +117,11 @@ class Planning:
         if self._changes_run(suite.plan):
             return suite
         if self._settings.wants_plan or has_wide_reader(self._session):
-            return PlannedSuite(suite.plan._replace(is_watched=True), suite.items, None)
+            return PlannedSuite(suite.plan._replace(is_watched=True), suite.items)
         return None
 
     def _correct_counts(self, running: list[pytest.Item]) -> None:
-        """The terminal has counted what pytest collected and deselected, and no more."""
+        """Correct the terminal's counts for the tests that were pulled in."""
         collected = self._builder.collected
 
         def really_left_out(deselected: list[pytest.Item]) -> list[pytest.Item]:
@@ -121,7 +135,7 @@ class Planning:
         if plan.constrains() or self._settings.changes_run:
             return True
         # With no edge among the selected tests, these still need to know what the others declare.
-        needs_marks = self._config.getoption("stepwise", False) or may_call_depends(self._config)
+        needs_marks = self._config.getoption("stepwise", False) or self._is_needed
         return needs_marks and self._builder.sees_declarations
 
     def _count_marks(self) -> int:
@@ -142,11 +156,15 @@ class Planning:
         def may_move(test: Test) -> bool:
             return test in pulled or not builder.is_reordered
 
-        layout = builder.planner(selection, uses_cache=True).lay_out(tests, problems, may_move, full)
-        for test, text in pytest_django.flushes_too_early(layout.tests, layout.stage):
-            problems.warnings.append(Problem(builder.locate(test.item), text))
-        plan = self._describe(layout, selection, problems, pulled)
+        layout = builder.planner(selection, is_final=True).lay_out(tests, problems, may_move, full)
+        new = NewPlan(
+            self._describe(layout, selection, problems, pulled), builder, selection, layout, problems
+        )
+        self._config.hook.pytest_xdepends_planned(new=new)
+        plan, self._is_needed = new.plan, new.is_needed
         if self._settings.why:
+            from . import why
+
             report = why.WhyReport(plan, layout.tests, selection, set(chosen) - pulled, builder.locate)
             lines = list(plan.notes)
             for reference in self._settings.why:
@@ -155,12 +173,14 @@ class Planning:
 
         items = items_of(layout.tests)
         self._session.items[:] = items
-        resolving = (layout.tests, selection) if is_depends_imported() else None
-        suite = PlannedSuite(plan, items, resolving)
+        suite = PlannedSuite(plan, items)
         return _Unreported(suite, problems.errors, problems.warnings, _broken_files(layout))
 
     def _find_pulled(self, selection: Selection, chosen: list[Test]) -> set[Test]:
-        """A second plan starts from the first one's items, where those that were pulled in look chosen."""
+        """Return the tests that were pulled in.
+
+        A second plan starts from the first one's items, where those that were pulled in look chosen.
+        """
         pulled = set(selection.run[len(chosen) :])
         if self._pulled:
             pulled.update(test for test in chosen if origin(test.item) in self._pulled)
@@ -178,19 +198,19 @@ class Planning:
     ) -> list[Test]:
         builder = self._builder
         assert builder.options.shard
-        from ..core.planning.shard_choice import choose_shard
+        from ..graph.shards import choose_shard, shard_notes
 
         planner, unshuffled = builder.planner(selection), builder.order.unshuffled(tests)
         if full and set(full.order) == set(tests):
             graph = full.graph
         else:
             graph = planner.graph(unshuffled)
-        for knot in graph.knots:  # every shard reports them all
-            problems.add_knot(knot, graph.draft)
+        for cycle_group in graph.cycle_groups:  # every shard reports them all
+            problems.add_cycle_group(cycle_group, graph.draft)
         shard = choose_shard(planner, graph, unshuffled, builder.options.shard, self._plan_inputs.durations)
         self._shard = shard.shard
         self._other_shards = sorted({test.id for test in tests} - {test.id for test in shard.tests})
-        self._shard_notes = list(notes.shard(shard, len(tests)))
+        self._shard_notes = list(shard_notes(shard, len(tests)))
         elsewhere = without(items_of(chosen), items_of(shard.tests))
         if elsewhere:
             self._config.hook.pytest_deselected(items=elsewhere)
@@ -198,9 +218,9 @@ class Planning:
         return [test for test in tests if test in own]
 
     def _describe(self, layout: Layout, selection: Selection, problems: Problems, pulled: set[Test]) -> Plan:
-        """The plan, with all that the process that reports the run must know of the collection."""
+        """Return the plan, with all that the process that reports the run must know of the collection."""
         settings, builder, linker = self._settings, self._builder, selection.linker
-        listings = list(self._listings(layout.tests, selection))
+        listings = []
         untied = {test for (test, _), mark in linker.tie_choices.items() if mark.same_worker is False}
         needed_later = self._needed_later(layout, selection)
         linker.forget_links()
@@ -215,36 +235,32 @@ class Planning:
         )
 
         added = [test for test in layout.tests if test in pulled]
-        additions = notes.additions(added, selection.selected if settings.with_dependents else ())
+        added_notes = additions(added, selection.selected if settings.with_dependents else ())
         if plan.ties and not (builder.sees_declarations or settings.changes_run):  # the plan is only shown
-            listings.append(notes.UNHEEDED_TIES)
+            listings.append(UNHEEDED_TIES)
         plan = plan._replace(
             failed_action=settings.failed_action,
             checksums=checksums(builder.collected + self._announced, plan, layout.tests),
             shard=self._shard,
+            needed_later=needed_later,
             may_be_empty=self._may_be_empty(selection),
             stepwise_resumed=builder.deselection.stepwise_resumed,
             listings=listings,
             notes=[
-                *additions,
-                *notes.reuse(layout, selection, self._plan_inputs.kept),
-                *notes.due_cleanups(layout.tests, builder.due_cleanups),
+                *added_notes,
+                *reuse(layout, selection, self._plan_inputs.kept),
+                *due_cleanups(layout.tests, builder.due_cleanups),
                 *self._shard_notes,
             ],
             stale=self._stale(layout, selection),
             stages=builder.stages.names,
             selected_stages=builder.narrower.selected_stages,
-            advice=[*notes.removals(layout, builder.deselection.removers), *problems.advice],
+            advice=[*removals(layout, builder.deselection.removers), *problems.advice],
         )
         known, narrowing = linker.catalog.tests, self._plan_inputs.narrowing
-        if settings.keep:
-            plan = plan._replace(deferred=_deferred(layout.tests, selection), change=builder.change)
-        plan = plan._replace(watched_tests=self._watched_tests(plan, needed_later))
         if settings.outputs:
             unselected = self._unselected(known, layout.tests)
-            plan = plan._replace(
-                needed_later=needed_later, has_whole_suite=builder.file_collector.has_whole_suite
-            )
+            plan = plan._replace(has_whole_suite=builder.file_collector.has_whole_suite)
             plan = plan._replace(unselected=unselected, in_other_shards=self._other_shards)
         if narrowing:
             gone = builder.narrower.gone(narrowing.awaited, known)
@@ -252,8 +268,9 @@ class Planning:
         return plan
 
     def _needed_later(self, layout: Layout, selection: Selection) -> list[int]:
-        """The tests of this run that a known test outside it waits for, if a later run may go on from this
-        one."""
+        """Return the tests of this run that a known test outside it waits for, if a later run may go on from
+        this one.
+        """
         if not (self._settings.keep or "save" in self._settings.outputs):
             return []
         linker, running = selection.linker, set(layout.tests)
@@ -264,24 +281,8 @@ class Planning:
             )
         return [number for number, test in enumerate(layout.tests) if test in needed]
 
-    def _watched_tests(self, plan: Plan, needed_later: Sequence[int]) -> list[int]:
-        settings = self._settings
-        is_stored = settings.keep or "save" in settings.outputs
-        is_parallel = self._plan_inputs.mode not in ("", "each")
-        if settings.same_worker == "never" or not (is_stored or is_parallel):
-            return []
-        # A plain chain is on one worker in this run, but a later run may have only its end.
-        together = [tie.tests for tie in plan.ties] if is_stored else [unit.tests for unit in plan.units]
-        watched = set(watched_tests(plan, together, needed_later))
-        # Those that are tied for what they have changed before, to see whether they still do.
-        known = self._plan_inputs.changed.keys() | {
-            test for test, one in self._plan_inputs.earlier.items() if one.changed
-        }
-        watched.update(number for number, test in enumerate(plan.tests) if test.id in known)
-        return sorted(watched)
-
     def _stale(self, layout: Layout, selection: Selection) -> list[str]:
-        """The absent tests whose earlier values must not be handed on."""
+        """Return the absent tests whose earlier values must not be handed on."""
         if self._settings.cleanup:  # which is there to remove what is stale
             return []
         stale = {test.id for test in selection.stale} | (self._plan_inputs.earlier.keys() - selection.earlier)
@@ -296,7 +297,8 @@ class Planning:
         return bool(self._settings.stage and self._builder.collected)
 
     def _unselected(self, known: Sequence[Test], running: Sequence[Test]) -> list[str]:
-        """The ids of the tests that pytest itself has collected, and that are in no part of this job."""
+        """Return the ids of the tests that pytest itself has collected, and that are in no part of this
+        job."""
         collected = set(map(origin, self._builder.collected))
         ids = {test.id for test in known if not test.is_uncollected and origin(test.item) in collected}
         ids.difference_update(
@@ -304,20 +306,9 @@ class Planning:
         )
         return sorted(ids)
 
-    def _listings(self, tests: Sequence[Test], selection: Selection) -> Iterator[str]:
-        if self._settings.list_names:
-            yield from pytest_depends.dependency_names(tests, self._config.getoption("verbose", 0) > 1)
-        if self._settings.list_processed:
-            yield from pytest_depends.processed_dependencies(tests, selection.linker)
-
     def _report(self) -> int:
         """Report the problems, and return how many of them are errors."""
         errors = list(self._unreported.errors)
-        if unreadable := self._builder.unreadable:
-            test, error = min(unreadable.items())
-            if len(unreadable) > 1:
-                test += f" and {count(len(unreadable) - 1, 'other test')}"
-            warn(self._config, f"cannot read the code of {test} ({error}), so ties go by the names used")
         for location, message in abridged(self._unreported.warnings, "warning"):
             try:
                 warnings.warn_explicit(
@@ -338,22 +329,66 @@ class Planning:
 
 
 def _broken_files(layout: Layout) -> list[pytest.CollectReport]:
-    """The errors that pytest has yet to report. Several stand-ins may share one."""
+    """Return the errors that pytest has yet to report. Several stand-ins may share one."""
     reports = [test.unreported_error for test in layout.blocking if test.unreported_error]
     return list({id(report): report for report in reports}.values())
 
 
-def _deferred(tests: Sequence[Test], selection: Selection) -> list[Deferred]:
-    """The cleanups of these tests that are not among them."""
-    setups: dict[Test, list[int]] = defaultdict(list)
-    cleanups, running = selection.linker.cleanups(), set(tests)
-    for index, test in enumerate(tests):
-        for cleanup in cleanups.get(test, ()):
-            if cleanup not in running and not is_skipped_by_mark(cleanup.item):
-                setups[cleanup].append(index)
-    deferred = []
-    for cleanup, own in setups.items():
-        of_setups = {instance.key for setup in own for instance in tests[setup].shared}
-        services = [instance.key for instance in cleanup.shared if instance.key in of_setups]
-        deferred.append(Deferred(cleanup.id, own, services))
-    return deferred
+def additions(added: Sequence[Test], with_dependents: Collection[Test]) -> Iterator[str]:
+    """Yield a line on the tests that were added to the selection.
+
+    `with_dependents` is the selection as `--depends-with-dependents` has widened it.
+    """
+    dependents = set(with_dependents)
+    kinds = {"prerequisite": 0, "dependent": 0, "cleanup": 0}
+    for test in added:
+        if test in dependents:
+            kinds["dependent"] += 1
+        elif test.is_cleanup:
+            kinds["cleanup"] += 1
+        else:
+            kinds["prerequisite"] += 1
+    parts = [count(number, kind) for kind, number in kinds.items() if number]
+    if parts:
+        yield f"xdepends: added {', '.join(parts)} to the selection"
+
+
+def reuse(layout: Layout, selection: Selection, kept: KeptInputs) -> Iterator[str]:
+    """Yield lines on which earlier results are used, and why others are not."""
+    stale = {test.id: reason for test, reason in selection.stale.items()}
+    absent = {join.label for join in layout.joins if join.absent} - stale.keys()
+    reused = [test for test in kept.ages if test in absent and test in selection.earlier]
+    reused = [test for test in reused if selection.earlier[test].verdict in PASSING]
+    if reused:
+        oldest = kept.ages[reused[0]]
+        yield f"xdepends: reusing {count(len(reused), 'kept result')}, up to {oldest} old: {some(reused)}"
+    again = {test: selection.stale[test] for test in layout.tests if test in selection.stale}
+    yield from _by_reason(again, "running again")
+
+
+def due_cleanups(tests: Sequence[Test], due: Mapping[Test, str]) -> Iterator[str]:
+    yield from _by_reason({test: due[test] for test in tests if test in due}, "cleaning up in this run")
+
+
+def _by_reason(reasons: Mapping[Test, str], what: str) -> Iterator[str]:
+    tests: dict[str, list[str]] = defaultdict(list)
+    for test, reason in reasons.items():
+        tests[reason].append(test.id)
+    for reason in list(tests)[:MOST_REASONS]:
+        yield f"xdepends: {what}, because {reason}: {some(tests[reason], 3)}"
+
+
+def removals(layout: Layout, removers: Collection[str]) -> Iterator[str]:
+    """Yield advice where an unknown plugin or conftest has removed prerequisites, which the user may not
+    mean.
+    """
+    for by in sorted({*removers, BY_HOOK}):
+        removed = [test.id for test in layout.blocking if test.out and test.out.word == RULED_OUT + by]
+        if removed:
+            name = "its name" if by in (SOMEONE, BY_HOOK) else by
+            yield (
+                f"Selected tests did not run only because {by} removed {some(removed, 3)}."
+                f" If that only chooses among tests, add {name} to depends_selectors,"
+                " and prerequisites will be pulled in."
+                " --missing-dependency-action=run goes on without them."
+            )

@@ -17,16 +17,14 @@ from enum import Enum
 from hashlib import sha256
 from numbers import Number
 from pathlib import PurePath
-from typing import Any
 from uuid import UUID
 
 import pytest
 
-from ..core.arguments import AddressOf
-from ..core.declarations import Declaration, Location, Place, SharedInstance
-from ..core.graph import reach
-from ..core.linking.pairing import Keys
-from ..core.marks import read_arguments
+from ..graph.declarations import Declaration, Location, Place, SharedInstance
+from ..graph.edges import reach
+from ..graph.marks import AddressOf, read_arguments
+from ..graph.pairing import Keys
 from ..internals.pytest import (
     add_shared_arguments,
     all_fixture_definitions,
@@ -34,23 +32,23 @@ from ..internals.pytest import (
     is_built_in,
     is_skipped_by_mark,
     taken_fixtures,
-    visible_fixtures,
 )
 from ..paths import relative
-from ..shared import Recipe, recipe_of
-from ..state_reader.fixtures import late_definitions
-from .teardowns import undoes_something
+from ..shared import SharedSpec, spec_of
+from .fixtures import Definition, arguments_of, late_definitions, undoes_something
 
-Definition = pytest.FixtureDef[object]
 LONGEST_LABEL = 40  # characters of a service's parameters
 
 
 def fixture_keys(session: pytest.Session) -> dict[Definition, str]:
-    """For each shared fixture, its name and its place. One that several modules import has one key."""
+    """Return, for each shared fixture, its name and its place.
+
+    One that several modules import has one key.
+    """
     copies: dict[tuple[int, str], list[Definition]] = defaultdict(list)
     for definition in all_fixture_definitions(session):
-        if recipe := recipe_of(definition):
-            copies[id(recipe), definition.argname].append(definition)
+        if spec := spec_of(definition):
+            copies[id(spec), definition.argname].append(definition)
     keys = {}
     for definitions in copies.values():
         function = inspect.unwrap(definitions[0].func)
@@ -63,34 +61,18 @@ def fixture_keys(session: pytest.Session) -> dict[Definition, str]:
     return keys
 
 
-def arguments_of(definition: Definition, node: Any) -> Iterator[Definition]:
-    """The fixtures that one takes, as a test sees them. Its own name means the fixture that it overrides."""
-    recipe = recipe_of(definition)
-    names = recipe.needs if recipe else definition.argnames
-    for name in names:
-        found = list(visible_fixtures(node, name))
-        if definition in found:
-            del found[found.index(definition) :]
-        if found:
-            yield found[-1]
-
-
-def used_fixtures(item: pytest.Item) -> dict[str, Definition]:
-    """By name: those that an item takes or asks for at run time, and what they take in turn."""
-    every = reach([*taken_fixtures(item), *late_definitions(item, ())], lambda one: arguments_of(one, item))
-    return {definition.argname: definition for definition in reversed(every)}
-
-
 def reveal_shared_arguments(metafunc: pytest.Metafunc) -> None:
     """Let pytest see the shared fixtures that shared fixtures take, so that their parameters apply."""
     for name in metafunc.fixturenames:  # which grows
         definition = closest_fixture(metafunc.definition, name)
-        if definition and recipe_of(definition):
-            shared = filter(recipe_of, arguments_of(definition, metafunc.definition))
+        if definition and spec_of(definition):
+            shared = filter(spec_of, arguments_of(definition, metafunc.definition))
             add_shared_arguments(metafunc, definition, [one.argname for one in shared])
 
 
 class ServiceReader:
+    """Finds the services that each item needs."""
+
     def __init__(self, session: pytest.Session, address_of: AddressOf) -> None:
         self._root = session.config.rootpath
         self._address_of = address_of
@@ -102,12 +84,12 @@ class ServiceReader:
         self._labels: set[str] = set()
 
     def read(self, item: pytest.Item) -> list[SharedInstance]:
-        """The services of an item, each after those that it needs."""
+        """Return the services of an item, each after those that it needs."""
         used = taken_fixtures(item)
         for definition in late_definitions(item, ()):
-            recipe = recipe_of(definition)
+            spec = spec_of(definition)
             # One that is asked for at run time needs no plan, unless it has prerequisites or locks.
-            if recipe and recipe.arguments:
+            if spec and spec.arguments:
                 used.append(definition)
         seen: dict[Definition, list[SharedInstance]] = {}
         found = {one.key: one for definition in used for one in self._closure(definition, item, seen)}
@@ -124,13 +106,13 @@ class ServiceReader:
             for argument in arguments_of(definition, item):
                 by_key.update({one.key: one for one in self._closure(argument, item, seen)})
             needs = list(by_key.values())
-            if recipe := recipe_of(definition):
-                needs.append(self._instance(definition, recipe, item, needs))
+            if spec := spec_of(definition):
+                needs.append(self._instance(definition, spec, item, needs))
             seen[definition] = needs
         return seen[definition]
 
     def _instance(
-        self, definition: Definition, recipe: Recipe, item: pytest.Item, needs: list[SharedInstance]
+        self, definition: Definition, spec: SharedSpec, item: pytest.Item, needs: list[SharedInstance]
     ) -> SharedInstance:
         if definition not in self._keys:  # its file has been collected since
             self._keys = fixture_keys(self._session)
@@ -141,9 +123,9 @@ class ServiceReader:
         text = _exact_text(values)
         identity = (fixture, *map(self._values.of_value, values), *map(type, values), text)
         if identity not in self._instances:
-            declaration = self._declaration(definition, recipe, item, needs)
+            declaration = self._declaration(definition, spec, item, needs)
             session_fixtures = _session_fixtures(definition, item)
-            obstacle = self._why_not_kept(definition, item, text) if recipe.is_kept else ""
+            obstacle = self._why_not_kept(definition, item, text) if spec.is_kept else ""
             if obstacle and self._session.config.getoption("depends_keep"):
                 warning = f"{definition.argname} cannot be kept, since {obstacle}"
                 declaration.warnings = tuple(dict.fromkeys([*declaration.warnings, warning]))
@@ -153,9 +135,9 @@ class ServiceReader:
                 name=definition.argname,
                 needs=[one.key for one in needs],
                 declaration=declaration,
-                is_eager=recipe.is_eager,
-                is_kept=recipe.is_kept and not obstacle and all(one.is_kept for one in needs),
-                definition=_definition_digest(recipe),
+                is_eager=spec.is_eager,
+                is_kept=spec.is_kept and not obstacle and all(one.is_kept for one in needs),
+                definition=_definition_digest(spec),
                 session_fixtures=[f"{one.argname}@{one.baseid}" for one in session_fixtures],
             )
         return self._instances[identity]
@@ -190,19 +172,19 @@ class ServiceReader:
         return f"{name}[{label}]@{place}#{_digest(exact or '')}"
 
     def _declaration(
-        self, definition: Definition, recipe: Recipe, item: pytest.Item, needs: list[SharedInstance]
+        self, definition: Definition, spec: SharedSpec, item: pytest.Item, needs: list[SharedInstance]
     ) -> Declaration:
         if self._keys[definition] in self._declarations:
             return self._declarations[self._keys[definition]]
-        code = inspect.unwrap(recipe.function).__code__
+        code = inspect.unwrap(spec.function).__code__
         file, name = relative(code.co_filename, self._root), definition.argname
         declaration = Declaration(Location(file, code.co_firstlineno))
         declaration.place = Place(file, file)
         declaration.lock_holder = name
         self._declarations[self._keys[definition]] = declaration
-        read_arguments(declaration, (), dict(recipe.arguments), self._address_of)
+        read_arguments(declaration, (), dict(spec.arguments), self._address_of)
         unkept = [one.name for one in needs if not one.is_kept]
-        if recipe.is_kept and unkept:
+        if spec.is_kept and unkept:
             declaration.warnings += (f"{name} cannot be kept, unless {unkept[0]} has keep=True too",)
         for other in _foreign_async_fixtures(definition, item):
             declaration.warnings += (
@@ -214,10 +196,12 @@ class ServiceReader:
 
 
 def _session_fixtures(definition: Definition, item: pytest.Item) -> list[Definition]:
-    """The ordinary fixtures that the process which runs a shared one has to set up, but for pytest's own."""
+    """Return the ordinary fixtures that the process which runs a shared one has to set up, but for pytest's
+    own.
+    """
 
     def ordinary_arguments(one: Definition) -> list[Definition]:
-        return [other for other in arguments_of(one, item) if not recipe_of(other)]
+        return [other for other in arguments_of(one, item) if not spec_of(other)]
 
     found = reach(ordinary_arguments(definition), ordinary_arguments)
     return [one for one in found if one.scope == "session" and not is_built_in(one)]
@@ -227,7 +211,7 @@ def _foreign_async_fixtures(definition: Definition, item: pytest.Item) -> Iterat
     todo = [definition]
     for one in todo:
         for other in arguments_of(one, item):
-            if other not in todo and not recipe_of(other):
+            if other not in todo and not spec_of(other):
                 todo.append(other)
                 function = inspect.unwrap(other.func)
                 if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
@@ -238,19 +222,24 @@ def _digest(text: str) -> str:
     return sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:16]
 
 
-def _definition_digest(recipe: Recipe) -> str:
-    """Tells an edit of a fixture itself, where `watch=` has narrowed the files that it rests on."""
-    if recipe.watch is None:
+def _definition_digest(spec: SharedSpec) -> str:
+    """Return a digest that shows an edit of a kept fixture itself, where `watch=` has narrowed the files that
+    count.
+    """
+    if spec.watch is None:
         return ""
     source = ""
-    if recipe.watch:
+    if spec.watch:
         with suppress(OSError):  # it has no file
-            source = inspect.getsource(recipe.function)
-    return _digest(repr((recipe.watch, source)))
+            source = inspect.getsource(spec.function)
+    return _digest(repr((spec.watch, source)))
 
 
 def _exact_text(value: object, depth: int = 8) -> str | None:
-    """A text that differs for values of other types or contents, in any process. None if there is none."""
+    """Return a text that differs for values of other types or contents, in any process.
+
+    None if there is none.
+    """
     kind = f"{type(value).__module__}.{type(value).__qualname__}"
     parts: list[object]
     if value is None or isinstance(value, (Enum, str, bytes, Number, PurePath, date, UUID, re.Pattern)):
@@ -279,7 +268,7 @@ def _exact_text(value: object, depth: int = 8) -> str | None:
 
 
 def _as_text(value: object, depth: int = 4) -> str | None:
-    """A short text for a label. None for a value whose text might differ between processes."""
+    """Return a short text for a label. None for a value whose text might differ between processes."""
     if isinstance(value, Enum):
         return value.name
     if value is None or isinstance(value, (str, bytes, int, float, PurePath)):

@@ -1,22 +1,22 @@
-"""What the plan needs to know of pytest's items: their scopes, fixtures and groups."""
+"""What the plan needs to know of pytest's items: their scopes, fixtures, xdist groups and checksums."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Any
+from zlib import crc32
 
 import pytest
 
-from ..compat import combined, xdist_modes
-from ..core.declarations import Test
-from ..core.plan import SESSION, Plan
-from ..core.planning.builder import Scopes, Traits, build_plan
-from ..core.planning.planner import Layout
-from ..core.results import Block
+from ..graph.declarations import Test
+from ..graph.plan import SESSION, Checksums, Plan
+from ..graph.planner import Layout, Scopes, Traits, build_plan
+from ..graph.results import Block
 from ..internals.pytest import is_built_in, taken_fixtures
-from ..state_reader.fixtures import Instance, local_instances, session_variant
+from .fixtures import Instance, has_shared_fixture, local_instances, session_variant
 from .items import items_of
-from .own_fixtures import has_shared_fixture
+
+GROUPING = ("loadscope", "loadfile", "loadgroup")
 
 
 def make_plan(
@@ -54,6 +54,8 @@ def make_plan(
 
 
 class TraitReader:
+    """Reads each test's scope, wide fixtures and xdist group from its item."""
+
     def __init__(self, session: pytest.Session, mode: str) -> None:
         self._mode = mode
         self._scopes: dict[object, int] = {}
@@ -62,14 +64,14 @@ class TraitReader:
         self._scope_of(session)
 
     def scopes(self) -> Scopes:
-        """Those of the tests that have been read."""
+        """Return the scopes of the tests that have been read."""
         return Scopes(self._parents, self._labels)
 
     def traits(self, test: Test) -> Traits:
         item = test.item
         group = ""
-        if self._mode in xdist_modes.GROUPING:
-            group = xdist_modes.group_of(test, self._mode)
+        if self._mode in GROUPING:
+            group = group_of(test, self._mode)
         local = local_instances(item)
         own = [one.definition for one in local if not is_built_in(one.definition)]
         return Traits(
@@ -88,7 +90,7 @@ class TraitReader:
         return self._scopes[node]
 
     def _instances(self, test: Test, local: Sequence[Instance]) -> dict[Hashable, int]:
-        """The instances of a test's class and module fixtures, else one for its session parameters."""
+        """Return the instances of a test's class and module fixtures, else one for its session parameters."""
         variant = session_variant(test.item) if test.wide_params else ()
         if local:
             return {(instance, variant): self._scope_of(instance.node) for instance in local}
@@ -98,9 +100,16 @@ class TraitReader:
 
 
 def _dividers(config: pytest.Config, tests: Sequence[Test], mode: str) -> list[int]:
-    """The places in the serial order where another plugin, or `--ff` or `--nf`, has asked for that order."""
+    """Return the places in the serial order where another plugin, or `--ff` or `--nf`, has asked for that
+    order.
+    """
     dividers: set[int] = set()
-    for key in combined.order_keys(config, mode):
+    keys: list[Callable[[Test], Hashable]] = []  # where one changes, the order was asked for
+    if sorting := config.hook.pytest_xdepends_sorting(config=config):
+        keys.append(sorting.order_key)
+    if mode in GROUPING and not config.getoption("loadscopereorder", True):
+        keys.append(lambda test: group_of(test, mode) or test)
+    for key in keys:
         values = list(map(key, tests))
         dividers.update(index for index in range(1, len(tests)) if values[index] != values[index - 1])
     goes_first = _goes_first(config, tests)
@@ -115,7 +124,7 @@ def _wide_fixtures(item: pytest.Item) -> set[object]:
 
 
 def _goes_first(config: pytest.Config, tests: Sequence[Test]) -> Container[str]:
-    """The node ids that `--ff` or `--nf` puts first."""
+    """Return the node ids that `--ff` or `--nf` puts first."""
     if config.getoption("failedfirst", False):
         failed: dict[str, bool] = config.cache.get("cache/lastfailed", {})
         if failed:
@@ -129,3 +138,52 @@ def _goes_first(config: pytest.Config, tests: Sequence[Test]) -> Container[str]:
     files = dict.fromkeys(item.path for item in items)
     saved_last = max(files, key=lambda path: path.stat().st_mtime)
     return {item.nodeid for item in items if item.path == saved_last}
+
+
+def group_of(test: Test, mode: str) -> str:
+    if mode == "loadgroup":
+        marks = test.item.iter_markers("xdist_group")
+        return "_".join(sorted(set(map(_group_name, marks))))
+    return {"loadscope": test.place.address, "loadfile": test.place.file}.get(mode, "")
+
+
+def _group_name(mark: pytest.Mark) -> str:
+    if mark.args:
+        return str(mark.args[0])
+    return str(mark.kwargs.get("name", "default"))
+
+
+def checksums(collected: Sequence[pytest.Item], plan: Plan, tests: Sequence[Test]) -> Checksums:
+    """Return the checksums by which the controller sees how two workers' collections differ.
+
+    `tests` are the plan's.
+    """
+    values = cases = 0
+    for unit in plan.units:
+        if not unit.is_isolated:
+            continue
+        for number in unit.tests:
+            test = tests[number]
+            params = test.params or {}
+            text = _plain_text(list(params.values()))
+            values += _checksum(test.bare + text)
+            cases += _checksum(test.id + text)
+    return Checksums(_checksum("\n".join(item.nodeid for item in collected)), values, cases)
+
+
+def _checksum(text: str) -> int:
+    return crc32(text.encode("utf-8", "surrogatepass"))
+
+
+def _plain_text(value: object, depth: int = 3) -> str:
+    """Return a text for the plain parts of a value.
+
+    It leaves out the suite's own objects, whose `repr` may do anything.
+    """
+    if type(value) in (str, bytes, bool, float):
+        return repr(value)
+    if type(value) is int:
+        return hex(value)  # which has no limit on its length
+    if isinstance(value, (tuple, list)) and depth:
+        return ",".join(_plain_text(one, depth - 1) for one in value)
+    return ""

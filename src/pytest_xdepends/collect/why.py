@@ -7,22 +7,20 @@ from collections.abc import Container, Iterator, Sequence
 
 import pytest
 
-from ..core.declarations import ROOT, Declaration, Test
-from ..core.edges import KINDS, ORDER, REQUIRES
-from ..core.graph import tests_behind
-from ..core.linking.groups import Group
-from ..core.linking.linker import Target
-from ..core.linking.references import closest
-from ..core.plan import Plan
-from ..core.planning.pull_in import Selection
-from ..core.text import count, some
-from .locations import Locator
+from ..graph.declarations import ROOT, Declaration, Test
+from ..graph.edges import KINDS, ORDER, REQUIRES, tests_behind
+from ..graph.linker import Group, Target
+from ..graph.plan import Plan
+from ..graph.references import closest
+from ..graph.selection import Selection
+from ..graph.text import count, some
+from .items import Locator
 
 MOST_TESTS = 20  # that are explained for one reference, or listed under one heading
 
 
 def find(reference: str, selection: Selection) -> list[Test]:
-    """A reference from rootdir, or else the name of a test in any file."""
+    """Return the tests that a reference means from rootdir, or else those with this name in any file."""
     linker = selection.linker
     found = linker.resolver.resolve(reference, ROOT)
     if not found:
@@ -40,6 +38,8 @@ def find(reference: str, selection: Selection) -> list[Test]:
 
 
 class WhyReport:
+    """Writes the lines of `--depends-why` for the tests of one plan."""
+
     def __init__(
         self,
         plan: Plan,
@@ -74,7 +74,8 @@ class WhyReport:
             yield f"and {count(len(tests) - MOST_TESTS, 'more test')}"
 
     def _asking(self, test: Test) -> list[tuple[Test, Declaration, str]]:
-        """The tests that name this one or a group with it, each with its declaration and kind of edge."""
+        """Return the tests that name this one or a group with it, each with its declaration and kind of
+        edge."""
         askers = list(self._askers.get(test, ()))
         for target, own in self._askers.items():
             if isinstance(target, Group) and test in target.members:
@@ -172,7 +173,7 @@ class WhyReport:
             yield f"is {planned.block}"
 
     def _source(self, declaration: Declaration, target: Target | None = None, word: str = "") -> str:
-        """The line of a declaration that has this word, or else that names this target."""
+        """Return the line of a declaration that has this word, or else that names this target."""
         if declaration.rule:
             return f"{self._locate(declaration.owner)}: {declaration.rule}"
         if not word:

@@ -12,6 +12,8 @@ from typing import Any, Protocol
 
 
 class Watcher(Protocol):
+    """Whoever is shown the child processes that a block starts."""
+
     def starting(self, child: Popen[Any], options: dict[str, Any]) -> AbstractContextManager[None]:
         """Surround the start of a child. It may change the keyword arguments."""
 

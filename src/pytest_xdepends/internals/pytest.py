@@ -25,6 +25,8 @@ from _pytest.runner import collect_one_node
 from _pytest.scope import Scope
 from _pytest.skipping import evaluate_skip_marks
 
+from . import require
+
 __all__ = ["collect_one_node", "fnmatch_ex", "reorder_items"]
 # collect_one_node: collects one more node without a second `perform_collect`, which duplicates modules.
 # fnmatch_ex: the matching behind `python_files` and `norecursedirs`.
@@ -32,12 +34,15 @@ __all__ = ["collect_one_node", "fnmatch_ex", "reorder_items"]
 
 
 def has_skip_mark(item: pytest.Item) -> bool:
-    """Nothing public evaluates `skipif` conditions."""
+    """Return whether a mark skips a test. Nothing public evaluates `skipif` conditions."""
     return evaluate_skip_marks(item) is not None
 
 
 def is_skipped_by_mark(item: pytest.Item) -> bool:
-    """Outside the test's setup, where a condition that cannot be evaluated will be reported."""
+    """Do as `has_skip_mark`, but take a condition that cannot be evaluated as false.
+
+    The test's setup will report it.
+    """
     try:
         return has_skip_mark(item)
     except (Exception, pytest.fail.Exception):
@@ -45,7 +50,10 @@ def is_skipped_by_mark(item: pytest.Item) -> bool:
 
 
 def expression_test(option: str, expression: str) -> Callable[[pytest.Item], bool]:
-    """pytest applies `-k` and `-m` to a whole list only, and only as they were typed."""
+    """Return a function that says whether one item matches a `-k` or `-m` expression.
+
+    pytest applies `-k` and `-m` to a whole list only, and only as they were typed.
+    """
     evaluate = Expression.compile(expression).evaluate
     if option == "-k":
         return lambda item: evaluate(KeywordMatcher.from_item(item))
@@ -56,7 +64,7 @@ def expression_test(option: str, expression: str) -> Callable[[pytest.Item], boo
 
 
 def pyarg_path(config: pytest.Config, name: str) -> Path:
-    """Where a `testpaths` entry leads under `--pyargs`."""
+    """Return where a `testpaths` entry leads under `--pyargs`."""
     resolve: Any = resolve_collection_argument
     index = [0] if "arg_index" in resolve.__code__.co_varnames else []
     found = resolve(config.rootpath, name, *index, as_pypath=True)
@@ -65,7 +73,7 @@ def pyarg_path(config: pytest.Config, name: str) -> Path:
 
 
 def added_arguments(config: pytest.Config) -> list[Any]:
-    """The definitions of the command-line options that are neither pytest's own nor xdist's."""
+    """Return the definitions of the command-line options that are neither pytest's own nor xdist's."""
 
     def arguments(parser: Any) -> list[Any]:
         groups = dict.fromkeys([parser._anonymous, *parser._groups])
@@ -76,28 +84,32 @@ def added_arguments(config: pytest.Config) -> list[Any]:
 
 
 def added_settings(config: pytest.Config) -> set[str]:
-    """The names of the configuration options that are not pytest's own."""
+    """Return the names of the configuration options that are not pytest's own."""
     return config._parser._inidict.keys() - get_config()._parser._inidict.keys() - {"addopts", "pythonpath"}
 
 
 def fixture_definitions(item: pytest.Item) -> Mapping[str, Sequence[pytest.FixtureDef[object]]]:
-    """An item names its fixtures in public, but not their scopes."""
+    """Return the definitions of an item's fixtures, by name.
+
+    An item names its fixtures in public, but not their scopes.
+    """
     info = getattr(item, "_fixtureinfo", None)
     return info.name2fixturedefs if info else {}
 
 
 def definitions_of(item: pytest.Item) -> list[pytest.FixtureDef[object]]:
-    """Of all the fixtures that an item takes, also those that are overridden."""
+    """Return the definitions of all the fixtures that an item takes, also those that are overridden."""
     return [definition for definitions in fixture_definitions(item).values() for definition in definitions]
 
 
 def taken_fixtures(item: pytest.Item) -> list[pytest.FixtureDef[object]]:
-    """The closest definition of each fixture that an item takes."""
+    """Return the closest definition of each fixture that an item takes."""
     return [definitions[-1] for definitions in fixture_definitions(item).values() if definitions]
 
 
 def all_fixture_definitions(session: pytest.Session) -> Iterator[pytest.FixtureDef[object]]:
-    """Also those that no test names, since one may ask for them at run time."""
+    """Yield every fixture definition, also those that no test names, since one may ask for them at run
+    time."""
     manager: Any = session._fixturemanager
     if hasattr(manager, "_arg2fixturedefs"):  # before pytest 9.2
         lists = manager._arg2fixturedefs.values()
@@ -109,13 +121,13 @@ def all_fixture_definitions(session: pytest.Session) -> Iterator[pytest.FixtureD
 
 
 def visible_fixtures(node: Any, name: str) -> Sequence[pytest.FixtureDef[object]]:
-    """The definitions of a name as a test under `node` sees them, the closest last."""
+    """Return the definitions of a name as a test under `node` sees them, the closest last."""
     find: Any = node.session._fixturemanager.getfixturedefs
     return find(name, _as_fixture_manager_takes(node)) or ()
 
 
 def closest_fixture(node: Any, name: str) -> pytest.FixtureDef[object] | None:
-    """The definition that a name means to a test under `node`."""
+    """Return the definition that a name means to a test under `node`."""
     definitions = visible_fixtures(node, name)
     if not definitions:
         return None
@@ -129,23 +141,27 @@ def _as_fixture_manager_takes(node: Any) -> object:
 
 
 def set_argument_names(definition: pytest.FixtureDef[object], names: tuple[str, ...]) -> None:
-    """The fixtures that pytest sets up for another, and whose scopes it checks."""
+    """Set the fixtures that pytest sets up for another, and whose scopes it checks."""
     vars(definition)["argnames"] = names
 
 
 def requesting_item(request: pytest.FixtureRequest) -> pytest.Item:
-    """The `node` of a session fixture's request is the session, from where no conftest's fixture is seen."""
+    """Return the test for which a fixture is being set up.
+
+    The `node` of a session fixture's request is the session, from where no conftest's fixture is seen.
+    """
     return request._pyfuncitem
 
 
 def definition_of(request: pytest.FixtureRequest) -> pytest.FixtureDef[object]:
-    """Of the fixture that was given this request. Its name may stand for several."""
+    """Return the definition of the fixture that was given this request. Its name may stand for several."""
+    require(request, "fixture request")
     definition: pytest.FixtureDef[object] = vars(request)["_fixturedef"]
     return definition
 
 
 def requested_names(item: pytest.Item) -> list[str]:
-    """The fixtures of a running test, with those that it has asked for since it began."""
+    """Return the fixtures of a running test, with those that it has asked for since it began."""
     return getattr(getattr(item, "_request", None), "fixturenames", [])
 
 
@@ -177,7 +193,7 @@ def switch_off(definition: pytest.FixtureDef[object]) -> None:
 def request_outside_test(
     item: Any, definition: pytest.FixtureDef[object], *, as_argument: bool = False
 ) -> pytest.FixtureRequest:
-    """A request for a session fixture as this item would make it, though the item is not running.
+    """Return a request for a session fixture as this item would make it, though the item is not running.
 
     With `as_argument`, it is that of a nameless fixture, which can ask for this one.
     """
@@ -208,12 +224,15 @@ def add_shared_arguments(metafunc: Any, definition: pytest.FixtureDef[object], n
 
 
 def wide_parameters(callspec: Any) -> tuple[str, ...]:
-    """The names of the parameters of class scope or wider. Only the call specification knows scopes."""
+    """Return the names of the parameters of class scope or wider.
+
+    Only the call specification knows scopes.
+    """
     return tuple(name for name, scope in callspec._arg2scope.items() if scope.value != "function")
 
 
 def has_leftovers(session: pytest.Session, item: pytest.Item | None) -> bool:
-    """Whether a scope is up that `item` is not in. pytest's setup would fail an assertion on it."""
+    """Return whether a scope is up that `item` is not in. pytest's setup would fail an assertion on it."""
     deepest = next(reversed(session._setupstate.stack), None)
     if deepest is None or (item and deepest is item.parent):
         return False
@@ -248,7 +267,7 @@ def scopes_kept(kept: Any, following: pytest.Item | None) -> Iterator[None]:
 
 
 def item_state(item: pytest.Item) -> Callable[[], None]:
-    """Returns a function that puts back what plugins keep on an item now and remove in its teardown."""
+    """Return a function that puts back what plugins keep on an item now and remove in its teardown."""
     stash, attributes = dict(item.stash._storage), dict(vars(item))
 
     def restore() -> None:
@@ -259,7 +278,7 @@ def item_state(item: pytest.Item) -> Callable[[], None]:
 
 
 def forget_output(item: pytest.Item) -> None:
-    """What was captured in an earlier attempt or teardown would be reported again."""
+    """Drop what was captured for an item so far, which would otherwise be reported again."""
     item._report_sections.clear()
 
 
@@ -295,7 +314,10 @@ def merge_junit_case(config: pytest.Config) -> None:
 
 @contextmanager
 def called_last(hook: pluggy.HookCaller, plugins: Sequence[object]) -> Iterator[None]:
-    """Inside a wrapper of `hook`: put off these plugins' implementations until the block has ended."""
+    """Put off these plugins' implementations of a hook until the block has ended.
+
+    Use it inside a wrapper of that hook.
+    """
     implementations: list[Any] = [
         one for one in hook.get_hookimpls() if any(one.plugin is own for own in plugins)
     ]
@@ -313,7 +335,10 @@ def called_last(hook: pluggy.HookCaller, plugins: Sequence[object]) -> Iterator[
 
 
 def ending_finalizers(item: pytest.Item, following: pytest.Item | None) -> Iterator[tuple[object, list[Any]]]:
-    """The live lists of finalizers of the nodes that end now. A report does not say whose has failed."""
+    """Return the live lists of finalizers of the nodes that end now.
+
+    A report does not say whose has failed.
+    """
     staying = following.listchain() if following else []
     stack = item.session._setupstate.stack
     return ((node, finalizers) for node, (finalizers, _) in stack.items() if node not in staying)
@@ -333,14 +358,14 @@ def recount(
 def hook_of(
     config: pytest.Config, name: str, plugins: Iterable[object], but: Iterable[object]
 ) -> pluggy.HookCaller:
-    """A hook that calls only some plugins. They go by identity, since a plugin may define `==`."""
+    """Return a hook that calls only some plugins. They go by identity, since a plugin may define `==`."""
     manager = config.pluginmanager
     called = set(map(id, plugins)) - set(map(id, but))
     return manager.subset_hook_caller(name, [one for one in manager.get_plugins() if id(one) not in called])
 
 
 def is_ignored(path: Path, folder: pytest.Collector, unasked: Iterable[object]) -> bool:
-    """What `pytest_ignore_collect` says without some plugins.
+    """Return what `pytest_ignore_collect` says without some plugins.
 
     Older releases wrap this hook, to give its implementations the path as a `py.path` too.
     """
@@ -350,13 +375,19 @@ def is_ignored(path: Path, folder: pytest.Collector, unasked: Iterable[object]) 
 
 
 def set_stepwise_status(config: pytest.Config, text: str) -> None:
-    """The stepwise plugin has counted by position in the list, which says nothing here."""
+    """Replace the line that `--sw` prints.
+
+    The stepwise plugin has counted by position in the list, which says nothing here.
+    """
     plugin: Any = config.pluginmanager.getplugin("stepwiseplugin")
     plugin.report_status = [text] if isinstance(plugin.report_status, list) else text
 
 
 def show_all_to_collection(config: pytest.Config) -> None:
-    """Under `--lf`, two plugins hide the files and tests that did not fail last time."""
+    """Let collection see all files and tests again.
+
+    Under `--lf`, two plugins hide the files and tests that did not fail last time.
+    """
     for name in ("lfplugin-collwrapper", "lfplugin-collskip"):
         if config.pluginmanager.has_plugin(name):
             config.pluginmanager.unregister(name=name)
@@ -376,7 +407,7 @@ def given_arguments(definition: pytest.FixtureDef[object], arguments: Mapping[st
 
 
 def crash_of(report: pytest.TestReport) -> Any:
-    """The `message`, `path` and `lineno` of the exception behind a failure, or None."""
+    """Return the `message`, `path` and `lineno` of the exception behind a failure, or None."""
     return getattr(report.longrepr, "reprcrash", None)
 
 
@@ -394,7 +425,7 @@ def hide_values(report: pytest.TestReport, names: Container[str], mask: Callable
 
 
 def xunit_name(definition: pytest.FixtureDef[object]) -> str | None:
-    """The function that a fixture of pytest's own stands for, such as `setUpClass`."""
+    """Return the function that a fixture of pytest's own stands for, such as `setUpClass`."""
     names = ("setUpClass", "setup_class", "setup_module")
     return next((name for name in names if f"_{name}_fixture" in definition.argname), None)
 

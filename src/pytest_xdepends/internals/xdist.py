@@ -9,14 +9,11 @@ from typing import Any
 
 import pytest
 
-from .check import require, unsupported
+from . import require, unsupported
 
 XdistWorker = Any  # xdist's WorkerController
 
 MODEL = "_xdepends_model"  # in the specification of a single-use worker: the seat of its model
-
-OF_SESSION = ("queue.put", "sched", "triggershutdown", "nodemanager", "_active_nodes", "terminal")
-OF_INTERACTOR = ("channel.setcallback", "pytest_runtestloop")
 
 # By the name of the scheduler's class.
 MODES = {
@@ -32,7 +29,8 @@ def name_of(worker: XdistWorker) -> str:
 
 
 def seat_of(worker: XdistWorker) -> int:
-    """A number that a worker shares with its replacement, and with the single-use ones modelled on it."""
+    """Return a number that a worker shares with its replacement, and with the single-use ones modelled on
+    it."""
     spec = worker.gateway.spec
     return int(vars(spec).get(MODEL, id(spec)))
 
@@ -42,7 +40,10 @@ def is_single_use(worker: XdistWorker) -> bool:
 
 
 def can_be_copied(worker: XdistWorker) -> bool:
-    """execnet's socket server takes one connection at a time, so a second would wait for ever."""
+    """Return whether another worker can be started like this one.
+
+    execnet's socket server takes one connection at a time, so a second would wait for ever.
+    """
     return not worker.gateway.spec.socket
 
 
@@ -51,12 +52,12 @@ def retire(worker: XdistWorker) -> None:
 
 
 def origin_of(report: pytest.TestReport) -> tuple[XdistWorker, int | None]:
-    """The worker that a report came from, and the index of its item."""
+    """Return the worker that a report came from, and the index of its item."""
     return getattr(report, "node", None), getattr(report, "item_index", None)
 
 
 def is_crash(report: pytest.TestReport) -> bool:
-    """Whether xdist has made the report, for a worker that has died."""
+    """Return whether xdist has made the report, for a worker that has died."""
     return str(report.when) == "???" and hasattr(report, "node")
 
 
@@ -70,13 +71,14 @@ class Session:
 
     def __init__(self, config: pytest.Config) -> None:
         self._session: Any = config.pluginmanager.getplugin("dsession")
-        require(self._session, OF_SESSION)
+        require(self._session, "dsession")
+        require(self._session.nodemanager, "node manager")
         # The loop calls the method `worker_<name>` for each event.
         self._session.worker_xdepends = lambda call: call()
         self._shut_down: Callable[[], None] = self._session.triggershutdown
 
     def call_soon(self, call: Callable[[], None]) -> None:
-        """From execnet's threads: run `call` in the loop, in order with xdist's own events."""
+        """Run `call` in xdist's loop, in order with its own events. Any thread may ask for that."""
         self._session.queue.put(("xdepends", {"call": call}))
 
     @cached_property
@@ -87,7 +89,7 @@ class Session:
         )
 
     def pool_of(self, worker: XdistWorker) -> int:
-        """A number for the workers that share one run of the tests. Only `--dist each` has several."""
+        """Return a number for the workers that share one run of the tests. Only `--dist each` has several."""
         if self.mode == "each":
             return seat_of(worker)
         return 0
@@ -98,7 +100,10 @@ class Session:
         return type(self._session.sched)
 
     def take_over(self, scheduler: object, on_shutdown: Callable[[], None]) -> None:
-        """xdist makes its scheduler before collection, and shuts down before cleanups could run."""
+        """Put our scheduler and our shutdown in the place of xdist's.
+
+        xdist makes its scheduler before collection, and shuts down before cleanups could run.
+        """
         _ = self.scheduler_class
         self._session.sched = scheduler
         self._session.triggershutdown = on_shutdown
@@ -136,7 +141,7 @@ class Session:
         return str(self._session.shouldstop or "")
 
     def stop(self, reason: str) -> None:
-        """The loop then ends the run as interrupted."""
+        """Make xdist's loop end the run as interrupted."""
         self._session.shouldstop = self._session.shouldstop or reason
 
 
@@ -151,6 +156,7 @@ class LoneWorkers:
         self._config = config
         self._put_event = put_event
         self._manager: Any = NodeManager(config, specs=["popen"])
+        require(self._manager, "node manager")
         config.hook.pytest_xdist_setupnodes(config=config, specs=self._manager.specs)
         config.add_cleanup(self._manager.teardown_nodes)
         self._started = 0
@@ -192,16 +198,19 @@ class Interactor:
         if not found:
             raise unsupported("there is no WorkerInteractor")
         self.plugin = found[0]
-        require(self.plugin, OF_INTERACTOR)
+        require(self.plugin, "interactor")
         self.ramp_delay: float = getattr(self.plugin, "rampdelay", 0.0)
         self._set_title = self.plugin.pytest_runtestloop.__globals__.get("worker_title", lambda title: None)
 
     def show(self, item: pytest.Item | None) -> None:
-        """In the title of the process, as xdist's own loop does."""
+        """Show the running test in the title of the process, as xdist's own loop does."""
         self._set_title(f"[pytest-xdist running] {item.nodeid}" if item else "[pytest-xdist idle]")
 
     def on_shutdown(self, call: Callable[[], None]) -> None:
-        """With our scheduler, a shutdown and a closed connection are all that xdist's channel brings."""
+        """Call a function when the controller shuts this worker down, or is gone.
+
+        With our scheduler, a shutdown and a closed connection are all that xdist's channel brings.
+        """
         self.plugin.channel.setcallback(lambda _: call(), endmarker=None)
 
     @property
@@ -210,5 +219,8 @@ class Interactor:
         return int(getattr(self.plugin, "item_index", 0))
 
     def reports_are_for(self, test: int) -> None:
-        """xdist labels each report with this index, and checks the node id against it."""
+        """Tell xdist whose reports come next.
+
+        xdist labels each report with this index, and checks the node id against it.
+        """
         self.plugin.item_index = test

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import lru_cache
 
-from ..core.plan import Plan
-from ..core.text import some
+from ..graph.plan import Plan
+from ..graph.text import some
 from .encoding import decode_plan
-from .worker_handle import Collected
+from .greeting import Collected
 
+FROM_TIES = ("ties", "units", "holders", "untied", "watched_tests")  # fields of a plan
 ADVICE = "Every worker needs the same files, and collection must not depend on chance, time or the machine."
 SORT_THEM = "That happens if parametrize is given a set, and would lose cases. Give it a sorted list."
 USUAL_CAUSES = (
@@ -16,6 +18,7 @@ USUAL_CAUSES = (
     " a temporary path or an object's address: give such cases fixed ids with ids=.\n"
     "Otherwise the workers see different files, or a conftest selects tests by the machine or the worker."
 )
+_decoded = lru_cache(maxsize=2)(decode_plan)  # most workers send the same
 
 
 def disagreement(one: Collected, other: Collected) -> str | None:
@@ -40,15 +43,15 @@ def _of_graphs(one: Collected, other: Collected) -> str | None:
     if one.plan is None or other.plan is None:
         finder = one if one.plan else other
         return f"the graph: only {finder.worker} found dependencies\n{ADVICE}"
-    plan, other_plan = decode_plan(one.plan), decode_plan(other.plan)
+    plan, other_plan = _decoded(one.plan), _decoded(other.plan)
     if plan.is_watched != other_plan.is_watched:
         finder = other if plan.is_watched else one
         return f"the graph: only {finder.worker} found dependencies\n{ADVICE}"
     sums, other_sums = plan.checksums, other_plan.checksums
     if sums.values == other_sums.values and sums.cases != other_sums.cases:
         return f"the cases of an isolated test: equal ids stand for different values\n{SORT_THEM}"
-    # Ties come from reading live objects, which may differ a little. The first worker's will count.
-    from_ties = {name: getattr(other_plan, name) for name in ("ties", "units", "untied", "watched_tests")}
+    # Only one worker reads the code, and its ties will count.
+    from_ties = {name: getattr(other_plan, name) for name in FROM_TIES}
     if plan._replace(checksums=other_sums, **from_ties) == other_plan:
         return None
     if sums.order != other_sums.order and plan.errors == other_plan.errors:

@@ -8,17 +8,17 @@ from __future__ import annotations
 import _thread
 from collections.abc import Generator, Sequence
 from functools import partial
-from time import time
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from .. import __version__, clock
+from ..internals import check_names
 from ..notices import say
 from ..run.role import Role
 from ..settings import LATE
 from . import greeting
-from .worker_handle import Collected, WorkerHandle
+from .greeting import Collected, WorkerHandle
 
 if TYPE_CHECKING:
     from ..internals.xdist import Session
@@ -26,11 +26,12 @@ if TYPE_CHECKING:
 
 
 class Controller(Role):
+    """The plugin in xdist's controller. It greets the workers, and passes their events to the coordinator."""
+
     def __init__(self, session: pytest.Session) -> None:
         super().__init__(session)
         self._handles: dict[Any, WorkerHandle] = {}  # by xdist's node
         self._worker_count = 0
-        self._spans: dict[str, list[Any]] = {}  # see LAST_FAILED_RUN
         self._has_noticed_lack = False
         self._coordinator: Coordinator | None = None
         self._xdist: Session | None = None
@@ -45,12 +46,15 @@ class Controller(Role):
         handle = self._handles[node] = WorkerHandle(node, greeting.open_channel(node.gateway))
         invitation = greeting.Invitation(__version__, self.wants_plan)
         node.workerinput[greeting.KEY] = list(invitation)
-        if self._coordinator and self._coordinator.has_begun:
+        if self._coordinator and self._coordinator.has_begun():
             node.workerinput[LATE] = True
         handle.channel.setcallback(partial(self._hand_over, handle))
 
     def _hand_over(self, handle: WorkerHandle, text: str) -> None:
-        """On execnet's thread, which may only note the time and queue what has come."""
+        """Queue a worker's message for xdist's loop.
+
+        This runs on execnet's thread, which may do nothing else.
+        """
         if handle.release is None:
             handle.release = greeting.release_in(text)
             return
@@ -64,10 +68,9 @@ class Controller(Role):
     def _need_xdist(self) -> Session:
         with self._xdist_lock:
             if self._xdist is None:
-                from ..internals.check import import_internals
                 from ..internals.xdist import Session
 
-                import_internals()  # as the coordinator will, where no error could be reported
+                check_names()  # as the coordinator will, where no error could be reported
                 self._xdist = Session(self.config)
             return self._xdist
 
@@ -126,19 +129,6 @@ class Controller(Role):
         if declares or self.wants_plan:
             return "this suite declares dependencies"
         return None
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if worker := getattr(report, "node", None):
-            start = report.start or time()  # the report of a crash has no times
-            span = self._spans.setdefault(report.nodeid, [worker.gateway.id, start, start, False])
-            span[2:] = max(span[2], report.stop), span[3] or report.failed
-
-    def pytest_sessionfinish(self) -> None:
-        """Leave what ran before and beside each failure, for `--depends-explain`."""
-        if any(failed for *_, failed in self._spans.values()):
-            from ..record.cache import set_last_failed_run
-
-            set_last_failed_run(self.config, self._spans)
 
     def _stop_gently(self, reason: str) -> bool:
         return self._coordinator is not None and self._coordinator.stop_gently(reason)

@@ -1,7 +1,7 @@
 """What the controller does once a worker has begun to plan: compare the plans, then take over or watch.
 
 If any worker's plan constrains the run, the dispatcher takes the place of xdist's scheduler. If the plans
-are only there for a record, watching.py takes notes. Otherwise the run is left to xdist.
+are only there for a record, the run is *watched*. Otherwise the run is left to xdist.
 """
 
 from __future__ import annotations
@@ -12,25 +12,31 @@ from functools import partial
 
 import pytest
 
+from .. import clock
 from ..collect.plan_inputs import PlanInputs
-from ..core.plan import Plan
-from ..core.text import count
-from ..internals.xdist import Session, XdistWorker
+from ..graph.plan import Plan
+from ..graph.results import crashed
+from ..graph.text import count
+from ..internals.xdist import Session, XdistWorker, is_crash, name_of, origin_of
 from ..notices import say, warn
 from ..run.role import Role
-from . import encoding, messages
+from ..run.run import Run
+from ..runtime import messages
+from . import encoding
 from .dispatcher import Dispatcher
-from .watching import ControllerNotes
-from .worker_handle import WorkerHandle
+from .greeting import WorkerHandle
 
 
 class Coordinator:
+    """Answers the workers that plan, compares their plans, and then schedules or watches the run."""
+
     def __init__(self, role: Role, xdist: Session, handles: dict[XdistWorker, WorkerHandle]) -> None:
         self._role = role
         self._xdist = xdist
         self._handles = handles
         self._dispatcher: Dispatcher | None = None
-        self._notes: ControllerNotes | None = None
+        self._watched: dict[int, Run] = {}  # by pool
+        self._by_name: dict[str, WorkerHandle] = {}  # the workers of those
         self._plan_inputs: PlanInputs | None = None  # made once, since all workers must be told the same
         self._compared: set[WorkerHandle] = set()
         self._has_announced = False
@@ -40,8 +46,9 @@ class Coordinator:
         match encoding.from_worker(text):
             case messages.Asked(messages.WantsPlanInputs(), serial):
                 if self._plan_inputs is None:
-                    self._plan_inputs = self._role.history.plan_inputs(self._xdist.mode)
-                handle.send(messages.Answer(serial, self._plan_inputs))
+                    self._plan_inputs = self._role.need_history().plan_inputs(self._xdist.mode)
+                handle.reads_code = self._needs_reader()
+                handle.send(messages.Answer(serial, self._plan_inputs._replace(reads_code=handle.reads_code)))
             case messages.HasPlanned() as planned:
                 handle.planned = planned
             case messages.Refused(usage_error):
@@ -49,8 +56,18 @@ class Coordinator:
             case message if self._dispatcher:
                 if not handle.is_down:
                     self._dispatcher.receive(handle, message, at)
-            case message if self._notes:
-                self._notes.receive(handle, message, at)
+            case message if self._watched:
+                if isinstance(message, messages.Began) and not self._role.need_state().has_begun:
+                    self._role.begin(None if self._xdist.mode == "each" else self._xdist.worker_count)
+                self._watched[self._xdist.pool_of(handle.worker)].receive(handle.name, message, at)
+
+    def _needs_reader(self) -> bool:
+        """Return whether the next worker to plan must read the tests' code, since no other does so for it."""
+        if self._xdist.mode == "each":
+            return True
+        if self._dispatcher and self._dispatcher.has_pools:
+            return False
+        return not any(handle.reads_code and not handle.is_down for handle in self._handles.values())
 
     def has_collected(self, collected: Sequence[WorkerHandle], *, is_everyone_here: bool) -> None:
         """Compare a new worker's collection, and start once all have come.
@@ -68,9 +85,8 @@ class Coordinator:
         if self._all_agree(collected, model) and is_everyone_here:
             self._open_pools()
 
-    @property
     def has_begun(self) -> bool:
-        """Whether tests have started on our schedule."""
+        """Return whether tests have started on our schedule."""
         return self._dispatcher is not None and self._role.need_state().has_begun
 
     def went_down(self, handle: WorkerHandle, *, crashed: bool) -> None:
@@ -84,7 +100,10 @@ class Coordinator:
         self._role.need_state().abort()
 
     def stop_gently(self, reason: str) -> bool:
-        """From a signal handler. False if no test has started on our schedule."""
+        """Stop the run so that the cleanups still run, from a signal handler.
+
+        Returns False if no test has started on our schedule.
+        """
         if not (self._dispatcher and self._role.need_state().has_begun):
             return False
         # From another thread, since this one may have been interrupted while it held the queue's lock.
@@ -106,11 +125,37 @@ class Coordinator:
         return self._dispatcher
 
     def _watch(self, planners: Sequence[WorkerHandle]) -> None:
-        role = self._role
-        if self._notes is None:
-            self._notes = ControllerNotes(role.config, self._xdist, role.need_state(), role.begin)
+        """Take notes of these workers' tests, which xdist schedules."""
+        if not self._watched:
+            self._role.config.pluginmanager.register(self)
         for handle in planners:
-            self._announce(self._notes.add(handle))
+            assert handle.planned
+            key = self._xdist.pool_of(handle.worker)
+            if key not in self._watched:
+                ledger = self._role.need_state().open(encoding.decode_plan(handle.planned.plan))
+                self._watched[key] = Run(
+                    ledger, None, lambda name, message: self._by_name[name].send(message)
+                )
+            self._by_name[handle.name] = handle
+            self._watched[key].ledger.workers[handle.name] = None
+            self._announce(self._watched[key].ledger.plan)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Note a crash in a watched run, which its worker could not tell."""
+        if not is_crash(report):
+            return
+        worker, _ = origin_of(report)
+        name, ledger = name_of(worker), self._watched[self._xdist.pool_of(worker)].ledger
+        tests = [test for test, planned in enumerate(ledger.plan.tests) if planned.pytest_id == report.nodeid]
+        if name not in ledger.running and tests:  # xdist blames the next test, if none was running
+            ledger.began(name, tests[0], clock.now())
+        if report.failed and name in ledger.running:
+            test, since = ledger.running[name]
+            ledger.ended(
+                name, test, crashed(ledger.plan.label(test), name, ledger.now() - since), clock.now()
+            )
+        ledger.running.pop(name, None)
 
     def _all_agree(self, collected: Sequence[WorkerHandle], planner: WorkerHandle) -> bool:
         config, other = self._role.config, self._xdist.scheduler_class
@@ -139,7 +184,7 @@ class Coordinator:
         if dispatcher.has_pools:
             return
         try:
-            plan = dispatcher.open_pools(role.history.durations(), role.settings)
+            plan = dispatcher.open_pools(role.need_history().durations(), role.settings)
         except pytest.UsageError as error:
             self.fail(error)
             return

@@ -8,7 +8,8 @@ run are in run/state.py. Each worker goes through these states:
        `------------`---------------`-------------`-----------`--> down
 
 The rules:
-- A pool opens when all the first workers have collected, and follows the plan of the first of them.
+- A pool opens when all the first workers have collected. It follows the plan of the one that has read the
+  code.
 - Every event ends in `_dispatch`, at once or as the next event.
 - A crash is settled only after xdist has reported it, since a plugin may then ask for a retry.
 - When xdist wants to shut down, the run stops, but the workers stay until the cleanups have ended.
@@ -26,30 +27,25 @@ from contextlib import suppress
 
 import pytest
 
-from ..core.estimates import Durations
-from ..core.plan import Plan
+from .. import clock
+from ..graph.estimates import Durations
+from ..graph.plan import Plan
 from ..internals.pytest import merge_junit_case
-from ..internals.xdist import (
-    Session,
-    XdistWorker,
-    can_be_copied,
-    is_single_use,
-    name_of,
-    origin_of,
-    retire,
-    seat_of,
-)
+from ..internals.xdist import Session, XdistWorker, can_be_copied, is_single_use, origin_of, retire, seat_of
 from ..run.state import RunState
-from ..runtime.requests import TeardownEnded
+from ..runtime import messages
+from ..runtime.messages import TeardownEnded
 from ..settings import Settings
-from . import crash_reports, failure_hints, messages
+from . import worker_pool
 from .agreement import disagreement
 from .encoding import decode_plan
-from .worker_handle import Collected, WorkerHandle
+from .greeting import Collected, WorkerHandle
 from .worker_pool import WorkerPool
 
 
 class Dispatcher:
+    """Takes the place of xdist's scheduler, and passes its events on to the pools."""
+
     def __init__(
         self,
         session: pytest.Session,
@@ -72,14 +68,16 @@ class Dispatcher:
         self._starting: set[WorkerHandle] = set()  # told to start, and not ready yet
         self._reported: dict[int, set[int]] = {}  # by pool: the tests whose reports have come
         self._crashed: WorkerHandle | None = None  # in a test, until xdist has reported that
-        self._hints = failure_hints.Hints(run_state)
         self._is_retried = False
         self._lost_spares = 0  # single-use workers that ended before they were ready
         xdist.take_over(self, self._on_shutdown)
         self.config.pluginmanager.register(self)
 
     def disagreement(self, handle: WorkerHandle, planner: WorkerHandle) -> str | None:
-        """Under `--dist each` a worker need only agree with the one that it replaces."""
+        """Return how a worker's collection differs from the others', if it does.
+
+        Under `--dist each` a worker need only agree with the one that it replaces.
+        """
         if handle.collected is None or planner.collected is None:
             return None  # it has died since
         if handle.collected.plan:
@@ -93,9 +91,10 @@ class Dispatcher:
         return bool(self._pools)
 
     def open_pools(self, durations: Durations, settings: Settings) -> Plan:
-        """Each follows the plan of its first worker. Returns the plan with the most errors."""
+        """Open a pool for each set of workers that share the tests, and return the plan with the most
+        errors."""
         capacity = 1 if self._is_each else self._xdist.worker_count
-        for handle in self._handles.values():
+        for handle in sorted(self._handles.values(), key=lambda handle: not handle.reads_code):
             key = self._key(handle.worker)
             if key not in self._pools and handle.planned and handle.collected:
                 ledger = self._run_state.open(decode_plan(handle.planned.plan))
@@ -113,7 +112,7 @@ class Dispatcher:
         return max((pool.plan for pool in self._pools.values()), key=lambda plan: plan.errors)
 
     def _model_for_single_use(self, key: int) -> XdistWorker | None:
-        """The worker whose settings the next one gets: one of those that have the fewest waiting."""
+        """Return the worker whose settings the next one gets: one of those that have the fewest waiting."""
         pool = self._pools[key]
         waiting = Counter(
             seat_of(handle.worker)
@@ -129,21 +128,14 @@ class Dispatcher:
         pool = self._pools.get(self._key(handle.worker))
         if pool is None or handle not in self._told_to_start:
             return
-        match message:
-            case messages.Ended(test, result, _):
-                pool.ended(handle, test, result, at)
-            case messages.Returned(tests, _):
-                pool.returned(handle, tests, at)
-            case messages.ScopesEnded():
-                pool.scheduler.scopes_ended(handle.name)
-            case messages.Asked(request, serial) if not isinstance(request, messages.WantsPlanInputs):
-                pool.asked(handle, request, serial)
-                if pool.request_handler.exit:
-                    self._stop(pool.request_handler.exit.reason)
-            case messages.Ready(unplanned):
-                self._run_state.found_unplanned(unplanned)
-                self._starting.discard(handle)
-                pool.ready(handle, seat_of(handle.worker) if self._xdist.has_unlike_workers else None)
+        if isinstance(message, messages.Ready):
+            self._run_state.found_unplanned(message.unplanned)
+            self._starting.discard(handle)
+            pool.ready(handle, seat_of(handle.worker) if self._xdist.has_unlike_workers else None)
+        else:
+            pool.receive(handle, message, at)
+        if pool.run.exit:
+            self._stop(pool.run.exit.reason)
         if stop := getattr(message, "stop", ""):
             self._stop(stop)
         # The first tests are placed best with every worker in view.
@@ -152,14 +144,17 @@ class Dispatcher:
             self._dispatch()
 
     def interrupt(self, reason: str) -> None:
-        """After a signal."""
+        """Stop the run after a signal, and cut the running tests short."""
         self._stop(reason)
         for handle in self._told_to_start:
             handle.send(messages.Interrupt(is_final=False))
         self._dispatch()
 
     def dismiss(self, handle: WorkerHandle) -> None:
-        """A worker that has started during the run disagrees with the others. Their cleanups still run."""
+        """Stop the run because a worker that has started late disagrees with the others.
+
+        Their cleanups still run.
+        """
         handle.collected = None
         retire(handle.worker)
         if not self._run_state.why_cut_short:
@@ -184,8 +179,8 @@ class Dispatcher:
             self._leave(handle, pool)
 
     def _leave(self, handle: WorkerHandle, pool: WorkerPool) -> None:
-        """A worker has ended in good order."""
-        pool.services.lost(handle.name)
+        """Handle a worker that has ended in good order."""
+        pool.run.services.lost(handle.name)
         if handle.name in pool.retired:
             del pool.handles[handle.name]
             return
@@ -199,40 +194,38 @@ class Dispatcher:
         self._run_state.abort()
 
     def _crash(self, handle: WorkerHandle, pool: WorkerPool) -> None:
-        for report in list(crash_reports.withheld(pool, handle, self._reported[self._key(handle.worker)])):
+        for report in list(worker_pool.withheld(pool, handle, self._reported[self._key(handle.worker)])):
             self.config.hook.pytest_runtest_logreport(report=report)
-        if (last := pool.request_handler.tearing_down.get(handle.name)) is not None:
+        if (last := pool.run.tearing_down.get(handle.name)) is not None:
             text = (
                 f"worker {handle.name!r} crashed while tearing down the fixtures of"
                 f" {pool.plan.tests[last].pytest_id!r}"
             )
-            pool.asked(handle, TeardownEnded(last, text), serial=0)
+            pool.run.receive(handle.name, TeardownEnded(last, text), clock.now())
             self.config.hook.pytest_runtest_logreport(
-                report=crash_reports.made_up(pool, handle, last, "teardown", text)
+                report=worker_pool.made_up(pool, handle, last, "teardown", text)
             )
             merge_junit_case(self.config)
         elif pool.running_test(handle) is not None:
             self._crashed = handle
             self._is_retried = False
             return
-        self._bury(handle, fails_its_test=False)
+        self._remove_dead_worker(handle, fails_its_test=False)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, object, object]:
         worker, test = origin_of(report)
-        if test is not None and (pool := self._pools.get(self._key(worker))):
+        if test is not None and self._key(worker) in self._pools:
             self._reported[self._key(worker)].add(test)
-            if report.failed and report.when != "teardown" and len(pool.ledger.workers) > 1:
-                self._hints.add(report, pool.ledger, test, name_of(worker))
         result = yield
         if hasattr(report, "is_late_teardown"):
             merge_junit_case(self.config)
         if self._crashed:  # by now a plugin has had its chance to ask for a retry
             handle, self._crashed = self._crashed, None
-            self._bury(handle, fails_its_test=not self._is_retried)
+            self._remove_dead_worker(handle, fails_its_test=not self._is_retried)
         return result
 
-    def _bury(self, handle: WorkerHandle, *, fails_its_test: bool) -> None:
+    def _remove_dead_worker(self, handle: WorkerHandle, *, fails_its_test: bool) -> None:
         for fixture in self._pools[self._key(handle.worker)].lost(handle, fails_its_test=fails_its_test):
             self._run_state.add_fault(f"the shared fixture {fixture} was lost with worker {handle.name}")
         # xdist does not count crashes for -x.
@@ -267,7 +260,7 @@ class Dispatcher:
     # The end of the run
 
     def _on_shutdown(self) -> None:
-        """xdist wants to stop: for -x, for too many crashes, or because we have finished."""
+        """Handle xdist's wish to stop: for -x, for too many crashes, or because we have finished."""
         run_state = self._run_state
         if not self._is_finished():
             if self._xdist.stop_reason:
@@ -291,7 +284,7 @@ class Dispatcher:
         return self._run_state.has_begun
 
     def _live_handles(self, key: int) -> list[WorkerHandle]:
-        """The workers of a pool, also those that are still starting."""
+        """Return the workers of a pool, also those that are still starting."""
         handles = [self._handles[worker] for worker in self._xdist.active_nodes if self._key(worker) == key]
         return [handle for handle in handles if not handle.is_down]
 
@@ -311,10 +304,13 @@ class Dispatcher:
         self._run_state.abort()
 
     def close(self) -> None:
-        """xdist's loop has ended, perhaps by an interrupt. No queued test must start after that."""
+        """Shut the workers down once xdist's loop has ended, perhaps by an interrupt.
+
+        No queued test may start after that.
+        """
         if self._xdist.stop_reason or not self._is_finished():
             self._run_state.stop(self._xdist.stop_reason or "interrupted")
-        if self._run_state.is_in_a_hurry:
+        if self._run_state.must_end_at_once:
             for handle in self._told_to_start:
                 handle.send(messages.Interrupt(is_final=True))
         self._xdist.shut_down()
@@ -347,8 +343,7 @@ class Dispatcher:
         return self._is_finished()
 
     def schedule(self) -> None:
-        is_late = self._run_state.has_begun
-        if not is_late:
+        if not self._run_state.has_begun:
             self._begin(None if self._is_each else self._xdist.worker_count)
         for handle in self._handles.values():
             if handle.collected and handle not in self._told_to_start:
@@ -356,10 +351,10 @@ class Dispatcher:
                 self._starting.add(handle)
                 model = self._models[self._key(handle.worker)]
                 other_plan = None if model.plan == handle.collected.plan else model.plan
-                handle.send(messages.Start(other_plan, is_late))
+                handle.send(messages.Start(other_plan))
 
     def remove_node(self, node: XdistWorker) -> str | None:
-        """The node id of the test that a crash has taken down."""
+        """Return the node id of the test that a crash has taken down."""
         pool = self._pools.get(self._key(node))
         if pool is None or self._crashed is None:
             return None
@@ -374,9 +369,9 @@ class Dispatcher:
         self._is_retried = True
 
     def add_node(self, node: XdistWorker) -> None:
-        """The controller has noted it in its handles."""
+        """Do nothing, since the controller has noted the worker in its handles."""
 
     def add_node_collection(
         self, node: XdistWorker, collection: Sequence[str], group_names: object = None
     ) -> None:
-        """The worker's plan holds its tests and groups."""
+        """Do nothing, since the worker's plan holds its tests and groups."""

@@ -15,10 +15,10 @@ from typing import cast, get_args
 
 import execnet
 
-from ..core.gc import gc_paused
-from ..core.plan import Plan
+from ..graph.edges import gc_paused
+from ..graph.plan import Plan
 from ..record.decoding import from_json
-from .messages import Asked, Question, ToController, ToWorker
+from ..runtime.messages import Asked, Question, ToController, ToWorker
 
 PICKLE_PROTOCOL = 4
 MESSAGES = {kind.__name__: kind for kind in (*get_args(ToController), *get_args(Question))}
@@ -35,7 +35,7 @@ def from_controller(data: bytes) -> ToWorker:
 
 def send_to_controller(channel: execnet.Channel, message: ToController) -> None:
     if isinstance(message, Asked):
-        _send(channel, dumps([type(message.request).__name__, message.request, message.serial]))
+        _send(channel, dumps([type(message.question).__name__, message.question, message.serial]))
     else:
         _send(channel, dumps([type(message).__name__, message]))
 

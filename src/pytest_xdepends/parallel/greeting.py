@@ -1,15 +1,23 @@
-"""How the controller and a worker learn that both have this plugin, and in the same release.
+"""How the controller and a worker learn that both have this plugin, and what the controller knows of a
+worker.
 
-Every parallel run loads this, and every release must be able to read it, so its form never changes.
+Every parallel run loads this, and every release must be able to read the greeting, so its form stays the
+same.
 """
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from json import dumps, loads  # bound now, because suites mock them
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import execnet
+
+from .. import __version__
+
+if TYPE_CHECKING:
+    from ..runtime import messages
 
 KEY = "xdepends-invitation"  # in `workerinput`
 PLACE = "xdepends_channel"  # in a worker's `sys`, from before pytest starts there until our plugin does
@@ -23,7 +31,10 @@ class Invitation(NamedTuple):
 
 
 def open_channel(gateway: execnet.Gateway) -> execnet.Channel:
-    """A channel to a worker that is about to start. In `workerinput` it would make that unfit for JSON."""
+    """Return a channel to a worker that is about to start.
+
+    In `workerinput` it would make that left_out for JSON.
+    """
     channel = gateway.newchannel()
     courier = gateway.remote_exec(f"import sys; sys.{PLACE} = channel.receive()")
     courier.send(channel)
@@ -43,3 +54,40 @@ def hello(release: str) -> str:
 
 def release_in(hello: str) -> str:
     return str(loads(hello)[-1])
+
+
+class Collected(NamedTuple):
+    """What one worker has collected, with its plan as JSON."""
+
+    worker: str
+    ids: Sequence[str]
+    plan: str | None
+
+
+class WorkerHandle:
+    """What the controller knows of one worker, with the channel to it."""
+
+    def __init__(self, worker: Any, channel: execnet.Channel) -> None:
+        self.worker = worker  # xdist's node
+        self.name = str(worker.gateway.id)
+        self.channel = channel
+        self.release: str | None = None  # of its plugin, once it has said hello
+        self.planned: messages.HasPlanned | None = None
+        self.collected: Collected | None = None
+        self.reads_code = False  # of the tests, for the others too
+        self.is_up = False
+        self.is_down = False
+
+    @property
+    def lack(self) -> str | None:
+        """Why it cannot take part in our schedule."""
+        if self.release is None:
+            return f"worker {self.name} does not have pytest-xdepends, or has an older release"
+        if self.release != __version__:
+            return f"worker {self.name} has pytest-xdepends {self.release}, unlike the controller"
+        return None
+
+    def send(self, message: messages.ToWorker) -> None:
+        from .encoding import send_to_worker
+
+        send_to_worker(self.channel, message)

@@ -15,26 +15,28 @@ import pytest
 
 from .. import __version__, clock
 from ..collect.plan_inputs import PlanInputs
-from ..compat.pytest_cov import expect_workers
-from ..core.plan import Plan
-from ..core.results import NOT_RUN, Result, crashed
-from ..core.scheduling.workers import EndService, Job, Send
+from ..graph.plan import Plan
+from ..graph.results import NOT_RUN, Result, crashed
 from ..internals.pytest import merge_junit_case
 from ..internals.xdist import LoneWorkers, name_of, retire
 from ..run.serial_loop import SerialLoop
+from ..runtime import messages
+from ..scheduling.workers import Job, Send
 from ..settings import LATE
-from . import encoding, greeting, messages
+from . import encoding, greeting
 from .agreement import disagreement
-from .worker_handle import Collected, WorkerHandle
+from .greeting import Collected, WorkerHandle
 
 PAUSE = 0.05  # seconds; Windows delivers no signal during a wait
 
 
 class IsolatedProcesses:
+    """Starts a worker for each isolated unit of a run without `-n`, and runs its tests there."""
+
     def __init__(self, config: pytest.Config, plan: Plan, plan_inputs: PlanInputs, loop: SerialLoop) -> None:
         self._config = config
         self._plan = plan
-        self._plan_inputs = plan_inputs
+        self._plan_inputs = plan_inputs._replace(reads_code=False)
         self._loop = loop
         self._own = Collected("main", [test.pytest_id for test in plan.tests], encoding.encode_plan(plan))
         self._units = {test: unit.tests for unit in plan.units if unit.is_isolated for test in unit.tests}
@@ -43,7 +45,6 @@ class IsolatedProcesses:
         self._of_unit: dict[int, WorkerHandle] = {}  # by its first test
         self._results: dict[int, Result] = {}
         self._problem = ""  # of the latest worker
-        expect_workers(config)
         self._workers = LoneWorkers(config, self._events.put)
         config.pluginmanager.register(self)
 
@@ -73,13 +74,13 @@ class IsolatedProcesses:
         if job.test not in self._results:
             self._report_crash(job.test, handle)
             return crashed(self._plan.label(job.test), handle.name, clock.now() - began)
-        if not later and not self._loop.table.owns_any(handle.name):
+        if not later and not self._loop.run.services.owns_any(handle.name):
             retire(handle.worker)
             self._wait(lambda: handle.is_down)
         return self._results.pop(job.test)
 
-    def end_service(self, worker: str, service: str) -> None:
-        self._handles[worker].send(EndService(service))
+    def send(self, worker: str, message: messages.ToWorker) -> None:
+        self._handles[worker].send(message)
 
     def retire_all(self) -> None:
         for handle in self._handles.values():
@@ -96,7 +97,7 @@ class IsolatedProcesses:
     def _wait(self, condition: Callable[[], object]) -> None:
         while not condition():
             self.take_event()
-            self._loop.do_chores()
+            self._loop.do_tasks()
 
     def take_event(self) -> None:
         """Handle the next event from a worker, if one comes in a moment."""
@@ -120,7 +121,7 @@ class IsolatedProcesses:
         if self._problem:
             retire(handle.worker)
         else:
-            handle.send(messages.Start(self._own.plan, is_late=True))
+            handle.send(messages.Start(self._own.plan))
 
     def _receive(self, handle: WorkerHandle, text: str) -> None:
         if handle.release is None:
@@ -129,10 +130,6 @@ class IsolatedProcesses:
         match encoding.from_worker(text):
             case messages.Asked(messages.WantsPlanInputs(), serial):
                 handle.send(messages.Answer(serial, self._plan_inputs))
-            case messages.Asked(request, serial) if not isinstance(request, messages.WantsPlanInputs):
-                self._loop.handle(
-                    handle.name, request, lambda value: handle.send(messages.Answer(serial, value))
-                )
             case messages.HasPlanned() as planned:
                 handle.planned = planned
             case messages.Refused(usage_error):
@@ -145,6 +142,8 @@ class IsolatedProcesses:
             case messages.Returned(tests, stop):
                 self._results.update(dict.fromkeys(tests, Result(NOT_RUN)))
                 self._loop.stop_for_worker(stop)
+            case message:
+                self._loop.receive(handle.name, message)
 
     def _report_crash(self, test: int, handle: WorkerHandle) -> None:
         nodeid = self._plan.tests[test].pytest_id

@@ -1,4 +1,4 @@
-"""The role of an xdist worker: greet the controller, and hand over to planning_worker.py if need be.
+"""The role of an xdist worker: greet the controller, and hand over to worker_loop.py if need be.
 
 Every worker loads this, so it uses only public names.
 """
@@ -11,14 +11,17 @@ import pytest
 
 from .. import __version__
 from ..collect.hooks import CollectionHooks, Confirm
+from ..internals import check_session
 from ..settings import Settings
 from . import greeting
 
 if TYPE_CHECKING:
-    from .planning_worker import PlanningWorker
+    from .worker_loop import PlanningWorker
 
 
 class WorkerRole:
+    """The plugin in an xdist worker. It greets the controller, and plans if the suite declares something."""
+
     def __init__(self, config: pytest.Config) -> None:
         workerinput: dict[str, Any] = config.workerinput  # type: ignore[attr-defined]
         invitation = workerinput.pop(greeting.KEY, None)
@@ -41,16 +44,14 @@ class WorkerRole:
             settings = Settings(collection.session.config)
             if not (self._invitation.wants_plan or collection.sees_declarations(settings.order_marks)):
                 return None
-            from ..internals.check import check_pytest
-
-            check_pytest(collection.session)
-            from .planning_worker import PlanningWorker
+            check_session(collection.session)
+            from .worker_loop import PlanningWorker
 
             self._planning = PlanningWorker(collection, settings, self._channel)
             return self._planning.confirm
         except pytest.UsageError as error:  # raised here, xdist would take it for a crash
+            from ..runtime.messages import Refused
             from .encoding import send_to_controller
-            from .messages import Refused
 
             send_to_controller(self._channel, Refused(str(error)))
         except ConnectionError:

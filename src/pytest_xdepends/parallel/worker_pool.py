@@ -1,26 +1,32 @@
-"""One scheduler, its ledger and its workers. A run has one pool, or one a worker under `--dist each`."""
+"""One scheduler with its run and its workers, and the reports that a dead worker could not send.
+
+A session has one pool, or one for each worker under `--dist each`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+import pytest
 
 from .. import clock
-from ..core.estimates import Durations, estimate, estimate_fixtures, with_setups
-from ..core.plan import fixture_id
-from ..core.results import Result, crashed
-from ..core.scheduling.scheduler import Scheduler
-from ..core.scheduling.workers import EndService, Retire, Send, StartService
-from ..core.text import some
-from ..internals.xdist import is_single_use, retire
+from ..graph.estimates import Durations, estimate, estimate_fixtures, with_setups
+from ..graph.plan import fixture_id
+from ..graph.results import PASSING, crashed
+from ..graph.text import some
+from ..internals.xdist import attribute_to, is_single_use, retire
 from ..run.ledger import Ledger
-from ..run.request_handler import RequestHandler
-from ..runtime.requests import Request
-from ..services.table import ServiceTable
-from . import messages
-from .worker_handle import WorkerHandle
+from ..run.run import Run
+from ..runtime import messages
+from ..scheduling.scheduler import Scheduler
+from ..scheduling.workers import EndService, Retire, Send
+from .greeting import WorkerHandle
 
 
 class WorkerPool:
+    """The workers that share the tests of one plan. It carries out the scheduler's instructions."""
+
     def __init__(
         self, ledger: Ledger, durations: Durations, slots: Mapping[str, int], workers: int, *, any_order: bool
     ) -> None:
@@ -33,32 +39,29 @@ class WorkerPool:
         self.scheduler = Scheduler(
             plan, seconds, slots, workers, entry_costs=entry_costs, any_order=any_order
         )
-        ledger.pass_results_to(self.scheduler)
         ledger.waits = self.scheduler.waits.of
-        self.services = ServiceTable(
-            ledger, self.scheduler, ask_to_start=self._ask_to_start, ask_to_end=self._ask_to_end
-        )
-        self.request_handler = RequestHandler(ledger, self.services)
+        self._senders: dict[str, WorkerHandle] = {}  # also those that have gone, which may still be answered
+        self.run = Run(ledger, self.scheduler, lambda name, message: self._senders[name].send(message))
         self.handles: dict[str, WorkerHandle] = {}  # that have joined
         self.retired: set[str] = set()
-        self._newcomers: dict[str, int] = {}  # with no test so far: how many fixtures each was told of
+        self._without_a_test: dict[str, int] = {}  # with no test so far: how many fixtures each was told of
 
     def dispatch(self) -> None:
         may_have_freed_locks = False
         for instruction in self.scheduler.dispatch():
             if isinstance(instruction, EndService):
-                self.services.end(instruction.service)
+                self.run.services.end(instruction.service)
                 may_have_freed_locks = True
                 continue
             handle = self.handles[instruction.worker]
             if isinstance(instruction, Retire):
                 self.retired.add(handle.name)
-                if not self.services.owns_any(handle.name):  # which has to last until the end of the run
+                if not self.run.services.owns_any(handle.name):  # which has to last until the end of the run
                     retire(handle.worker)
             else:
                 at = clock.now()
                 if isinstance(instruction, Send):
-                    self._newcomers.pop(handle.name, None)
+                    self._without_a_test.pop(handle.name, None)
                 handle.send(instruction)
                 self._note_running_test(handle, at)
         if may_have_freed_locks:
@@ -66,75 +69,70 @@ class WorkerPool:
         self._set_up_waiting_workers()
 
     def _set_up_waiting_workers(self) -> None:
-        """As many of those that have had no test as there are tests left for."""
-        fixtures = list(self.request_handler.session_fixtures)
-        if not (fixtures and self._newcomers) or self.scheduler.is_stopped:
+        """Tell workers that have had no test yet to set up their session fixtures, as far as tests are left
+        for them.
+        """
+        fixtures = list(self.run.session_fixtures)
+        if not (fixtures and self._without_a_test) or self.scheduler.is_stopped:
             return
         if any(self.plan.tests[test].alone for test, _ in self.ledger.running.values()):
             return
-        for name in list(self._newcomers)[: self.scheduler.progress.open - len(self.ledger.running)]:
-            if self._newcomers[name] < len(fixtures):
-                self._newcomers[name] = len(fixtures)
+        for name in list(self._without_a_test)[: self.scheduler.progress.open - len(self.ledger.running)]:
+            if self._without_a_test[name] < len(fixtures):
+                self._without_a_test[name] = len(fixtures)
                 self.handles[name].send(messages.SetUpSession(fixtures))
 
-    def _ask_to_start(self, worker: str, service: str) -> None:
-        self.handles[worker].send(StartService(worker, service))
-
-    def _ask_to_end(self, worker: str, service: str) -> None:
-        self.handles[worker].send(EndService(service))
-
     def running_test(self, handle: WorkerHandle) -> int | None:
-        """The test that a worker is running."""
+        """Return the test that a worker is running."""
         worker = self.scheduler.workers.get(handle.name)
         if worker and worker.queue:
             return worker.queue[0]
         return None
 
     def ready(self, handle: WorkerHandle, seat: int | None) -> None:
-        self.handles[handle.name] = handle
+        self.handles[handle.name] = self._senders[handle.name] = handle
         if not is_single_use(handle.worker):
             self.ledger.workers[handle.name] = None
-            self._newcomers[handle.name] = 0
+            self._without_a_test[handle.name] = 0
         self.scheduler.joined(handle.name, is_single_use=is_single_use(handle.worker), seat=seat)
 
-    def ended(self, handle: WorkerHandle, test: int, result: Result, at: float) -> None:
-        self.ledger.ended(handle.name, test, result, at)
+    def receive(self, handle: WorkerHandle, message: messages.ToController, at: float) -> None:
+        """Take a worker's message. Those about its queue are for the scheduler, and the rest for the run."""
+        self._senders[handle.name] = handle
+        match message:
+            case messages.Returned(tests, _):
+                if self.running_test(handle) in tests:
+                    del self.ledger.running[handle.name]
+                self.scheduler.returned(handle.name, tests)
+            case messages.ScopesEnded():
+                self.scheduler.scopes_ended(handle.name)
+            case _:
+                self.run.receive(handle.name, message, at)
         self._note_running_test(handle, at)
-
-    def returned(self, handle: WorkerHandle, tests: Sequence[int], at: float) -> None:
-        if self.running_test(handle) in tests:
-            del self.ledger.running[handle.name]
-        self.scheduler.returned(handle.name, tests)
-        self._note_running_test(handle, at)
-
-    def asked(self, handle: WorkerHandle, request: Request, serial: int) -> None:
-        self.request_handler.handle(
-            handle.name, request, lambda value: handle.send(messages.Answer(serial, value))
-        )
 
     def _note_running_test(self, handle: WorkerHandle, at: float) -> None:
         if handle.name not in self.ledger.running and (test := self.running_test(handle)) is not None:
             self.ledger.began(handle.name, test, at)
 
     def lost(self, handle: WorkerHandle, *, fails_its_test: bool) -> list[str]:
-        """A worker has died. Returns the shared fixtures that are lost with it."""
+        """Handle a worker's death, and return the shared fixtures that are lost with it."""
         test, crash = self.running_test(handle), None
         if test is not None and fails_its_test:
             _, since = self.ledger.running[handle.name]
             crash = crashed(self.plan.label(test), handle.name, self.ledger.now() - since)
-            self.ledger.note(handle.name, test, crash, clock.now())
+            self.ledger.ended(handle.name, test, crash, clock.now())
         elif test is not None:
             self.ledger.values.forget(test)  # a retry starts clean
             self.ledger.attempt_failed(test, f"worker {handle.name} crashed")
         self.ledger.running.pop(handle.name, None)
         self.handles.pop(handle.name, None)
-        self._newcomers.pop(handle.name, None)
+        self._without_a_test.pop(handle.name, None)
         if handle.name in self.scheduler.workers:
             self.scheduler.lost(handle.name, crash)
-        return self.services.lost(handle.name)
+        return self.run.services.lost(handle.name)
 
     def waits(self) -> list[str]:
-        """Who waits for what."""
+        """Return a line for each open test, on what it waits for."""
         progress, plan = self.scheduler.progress, self.plan
         lines = []
         for test in range(len(plan.tests)):
@@ -145,7 +143,43 @@ class WorkerPool:
         return lines
 
     def _name_of(self, node: int) -> str:
-        """Joins that planning or scheduling has added have no label."""
+        """Return what messages call a node. Joins that planning or scheduling has added have no label."""
         if node < len(self.plan.edges) and self.plan.label(node):
             return self.plan.label(node)
         return "other tests"
+
+
+def made_up(
+    pool: WorkerPool,
+    handle: WorkerHandle,
+    test: int,
+    when: Literal["setup", "call", "teardown"],
+    failure: str = "",
+) -> pytest.TestReport:
+    nodeid = pool.plan.tests[test].pytest_id
+    file = nodeid.partition("::")[0]
+    report = pytest.TestReport(
+        nodeid=nodeid,
+        location=(file, None, file),
+        keywords={},
+        outcome="failed" if failure else "passed",
+        longrepr=failure or None,
+        when=when,
+    )
+    return attribute_to(report, handle.worker)
+
+
+def withheld(pool: WorkerPool, handle: WorkerHandle, reported: set[int]) -> Iterator[pytest.TestReport]:
+    """Yield the reports of the steps that had ended on a worker that died before their scenario did."""
+    steps = [test for retry in pool.plan.retries for test in retry.tests]
+    for test in steps:
+        entry = pool.ledger.entries[test]
+        if test in reported or entry is None or entry.worker != handle.name:
+            continue
+        call = made_up(pool, handle, test, "call", entry.reason if entry.is_failure else "")
+        if entry.verdict not in PASSING and not entry.is_failure:
+            call.outcome = "skipped"
+            call.longrepr = (call.location[0], 0, f"Skipped: {entry.reason}")
+        yield made_up(pool, handle, test, "setup")
+        yield call
+        yield made_up(pool, handle, test, "teardown")

@@ -100,7 +100,7 @@ def _living(targets: Collection[int], markers: Collection[str]) -> list[int]:
 
 
 def status_of(process: int) -> list[str]:
-    """The fields of Linux's /proc/PID/stat from the state on. Empty if there is no such file."""
+    """Return the fields of Linux's /proc/PID/stat from the state on. Empty if there is no such file."""
     with suppress(OSError), open(f"/proc/{process}/stat", "rb") as file:
         return file.read().rpartition(b")")[2].decode().split()
     return []
@@ -115,7 +115,10 @@ def _has_marker(process: int, markers: Collection[str]) -> bool:
 
 
 def remove(folder: str) -> None:
-    """Windows refuses for a moment while the processes that had its files open are ending."""
+    """Remove a folder.
+
+    Windows refuses for a moment while the processes that had its files open are ending.
+    """
     for _ in range(20):
         shutil.rmtree(folder, ignore_errors=True)
         if sys.platform != "win32" or not os.path.exists(folder):

@@ -28,7 +28,7 @@ CACHE_WRITERS = ("lfplugin", "nfplugin")
 
 
 def pytest_addoption() -> None:
-    """This is the first hook that pytest calls."""
+    """Take over the run's `sys.path`, in the first hook that pytest calls."""
     if SYS_PATH in os.environ:
         sys.path[:] = json.loads(os.environ.pop(SYS_PATH))
 
@@ -59,8 +59,8 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.unregister(name=name)
 
 
-def spare_earlier_output(config: pytest.Config) -> None:
-    """In a worker that starts during the run. It writes reports as all workers do, but must empty none."""
+def keep_earlier_output(config: pytest.Config) -> None:
+    """Keep a worker that starts during the run from emptying reports and logs. It still writes to them."""
     options = vars(config.option)
     options.update((name, False) for name in EMPTYING if name in options)
     if "log_file_mode" in options:

@@ -33,7 +33,7 @@ _pipes: WeakSet[IO[bytes]] = WeakSet()  # to the guards of this process
 
 
 def _close_pipes() -> None:
-    """In a fork, which would keep them open after the owner's death."""
+    """Close the guards' pipes in a fork, which would keep them open after the owner's death."""
     for pipe in list(_pipes):
         pipe.close()
 
@@ -43,6 +43,8 @@ if sys.platform != "win32":
 
 
 class Owner:
+    """Owns child processes and a temporary folder, which end when it does."""
+
     def __init__(self, *, grace: float = GRACE, record: Path | None = None) -> None:
         """`record` is a file in which to note all that it owns, for `end_recorded`."""
         self.children: list[Popen[Any]] = []
@@ -61,7 +63,10 @@ class Owner:
         self.end()
 
     def marker(self) -> str:
-        """The name of a variable. On Linux, a process that is started with it belongs to this owner."""
+        """Return the name of a variable.
+
+        On Linux, a process that is started with it belongs to this owner.
+        """
         self._need_guard()
         return MARKER + self._id
 
@@ -97,7 +102,7 @@ class Owner:
                 self._note(guard.TARGET, f"{target} {status[START_TIME]}")
 
     def folder(self) -> Path:
-        """A temporary folder, which only this user can open."""
+        """Return a temporary folder, which only this user can open."""
         with self._lock:
             if self._folder is None:
                 folder = Path(tempfile.gettempdir(), FOLDER + self._id)
@@ -198,7 +203,7 @@ class Owner:
 
 
 def without_markers(environment: Mapping[str, str]) -> dict[str, str]:
-    """For a process that must outlive the owners of this one."""
+    """Return an environment without the owners' markers, for a process that must outlive them."""
     return {name: value for name, value in environment.items() if not name.startswith(MARKER)}
 
 

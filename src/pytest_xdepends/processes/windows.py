@@ -15,6 +15,8 @@ FLAGS_OFFSET = 16  # of LimitFlags in it
 
 
 class Job:
+    """A job object, with the processes in it."""
+
     def __init__(self) -> None:
         self._kernel: Any = vars(ctypes)["WinDLL"]("kernel32")
         self._kernel.CreateJobObjectW.restype = self._kernel.OpenProcess.restype = ctypes.c_void_p
@@ -27,7 +29,7 @@ class Job:
         self._kernel.SetInformationJobObject(self._handle, EXTENDED_LIMIT_INFORMATION, limits, LIMITS_SIZE)
 
     def add(self, process: int) -> None:
-        """This does nothing if the process has ended."""
+        """Put a process into the job, unless it has ended."""
         handle = ctypes.c_void_p(self._kernel.OpenProcess(SET_QUOTA_AND_TERMINATE, False, process))
         self._kernel.AssignProcessToJobObject(self._handle, handle)
         self._kernel.CloseHandle(handle)

@@ -13,6 +13,8 @@ from ..options import OPTIONS
 
 
 class Value(NamedTuple):
+    """The value of one option."""
+
     words: Sequence[str]  # that give it on a command line
     is_default: bool
 
@@ -65,7 +67,10 @@ def _words(flag: str, value: object, attributes: Mapping[str, Any]) -> list[str]
 
 
 def changed_options(then: AddedOptions, now: AddedOptions) -> list[str]:
-    """The flags whose values differ. A conftest that one run has not loaded counts with its defaults."""
+    """Return the flags whose values differ.
+
+    A conftest that one run has not loaded counts with its defaults.
+    """
     changed = []
     for flag in sorted(then.keys() | now.keys()):
         if flag in then and flag in now:
@@ -77,7 +82,7 @@ def changed_options(then: AddedOptions, now: AddedOptions) -> list[str]:
 
 
 def words_to_restore(then: AddedOptions, now: AddedOptions) -> list[str]:
-    """What a command needs in order to have the earlier values."""
+    """Return what a command needs in order to have the earlier values."""
     changed = changed_options(then, now)
     return [
         word

@@ -9,9 +9,7 @@ from typing import Any
 
 import pytest
 
-from ..core.estimates import LEAST, Durations, smooth
-from . import KEEPING, LAST_FAILED_RUN, OWED
-from .files import check_writable
+from ..graph.estimates import LEAST, Durations, smooth
 
 DURATIONS = "xdepends/durations"  # {"version": 1, "seconds": {test id: seconds}}
 MEASURED = "xdepends/measured"  # the costs of fixtures, and the latest measurements that were odd
@@ -20,30 +18,26 @@ CHANGED = "xdepends/changed"  # by test: a variable or fixture that it has left 
 LAST_FAILED = "cache/lastfailed"  # pytest's own
 
 
-def _get(config: pytest.Config, key: str, kind: type) -> Any:
+def get_entry(config: pytest.Config, key: str, kind: type) -> Any:
     value = None
     if hasattr(config, "cache"):
         value = config.cache.get(key, None)
     return value if isinstance(value, kind) else kind()
 
 
-def _set(config: pytest.Config, key: str, value: object) -> None:
+def set_entry(config: pytest.Config, key: str, value: object) -> None:
     is_helper = config.pluginmanager.has_plugin("pytest_xdepends.processes.helper")
     if hasattr(config, "cache") and not is_helper:
         config.cache.set(key, value)
 
 
 def _seconds(config: pytest.Config, key: str, field: str) -> dict[str, float]:
-    seconds = _get(config, key, dict).get(field)
+    seconds = get_entry(config, key, dict).get(field)
     if not isinstance(seconds, dict):
         return {}
     return {
         name: value for name, value in seconds.items() if type(value) in (int, float) and 0 <= value < 1e12
     }
-
-
-def set_last_failed_run(config: pytest.Config, spans: Mapping[str, object]) -> None:
-    _set(config, LAST_FAILED_RUN, spans)
 
 
 def durations(config: pytest.Config) -> Durations:
@@ -59,9 +53,9 @@ def learn(config: pytest.Config, measured: Durations, unreliable: Container[str]
     last_fixtures = _seconds(config, MEASURED, "last fixtures")
     _take_in(measured.tests, tests, last_tests, unreliable)
     _take_in(measured.fixtures, fixtures, last_fixtures, unreliable)
-    _set(config, DURATIONS, {"version": 1, "seconds": tests})
-    if fixtures or last_tests or _get(config, MEASURED, dict):
-        _set(
+    set_entry(config, DURATIONS, {"version": 1, "seconds": tests})
+    if fixtures or last_tests or get_entry(config, MEASURED, dict):
+        set_entry(
             config, MEASURED, {"fixtures": fixtures, "last tests": last_tests, "last fixtures": last_fixtures}
         )
 
@@ -82,69 +76,47 @@ def _take_in(
 
 
 def changed(config: pytest.Config) -> dict[str, str]:
-    return {test: name for test, name in _get(config, CHANGED, dict).items() if isinstance(name, str)}
+    return {test: name for test, name in get_entry(config, CHANGED, dict).items() if isinstance(name, str)}
 
 
 def learn_changed(config: pytest.Config, seen: Mapping[str, str]) -> None:
-    """`seen` has an empty name for each watched test that has changed nothing."""
+    """Remember what the watched tests have changed.
+
+    `seen` has an empty name for each watched test that has changed nothing.
+    """
     before = changed(config)
     after = {test: name for test, name in {**before, **seen}.items() if name}
     if after != before:
-        _set(config, CHANGED, after)
-
-
-def keeping_folder(config: pytest.Config) -> Path:
-    if not hasattr(config, "cache"):
-        raise pytest.UsageError(
-            "--depends-keep and --depends-cleanup need pytest's cache, which is switched off"
-        )
-    try:
-        folder = config.cache.mkdir("xdepends")
-        (folder / "owed").mkdir(mode=0o700, exist_ok=True)
-        check_writable(folder / "kept.json")
-    except OSError as error:
-        raise pytest.UsageError(
-            f"--depends-keep and --depends-cleanup must write to pytest's cache, and cannot: {error}."
-            " Choose another folder with -o cache_dir=FOLDER."
-        ) from None
-    if not config.cache.get(KEEPING, False):
-        config.cache.set(KEEPING, True)
-    return folder
+        set_entry(config, CHANGED, after)
 
 
 def folder_before_start(config: pytest.Config) -> Path:
-    """pytest's cache folder, before pytest has made its cache object."""
+    """Return pytest's cache folder, before pytest has made its cache object."""
     if not config.pluginmanager.has_plugin("cacheprovider"):
         return config.rootpath / ".pytest_cache"
     return config.rootpath / os.path.expandvars(os.path.expanduser(str(config.getini("cache_dir"))))
 
 
-def owed_cleanups(config: pytest.Config) -> list[str]:
-    return [test for test in _get(config, OWED, list) if isinstance(test, str)]
-
-
-def set_owed_cleanups(config: pytest.Config, tests: Collection[str]) -> None:
-    _set(config, OWED, sorted(tests))
-
-
 def stepwise_passed(config: pytest.Config) -> list[str]:
-    return [nodeid for nodeid in _get(config, STEPWISE, list) if isinstance(nodeid, str)]
+    return [nodeid for nodeid in get_entry(config, STEPWISE, list) if isinstance(nodeid, str)]
 
 
 def stepwise_failure(config: pytest.Config) -> object:
-    """Where pytest's `--sw` stopped. Before pytest 8.4 the entry is the bare node id."""
-    return _get(config, "cache/stepwise", dict).get("last_failed") or _get(config, "cache/stepwise", str)
+    """Return where pytest's `--sw` stopped. Before pytest 8.4 the entry is the bare node id."""
+    return get_entry(config, "cache/stepwise", dict).get("last_failed") or get_entry(
+        config, "cache/stepwise", str
+    )
 
 
 def set_stepwise_passed(config: pytest.Config, nodeids: Collection[str]) -> None:
-    _set(config, STEPWISE, sorted(nodeids))
+    set_entry(config, STEPWISE, sorted(nodeids))
 
 
 def last_failed(config: pytest.Config) -> dict[str, bool]:
-    failed: dict[str, bool] = _get(config, LAST_FAILED, dict)
+    failed: dict[str, bool] = get_entry(config, LAST_FAILED, dict)
     return failed
 
 
 def add_last_failed(config: pytest.Config, nodeids: Collection[str]) -> None:
     if nodeids:
-        _set(config, LAST_FAILED, {**last_failed(config), **dict.fromkeys(nodeids, True)})
+        set_entry(config, LAST_FAILED, {**last_failed(config), **dict.fromkeys(nodeids, True)})

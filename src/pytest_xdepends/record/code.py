@@ -35,6 +35,8 @@ GIT_TIMEOUT = 60  # seconds
 
 
 class Code(NamedTuple):
+    """A fingerprint of the code."""
+
     commit: str = ""  # empty if it is not known
     suite: str = ""  # "./" and rootdir's path in the checkout; without git, its name or nothing
     files: Mapping[str, str] | None = None  # digests by path; None in a record of format version 3 or older
@@ -83,7 +85,8 @@ def code_in_checkout(folder: Path) -> Code | None:
 
 
 def _hidden_from_status(top: Path) -> Iterator[str]:
-    """The files that are marked `assume-unchanged` or `skip-worktree`, whose edits git does not report."""
+    """Yield the files that are marked `assume-unchanged` or `skip-worktree`, whose edits git does not
+    report."""
     listing = b"\0" + (git(top, "ls-files", "-v", "-z") or b"")
     for path in map(os.fsdecode, re.findall(rb"\0[a-zS] ([^\0]+)", listing)):
         if os.path.exists(top / path):
@@ -91,7 +94,10 @@ def _hidden_from_status(top: Path) -> Iterator[str]:
 
 
 def _is_record(path: Path) -> bool:
-    """A run record may be tracked for its durations, and every run rewrites it."""
+    """Return whether a file is a run record.
+
+    A run record may be tracked for its durations, and every run rewrites it.
+    """
     if path.suffix != ".json" or not os.path.isfile(path):
         return False
     with path.open("rb") as file:
@@ -99,7 +105,9 @@ def _is_record(path: Path) -> bool:
 
 
 def files_under(top: Path) -> Iterator[str]:
-    """The relative paths of the files in a folder, without hidden folders, caches and installed packages."""
+    """Yield the relative paths of the files in a folder, without hidden folders, caches and installed
+    packages.
+    """
     for folder, subfolders, names in os.walk(top):
         if folder != str(top) and any(mark in names or mark in subfolders for mark in ENVIRONMENT_MARKS):
             subfolders.clear()
@@ -110,7 +118,8 @@ def files_under(top: Path) -> Iterator[str]:
 
 
 def watched_files(root: Path, patterns: Sequence[str] | None) -> dict[str, str]:
-    """The digests of the files that a kept fixture's `watch=` names, whether or not git tracks them."""
+    """Return the digests of the files that a kept fixture's `watch=` names, whether or not git tracks
+    them."""
     digests: dict[str, str] = {}
     for pattern in patterns or ():
         for match in matches(root, pattern):
@@ -120,7 +129,8 @@ def watched_files(root: Path, patterns: Sequence[str] | None) -> dict[str, str]:
 
 
 def matches(root: Path, pattern: str) -> list[Path]:
-    """The file or folder with this path from `root`, or else those that it matches as a glob pattern."""
+    """Return the file or folder with this path from `root`, or else those that it matches as a glob
+    pattern."""
     pattern = pattern.replace("\\", "/")
     if os.path.exists(root / pattern):
         return [root / pattern]
@@ -130,7 +140,7 @@ def matches(root: Path, pattern: str) -> list[Path]:
 
 
 def digest(path: str) -> str:
-    """The id that git gives to a file's content. For a submodule, a digest of its own fingerprint."""
+    """Return the id that git gives to a file's content. For a submodule, a digest of its own fingerprint."""
     if os.path.isfile(path):
         with suppress(OSError), open(path, "rb", buffering=0) as file:
             blob = hashlib.sha1(b"blob %d\0" % os.fstat(file.fileno()).st_size, usedforsecurity=False)
@@ -143,7 +153,10 @@ def digest(path: str) -> str:
 
 
 def changed_files(then: Code, now: Code, root: Path) -> list[str] | None:
-    """The paths whose content differs, Python files first. None if the fingerprints cannot be compared."""
+    """Return the paths whose content differs, Python files first.
+
+    None if the fingerprints cannot be compared.
+    """
     if then.files is None or now.files is None or then.is_in_git != now.is_in_git:
         return None
     before, after = dict(then.files), dict(now.files)
@@ -160,7 +173,8 @@ def changed_files(then: Code, now: Code, root: Path) -> list[str] | None:
 
 
 def edits_since(then: Code, now: Code, folder: Path) -> list[str]:
-    """The source files that differ between a run and a checkout of the same commit, which `folder` is in.
+    """Return the source files that differ between a run and a checkout of the same commit, which `folder` is
+    in.
 
     This comparison is lenient, because it is for a CI job's verdict on other jobs. Those may have generated
     files of their own, or have had a lock file rewritten by an installer.
@@ -174,13 +188,13 @@ def edits_since(then: Code, now: Code, folder: Path) -> list[str]:
 
 
 def differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
-    """The paths whose digests differ, Python files first."""
+    """Return the paths whose digests differ, Python files first."""
     paths = [path for path in before.keys() | after.keys() if before.get(path) != after.get(path)]
     return sorted(paths, key=lambda path: (not path.endswith(".py"), path))
 
 
 def git(folder: Path, *arguments: str) -> bytes | None:
-    """The output of a git command that only reads. None if it fails, or git is not installed."""
+    """Return the output of a git command that only reads. None if it fails, or git is not installed."""
     try:
         return subprocess.run(
             ["git", "--no-optional-locks", *arguments],

@@ -11,32 +11,19 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from ..core.estimates import Durations
-from ..core.results import NOT_RUN
+from ..graph.estimates import Durations
 from ..paths import expand
 from .decoding import are_seconds
 from .files import write_atomically
 from .format import MOST_MIB, load_all
-from .model import Entry, Record
+from .model import Record, measured
 
 FIXTURES = "fixtures of "  # and then a class or file: the key for the time of its fixtures
 WELL_OFF, LEAST_CHANGE = 1.25, 0.02  # a ratio, and seconds
 
 
-def measured(entries: Iterable[Entry]) -> Durations:
-    """Where there are several measurements the longest counts, so that their order does not matter."""
-    tests: dict[str, float] = {}
-    fixtures: dict[str, float] = {}
-    for entry in entries:
-        if entry.duration is not None and entry.verdict != NOT_RUN:
-            tests[entry.id] = max(entry.own_seconds, tests.get(entry.id, 0.0))
-            if entry.series:
-                fixtures[entry.series] = max(entry.fixture_seconds, fixtures.get(entry.series, 0.0))
-    return Durations(tests, fixtures)
-
-
 def load_durations(paths: Iterable[Path]) -> Durations:
-    """From files of durations and from records, and from folders of either."""
+    """Read durations from files of durations and from records, and from folders of either."""
     seconds: dict[str, float] = {}
     others = []
     for path in paths:
@@ -53,7 +40,10 @@ def load_durations(paths: Iterable[Path]) -> Durations:
 
 
 def save_durations(record: Record, path: Path) -> None:
-    """A test that has not run this time keeps its time, unless the record does not know it any more."""
+    """Write the times of a record to a file of durations.
+
+    A test that has not run this time keeps its time, unless the record does not know it any more.
+    """
     tests, fixtures = measured([*record.tests, *record.fixtures])
     old = read_seconds(path) or {}
     seconds = {
@@ -67,7 +57,7 @@ def save_durations(record: Record, path: Path) -> None:
 
 
 def read_seconds(path: Path) -> dict[str, float] | None:
-    """None if it is no file of durations. The reader of records then says what is wrong with it."""
+    """Return the seconds in a file of durations, or None if it is no such file."""
     with suppress(OSError, ValueError, TypeError, RecursionError):
         if path.is_file() and path.stat().st_size <= MOST_MIB * 2**20:
             seconds = dict(json.loads(path.read_bytes()))  # pytest-split once wrote a list of pairs

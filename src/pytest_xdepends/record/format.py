@@ -13,11 +13,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ..core.edges import KINDS
-from ..core.gc import gc_paused
-from ..core.plan import Join
-from ..core.results import ERROR, VERDICTS
-from ..core.values import TAG, decode, encode
+from ..graph.edges import KINDS, gc_paused
+from ..graph.plan import Join
+from ..graph.results import ERROR, VERDICTS
+from ..graph.values import TAG, decode, encode
 from ..paths import expand
 from .decoding import FieldError, RecordError, are_seconds, from_json
 from .files import write_atomically
@@ -117,7 +116,7 @@ def _version(document: dict[str, Any]) -> int:
 
 
 def load_all(paths: Iterable[Path]) -> dict[Path, Record]:
-    """The records in files and folders and behind patterns. A folder may hold other JSON files too."""
+    """Return the records in files and folders and behind patterns. A folder may hold other JSON files too."""
     records = {}
     passed_over: list[tuple[Path, RecordError]] = []
     for path, is_named in expand(paths):
@@ -154,7 +153,10 @@ def _document(path: Path) -> dict[str, Any]:
 
 
 def _from_version_2(record: Record) -> Record:
-    """It does not say whether a run has resumed from others or retried them, and took both for a retry."""
+    """Fill in what a record of version 2 has in another form.
+
+    It does not say whether a run has resumed from others or retried them, and took both for a retry.
+    """
     tests = [
         entry._replace(failed_attempts=[entry.retried]) if entry.retried else entry for entry in record.tests
     ]

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..core.edges import Edges
-from ..core.plan import Holder, Join, Shard, Tie
-from ..core.results import BLOCKED, FAILING, INTERRUPTED, NOT_RUN, PASSED, PASSING, Cause, Earlier
+from ..graph.edges import Edges
+from ..graph.estimates import Durations
+from ..graph.plan import Holder, Join, Shard, Tie
+from ..graph.results import BLOCKED, FAILING, INTERRUPTED, NOT_RUN, PASSED, PASSING, Cause, Earlier
 from .code import Code
 
 EXCUSED = "the run was ended early, with exit code 0"  # the reason of a test that is no fault of the run
@@ -50,7 +51,7 @@ class Entry(NamedTuple):
     alone: bool = False
     shared: Sequence[str] = ()  # fixtures
     series: str = ""  # the scope of its class and module fixtures
-    waited_for: str = ""  # why it did not start sooner; see core/waits.py
+    waited_for: str = ""  # why it did not start sooner; see graph/results.py
     waited_on: int | None = None  # the test whose end let it start
     # Versions 1 and 2 have none of the rest.
     rests_on: Sequence[str] = ()  # the tokens of its services; if it is kept, of pending cleanups too
@@ -128,7 +129,7 @@ class Entry(NamedTuple):
 
 
 def as_earlier(entry: Entry) -> Earlier:
-    """What planning needs to know of a result that a later run goes on from."""
+    """Return what planning needs to know of a result that a later run goes on from."""
     cause = entry.cause
     if entry.verdict in FAILING:
         cause = Cause(entry.id, entry.verdict, failure=True, detail="in an earlier run")
@@ -152,6 +153,8 @@ def as_earlier(entry: Entry) -> Earlier:
 
 
 class Record(NamedTuple):
+    """The graph of a run, with what became of each test."""
+
     run: str
     started: str
     workers: Sequence[str]
@@ -200,27 +203,33 @@ class Record(NamedTuple):
         return [*self.tests, *self.earlier, *self.files]
 
     def stretch(self) -> tuple[float, float]:
-        """The first start and the last end of its tests and services."""
+        """Return the first start and the last end of its tests and services."""
         timed = [entry for entry in (*self.tests, *self.fixtures) if entry.worker]
         firsts = (entry.executions[0].start if entry.executions else entry.start for entry in timed)
         return min(firsts, default=0.0), max((entry.end for entry in timed), default=0.0)
 
     def own_entries(self) -> list[Entry]:
-        """The present results of this job, from all its attempts. In a merged record, those of all jobs."""
+        """Return the present results of this job, from all its attempts.
+
+        In a merged record, those of all jobs.
+        """
         if self.jobs:
             return self.entries()
         runs = {self.run, *self.earlier_attempts}
         return [*self.tests, *(entry for entry in (*self.earlier, *self.files) if entry.run in runs)]
 
     def own_tests(self) -> Sequence[Entry]:
-        """The same for tests alone, with one result for each."""
+        """Return the present result of each test of this job, without those of files."""
         if not self.earlier_attempts:
             return self.tests
         return list(merge(entry for entry in self.own_entries() if "::" in entry.id).values())
 
 
 def merge(entries: Iterable[Entry]) -> dict[str, Entry]:
-    """One result a test. A failure wins, unless a run that resumed from it has run the test again."""
+    """Return one result for each test.
+
+    A failure wins, unless a run that resumed from it has run the test again.
+    """
     by_id: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         by_id[entry.id].append(entry)
@@ -249,3 +258,18 @@ def _weight(entry: Entry) -> tuple[object, ...]:
         len(entry.failed_attempts),
         entry.run,
     )
+
+
+def measured(entries: Iterable[Entry]) -> Durations:
+    """Return the durations in these entries.
+
+    Where there are several measurements the longest counts, so that their order does not matter.
+    """
+    tests: dict[str, float] = {}
+    fixtures: dict[str, float] = {}
+    for entry in entries:
+        if entry.duration is not None and entry.verdict != NOT_RUN:
+            tests[entry.id] = max(entry.own_seconds, tests.get(entry.id, 0.0))
+            if entry.series:
+                fixtures[entry.series] = max(entry.fixture_seconds, fixtures.get(entry.series, 0.0))
+    return Durations(tests, fixtures)

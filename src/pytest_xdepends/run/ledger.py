@@ -7,14 +7,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Protocol
 
 from .. import clock
-from ..core.declarations import containers
-from ..core.edges import CARRIES
-from ..core.graph import prerequisites, reach, setups_of
-from ..core.plan import Plan, fixture_id, shared_name
-from ..core.results import (
+from ..graph.declarations import containers
+from ..graph.edges import CARRIES, prerequisites, reach, setups_of
+from ..graph.plan import Plan, fixture_id, shared_name
+from ..graph.results import (
     BLOCKED,
     ERROR,
     INTERRUPTED,
@@ -23,26 +21,18 @@ from ..core.results import (
     PASSED,
     SHARED_ERROR,
     SKIPPED,
+    WORKER,
     Result,
+    Wait,
 )
-from ..core.scheduling.progress import Progress
-from ..core.secrets import Masker
-from ..core.text import bare, shortened
-from ..core.values import Values, encode
-from ..core.waits import WORKER, Wait
+from ..graph.text import bare, shortened
+from ..graph.values import Values, encode
+from ..record.masking import Masker
 from ..record.model import Entry, Execution
-from ..runtime.requests import Provided, TornDown
+from ..runtime.messages import Provided, TornDown
 
 MOST_TRACEBACKS = 200  # in one run; later failures keep only their messages
 GONE = "other cases of this test have taken its place"
-
-
-class Follower(Protocol):
-    """The scheduler, or the loop of a serial run."""
-
-    progress: Progress
-
-    def ended(self, name: str, test: int, result: Result) -> None: ...
 
 
 class Ledger:
@@ -79,7 +69,6 @@ class Ledger:
         self.isolated = plan.isolated_tests()
         self._late_errors: dict[int, list[tuple[str, str]]] = defaultdict(list)  # with their tracebacks
         self._crashes: dict[int, list[str]] = defaultdict(list)  # after which a plugin has run a test again
-        self._follower: Follower | None = None
         self._service_numbers = {one.key: at for at, one in enumerate(plan.services, len(plan.tests))}
         self._zero = clock.now()
         stale = set(plan.stale)
@@ -87,9 +76,6 @@ class Ledger:
             if join.absent and join.label in earlier and join.label not in stale:
                 for key, text in earlier[join.label].handoff.items():
                     self.values.write(node, key, text)
-
-    def pass_results_to(self, follower: Follower) -> None:
-        self._follower = follower
 
     def now(self) -> float:
         return clock.now() - self._zero
@@ -100,11 +86,6 @@ class Ledger:
         self.last_tests[worker] = test
 
     def ended(self, worker: str, test: int, result: Result, at: float) -> None:
-        self.note(worker, test, result, at)
-        if self._follower:
-            self._follower.ended(worker, test, result)
-
-    def note(self, worker: str, test: int, result: Result, at: float) -> None:
         """Enter a result that did not come in the ordinary way, such as a crash, without passing it on."""
         _, sent = self.running.pop(worker, (test, 0.0))
         end = max(sent, at - self._zero)
@@ -133,7 +114,7 @@ class Ledger:
         return entry._replace(waited_for=wait.kind, waited_on=wait.on) if wait.kind else entry
 
     def masker(self) -> Masker:
-        """For all values of the run so far."""
+        """Return a function that masks all values of the run so far."""
         earlier = [text for entry in self._earlier.values() for text in entry.handoff.values()]
         kept = [one.text for one in self.kept_services.values() if one.text]
         return Masker([*self.values.ever_written, *earlier], [*self._secrets, *kept])
@@ -164,11 +145,9 @@ class Ledger:
             self._enter(test, new)
             if result.started:
                 self.save_pending(test)
-        if self._follower:
-            self._follower.progress.revise(test, result)
 
     def _enter(self, test: int, entry: Entry) -> None:
-        """With what is known of the test from outside its last attempt."""
+        """Store a test's entry, with what is known of the test from outside its last attempt."""
         for message, traceback in self._late_errors.get(test, ()):
             entry = _with_teardown_error(entry, message, traceback)
         if entry.traceback:
@@ -183,12 +162,13 @@ class Ledger:
         self._crashes[test].append(message)
 
     def teardown_failed(self, test: int, message: str, traceback: str) -> None:
-        """The test may still be running, if it is a step that starts its scenario over."""
+        """Enter an error of a late teardown.
+
+        The test may still be running, if it is a step that starts its scenario over.
+        """
         self._late_errors[test].append((message, traceback))
         if entry := self.entries[test]:
             self.entries[test] = _with_teardown_error(entry, message, traceback)
-        if self._follower:
-            self._follower.progress.teardown_failed(test)
 
     def service_began(self, key: str, worker: str) -> None:
         """Note the start of a service's setup, or of its teardown."""
@@ -264,15 +244,18 @@ class Ledger:
         return entry
 
     def service_entries(self) -> list[Entry]:
-        """Also of those that have not been set up."""
+        """Return an entry for each service, also for those that have not been set up."""
         keys = dict.fromkeys([*(service.key for service in self.plan.services), *self.services])
         return [self.services.get(key) or self._service_entry(key) for key in keys]
 
     def close(self) -> None:
-        """A test that is still running has no verdict, but it is the one to look for after a hang."""
+        """Enter what is still running as interrupted.
+
+        It has no verdict, but it is the thing to look for after a hang.
+        """
         for worker, (test, since) in list(self.running.items()):
             result = Result(NOT_RUN, started=True, seconds=self.now() - since, reason=INTERRUPTED)
-            self.note(worker, test, result, clock.now())
+            self.ended(worker, test, result, clock.now())
         for key in list(self.services_running):
             self._interrupt_service(key)
         for error in self.unshown_errors.values():
@@ -320,7 +303,10 @@ class Ledger:
         return entries
 
     def _move_to_last_user(self, entries: list[Entry], key: str, message: str) -> None:
-        """pytest shows the error of a service's teardown on whichever test came last, user or not."""
+        """Move the error of a service's teardown to its last user.
+
+        pytest shows the error of a service's teardown on whichever test came last, user or not.
+        """
         tests, text = self.plan.tests, message.partition(": ")[2] or message
         users = [
             test
@@ -336,7 +322,7 @@ class Ledger:
                 )
 
     def _may_need_values(self, entries: Sequence[Entry]) -> Container[int]:
-        """The tests whose values a later job could need: those upstream of one that has not passed."""
+        """Return the tests whose values a later job could need: those upstream of one that has not passed."""
         if not self.plan.has_whole_suite:
             return range(len(entries))
         unpassed = [test for test, entry in enumerate(entries) if entry.verdict != PASSED]
@@ -346,7 +332,8 @@ class Ledger:
         )
 
     def without_needless_values(self, entries: Sequence[Entry]) -> list[Entry]:
-        """For a record, which may be uploaded."""
+        """Return the entries without the values that no later job could need, since a record may be
+        uploaded."""
         needed = self._may_need_values(entries) if self.values.written else ()
         return [
             entry._replace(handoff={}, dropped_values=True) if entry.handoff and test not in needed else entry
@@ -354,31 +341,34 @@ class Ledger:
         ]
 
     def _unrun(self, test: int) -> Entry:
-        """A test that planning has blocked is blocked, even if the run never got to it."""
+        """Return the entry of a test that has no result.
+
+        A test that planning has blocked is blocked, even if the run never got to it.
+        """
         block = self.plan.tests[test].block
         if block:
             return self._entry(test, Result(BLOCKED, reason=str(block), cause=block.passed_on))
         return self._entry(test, Result(NOT_RUN))
 
-    def unpaid_cleanups(self) -> list[str]:
-        """The cleanups that did not run, or not to their end, though a setup of theirs has started."""
+    def unrun_cleanups(self) -> list[str]:
+        """Return the cleanups that did not run, or not to their end, though a setup of theirs has started."""
         entries = self.snapshot()
 
         def may_have_started(setup: int) -> bool:
             return setup >= len(entries) or entries[setup].duration is not None
 
-        unpaid = []
+        unrun = []
         for test, entry in enumerate(entries):
             if (
                 entry.cleanup
                 and entry.verdict == NOT_RUN
                 and any(map(may_have_started, self._setups([test])))
             ):
-                unpaid.append(entry.id)
-        return unpaid
+                unrun.append(entry.id)
+        return unrun
 
     def results(self, run: str) -> tuple[list[Entry], list[Entry]]:
-        """This run's entries, and the earlier ones that still stand."""
+        """Return this run's entries, and the earlier ones that still stand."""
         entries = self.snapshot()
         cleanups = [
             test for test, entry in enumerate(entries) if entry.cleanup and entry.duration is not None
@@ -401,7 +391,8 @@ class Ledger:
         return entries, list(earlier.values())
 
     def replaced(self) -> set[str]:
-        """The earlier results that a retry need not clear: files that import now, and cases with a new id.
+        """Return the earlier results that a retry need not clear: files that import now, and cases with a new
+        id.
 
         A test that is merely not collected this time keeps its result, since the code is the same.
         """
@@ -427,7 +418,7 @@ def _with_teardown_error(entry: Entry, message: str, traceback: str) -> Entry:
 
 
 def _after(entry: Entry, before: Entry) -> Entry:
-    """A result that takes the place of an earlier run's keeps that one's failures."""
+    """Return an entry that takes the place of an earlier run's, with that one's failures added."""
     attempts = list(before.failed_attempts)
     if before.is_failure:
         attempts.append(before.failure_text)
@@ -437,7 +428,10 @@ def _after(entry: Entry, before: Entry) -> Entry:
 
 
 def _supersedes(entry: Entry, before: Entry) -> bool:
-    """A skip says more than an old pass, but only a pass or a new failure replaces a failure."""
+    """Return whether a new result takes the place of an earlier run's.
+
+    A skip says more than an old pass, but only a pass or a new failure replaces a failure.
+    """
     if entry.verdict == PASSED or entry.is_failure:
         return True
     if before.teardown_error and entry.verdict == before.verdict != NOT_RUN:  # the error was not its own

@@ -8,9 +8,9 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
-from ..core.plan import CAUTIOUS, SEEN, WATCHED, Plan, Tie, Unit
-from ..core.planning.watching import ties_made_while_running
-from ..core.results import ERROR, NOT_RUN, PASSED
+from ..graph.plan import CAUTIOUS, SEEN, WATCHED, Plan, Tie, Unit
+from ..graph.results import ERROR, NOT_RUN, PASSED
+from ..graph.ties import ties_made_while_running
 from ..record.decoding import RecordError
 from ..record.masking import masked_record
 from ..record.model import Entry, Record
@@ -21,6 +21,8 @@ from .state import RunState
 
 
 class Recording:
+    """Makes the record of a run from its state."""
+
     def __init__(self, run_state: RunState, settings: Settings, history: History) -> None:
         self._run_state = run_state
         self._settings = settings
@@ -32,11 +34,14 @@ class Recording:
         self._started = _now()
 
     def unfinished(self) -> Record:
-        """What stands in the record's place while the run goes on, and after a kill."""
+        """Return what stands in the record's place while the run goes on, and after a kill."""
         return self.record()._replace(faults=["the run has not reached its end"])
 
     def record(self, ending: str = "", outcomes: Mapping[str, int] | None = None) -> Record:
-        """`ending` says how the run ended, if not in the ordinary way."""
+        """Return the record of the run so far.
+
+        `ending` says how the run ended, if not in the ordinary way.
+        """
         run_state, resumed = self._run_state, self._history.resumed
         first, *others = run_state.ledgers or [Ledger(Plan(), run_state.earlier, run_state.add_fault)]
         tests, earlier = first.results(self._run)
@@ -109,7 +114,10 @@ class Recording:
                 yield from retried.faults
 
     def _files(self, earlier: list[Entry], ledger: Ledger) -> list[Entry]:
-        """A file that failed to import stays a failure until a later run has run tests of it."""
+        """Return the entries of the files that failed to import.
+
+        A file that failed to import stays a failure until a later run has run tests of it.
+        """
         files = {entry.id: entry for entry in earlier}
         mended = ledger.paths_that_ran() if files else set()
         news = [Entry(path, PASSED) for path in files if path in mended]
@@ -124,8 +132,10 @@ class Recording:
         return list(files.values())
 
 
-def discredit(path: Path) -> None:
-    """A run could not start, so the record at its path must not be taken for its own."""
+def mark_as_outdated(path: Path) -> None:
+    """Add a fault to the record at this path, since a run that could not start must not be taken for its
+    author.
+    """
     from ..record.format import load, save
 
     with suppress(OSError, RecordError):

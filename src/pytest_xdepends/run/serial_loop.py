@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,18 +15,15 @@ import pytest
 
 from .. import clock
 from ..collect.planning import PlannedSuite
-from ..core.results import FAILED, NOT_RUN, Cause, Result
-from ..core.scheduling.locks import Locks, Slots
-from ..core.scheduling.progress import Progress
-from ..core.scheduling.services import Services
-from ..core.scheduling.workers import Job
+from ..graph.results import FAILED, NOT_RUN, Result
 from ..internals.pytest import abandon_scopes
-from ..runtime.attempt import Attempt
-from ..runtime.requests import Request
+from ..runtime import messages
+from ..runtime.protocol_hooks import Attempt
 from ..runtime.runner import Runner
-from ..services.table import Reply, ServiceTable
+from ..scheduling.progress import SerialScheduler
+from ..scheduling.workers import EndService, Job, StartService
 from ..signals import Signals
-from .request_handler import RequestHandler
+from .run import Run
 from .state import RunState
 
 WORKER = "main"
@@ -36,13 +34,13 @@ class Isolation(Protocol):
 
     def run(self, job: Job, is_interrupted: Callable[[], bool]) -> Result: ...
     def take_event(self) -> None: ...
-    def end_service(self, worker: str, service: str) -> None: ...
+    def send(self, worker: str, message: messages.ToWorker) -> None: ...
     def retire_all(self) -> None: ...
     def close(self, *, at_once: bool) -> None: ...
 
 
 class SerialLoop:
-    """The plugin that wraps pytest's loop. To the runner it stands in for the controller."""
+    """The plugin that wraps pytest's loop, and connects this process's runner to the run."""
 
     def __init__(
         self, session: pytest.Session, suite: PlannedSuite, run_state: RunState, slots: Mapping[str, int]
@@ -51,22 +49,14 @@ class SerialLoop:
         self._plan = suite.plan
         self._run_state = run_state
         self._ledger = run_state.ledgers[0]
-        self.progress = Progress(suite.plan)
-        self.progress.start()
-        self._ledger.pass_results_to(self)
-        self._locks = Locks(suite.plan, slots)
-        self._services = Services(suite.plan, self.progress, self._locks)
+        self._scheduler = SerialScheduler(suite.plan, slots)
+        self._progress = self._scheduler.progress
+        self.run = Run(self._ledger, self._scheduler, self._send, only_owner=WORKER)
         self._changed = Condition()  # eager services report from threads of their own
         self.isolation: Isolation | None = None
-        self._chores: deque[Callable[[], None]] = deque()
-        self.table = ServiceTable(
-            self._ledger,
-            self,
-            ask_to_start=self._ask_to_start,
-            ask_to_end=self._ask_to_end,
-            only_owner=WORKER,
-        )
-        self._request_handler = RequestHandler(self._ledger, self.table)
+        self._tasks: deque[StartService | EndService] = deque()
+        self._serials = itertools.count(1)
+        self._answers: dict[int, Any] = {}
         self._runner = Runner(session, suite, self, is_worker=False)
         self._next = 0
         self._is_cleaning_up = False
@@ -79,28 +69,46 @@ class SerialLoop:
         session.config.pluginmanager.register(self)
 
     def _place_of(self, item: pytest.Item) -> int:
-        """An item that the plan does not know goes last."""
+        """Return an item's place in the plan. An item that the plan does not know goes last."""
         if id(item) in self._numbers:
             return self._numbers[id(item)][0]
         return len(self._plan.tests)
 
-    def tell(self, request: Request) -> None:
-        self.handle(WORKER, request, lambda answer: None)
+    def tell(self, notice: messages.ToController) -> None:
+        self.receive(WORKER, notice)
 
-    def ask(self, request: Request) -> Any:
-        answers: list[object] = []
-        self.handle(WORKER, request, answers.append)
-        while not answers:
-            self._wait_a_moment(lambda: answers)
-        return answers[0]
+    def ask(self, question: messages.Question) -> Any:
+        serial = next(self._serials)
+        self.tell(messages.Asked(question, serial))
+        while serial not in self._answers:
+            self._wait_a_moment(lambda: serial in self._answers)
+        return self._answers.pop(serial)
 
-    def handle(self, worker: str, request: Request, reply: Reply) -> None:
+    def receive(self, worker: str, message: messages.ToController) -> None:
+        """Pass a message of this process, or of an isolated test's, on to the run."""
         with self._changed:
-            self._request_handler.handle(worker, request, reply)
+            self.run.receive(worker, message, clock.now())
+            self._end_unused_services()
             self._changed.notify_all()
 
+    def _end_unused_services(self) -> None:
+        for instruction in self._scheduler.dispatch():
+            self.run.services.end(instruction.service)
+
+    def _send(self, worker: str, message: messages.ToWorker) -> None:
+        """Take an instruction of the run, for this process or for an isolated test's."""
+        if self.isolation and worker != WORKER:
+            self.isolation.send(worker, message)
+        elif isinstance(message, messages.Answer):
+            self._answers[message.serial] = message.value
+        elif isinstance(message, (StartService, EndService)):
+            self._tasks.append(message)
+
     def _wait_a_moment(self, is_over: Callable[[], object]) -> None:
-        """Windows delivers no signal during a wait, so each is short."""
+        """Wait a moment for something to change.
+
+        Windows delivers no signal during a wait, so each is short.
+        """
         if self.isolation and current_thread() is main_thread():
             self.isolation.take_event()
             return
@@ -108,72 +116,46 @@ class SerialLoop:
             self._changed.wait_for(is_over, 0.1)
 
     def lost(self, worker: str) -> None:
-        """The process of an isolated test is gone."""
+        """Handle the end of an isolated test's process."""
         with self._changed:
-            for fixture in self.table.lost(worker):
+            for fixture in self.run.services.lost(worker):
                 self._run_state.add_fault(f"the shared fixture {fixture} was lost with worker {worker}")
 
     def stop_for_worker(self, reason: str) -> None:
-        """The process of an isolated test wants the run to stop, unless the reason is empty."""
+        """Stop the run because an isolated test's process asks for that, unless the reason is empty."""
         if reason and not self._session.shouldfail:
             self._run_state.stop(reason)
 
-    def ended(self, name: str, test: int, result: Result) -> None:
-        with self._changed:
-            self.progress.end(test, result)
-            self._locks.leave_gates(test)
-            self._locks.ended(test)
-            for service in list(self._locks.services_done_with(test)):
-                self.table.end(service)
-
-    def service_settled(self, service: str, cause: Cause | None) -> None:
-        self._services.settled(service)
-        self._locks.lift(service)
-        if cause:
-            self.progress.break_fixture(service, cause)
-
-    def background_setup_failed(self, service: str) -> None:
-        self._services.settled(service)
-
-    def service_down(self, service: str) -> None:
-        self._locks.service_down(service)
-
-    def service_slots(self, service: str) -> Slots:
-        return self._locks.service_slots(service)
-
-    def _ask_to_start(self, worker: str, service: str) -> None:
-        self._chores.append(partial(self._runner.start_service, service))
-
-    def _ask_to_end(self, worker: str, service: str) -> None:
-        if self.isolation and worker != WORKER:
-            self.isolation.end_service(worker, service)
-        else:
-            self._chores.append(partial(self._runner.end_service, service))
-
-    def do_chores(self) -> None:
+    def do_tasks(self) -> None:
         """Start and end the services that this process has been asked to."""
-        while self._chores:
-            self._chores.popleft()()
+        while self._tasks:
+            task = self._tasks.popleft()
+            if isinstance(task, StartService):
+                self._runner.start_service(task.service)
+            else:
+                self._runner.end_service(task.service)
 
-    def _tend_services(self, test: int) -> None:
+    def _prepare_services(self, test: int) -> None:
         """End and start the services that are due, and wait for those that this test needs."""
 
         def may_go_on() -> bool:
-            is_starting = not self._services.starting.keys().isdisjoint(self._plan.tests[test].shared)
-            return not (is_starting or self.table.is_ending)
+            is_starting = not self._scheduler.services.starting.keys().isdisjoint(
+                self._plan.tests[test].shared
+            )
+            return not (is_starting or self.run.services.is_ending)
 
         def has_news(starting: int) -> bool:
-            return may_go_on() or bool(self._chores) or len(self._services.starting) < starting
+            return may_go_on() or bool(self._tasks) or len(self._scheduler.services.starting) < starting
 
         while True:
-            self.do_chores()
+            self.do_tasks()
             with self._changed:
-                due = None if self._run_state.stop_reason else self._services.next_startable()
+                due = None if self._run_state.stop_reason else self._scheduler.services.next_startable()
                 if due:
-                    self._services.start(due, WORKER)
+                    self._scheduler.services.start(due, WORKER)
                 elif may_go_on():
                     return
-                starting = len(self._services.starting)
+                starting = len(self._scheduler.services.starting)
             if due:
                 self._runner.start_service(due)
             else:
@@ -193,23 +175,26 @@ class SerialLoop:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Around pytest's loop. A run that is in a hurry, after a second signal, leaves all as it is."""
+        """Surround pytest's loop, and run the cleanups if it stops early.
+
+        After a second signal, nothing more runs.
+        """
         try:
             try:
                 yield
                 self._raise_if_interrupted()
             except (Exception, KeyboardInterrupt) as stop:  # an internal error too
                 self._run_state.stop(str(stop) or type(stop).__name__)
-                if not self._run_state.is_in_a_hurry:
+                if not self._run_state.must_end_at_once:
                     self._clean_up()
                     self._finish()
                 raise
             self._finish()
             self._count_bypassed()
-            if self._request_handler.exit:  # from a service that was still starting
+            if self.run.exit:  # from a service that was still starting
                 self._raise_if_interrupted()
         finally:
-            if self._run_state.is_in_a_hurry:
+            if self._run_state.must_end_at_once:
                 abandon_scopes(self._session)
             if self.isolation:
                 self.isolation.close(at_once=True)
@@ -224,8 +209,8 @@ class SerialLoop:
     def _raise_if_interrupted(self) -> None:
         if self._is_cleaning_up:
             return
-        if self._request_handler.exit:
-            pytest.exit(*self._request_handler.exit)
+        if self.run.exit:
+            pytest.exit(*self.run.exit)
         if self._run_state.stop_reason:
             raise self._session.Interrupted(self._run_state.stop_reason)
 
@@ -250,9 +235,9 @@ class SerialLoop:
         try:
             result = self.isolation.run(job, lambda: bool(self._run_state.signals) and not is_cleanup)
         finally:
-            self._ledger.ended(WORKER, job.test, result, clock.now())
+            self.tell(messages.Ended(job.test, result, stop=""))
         if result.verdict == FAILED and result.cause:  # its process has died
-            self.progress.lose_state([job.test], result.reason)
+            self._progress.lose_state([job.test], result.reason)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(
@@ -261,7 +246,7 @@ class SerialLoop:
         if self._runner.is_repeating or not self._numbers.get(id(item)):  # or added by another plugin's loop
             return (yield)
         self._raise_if_interrupted()
-        if self.progress.ended[self._numbers[id(item)][0]]:  # another plugin's loop has put it off
+        if self._progress.ended[self._numbers[id(item)][0]]:  # another plugin's loop has put it off
             self._numbers[id(item)].popleft()
             return (yield)
         test, block, _, slots = self._begin(item)
@@ -271,10 +256,13 @@ class SerialLoop:
             ):
                 return (yield)
         finally:
-            self._ledger.ended(WORKER, test, self._runner.result, clock.now())
+            self.tell(messages.Ended(test, self._runner.result, stop=""))
 
     def _may_end_session(self) -> bool:
-        """In the last test's own teardown. An isolated process may still have to release a service."""
+        """Return whether the last test's own teardown may end the session.
+
+        An isolated process may still have to release a service.
+        """
         return not (self._is_cleaning_up or self.isolation)
 
     def _begin(self, item: pytest.Item) -> Job:
@@ -283,17 +271,18 @@ class SerialLoop:
         self._pass_over(test)
         self._runner.tear_down_for(test)
         if self._plan.services:
-            self._tend_services(test)
+            self._prepare_services(test)
             self._raise_if_interrupted()
         self._next = self._numbers[id(item)].popleft() + 1
-        self._ledger.began(WORKER, test, clock.now())
+        self.tell(messages.Began(test))
         with self._changed:
-            self._locks.take(test)
-        return Job(test, self.progress.block(test), None, self._locks.slots(test))
+            return self._scheduler.start(test)
 
     def _pass_over(self, until: int) -> None:
         for test in range(self._next, until):
-            self.ended(WORKER, test, Result(NOT_RUN))
+            with self._changed:
+                self._scheduler.ended(WORKER, test, Result(NOT_RUN))
+                self._end_unused_services()
         self._next = max(self._next, until)
 
     def _clean_up(self) -> None:
@@ -301,7 +290,7 @@ class SerialLoop:
         self._runner.report_withheld()
         for test in range(self._next, len(self._plan.tests)):
             self._pass_over(test)
-            if self.progress.survives_stop(test):
+            if self._progress.survives_stop(test):
                 self._run(self._runner.items[test], None)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -315,4 +304,6 @@ class SerialLoop:
         for test, planned in enumerate(self._plan.tests):
             attempt = self._bypassed.get(planned.pytest_id)
             if attempt and not (self._ledger.entries[test] or self._plan.edges[test]):
-                self._ledger.note(WORKER, test, Result(attempt.verdict, reason=attempt.reason()), clock.now())
+                self._ledger.ended(
+                    WORKER, test, Result(attempt.verdict, reason=attempt.reason()), clock.now()
+                )

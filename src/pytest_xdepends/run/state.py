@@ -20,20 +20,22 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..core.plan import Plan, Planned
-from ..core.results import NOT_RUN
+from ..graph.plan import Plan, Planned
+from ..graph.results import NOT_RUN
 from ..record.model import Entry
 from ..signals import ECHO
 from .ledger import Ledger
 
 
 class CollectionError(NamedTuple):
+    """A file that failed to import, or a fault in the declarations."""
+
     path: str  # of the file or folder that failed to import; empty if the fault is in the declarations
     text: str
 
 
 class RunState:
-    """Read the attributes freely, but change them only through the events."""
+    """The state of the whole run. Read the attributes freely, but change them only through the events."""
 
     def __init__(self, earlier: Mapping[str, Entry]) -> None:
         self.earlier = earlier
@@ -49,8 +51,6 @@ class RunState:
         self.collection_errors: list[CollectionError] = []
         self.unplanned: Sequence[str] = ()  # items that came too late to be run
         self.faults: list[str] = []  # whatever else makes the run fail though no test did
-        self.hint = ""  # one line for the summary, on the first failure
-        self.written: dict[str, str | None] = {}  # each output's path, and why it could not be written
 
     # Events
 
@@ -58,12 +58,15 @@ class RunState:
         self.ledgers.append(Ledger(plan, self.earlier, self.add_fault))
         return self.ledgers[-1]
 
-    def begin(self, workers: int | None = None) -> None:
-        """`workers` share the tests of one plan. None means that each process runs a whole plan."""
+    def share_between(self, workers: int) -> None:
+        """Note that this many workers share the tests of one plan. Otherwise each process runs a whole
+        plan."""
+        self.capacity = workers
+        self.is_parallel = True
+
+    def begin(self) -> None:
+        """Note that the first test is about to start."""
         self.has_begun = True
-        if workers is not None:
-            self.capacity = workers
-            self.is_parallel = True
 
     def stop(self, reason: str) -> None:
         self.stop_reason = self.stop_reason or reason
@@ -76,7 +79,10 @@ class RunState:
         self.is_aborted = True
 
     def signalled(self, at: float) -> bool:
-        """False for an echo: a wrapper such as `timeout` forwards a signal that the whole group has had."""
+        """Count a signal.
+
+        Returns False for a repeat of the last one, as a wrapper such as `timeout` sends it.
+        """
         if self.signals and at - self._signalled_at < ECHO:
             return False
         self.signals += 1
@@ -92,12 +98,6 @@ class RunState:
     def add_fault(self, text: str) -> None:
         self.faults.append(text)
 
-    def give_hint(self, line: str) -> None:
-        self.hint = self.hint or line
-
-    def wrote(self, path: str, error: str | None) -> None:
-        self.written[path] = error
-
     def close(self) -> None:
         for ledger in self.ledgers:
             ledger.close()
@@ -105,7 +105,7 @@ class RunState:
     # Questions
 
     @property
-    def is_in_a_hurry(self) -> bool:
+    def must_end_at_once(self) -> bool:
         """After a second signal not even cleanups and teardowns are waited for."""
         return self.signals > 1
 
@@ -122,7 +122,7 @@ class RunState:
                     yield planned, entry
 
     def without_verdict(self) -> list[str]:
-        """The tests that should have run and did not. After a requested stop, none should have."""
+        """Return the tests that should have run and did not. After a requested stop, none should have."""
         is_stopped_on_request = self.stop_reason and not self.why_cut_short
         if not self.has_begun or self.plan.is_watched or is_stopped_on_request:
             return []

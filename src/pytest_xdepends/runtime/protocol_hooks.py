@@ -12,22 +12,115 @@ import os
 from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
 from .. import clock
-from ..compat.pytest_django import rollback_hint
-from ..core.edges import CARRIES, REQUIRES
-from ..core.graph import reach
-from ..core.plan import Plan
-from ..core.results import BLOCKED, ERROR, LONGEST_TRACEBACK, Block, Result
-from ..core.text import shortened
-from ..internals.pytest import ending_finalizers, has_skip_mark, item_state, scopes_kept
-from ..state_reader.fixtures import fixture_name, local_instances, own_wide_fixtures
-from .attempt import MOST_MESSAGES, Attempt, Failure
+from ..collect.fixtures import fixture_name, local_instances, own_wide_fixtures
+from ..graph.edges import CARRIES, reach
+from ..graph.plan import Plan
+from ..graph.results import (
+    BLOCKED,
+    ERROR,
+    FAILED,
+    LONGEST_OUTPUT,
+    LONGEST_REASON,
+    LONGEST_TRACEBACK,
+    NOT_RUN,
+    PASSED,
+    SHARED_ERROR,
+    SKIPPED,
+    XFAILED,
+    Block,
+    Result,
+)
+from ..graph.text import shortened, without_colours
+from ..internals.pytest import crash_of, ending_finalizers, has_skip_mark, item_state, scopes_kept
 
+MOST_MESSAGES = 50  # of one test, beside its reason; and as many properties
+CUT = " […]"
 MOST_SHARERS = 20
+
+
+class Attempt:
+    """Works out a test's verdict from the reports of one attempt."""
+
+    def __init__(self, started: bool = False) -> None:
+        self.verdict = NOT_RUN
+        self.started = started  # in this attempt or an earlier one
+        self.teardown_error = False
+        self.is_wide_error = False  # whether the error of the teardown is a wide fixture's alone
+        self._report: pytest.TestReport | None = None  # that has decided the verdict
+        self.failures: list[pytest.TestReport] = []
+        self.properties: Sequence[tuple[str, str]] = ()
+
+    def add(self, report: pytest.TestReport) -> None:
+        if report.user_properties:
+            properties = report.user_properties[:MOST_MESSAGES]
+            self.properties = [(str(name), str(value)[:LONGEST_REASON]) for name, value in properties]
+        if report.failed:
+            self.failures.append(report)
+        if report.when == "setup" and not report.skipped:
+            self.started = True
+        if report.failed and report.when == "teardown" and self.is_wide_error:
+            self.teardown_error = True
+            if self.verdict == PASSED:
+                self.verdict = SHARED_ERROR
+                self._report = report
+        elif self.verdict in (FAILED, ERROR):
+            return
+        elif report.failed:  # a subtest's too, though its parent's report may say "passed"
+            self.verdict = FAILED if report.when == "call" else ERROR
+            self._report = report
+        elif report.skipped and not _is_of_subtest(report):
+            self.verdict = XFAILED if hasattr(report, "wasxfail") else SKIPPED
+            self._report = report
+        elif report.passed and self.verdict == NOT_RUN:
+            self.verdict = PASSED
+
+    def reason(self) -> str:
+        return message_of(self._report) if self._report else ""
+
+    def other_errors(self) -> Sequence[str]:
+        others = [report for report in self.failures if report is not self._report]
+        return [f"{one.when}: {message_of(one)}" for one in others[:MOST_MESSAGES]]
+
+
+class Failure(NamedTuple):
+    """What a report says, taken at once, since a plugin that reruns a test may change the report."""
+
+    message: str
+    traceback: str
+    output: str
+
+    @classmethod
+    def of(cls, report: pytest.TestReport) -> Failure:
+        output = "".join(f"--- {title} ---\n{text.rstrip()}\n" for title, text in report.sections if text)
+        traceback = shortened(without_colours(report.longreprtext), LONGEST_TRACEBACK)
+        return cls(message_of(report), traceback, without_colours(output[-LONGEST_OUTPUT:]))
+
+
+def message_of(report: pytest.TestReport) -> str:
+    text = _message(report)
+    return text if len(text) <= LONGEST_REASON else text[:LONGEST_REASON] + CUT
+
+
+def _is_of_subtest(report: pytest.TestReport) -> bool:
+    """Return whether a report is a subtest's. pytest's and pytest-subtests' have a class of their own."""
+    return any(kind.__name__.lower() == "subtestreport" for kind in type(report).__mro__)
+
+
+def _message(report: pytest.TestReport) -> str:
+    longrepr = report.longrepr
+    text: object
+    if report.skipped and hasattr(report, "wasxfail"):
+        text = report.wasxfail
+    elif isinstance(longrepr, tuple) and longrepr:
+        text = str(longrepr[-1]).removeprefix("Skipped: ")
+    else:
+        text = getattr(crash_of(report), "message", None) or longrepr
+    return "" if text is None else str(text).strip()
 
 
 class FixtureTimes:
@@ -130,7 +223,8 @@ class ProtocolHooks:
         return self._block is not None
 
     def forget_instances(self) -> None:
-        """Fixtures are about to be set up again on purpose."""
+        """Forget which instances the ties have had, since fixtures are about to be set up again on
+        purpose."""
         self._instances.clear()
 
     @pytest.hookimpl(tryfirst=True)
@@ -172,31 +266,25 @@ class ProtocolHooks:
         if call.when == "teardown" and call.excinfo:
             self._judge_teardown(report, call.excinfo)
         elif call.when == "setup" and self._block:
-            self._word_block(self._block, item, call, report)
+            self._report_as_blocked(self._block, item, call, report)
         elif call.when == "setup" and self.test in self._tie and report.passed:
             self._note_instances(item)
         self._note_failure(report)
-        if report.failed and call.when == "call" and self.test is not None:
-            self._hint_at_rollback(item, self.test, report)
         if report.failed and own_wide_fixtures(item):
             # For the controller's hint about lost state.
             vars(report)["xdepends_sharers"] = self._sharers(item)
         return report
 
-    def _hint_at_rollback(self, item: pytest.Item, test: int, report: pytest.TestReport) -> None:
-        needs = [
-            other for other, kind in self._plan.edges[test] if kind in REQUIRES and other < len(self._items)
-        ]
-        if hint := rollback_hint(item, [self._items[other] for other in needs]):
-            report.sections.append(("xdepends", hint))
-
     def _note_failure(self, report: pytest.TestReport) -> None:
-        """Some plugins log the failure of an attempt under an outcome of their own, and some not at all."""
+        """Remember the failure of an attempt.
+
+        Some plugins log the failure of an attempt under an outcome of their own, and some not at all.
+        """
         if self.test is not None and not self._block and report.outcome in ("failed", "rerun", "retried"):
             self._failures.setdefault(id(report), (report, Failure.of(report)))
 
     def _sharers(self, item: pytest.Item) -> list[int]:
-        """The nearest tests upstream that use one of the same wide fixtures."""
+        """Return the nearest tests upstream that use one of the same wide fixtures."""
         own, items, edges = own_wide_fixtures(item), self._items, self._plan.edges
         found: list[int] = []
 
@@ -218,7 +306,7 @@ class ProtocolHooks:
             report.outcome = "failed"
 
     def _is_wide_error(self, error: BaseException) -> bool:
-        """Whether a teardown's error is that of wide fixtures alone."""
+        """Return whether a teardown's error is that of wide fixtures alone."""
         finalizers = self._finalizers
         if self.test is None:  # a late teardown
             return True
@@ -230,7 +318,7 @@ class ProtocolHooks:
         errors = getattr(error, "exceptions", [error])
         return finalizers.wide_has_run and all(isinstance(one, Warning) for one in errors)
 
-    def _word_block(
+    def _report_as_blocked(
         self, block: Block, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
     ) -> None:
         is_ours = call.excinfo is not None and getattr(call.excinfo.value, "msg", None) == str(block)
@@ -277,7 +365,7 @@ class ProtocolHooks:
             return (yield)
 
     def _kept_scope(self, test: int, verdict: str, nextitem: pytest.Item | None) -> Any:
-        """The node that must stay up whatever comes next, or None."""
+        """Return the node that must stay up whatever comes next, or None."""
         if kept := self._kept_for_retry(test, verdict):
             return kept
         session = self._session

@@ -17,9 +17,9 @@ from typing import Any
 
 import pytest
 
-from ..core.edges import blocking_cause
-from ..core.plan import Plan, Retry
-from ..core.results import ERROR, FAILED, FAILING, PASSING, Block, Result
+from ..graph.edges import blocking_cause
+from ..graph.plan import Plan, Retry
+from ..graph.results import ERROR, FAILED, FAILING, PASSING, Block, Result
 
 REPORTING = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
 INTERACTING = "pytest_exception_interact"  # from which an IDE learns of a failure, and `--pdb` too
@@ -38,22 +38,25 @@ class RetryState:
         self._plan = plan
         # By step: the failures of its earlier attempts, and the result and reports of the latest of them.
         self._failed_attempts: dict[int, list[str]] = defaultdict(list)
-        self._unmended: dict[int, tuple[Result, list[Callable[[], object]]]] = {}
+        self._still_failed: dict[int, tuple[Result, list[Callable[[], object]]]] = {}
         self._failed: dict[int, Result] = {}  # by step: its last failed attempt
         self._has_teardown_error = False
 
     def ended(self, step: int, result: Result) -> Result:
-        """Returns the result that counts. Only a pass clears a failure, so a skip brings that back."""
+        """Take the result of a step, and return the one that counts.
+
+        Only a pass clears a failure, so a skip brings that back.
+        """
         if result.teardown_error:
             self._has_teardown_error = True
-        if step in self._unmended and _says_nothing(result):
-            result, calls = self._unmended[step]
+        if step in self._still_failed and _says_nothing(result):
+            result, calls = self._still_failed[step]
             self.withheld = [(other, call) for other, call in self.withheld if other != step]
             self.withheld += [(step, call) for call in calls]
             self.retries_left = 0
         else:
             if result.verdict in PASSING:
-                self._unmended.pop(step, None)
+                self._still_failed.pop(step, None)
             if earlier := self._failed_attempts[step]:
                 result = result._replace(failed_attempts=[*earlier, *result.failed_attempts])
                 if not result.traceback:
@@ -104,12 +107,12 @@ class RetryState:
             if result.verdict in (FAILED, ERROR):
                 self._failed_attempts[step] = [*result.failed_attempts, result.reason or result.verdict]
                 self._failed[step] = result
-                self._unmended[step] = result, [call for own, call in self.withheld if own == step]
+                self._still_failed[step] = result, [call for own, call in self.withheld if own == step]
         self.results.clear()
         self.withheld.clear()
 
     def block(self, step: int) -> Block | None:
-        """Whether a step must not run in this attempt."""
+        """Return why a step must not run in this attempt, if it must not."""
         plan = self._plan
         causes = {}
         for other, _ in plan.edges[step]:
@@ -122,7 +125,7 @@ class RetryState:
 
 
 def _says_nothing(result: Result) -> bool:
-    """Whether a result is neither a pass nor a failure, nor blocked by one."""
+    """Return whether a result is neither a pass nor a failure, nor blocked by one."""
     if result.verdict in PASSING or result.verdict in FAILING or result.teardown_error:
         return False
     return not (result.cause and result.cause.failure)

@@ -20,31 +20,25 @@ from typing import Any
 
 import pytest
 
-from ..collect.own_fixtures import HANDOFF, LOCK_SLOTS
+from ..collect.fixtures import HANDOFF, LOCK_SLOTS
 from ..collect.planning import PlannedSuite
-from ..compat.allure import Allure
-from ..compat.runtime_depends import DynamicDependencies
-from ..compat.syrupy import keep_snapshots
-from ..compat.testmon import Testmon
-from ..core.plan import SESSION, fixture_id
-from ..core.results import BLOCKED, ERROR, FAILED, INTERRUPTED, NOT_RUN, Block, Cause, Result
-from ..core.scheduling.locks import Slots
+from ..graph.plan import SESSION, fixture_id
+from ..graph.results import ERROR, FAILED, INTERRUPTED, NOT_RUN, Block, Cause, Result
 from ..internals.pytest import end_scopes, has_leftovers, is_skipped_by_mark, reset_item
+from ..scheduling.locks import Slots
 from ..signals import Signals
-from .attempt import Failure
-from .errors import FAILURES, STOPS, traceback_text
-from .handoff_clients import HandoffClients
-from .held_fixtures import HeldFixtures
-from .late_teardown import LateTeardowns, call_guarded
-from .protocol_hooks import ProtocolHooks
-from .requests import Connection, Exit, Fault, Forget, Revised, SavePending, TeardownBegan, TeardownEnded
+from .interrupts import FAILURES, STOPS, SignalHooks, traceback_text
+from .messages import Connection, Exit, Fault, Forget, Revised, SavePending, TeardownBegan, TeardownEnded
+from .own_fixtures import HandoffClients, WideArguments, as_lock_slots
+from .protocol_hooks import Failure, ProtocolHooks
 from .retries import RetryState
 from .session_start import SessionStart
-from .signal_hooks import SignalHooks
-from .wide_arguments import WideArguments, as_lock_slots
+from .teardown import HeldFixtures, LateTeardowns, call_guarded
 
 
 class Runner:
+    """Runs the tests of a plan in this process, with their retries, late teardowns and services."""
+
     def __init__(
         self,
         session: pytest.Session,
@@ -55,16 +49,18 @@ class Runner:
         reporting_for: Callable[[int], None] = lambda test: None,
     ) -> None:
         """`reporting_for` is told whose reports come next."""
+        self.config = session.config
         self.items = suite.items
+        self.is_worker = is_worker  # of our scheduler
+        self.changed = ""  # a variable or fixture that the running test has left changed, if it is watched
         self.result = Result(NOT_RUN)  # of the latest test, even if it was interrupted
         self.interruption = ""  # why this process has been told to stop, if it has
         self.is_repeating = False  # running the steps of a scenario again
         self._session = session
-        self._plan = plan = suite.plan
+        self.plan = plan = suite.plan
         self._connection = connection
         self._reporting_for = reporting_for
-        self._allure = Allure(session.config)
-        self._late = LateTeardowns(session, self._allure)
+        self.late_teardowns = LateTeardowns(session)
         self._sharing = self._service_reports = None
         if plan.shares_fixtures:
             from ..services.fixtures import SharedFixtures
@@ -73,27 +69,18 @@ class Runner:
             self._sharing = SharedFixtures(session, plan, suite.items, connection)
             self._service_reports = ServiceReports(session.config, self._sharing)
         self._deferred_setups = {setup for deferred in plan.deferred for setup in deferred.setups}
-        self._handoff_clients = HandoffClients(session, suite.items, connection)
+        self.handoff_clients = HandoffClients(session, suite.items, connection)
         self._protocol_hooks = ProtocolHooks(
-            session, plan, suite.items, self._handoff_clients.start_clean, self._kept_for_retry
+            session, plan, suite.items, self.handoff_clients.start_clean, self._kept_for_retry
         )
         self._held_fixtures = HeldFixtures(session.config, plan, self._protocol_hooks.watched_as_wide)
         self._wide_arguments = WideArguments(
             session,
-            {HANDOFF: self._handoff_clients.for_wide_fixture, LOCK_SLOTS: self._held_fixtures.slots_for},
+            {HANDOFF: self.handoff_clients.for_wide_fixture, LOCK_SLOTS: self._held_fixtures.slots_for},
         )
-        testmon = Testmon(
-            session.config, self._protocol_hooks.is_blocked, in_batches=not (is_worker or plan.retries)
-        )
-        testmon.install()
         self._session_start = (
             SessionStart(session.config, plan, suite.items, connection) if is_worker else None
         )
-        self._changes = None
-        if plan.watched_tests:
-            from .changes import ChangeWatch
-
-            self._changes = ChangeWatch(session.config, plan)
         self._is_setting_up_session = False
         self._last: int | None = None
         retries = [RetryState(plan, retry) for retry in plan.retries]
@@ -101,19 +88,24 @@ class Runner:
         self._collected_properties = {
             step: list(suite.items[step].user_properties) for step in self._retry_of
         }
-        self._verdicts: dict[int, str] = {}
-        if suite.resolving:
-            dynamic = DynamicDependencies(
-                plan,
-                *suite.resolving,
-                self._verdicts,
-                lambda: self._protocol_hooks.test,
-                parallel=is_worker,
-            )
-            dynamic.install(session.config)
+        self.verdicts: dict[int, str] = {}
+        session.config.hook.pytest_xdepends_runner(runner=self)
+
+    @property
+    def test(self) -> int | None:
+        """The test whose protocol is running."""
+        return self._protocol_hooks.test
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether that test is only being reported as blocked."""
+        return self._protocol_hooks.is_blocked()
 
     def share_signals(self, signals: Signals, on_escape: Callable[[], None] = lambda: None) -> None:
-        """`on_escape` hears of a Ctrl-C that a test has got, and has not caught."""
+        """Keep our signal handlers out of the tests' way.
+
+        `on_escape` hears of a Ctrl-C that a test has got, and has not caught.
+        """
 
         def escaped() -> None:
             self.interruption = self.interruption or "SIGINT received"
@@ -123,7 +115,7 @@ class Runner:
             signals,
             may_be_cut_short=lambda: self._may_be_cut_short() and not self.interruption,
             on_escape=escaped,
-            owes_cleanups=self._plan.needs_orderly_stop,
+            has_cleanups=self.plan.needs_orderly_stop,
         )
         self._session.config.pluginmanager.register(hooks)
 
@@ -133,10 +125,10 @@ class Runner:
             return True
         if test is None or self._protocol_hooks.is_tearing_down:
             return False
-        return not self._plan.tests[test].cleanup
+        return not self.plan.tests[test].cleanup
 
     def interrupt(self, reason: str) -> None:
-        """From a signal handler: cut the running test short, once. A cleanup or teardown may finish."""
+        """Cut the running test short, once, from a signal handler. A cleanup or a teardown may finish."""
         __tracebackhide__ = True
         if self.interruption:
             return
@@ -146,11 +138,14 @@ class Runner:
             raise KeyboardInterrupt
 
     def _scope_of(self, test: int) -> Any:
-        """The node of a test's fixture group. Scopes are the nodes above the tests, so their depths agree."""
-        scope = self._plan.fixture_groups[self._plan.tests[test].fixture_group].scope
+        """Return the node of a test's fixture group.
+
+        Scopes are the nodes above the tests, so their depths agree.
+        """
+        scope = self.plan.fixture_groups[self.plan.tests[test].fixture_group].scope
         depth = 0
         while scope != SESSION:
-            scope = self._plan.scopes[scope]
+            scope = self.plan.scopes[scope]
             depth += 1
         return self.items[test].listchain()[depth]
 
@@ -161,7 +156,9 @@ class Runner:
             return
         self._reporting_for(self._last)
         self._connection.tell(TeardownBegan(self._last))
-        report = self._late.run(self.items[self._last], following, afresh, self._protocol_hooks.restore_item)
+        report = self.late_teardowns.run(
+            self.items[self._last], following, afresh, self._protocol_hooks.restore_item
+        )
         ended = TeardownEnded(self._last)
         if report:
             failure = Failure.of(report)
@@ -189,15 +186,13 @@ class Runner:
     @contextmanager
     def _attempt(self, test: int, block: Block | None, slots: Slots) -> Iterator[None]:
         protocol_hooks, retry, item = self._protocol_hooks, self._retry_of.get(test), self.items[test]
-        self._allure.write()
+        self.changed = ""
         self._reporting_for(test)
-        self._handoff_clients.begin(test)
+        self.handoff_clients.begin(test)
         self._held_fixtures.begin(test, slots)
         self._wide_arguments.begin(item)
         if self._service_reports:
             self._service_reports.begin(test)
-        if self._changes:
-            self._changes.begin(test, item)
         if test in self._deferred_setups and not (block or is_skipped_by_mark(item)):
             if error := self._connection.ask(SavePending(test)):  # so nothing would ever undo its work
                 block = Block(Cause("its pending cleanup", ERROR, failure=True, detail=error), "fail")
@@ -216,18 +211,16 @@ class Runner:
             raise
         finally:
             self.result = result = self._end_attempt()
-            if self._changes and self._changes.changed:
-                self.result = result._replace(changed=self._changes.changed)
+            if self.changed:
+                self.result = result._replace(changed=self.changed)
             if was_cut_short:
                 self.result = result.interrupted()
-            self._verdicts[test] = self.result.verdict
+            self.verdicts[test] = self.result.verdict
             if retry:
                 self.result = retry.ended(test, self.result)
-            if result.verdict == BLOCKED:
-                keep_snapshots(item)
 
     def _end_attempt(self) -> Result:
-        self._handoff_clients.end()
+        self.handoff_clients.end()
         result, services = self._protocol_hooks.end(), self._service_reports
         if services is None:
             return result
@@ -251,9 +244,12 @@ class Runner:
                 self._is_setting_up_session = False
 
     def tear_down_interrupted(self) -> None:
-        """Before the test counts as ended, or a cleanup or the next holder of a lock would overtake that."""
+        """Tear down the fixtures of an interrupted test before it counts as ended.
+
+        Otherwise a cleanup or the next holder of a lock would overtake that.
+        """
         assert self._last is not None
-        item, planned = self.items[self._last], self._plan.tests[self._last]
+        item, planned = self.items[self._last], self.plan.tests[self._last]
         scope = item.getparent(pytest.Module) if planned.locks or planned.alone else item
         self.tear_down_for(self._last, scope)
 
@@ -269,7 +265,10 @@ class Runner:
 
     @contextmanager
     def _outside_tests(self, what: str) -> Iterator[None]:
-        """Output is captured for the next test, and an error fails the run."""
+        """Surround work that belongs to no test.
+
+        Its output is captured for the next test, and an error fails the run.
+        """
         capture: Any = self._session.config.pluginmanager.getplugin("capturemanager")
         if capture:
             capture.resume_global_capture()
@@ -285,7 +284,9 @@ class Runner:
                 capture.suspend_global_capture()
 
     def _retry(self, retry: RetryState, test: int, slots: Slots, following: pytest.Item | None) -> None:
-        """After a step: run its scenario again up to here, for as long as that fails and may."""
+        """Run a scenario again up to the step that has just ended, for as long as it fails and has retries
+        left.
+        """
         first, retries_left = self.result, retry.retries_left
         repeats = [(test, first.seconds, first.verdict)]
         try:
@@ -304,7 +305,7 @@ class Runner:
         finally:
             if retry.retries_left < retries_left:
                 last = retry.results.get(test, Result(NOT_RUN, reason=INTERRUPTED))
-                retried = f"{self._plan.label(test)}: {first.reason or first.verdict}"
+                retried = f"{self.plan.label(test)}: {first.reason or first.verdict}"
                 seconds = sum(own for _, own, _ in repeats)
                 self.result = last._replace(seconds=seconds, retried=retried, repeats=repeats, started=True)
         if test == retry.steps[-1] or not retry.may_start_over:
@@ -320,7 +321,10 @@ class Runner:
             reset_item(self.items[step], self._collected_properties[step])
 
     def _renewed_scope(self, retry: RetryState, verdict: str) -> Any:
-        """What a retry sets up anew. A plain test keeps its wide fixtures, unless one may have failed."""
+        """Return what a retry sets up anew.
+
+        A plain test keeps its wide fixtures, unless one may have failed.
+        """
         first = self.items[retry.steps[0]]
         if not retry.is_scenario and verdict != ERROR:
             return first
@@ -331,16 +335,18 @@ class Runner:
         return file
 
     def _kept_for_retry(self, test: int, verdict: str) -> Any:
-        """The node that a failed attempt must leave up, even if the next test of the run is not in it."""
+        """Return the node that a failed attempt must leave up, even if the next test of the run is not in
+        it."""
         retry = self._retry_of.get(test)
         if retry and retry.may_start_over and verdict in (FAILED, ERROR):
             return self._renewed_scope(retry, verdict).parent
         return None
 
     def _others_keep_state_in(self, file: pytest.File, steps: Sequence[int]) -> bool:
-        """Whether a test outside the scenario has left state in this file's fixtures for a later one."""
-        own, has_run = set(steps), self._verdicts
-        for tie in self._plan.ties:
+        """Return whether a test outside the scenario has left state in this file's fixtures for a later
+        one."""
+        own, has_run = set(steps), self.verdicts
+        for tie in self.plan.ties:
             last = tie.tests[-1]
             if last in has_run and last not in own:
                 continue  # it needs its state no more
@@ -365,7 +371,10 @@ class Runner:
             call()
 
     def report_withheld(self) -> None:
-        """The run has been stopped, so the attempts that are under way are the last."""
+        """Log the reports that were held back.
+
+        The run has stopped, so the attempts that are under way are the last.
+        """
         for retry in dict.fromkeys(self._retry_of.values()):
             self._report(retry)
 
@@ -375,4 +384,3 @@ class Runner:
         if self._last is None:  # it may have set services up all the same
             with self._outside_tests("the teardown of a session fixture"):
                 end_scopes(self._session, None)
-        self._allure.write()

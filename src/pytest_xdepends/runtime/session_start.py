@@ -14,10 +14,9 @@ from typing import Any
 
 import pytest
 
-from ..collect.own_fixtures import OWN
-from ..collect.services import arguments_of
-from ..core.graph import reach
-from ..core.plan import Plan
+from ..collect.fixtures import OWN, arguments_of
+from ..graph.edges import reach
+from ..graph.plan import Plan
 from ..internals.pytest import (
     autouse_names,
     closest_fixture,
@@ -25,9 +24,9 @@ from ..internals.pytest import (
     request_outside_test,
     requesting_item,
 )
-from ..shared import recipe_of
-from .errors import FAILURES
-from .requests import Connection, SessionFixtureBegan
+from ..shared import spec_of
+from .interrupts import FAILURES
+from .messages import Connection, SessionFixtureBegan
 
 
 class SessionStart:
@@ -62,19 +61,22 @@ class SessionStart:
                 return False
         params = getattr(getattr(samples[0], "callspec", None), "params", {})
         for one in reach([definition], lambda one: arguments_of(one, samples[0])):
-            if one.params or one.argname in params or one.argname in OWN or recipe_of(one):
+            if one.params or one.argname in params or one.argname in OWN or spec_of(one):
                 return False
         return True
 
     def unlocked_item(self) -> pytest.Item | None:
-        """A test that would set those fixtures up without holding any lock."""
+        """Return a test that would set those fixtures up without holding any lock."""
         for planned, item in zip(self._plan.tests, self._items, strict=True):
             if not (planned.locks or planned.alone or planned.block or is_skipped_by_mark(item)):
                 return item
         return None
 
     def set_up(self, names: Sequence[str], item: pytest.Item) -> None:
-        """pytest keeps an error for the first test, which reports it."""
+        """Set up the fixtures with these names.
+
+        pytest keeps an error for the first test, which reports it.
+        """
         for name in names:
             definition = closest_fixture(item, name)
             if definition is None or self._has_failed:

@@ -13,28 +13,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from threading import Event, Thread
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
 from .. import clock
-from ..collect.services import arguments_of, fixture_keys
-from ..compat.debuggers import is_attached
-from ..compat.pytest_forked import FORKED
-from ..compat.pytest_timeout import Timers
-from ..core.plan import Plan, Service, fixture_id, shared_name
-from ..core.results import ERROR, LONGEST_TRACEBACK, SKIPPED, Cause
-from ..core.text import shortened
-from ..core.values import decode, encode
+from ..collect.fixtures import arguments_of
+from ..collect.services import fixture_keys
+from ..graph.plan import Plan, Service, fixture_id, shared_name
+from ..graph.results import ERROR, LONGEST_TRACEBACK, SKIPPED, Cause
+from ..graph.text import shortened
+from ..graph.values import decode, encode
 from ..handoff import Handoff
 from ..internals.pytest import definition_of, fixture_finisher, request_outside_test, requesting_item
-from ..processes.waiting import GRACE, INTERRUPTED, PAUSE, Limit, limited
-from ..runtime.errors import SKIPS, one_line, traceback_text
-from ..runtime.handoff_clients import HandoffClient
-from ..runtime.requests import (
+from ..processes.waiting import GRACE, INTERRUPTED, PAUSE, Announce, Limit, limited
+from ..runtime.interrupts import FORKED, SKIPS, is_attached, one_line, traceback_text
+from ..runtime.messages import (
     YOURS,
     Claim,
     Connection,
@@ -46,12 +43,24 @@ from ..runtime.requests import (
     TornDown,
     Waiting,
 )
-from ..runtime.wide_arguments import as_lock_slots
-from ..shared import Recipe, recipe_of
+from ..runtime.own_fixtures import Fetched, HandoffClient, as_lock_slots
+from ..shared import SharedSpec, spec_of
 from ..signals import signal_count
-from .body import Body, take_arguments
-from .hosts import Host, host_here
+from .hosts import Body, Host, host_here, take_arguments
 from .watch import SetupWatch
+
+
+class KeptService(NamedTuple):
+    """All that another process needs in order to set a service up and keep it."""
+
+    service: Service
+    plan: Plan
+    request: pytest.FixtureRequest
+    needs: Sequence[Provided]  # the services that it is built on
+    given: Mapping[str, str]  # the arguments that do not come from pytest, as JSON
+    timeout: float | None
+    handoff: Fetched | None
+    announce: Announce
 
 
 class Held:
@@ -92,7 +101,6 @@ class SharedFixtures:
         self._errors: dict[str, BaseException] = {}
         self._exported: set[str] = set()  # the environment variables that services have set here
         self._argument_watches: dict[str, SetupWatch] = {}  # of the session fixtures, by group of services
-        self._timers = Timers(session.config)
         self._default_timeout: float | None = None
         self._is_debugging = is_attached()
         session.config.pluginmanager.register(self, "xdepends-sharing")
@@ -100,37 +108,42 @@ class SharedFixtures:
     def pytest_enter_pdb(self) -> None:
         self._is_debugging = True
 
-    def provide(self, recipe: Recipe, request: pytest.FixtureRequest) -> object:
+    def provide(self, spec: SharedSpec, request: pytest.FixtureRequest) -> object:
         __tracebackhide__ = True
         if os.getpid() != self._process:
-            pytest.fail(f"the shared fixture {recipe.name} cannot be used {FORKED}", pytrace=False)
+            pytest.fail(f"the shared fixture {spec.name} cannot be used {FORKED}", pytrace=False)
         key = self._key(definition_of(request))
-        if recipe.arguments and key not in self._services:
+        if spec.arguments and key not in self._services:
             pytest.fail(
                 f"the shared fixture {request.fixturename} has on= or lock=, so its users must be known"
                 " before the run. Name it as an argument, or with @pytest.mark.usefixtures.",
                 pytrace=False,
             )
         with self._off_the_clock():
-            provided = self._obtain(key, recipe, request)
+            provided = self._obtain(key, spec, request)
         self._held[key].finishers[definition_of(request)] = fixture_finisher(request)
         self.on_received(provided)
         return decode(provided.text or "null")
 
     @contextmanager
     def _off_the_clock(self) -> Iterator[None]:
-        """The time in this block counts neither as the running test's, nor against its timeout."""
+        """Keep the time in this block from counting as the running test's, or against its timeout."""
         __tracebackhide__ = True
         began, before = clock.now(), self.seconds
         try:
-            with self._timers.paused() as timeout:
+            with self._timer_paused() as timeout:
                 self._default_timeout = timeout or self._default_timeout
                 yield
         finally:
             self.seconds = before + clock.now() - began
 
+    def _timer_paused(self) -> AbstractContextManager[float | None]:
+        return self._session.config.hook.pytest_xdepends_pause_timer() or nullcontext()
+
     def received(self, names: Sequence[str] | None = None) -> list[Provided]:
-        """The services of the current test, which has asked for fixtures with these names, or else all."""
+        """Return the services of the current test, which has asked for fixtures with these names, or else
+        all.
+        """
         found = []
         for key, held in self._held.items():
             is_wanted = names is None or key in self._planned() or shared_name(key) in names
@@ -150,14 +163,14 @@ class SharedFixtures:
                 return key
         return fixture
 
-    def _obtain(self, key: str, recipe: Recipe, request: pytest.FixtureRequest) -> Provided:
+    def _obtain(self, key: str, spec: SharedSpec, request: pytest.FixtureRequest) -> Provided:
         __tracebackhide__ = True
         if key in self._errors:  # for a test that a plugin runs again
             raise self._errors[key]
         while isinstance(answer := self._connection.ask(Claim(key)), SetUpFirst):
             self.start(answer.service)
         if answer == YOURS:
-            return self._export(self._set_up_for_test(key, recipe, request))
+            return self._export(self._set_up_for_test(key, spec, request))
         provided: Provided = answer
         if provided.report:
             self._errors[key] = pytest.fail.Exception(provided.report, pytrace=False)
@@ -178,7 +191,10 @@ class SharedFixtures:
         return provided
 
     def _hold(self, key: str) -> Held:
-        """After the fixtures that it takes, so that it ends before them."""
+        """Note that this process has a service.
+
+        Call it after the fixtures that the service takes, so that it ends before them.
+        """
         self._held[key] = Held()
         self._session.addfinalizer(partial(self.end, key))
         return self._held[key]
@@ -195,25 +211,25 @@ class SharedFixtures:
     def _announce(self, what: str, process: int) -> None:
         self._connection.tell(Waiting(what, process))
 
-    def _timeout(self, recipe: Recipe) -> float | None:
-        return self._default_timeout if recipe.timeout is None else recipe.timeout
+    def _timeout(self, spec: SharedSpec) -> float | None:
+        return self._default_timeout if spec.timeout is None else spec.timeout
 
     # Setting up
 
-    def _set_up_for_test(self, key: str, recipe: Recipe, request: pytest.FixtureRequest) -> Provided:
-        """The test waits, and shows any error."""
+    def _set_up_for_test(self, key: str, spec: SharedSpec, request: pytest.FixtureRequest) -> Provided:
+        """Set a service up for the running test, which waits and shows any error."""
         __tracebackhide__ = True
         began, host = clock.now(), None
         try:
-            host = self._host(key, recipe, request, is_eager=False)
-            provided = self._completed(host.set_up(self._limit("setup", key, self._timeout(recipe))), began)
+            host = self._host(key, spec, request, is_eager=False)
+            provided = self._completed(host.set_up(self._limit("setup", key, self._timeout(spec))), began)
         except BaseException as error:
             self._errors[key] = error
             self.on_failure(key, host.last_output() if host else "")
             self._connection.tell(_broken(key, error)._replace(seconds=clock.now() - began))
             raise
         held = self._hold(key)
-        held.host, held.timeout = host, self._timeout(recipe)
+        held.host, held.timeout = host, self._timeout(spec)
         held.settle(provided)
         self._connection.tell(provided)
         return provided
@@ -229,13 +245,13 @@ class SharedFixtures:
         with self._off_the_clock():
             try:
                 with self._for_test(service.first_user):
-                    recipe, request = self._request_for(key, self._items[service.first_user])
-                    host = self._host(key, recipe, request, is_eager=service.is_eager)
+                    spec, request = self._request_for(key, self._items[service.first_user])
+                    host = self._host(key, spec, request, is_eager=service.is_eager)
             except BaseException as error:
                 self._connection.tell(self._failed(key, error, "", began))
                 return
             held = self._hold(key)
-            held.host, held.timeout = host, self._timeout(recipe)
+            held.host, held.timeout = host, self._timeout(spec)
             limit = self._limit("setup", key, held.timeout, grace=0)
 
             def set_up() -> None:
@@ -248,12 +264,13 @@ class SharedFixtures:
 
             if service.is_eager:
                 limit.signals = self._signals  # a run that has been interrupted wants it no more
-                Thread(target=set_up, name=f"xdepends starting {recipe.name}", daemon=True).start()
+                Thread(target=set_up, name=f"xdepends starting {spec.name}", daemon=True).start()
             else:
                 set_up()
 
     def _completed(self, provided: Provided, began: float) -> Provided:
-        """With its time, and with what the setup of its session fixtures has done."""
+        """Return a service's value with its time, and with what the setup of its session fixtures has
+        done."""
         provided = provided._replace(seconds=clock.now() - began)
         if watch := self._argument_watches.get(self._group(provided.service)):
             environment = {**watch.environment, **provided.environment}
@@ -264,7 +281,10 @@ class SharedFixtures:
         return (key in self._services and self._services[key].group) or key
 
     def _failed(self, key: str, error: BaseException, output: str, began: float) -> Provided:
-        """No test is there to show the error, so its text goes along for the first user."""
+        """Return what is told of a failed setup that no test waits for.
+
+        The error's text goes along for the first user.
+        """
         outcome = _broken(key, error)._replace(seconds=clock.now() - began)
         if isinstance(error, pytest.exit.Exception):
             self._connection.tell(Exit(error.msg, error.returncode))
@@ -283,73 +303,65 @@ class SharedFixtures:
         finally:
             self.test = before
 
-    def _request_for(self, key: str, item: pytest.Item) -> tuple[Recipe, pytest.FixtureRequest]:
-        """A service's code, and a request for it as this item would make one."""
+    def _request_for(self, key: str, item: pytest.Item) -> tuple[SharedSpec, pytest.FixtureRequest]:
+        """Return a service's code, and a request for it as this item would make one."""
         fixture = self._services[key].fixture if key in self._services else key
         copies = [one for one in self._keys if self._keys[one] == fixture]
         closest = max(copies, key=lambda one: (item.nodeid.startswith(one.baseid), len(one.baseid)))
-        recipe = recipe_of(closest)
-        assert recipe
-        return recipe, request_outside_test(item, closest)
+        spec = spec_of(closest)
+        assert spec
+        return spec, request_outside_test(item, closest)
 
-    def _host(self, key: str, recipe: Recipe, request: pytest.FixtureRequest, *, is_eager: bool) -> Host:
+    def _host(self, key: str, spec: SharedSpec, request: pytest.FixtureRequest, *, is_eager: bool) -> Host:
         """Set up all that a service takes, and return the place where it is to run."""
         __tracebackhide__ = True
         service, config, item = self._services.get(key), self._session.config, requesting_item(request)
         given: dict[str, Any] = {}
-        if service and "lock_slots" in recipe.needs:
+        if service and "lock_slots" in spec.needs:
             given["lock_slots"] = as_lock_slots(self._connection.ask(SlotsOf(key)))
         client = None
-        if service and "handoff" in recipe.needs:
+        if service and "handoff" in spec.needs:
             client = HandoffClient(self._connection, service.node, fixture=shared_name(key))
         is_keeping = config.getoption("depends_keep") and not config.getoption("depends_cleanup")
         if service and service.is_kept and is_keeping:
-            return self._keeper_host(service, recipe, request, given, client)
+            kept = KeptService(
+                service,
+                self._plan,
+                request,
+                needs=[self._obtain(other, *self._request_for(other, item)) for other in service.needs],
+                given={name: encode(value) for name, value in given.items()},
+                timeout=self._timeout(spec),
+                handoff=client.fetch_all() if client else None,
+                announce=self._announce,
+            )
+            host: Host | None = config.hook.pytest_xdepends_host(config=config, kept=kept)
+            if host:
+                return host
         if client:
             given["handoff"] = Handoff(client)
         # Without pytest, which may have these fixtures up with other parameters.
-        for other in filter(recipe_of, arguments_of(definition_of(request), item)):
+        for other in filter(spec_of, arguments_of(definition_of(request), item)):
             needed = self._key(other)
             given[other.argname] = decode(
                 self._obtain(needed, *self._request_for(needed, item)).text or "null"
             )
-        with self._argument_watch(key).watching(), limited(self._limit("setup", key, self._timeout(recipe))):
-            body = Body(recipe, take_arguments(recipe, request, given), request)
+        with self._argument_watch(key).watching(), limited(self._limit("setup", key, self._timeout(spec))):
+            body = Body(spec, take_arguments(spec, request, given), request)
         captures = config.getoption("capture", "no") == "fd"
         watch = SetupWatch(shared_name(key), captures=captures, exported=self._exported)
         return host_here(key, body, watch, is_eager=is_eager)
 
     def _argument_watch(self, key: str) -> SetupWatch:
-        """What a service's session fixtures start and set belongs to it too, but lasts for the session."""
+        """Return the watch on a service's session fixtures.
+
+        What they start and set belongs to it too, but lasts for the session.
+        """
         group = self._group(key)
         if group not in self._argument_watches:
             watch = SetupWatch(shared_name(key), captures=False, exported=self._exported)
             self._session.config.add_cleanup(partial(watch.close, is_clean=True))
             self._argument_watches[group] = watch
         return self._argument_watches[group]
-
-    def _keeper_host(
-        self,
-        service: Service,
-        recipe: Recipe,
-        request: pytest.FixtureRequest,
-        given: Mapping[str, Any],
-        client: HandoffClient | None,
-    ) -> Host:
-        __tracebackhide__ = True
-        from .keeper_host import KeeperHost, assignment_for
-
-        item = requesting_item(request)
-        assignment = assignment_for(
-            service,
-            self._plan,
-            request,
-            needs=[self._obtain(key, *self._request_for(key, item)) for key in service.needs],
-            given={name: encode(value) for name, value in given.items()},
-            timeout=self._timeout(recipe),
-            handoff=client.fetch_all() if client else None,
-        )
-        return KeeperHost(self._session.config, assignment, self._announce)
 
     # Ending
 
@@ -364,7 +376,7 @@ class SharedFixtures:
                 finish()
         finally:
             del self._held[key]
-            with self._timers.paused():
+            with self._timer_paused():
                 self._release(key, held)
 
     def _release(self, key: str, held: Held) -> None:
@@ -398,7 +410,7 @@ def _set_variable(name: str, value: str | None) -> None:
 
 
 def _broken(key: str, error: BaseException) -> Provided:
-    """What is told of a service whose setup has raised this."""
+    """Return what is told of a service whose setup has raised this."""
     if isinstance(error, SKIPS):
         return Provided(key, None, Cause(fixture_id(key), SKIPPED, detail=str(error)))
     cause = Cause(fixture_id(key), ERROR, failure=True, detail=one_line(error))

@@ -1,4 +1,4 @@
-"""The places where a service runs: the main thread, a thread of its own, or a keeper (keeper_host.py).
+"""Running a shared fixture's function, in the main thread or in one of its own. ext/keep has a third place.
 
 What stays true: setup and teardown run in one thread, and those of an async fixture in one task, since many
 resources may only be closed where they were opened. Both return when their limit says so, and the children
@@ -8,29 +8,174 @@ of a service end with it, also if its setup or teardown fails.
 from __future__ import annotations
 
 import ctypes
+import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from threading import Event, Thread
-from typing import Protocol
+from typing import Any, Protocol
 
-from ..core.results import service_token
+import pytest
+
+from ..collect.fixtures import OWN, arguments_of
+from ..graph.results import service_token
+from ..graph.values import MOST_BYTES, encode
+from ..handoff import HandoffError
+from ..internals.pytest import definition_of, requesting_item
 from ..processes.waiting import Limit, limited, wait_until
-from ..runtime.requests import Provided
-from .body import Body
+from ..runtime.messages import Provided
+from ..shared import SharedSpec, spec_of
 from .watch import SetupWatch
 
+NO_VALUE = object()
 UNWINDING = 3.0  # seconds for the `finally` blocks of a thread that is cut short
 
 
+class ServiceRequest:
+    """`request` as a shared fixture gets it. Its finalizers run when the service ends."""
+
+    def __init__(self, request: pytest.FixtureRequest, finalizers: list[Callable[[], object]]) -> None:
+        self._request = request
+        self.addfinalizer = finalizers.append
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._request, name)
+
+
+class Body:
+    """A shared fixture's function, from its setup to its teardown.
+
+    A setup that fails runs the finalizers itself.
+    """
+
+    def __init__(
+        self, spec: SharedSpec, arguments: Mapping[str, object], request: pytest.FixtureRequest
+    ) -> None:
+        self.name = spec.name
+        function = inspect.unwrap(spec.function)
+        self.is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+        self._recipe = spec
+        self._finalizers: list[Callable[[], object]] = []
+        self._async_generator: Any = None
+        self._arguments = dict(arguments)
+        if "request" in spec.needs:
+            self._arguments["request"] = ServiceRequest(request, self._finalizers)
+
+    def set_up(self) -> str:
+        """Return the value as JSON."""
+        __tracebackhide__ = True
+        try:
+            return self._encoded(self._first_value(self._recipe.function(**self._arguments)))
+        except BaseException:
+            self.tear_down()
+            raise
+
+    def tear_down(self) -> None:
+        __tracebackhide__ = True
+        if self._finalizers:
+            try:
+                self._finalizers.pop()()
+            finally:
+                self.tear_down()
+
+    async def set_up_async(self) -> str:
+        __tracebackhide__ = True
+        try:
+            made = self._recipe.function(**self._arguments)
+            if inspect.isasyncgen(made):
+                value = await anext(made, NO_VALUE)
+                self._async_generator = made
+                return self._encoded(value)
+            return self._encoded(await made if inspect.iscoroutine(made) else self._first_value(made))
+        except BaseException:
+            await self.tear_down_async()
+            raise
+
+    async def tear_down_async(self) -> None:
+        __tracebackhide__ = True
+        try:
+            if self._async_generator:
+                self._check_end(await anext(self._async_generator, NO_VALUE))
+        finally:
+            self.tear_down()
+
+    def _first_value(self, made: Any) -> object:
+        __tracebackhide__ = True
+        if not inspect.isgenerator(made):
+            return made
+
+        def finish() -> None:
+            __tracebackhide__ = True
+            self._check_end(next(made, NO_VALUE))
+
+        value = next(made, NO_VALUE)
+        self._finalizers.append(finish)
+        return value
+
+    def _check_end(self, yielded: object) -> None:
+        __tracebackhide__ = True
+        if yielded is not NO_VALUE:
+            pytest.fail(f"the shared fixture {self.name} has more than one yield", pytrace=False)
+
+    def _encoded(self, value: object) -> str:
+        __tracebackhide__ = True
+        if value is NO_VALUE:
+            pytest.fail(f"the shared fixture {self.name} did not yield a value", pytrace=False)
+        try:
+            text = encode(value)
+            if len(text.encode("utf-8", "surrogatepass")) > MOST_BYTES:
+                raise ValueError("it is larger than 1 MiB as JSON")
+        except (TypeError, ValueError) as error:
+            raise HandoffError(
+                f"the value of the shared fixture {self.name} cannot go to other workers: {error}"
+            ) from None
+        return text
+
+
+def take_arguments(
+    spec: SharedSpec, request: pytest.FixtureRequest, given: Mapping[str, object]
+) -> dict[str, Any]:
+    """Return a shared fixture's arguments, but for `request`. What is not given comes from pytest."""
+    __tracebackhide__ = True
+    arguments = {}
+    definitions = {one.argname: one for one in arguments_of(definition_of(request), requesting_item(request))}
+    for name in spec.needs:
+        definition = definitions.get(name)
+        is_suites_own = definition and name in OWN and definition.scope == "session"
+        if name in given and not is_suites_own:
+            arguments[name] = given[name]
+        elif name != "request":
+            if definition and not spec_of(definition):
+                _check_lifetime(str(request.fixturename), definition)
+            arguments[name] = request.getfixturevalue(name)
+    return arguments
+
+
+def _check_lifetime(fixture: str, argument: pytest.FixtureDef[object]) -> None:
+    __tracebackhide__ = True
+    if argument.params:
+        what = "has parameters"
+    elif argument.scope != "session":
+        what = f"has {argument.scope} scope"
+    else:
+        return
+    pytest.fail(
+        f"the shared fixture {fixture} asks for {argument.argname}, which {what}. It lives for the whole run,"
+        " so it can use only shared fixtures, and session fixtures without parameters.",
+        pytrace=False,
+    )
+
+
 class Host(Protocol):
+    """A place where a service runs."""
+
     def set_up(self, limit: Limit) -> Provided: ...
 
     def tear_down(self, limit: Limit) -> None: ...
 
     def last_output(self) -> str:
-        """What the service's children had printed when it failed."""
+        """Return what the service's children had printed when it failed."""
 
 
 def host_here(key: str, body: Body, watch: SetupWatch, *, is_eager: bool) -> Host:

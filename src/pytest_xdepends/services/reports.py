@@ -6,16 +6,19 @@ from collections.abc import Generator
 
 import pytest
 
-from ..core.plan import fixture_id, shared_name
-from ..core.secrets import Masker
+from ..graph.plan import fixture_id, shared_name
 from ..internals.pytest import hide_values, requested_names
-from ..runtime.requests import Provided
+from ..record.masking import Masker
+from ..runtime.messages import Provided
 from .fixtures import SharedFixtures
 from .watch import added_text, sizes
 
 
 def add_output(report: pytest.TestReport, source: str, text: str) -> None:
-    """The terminal shows a section of a failed report, and JUnit takes "stdout" from that of the teardown."""
+    """Add a service's output to a report.
+
+    The terminal shows a section of a failed report, and JUnit takes "stdout" from that of the teardown.
+    """
     if text:
         stream = "stdout" if report.when == "teardown" else "output"
         report.sections.append((f"Captured {stream} of {source}", text))
@@ -73,7 +76,10 @@ class ServiceReports:
         return report
 
     def _hide_values(self, report: pytest.TestReport) -> None:
-        """pytest prints the arguments of a test that fails, and a shared value may be a secret."""
+        """Hide the shared values in a traceback.
+
+        pytest prints the arguments of a test that fails, and a shared value may be a secret.
+        """
         if not self._received:
             return
         names = {shared_name(key).partition("[")[0] for key in self._received}

@@ -30,6 +30,8 @@ SHOWN_LINES = 30
 
 
 class Readiness(NamedTuple):
+    """How to tell that a server is ready."""
+
     name: str
     is_taken: Callable[[], bool]  # whether something is there before the start
     check: Callable[[], str]  # says why it is not ready, or raises that
@@ -76,7 +78,10 @@ def _text(argument: Any) -> Any:
 
 
 def _arguments(command: Any, options: dict[str, Any]) -> Any:
-    """Unlike `Popen`, this takes a command line as one string, and a port as a number."""
+    """Return a command as `Popen` takes it.
+
+    Unlike `Popen`, this takes a command line as one string, and a port as a number.
+    """
     if isinstance(command, (list, tuple)):
         return list(map(_text, command))
     is_line = isinstance(command, str) and not options.get("shell") and not os.path.exists(command)

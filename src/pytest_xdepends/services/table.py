@@ -20,10 +20,10 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from ..core.plan import Plan, fixture_id, shared_name
-from ..core.results import Cause
-from ..runtime import requests
-from ..runtime.requests import Provided
+from ..graph.plan import Plan, fixture_id, shared_name
+from ..graph.results import Cause
+from ..runtime import messages
+from ..runtime.messages import Provided
 
 Reply = Callable[[object], None]
 KEEPER = ""  # the owner of a kept service that no live worker has started; nobody here ends it
@@ -38,7 +38,7 @@ class ServiceLedger(Protocol):
 
     def service_began(self, key: str, worker: str) -> None: ...
     def service_settled(self, provided: Provided, worker: str) -> None: ...
-    def service_torn_down(self, done: requests.TornDown) -> None: ...
+    def service_torn_down(self, done: messages.TornDown) -> None: ...
 
 
 class ServiceListener(Protocol):
@@ -51,6 +51,8 @@ class ServiceListener(Protocol):
 
 
 class ServiceTable:
+    """Knows which worker owns each service and which have its value, and answers their questions."""
+
     def __init__(
         self,
         ledger: ServiceLedger,
@@ -77,32 +79,32 @@ class ServiceTable:
         self._closing: dict[str, Reply] = {}  # the owner, waiting for the users
         self._ending: dict[str, set[str]] = {}  # with the workers that have been asked to end it
 
-    def handle(self, worker: str, request: requests.AboutService, reply: Reply) -> None:
+    def handle(self, worker: str, request: messages.AboutService, reply: Reply) -> None:
         service = request.service
         if service in self._ledger.kept_services and service not in self._owners:
             self._owners[service] = KEEPER
             self._provide(self._ledger.kept_services[service])
-        if isinstance(request, requests.Claim) and service not in self._owners:
+        if isinstance(request, messages.Claim) and service not in self._owners:
             self._assign(service, worker)
         match request:
-            case requests.Claim() if service in self._unstarted and worker == self._owners[service]:
+            case messages.Claim() if service in self._unstarted and worker == self._owners[service]:
                 self._unstarted.remove(service)
                 self._ledger.service_began(service, worker)
-                reply(requests.YOURS)
-            case requests.Claim(may_wait=False):
-                reply(requests.TAKEN)
-            case requests.Claim():
+                reply(messages.YOURS)
+            case messages.Claim(may_wait=False):
+                reply(messages.TAKEN)
+            case messages.Claim():
                 self._claims[service].append((worker, reply))
-            case requests.SlotsOf():
+            case messages.SlotsOf():
                 reply(self._listener.service_slots(service))
             case Provided():
                 self._provide(request)
-            case requests.Release() if worker == self._owners.get(service):
+            case messages.Release() if worker == self._owners.get(service):
                 self._closing[service] = reply
-            case requests.Release():
+            case messages.Release():
                 self._users[service].discard(worker)
                 reply(None)
-            case requests.TornDown():
+            case messages.TornDown():
                 self._ledger.service_torn_down(request)
                 del self._owners[service], self._provided[service]
         self._answer(service)
@@ -121,12 +123,15 @@ class ServiceTable:
             self._ask_to_start(owner, service)
 
     def _wake_owners(self) -> None:
-        """A worker that waits for a service must first set up those that others wait for."""
+        """Tell the owners of services that others wait for to set those up.
+
+        A worker that waits for a service must first set up those that others wait for.
+        """
         for service in sorted(self._unstarted):
             for claims in self._claims.values():
                 for claim in [claim for claim in claims if claim[0] == self._owners[service]]:
                     claims.remove(claim)
-                    claim[1](requests.SetUpFirst(service))
+                    claim[1](messages.SetUpFirst(service))
 
     @property
     def is_ending(self) -> bool:
@@ -140,7 +145,7 @@ class ServiceTable:
         return worker in self._owners.values() or worker in self._group_owners.values()
 
     def lost(self, worker: str) -> list[str]:
-        """A worker is gone. Returns the names of the services that went with it."""
+        """Handle the loss of a worker, and return the names of the services that went with it."""
         gone = []
         self._group_owners = {group: one for group, one in self._group_owners.items() if one != worker}
         for service, owner in list(self._owners.items()):
@@ -183,7 +188,7 @@ class ServiceTable:
             self._closing.pop(service)(None)
 
     def _is_up(self, service: str) -> bool:
-        """Or on its way up."""
+        """Return whether a service is up, or on its way up."""
         provided = self._provided.get(service)
         if provided is None:
             return service in self._owners

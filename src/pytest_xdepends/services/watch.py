@@ -23,6 +23,8 @@ MOST_BYTES = 64 * 1024  # of one log in one report; the end is kept
 
 
 class SetupWatch:
+    """Owns the child processes that a setup starts, and notes their output and the variables that it sets."""
+
     def __init__(self, name: str, *, captures: bool, exported: set[str], record: Path | None = None) -> None:
         """`exported` has the variables that services have set in this process, and gets this one's too."""
         self.owner = Owner(record=record)
@@ -93,7 +95,7 @@ class SetupWatch:
         self.owner.adopt_id(process)
 
     def new_log(self) -> str:
-        """The path of a file whose text goes into the reports of tests that fail."""
+        """Make a file whose text goes into the reports of tests that fail, and return its path."""
         self.logs.append(str(self.owner.folder() / f"{len(self.logs)}.log"))
         return self.logs[-1]
 
@@ -115,7 +117,7 @@ def _listen_for_changes() -> None:
 
 
 def sizes(logs: Sequence[str]) -> dict[str, int]:
-    """A log that is missing counts as empty. It may be on another machine."""
+    """Return the size of each log. A log that is missing counts as empty. It may be on another machine."""
     return {log: os.path.getsize(log) for log in logs if os.path.isfile(log)}
 
 

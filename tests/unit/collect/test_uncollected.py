@@ -2,13 +2,13 @@
 
 import pytest
 
-from pytest_xdepends.collect.uncollected import declared_names
-from pytest_xdepends.core.declarations import UNREADABLE_NAME
+from pytest_xdepends.collect.extra_files import declared_names
+from pytest_xdepends.graph.declarations import UNREADABLE_NAME
 
 
 def names(value):
     source = f'DB = "db"\n@pytest.mark.depends(on="x", name={value})\ndef test_a(:'
-    (declaration,) = declared_names(source)
+    (declaration,) = declared_names(source, {})
     return declaration.names
 
 

@@ -6,14 +6,15 @@ from types import SimpleNamespace
 import pytest
 from model import plan_of
 
-from pytest_xdepends.core.estimates import Durations
-from pytest_xdepends.core.results import Result
-from pytest_xdepends.core.scheduling.workers import Send
+from pytest_xdepends.graph.estimates import Durations
+from pytest_xdepends.graph.results import Result
 from pytest_xdepends.internals.xdist import MODEL
-from pytest_xdepends.parallel import encoding, messages
+from pytest_xdepends.parallel import encoding
 from pytest_xdepends.parallel.dispatcher import Dispatcher
-from pytest_xdepends.parallel.worker_handle import Collected, WorkerHandle
+from pytest_xdepends.parallel.greeting import Collected, WorkerHandle
 from pytest_xdepends.run.state import RunState
+from pytest_xdepends.runtime import messages
+from pytest_xdepends.scheduling.workers import Send
 
 
 class Node:
@@ -48,7 +49,9 @@ class Xdist:
             getoption=lambda name, default: default,
         )
         session = SimpleNamespace(config=config, shouldfail=False, shouldstop=False)
-        self.dispatcher = Dispatcher(session, self, self.handles, self.state, self.state.begin)
+        self.dispatcher = Dispatcher(
+            session, self, self.handles, self.state, lambda workers: self.state.begin()
+        )
         self.nodes = [self.start() for _ in range(workers)]
         for node in self.nodes:
             self.collect(node)

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 from model import FIXTURE, plan_of
 
-from pytest_xdepends.core.plan import Join, Retry, Shard
-from pytest_xdepends.core.results import Block, Cause, Result
-from pytest_xdepends.parallel import encoding, messages
-from pytest_xdepends.runtime import requests
+from pytest_xdepends.graph.plan import Join, Retry, Shard
+from pytest_xdepends.graph.results import Block, Cause, Result
+from pytest_xdepends.parallel import encoding
+from pytest_xdepends.runtime import messages
 
 CAUSE = Cause("f.py::é\udcff", "failed", True)
 
@@ -21,9 +21,9 @@ CAUSE = Cause("f.py::é\udcff", "failed", True)
         messages.Ended(3, Result("blocked", cause=CAUSE, rebuilt=["db"]), "stop"),
         messages.Returned([1, 2]),
         messages.Asked(messages.WantsPlanInputs(), 1),
-        messages.Asked(requests.Write(0, "key", None), 0),
-        messages.Asked(requests.Provided("db", None, CAUSE), 0),
-        messages.Asked(requests.Revised(1, Result("passed", rebuilt=[])), 0),
+        messages.Write(0, "key", None),
+        messages.Provided("db", None, CAUSE),
+        messages.Revised(1, Result("passed", rebuilt=[])),
     ],
 )
 def test_a_message_arrives_as_it_was_sent(message):

@@ -1,1 +1,0 @@
-"""Decisions, free of pytest, I/O and the clock."""

@@ -1,1 +1,0 @@
-"""Declarations in, edges out."""

@@ -1,1 +1,0 @@
-"""Edges in, a plan out."""

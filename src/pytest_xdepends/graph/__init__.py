@@ -1,0 +1,1 @@
+"""Marks, rules and references in, a plan out. There is no pytest, I/O or clock here."""

@@ -1,1 +1,0 @@
-"""A plan or a run record in, text out."""
