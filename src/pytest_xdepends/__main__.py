@@ -92,13 +92,13 @@ def _further_faults(record: Record, options: argparse.Namespace) -> Iterator[str
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("xdepends", description="Tools for the run records of pytest-xdepends.")
-    about = "merge the records of shards, stages and retries into one verdict"
+    about = "merge the records of shards, stages and retries into one result"
     report = parser.add_subparsers(required=True, metavar="COMMAND").add_parser(
         "report",
         help=about,
         description=f"{about.capitalize()}. Exits 1 if anything failed, was blocked by a failure or was left"
         " unrun, if a shard or stage is missing, or if a record is of other code than the checkout. Exits 2"
-        " if a file is no use.",
+        " if a file cannot be used.",
     )
     report.add_argument(
         "records", nargs="+", type=Path, metavar="RECORD", help="a file, a folder or a pattern"

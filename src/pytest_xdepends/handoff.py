@@ -87,7 +87,7 @@ class Handoff(MutableMapping[str, Any]):
         if total > MOST_BYTES:
             raise HandoffError(
                 f"cannot write handoff[{key!r}]: this test's values would take {total:,} bytes as JSON,"
-                " and the limit is 1 MiB. Hand on a path or an id instead."
+                " and the limit is 1 MiB. Store a path or an id instead."
             )
         if self._exchange:
             self._exchange.write(key, text)
@@ -159,6 +159,6 @@ class Handoff(MutableMapping[str, Any]):
         return len((key + text).encode("utf-8", "surrogatepass"))
 
     def _missing(self, key: object) -> KeyError:
-        offered = ", ".join(map(repr, self)) or "none"
+        available = ", ".join(map(repr, self)) or "none"
         upstream = self._exchange.upstream if self._exchange else "upstream"
-        return KeyError(f"no test {upstream} wrote handoff[{key!r}]; keys on offer: {offered}")
+        return KeyError(f"no test {upstream} wrote handoff[{key!r}]; available keys: {available}")

@@ -44,20 +44,20 @@ TASKS = {
         Option(
             "depends_explain",
             "text",
-            "Find by experiment why the failures of a run record, or one test, have failed.",
+            "Find out why one test, or the failed tests of a run record, have failed.",
             metavar="RECORD|TEST",
             where="cli",
         ),
         Option(
             "depends_check",
             "flag",
-            "Check by experiment that the selected tests lean on nothing undeclared, and do not clash.",
+            "Check that the selected tests depend on nothing undeclared, and can run in parallel.",
             where="cli",
         ),
         Option(
             "depends_discover",
             "flag",
-            "Find by experiment the rules that the suite needs under -n, and write them to the rules file.",
+            "Find the rules that the suite needs under -n, by running it many times, and save them.",
             where="cli",
         ),
         Option(
@@ -81,8 +81,12 @@ TASKS = {
             metavar="NAME",
             where="cli",
         ),
-        Option("depends_only_selected", "flag", "Pull in nothing, and count absent prerequisites as met."),
-        Option("depends_with_dependents", "flag", "Also select everything downstream of the selection."),
+        Option(
+            "depends_only_selected",
+            "flag",
+            "Run only the selected tests, and count absent prerequisites as passed.",
+        ),
+        Option("depends_with_dependents", "flag", "Also select the tests that depend on the selected ones."),
         Option(
             "depends_selectors",
             "list",
@@ -92,7 +96,7 @@ TASKS = {
         Option(
             "depends_keep",
             "flag",
-            "Leave the cleanups unrun, and start from what passed with this flag before.",
+            "For debugging: reuse the passes and kept fixtures of earlier runs, and put cleanups off.",
             where="cli",
         ),
         Option(
@@ -166,7 +170,7 @@ TASKS = {
         Option(
             "depends_durations",
             "list",
-            "Take test durations from the run record in FILE, or those in a folder. Repeatable.",
+            "Take test durations from FILE, which may be a run record, or from a folder. Repeatable.",
         ),
     ),
     "jobs in CI": (

@@ -168,7 +168,7 @@ def update(): pass
 """
 SNAPSHOTS = """
 import importlib, sys, timeit
-from pytest_xdepends.state_reader.snapshot import Snapshots
+from pytest_xdepends.ext.state.snapshot import Snapshots
 sys.path.insert(0, sys.argv[1])
 for number in range(500): importlib.import_module(f"module{number}")
 snapshots = Snapshots(lambda file: file.startswith(sys.argv[1]))

@@ -1,6 +1,6 @@
-"""How many planted faults `--depends-discover` cures, and how long it takes.
+"""How many planted faults `--depends-discover` fixes, and how long it takes.
 
-Each suite is generated, and has one fault at a random place. It is cured if the rules rule the fault out:
+Each suite is generated, and has one fault at a random place. It is fixed if the rules rule the fault out:
 runs that happen to pass do not count.
 """
 
@@ -82,7 +82,7 @@ def plant(folder, kind, rng):
     return [f"test_{file}.py::test_{n}" for file, n in places]
 
 
-def is_cured(kind, tests, record):
+def is_fixed(kind, tests, record):
     number = {entry["id"]: index for index, entry in enumerate(record["tests"])}
     first, second = (record["tests"][number[test]] for test in tests[:2])
     if any({number[tests[0]], number[tests[1]]} <= set(tie["tests"]) for tie in record["ties"]):
@@ -93,7 +93,7 @@ def is_cured(kind, tests, record):
 
 
 def trial(environments, folder, seed):
-    """Returns the kind of fault, whether it was cured, the seconds of the search, and those of a serial
+    """Returns the kind of fault, whether it was fixed, the seconds of the search, and those of a serial
     run."""
     kind = KINDS[seed % len(KINDS)]
     tests = plant(folder, kind, random.Random(seed))
@@ -109,7 +109,7 @@ def trial(environments, folder, seed):
             return kind, False, 0, 1
         finally:
             server.shutdown()
-    return kind, is_cured(kind, tests, json.loads((folder / "r.json").read_text())), seconds, serial
+    return kind, is_fixed(kind, tests, json.loads((folder / "r.json").read_text())), seconds, serial
 
 
 def report(environments, folder, options):
@@ -117,11 +117,11 @@ def report(environments, folder, options):
     for seed in range(options.faults):
         kind, *result = trial(environments, folder / str(seed), seed)
         results[kind].append(result)
-    yield "| fault | cured | search, median | serial run | within 6 serial runs and 8 s |"
+    yield "| fault | fixed | search, median | serial run | within 6 serial runs and 8 s |"
     yield "| --- " * 5 + "|"
     for kind, own in results.items():
-        cured, seconds, serial = zip(*own, strict=True)
+        fixed, seconds, serial = zip(*own, strict=True)
         in_time = sum(one <= 6 * other + 8 for one, other in zip(seconds, serial, strict=True))
         times = f"{median(seconds):.1f} s | {median(serial):.1f} s"
-        yield f"| {kind} | {sum(cured)} of {len(own)} | {times} | {in_time} of {len(own)} |"
+        yield f"| {kind} | {sum(fixed)} of {len(own)} | {times} | {in_time} of {len(own)} |"
     yield ""

@@ -57,7 +57,7 @@ FEATURES = {
 TIMER = """
 import time, pytest
 from pytest_xdepends.collect.planning import Planning
-from pytest_xdepends.core.scheduling.simulation import Simulation
+from simulation import Simulation
 
 plan = Planning._plan
 

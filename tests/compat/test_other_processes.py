@@ -1,4 +1,4 @@
-"""A keeper, a pending cleanup, an isolated test and an experiment leave the run's own reports alone."""
+"""A keeper, a pending cleanup, an isolated test and a trial leave the run's own reports alone."""
 
 import json
 
@@ -51,7 +51,7 @@ def test_the_reports_are_whole(reported, in_addopts):
     reported.run("--depends-cleanup", *typed).has("1 passed").lacks("are up")
 
 
-def test_experiments_write_none_of_them(reported):
+def test_trials_write_none_of_them(reported):
     assert reported.ini(f"addopts = {OPTIONS}").run("--depends-check").code == 0
     assert [name for name in FILES if (reported.root / name).exists()] == []
 

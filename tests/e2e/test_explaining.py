@@ -17,7 +17,7 @@ def files(project):
     return {path for path in project.root.rglob("*") if "__pycache__" not in path.parts}
 
 
-def test_a_record_leads_to_the_spoiler_its_tidier_and_the_rule(project):
+def test_a_record_leads_to_the_polluter_its_cleaner_and_the_rule(project):
     project.tests(PRICES).run("-n1", "-knot tidy", "--depends-save=r.json").has(
         "--depends-explain=test_x.py::test_euros"
     )
@@ -51,9 +51,9 @@ def test_each_kind_of_failure_in_a_serial_run(project):
         "fails after test_a.py::test_n[13].", "test_a.py::test_n[13] runs isolated"
     )
     assert sum(name != "spoilt" for name in run.order) <= 5 * 41
-    project.run("--depends-explain=test_broken").has("fails by itself", "No rule can cure it")
+    project.run("--depends-explain=test_broken").has("fails by itself", "No rule can fix it")
     project.run("--depends-explain=test_needy").has(
-        "unless test_a.py::test_n[13] has run before it, in the same process"
+        "unless it runs after test_a.py::test_n[13], in the same process"
     )
     project.run("--depends-explain=test_flaky").has("is flaky")
     assert project.run("--depends-explain=test_absent").has("neither a record's file nor a test").code == 4

@@ -38,7 +38,7 @@ def test_values_travel_downstream(both):
     )
     run.has(
         "KeyError",
-        "keys on offer: 'key', 'rows', 'secret'",
+        "available keys: 'key', 'rows', 'secret'",
         "set is not plain data",
         '>       handoff["x"] =',
     )

@@ -97,7 +97,7 @@ def test_format_1_opens_in_report(project):
     )
 
 
-def test_a_closing_test_is_named_and_the_remedy_works(project):
+def test_a_closing_test_is_named_and_the_advice_works(project):
     project.ini("depends_stages = test_a.py test_x.py test_z.py")
     project.write(
         "test_a.py", "def test_start(): pass\n@depends(cleans_up='test_start')\ndef test_stop(): pass"
@@ -109,14 +109,14 @@ def test_a_closing_test_is_named_and_the_remedy_works(project):
     project.write("test_z.py", "@depends(on='.')\ndef test_closing(): pass")
     for run in shards(project):
         run.has(
-            "lopsided, because test_z.py::test_closing needs",
+            "uneven, because test_z.py::test_closing needs",
             "--deselect=test_z.py::test_closing",
             "--depends-resume=records",
         )
     assert all(
         len(run.order) > 9
         for run in shards(project, "--deselect=test_z.py::test_closing")
-        if run.lacks("lopsided")
+        if run.lacks("uneven")
     )
     project.run(
         "test_z.py::test_closing", "--depends-resume=records", "--depends-save=records/last.json"

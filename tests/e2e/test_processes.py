@@ -204,7 +204,7 @@ def test_a_kept_services_folder_outlasts_the_cache(owned):
     leaves_nothing(owned)
 
 
-def test_what_tests_start_in_experiments_ends_with_those(project):
+def test_what_tests_start_in_trials_ends_with_those(project):
     (project.root.parent / "tmp").mkdir()
     project.variables = {"TMPDIR": str(project.root.parent / "tmp")}
     suite(project.cold().write("common.py", HEADER), "def test_a(): child()\ndef test_b(): pass")

@@ -253,12 +253,29 @@ def test_a_private_name_that_pytest_has_dropped_stops_only_a_suite_with_marks(bo
     both.run().usage_error(f"pytest {pytest.__version__}", "pytest-xdist 3.", "legacy_path")
 
 
-@pytest.mark.parametrize("names", ["dsession", "interactor", "session", "function"])
+@pytest.mark.parametrize("names", ["dsession", "running dsession", "interactor", "session", "function"])
 def test_a_private_name_that_xdist_lacks_is_a_usage_error(project, names):
     project.write("conftest.py", f"from pytest_xdepends.internals import NAMES\nNAMES['{names}'] = 'gone'")
     project.tests("def test_a(): pass").run("-n2").expect(passed="a")
     project.tests("def test_a(): pass\n@depends('test_a')\ndef test_b(): pass")
     project.run("-n2").usage_error("pytest-xdist 3.", "has no gone")
+
+
+def test_a_worker_may_plan_before_the_controllers_loop_begins(project):
+    project.write(
+        "conftest.py",
+        """
+        import probe, pytest
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtestloop(session):
+            if dsession := session.config.pluginmanager.getplugin("dsession"):
+                probe.wait_until(lambda: "xdepends" in dict(list(dsession.queue.queue)), "a worker's question")
+            return (yield)
+        """,
+    )
+    project.tests("def test_a(): pass\n@depends('test_a')\ndef test_b(): pass").run("-n2").expect(
+        passed="a b"
+    )
 
 
 @pytest.mark.parametrize("how", ["--dist=loadfile", "--dist=loadscope", "--dist=loadgroup", "conftest"])

@@ -2,8 +2,6 @@
 
 from fnmatch import fnmatch
 
-import pytest
-
 from pytest_xdepends.collect.items import read_mark
 from pytest_xdepends.collect.rule_text import parse
 from pytest_xdepends.graph.catalog import Catalog
@@ -21,9 +19,7 @@ HERE = Location("f.py", 1)
 def depends(*args, inherited=False, **kwargs):
     """A mark. Give one that is `inherited` to every test of its class or module."""
     declaration = Declaration(inherited=inherited)
-    mark = pytest.mark.depends.with_args(*args, **kwargs).mark
-    read_mark(mark, declaration, lambda target: f"f.py::{target.__name__}")
-    return declaration
+    return read_mark(declaration, args, kwargs, lambda target: f"f.py::{target.__name__}")
 
 
 def case(address, *marks, wide=(), **params):

@@ -57,7 +57,7 @@ def test_pop_and_clear_remove_only_own_values(mapping, upstream):
 
 def test_a_missing_key_names_those_on_offer(mapping):
     for use in (mapping.__getitem__, mapping.__delitem__, mapping.pop):
-        with pytest.raises(KeyError, match="keys on offer: 'port', 'token'"):
+        with pytest.raises(KeyError, match="available keys: 'port', 'token'"):
             use("tokn")
 
 

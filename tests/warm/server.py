@@ -1,7 +1,7 @@
 """A Python that has pytest, xdist and the plugin imported, and forks a process for each client.
 
 Importing is most of the time of a small run, and the tests start thousands of processes. client.py stands in
-for `python`, also in `sys.executable`, so workers and experiments start this way too. Such processes have one
+for `python`, also in `sys.executable`, so workers and trials start this way too. Such processes have one
 hash seed, a process group that is not their client's, and every module loaded. A test that minds calls
 `project.cold()`, and `--cold` runs them all so.
 """

@@ -25,7 +25,7 @@ from .hooks import CollectionHooks
 from .items import origin, without
 
 LAST_FAILED, STEPWISE = "lfplugin", "stepwiseplugin"
-PROBE = "xdepends-probe"  # our own, in experiments
+PROBE = "xdepends-probe"  # our own, in trials
 REORDERING_PROBE = "xdepends-reordering"  # registered as well, where it sets the order
 NAMING_SELECTORS = ("mark", LAST_FAILED, "nfplugin", STEPWISE, PROBE)  # these name all that they drop
 # By top-level module. The first choose by change, and the others split a suite.

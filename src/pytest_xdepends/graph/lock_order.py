@@ -135,12 +135,12 @@ class Turns:
         rival = self._name(clash.rivals[0])
         if lock == ALONE:
             return f"{name} has to run in the middle of {rival}, but one of them runs alone"
-        cure = "Remove what makes each wait for the other, or add slots."
+        fix = "Remove what makes each wait for the other, or add slots."
         if self._strict_batches:
-            cure += " --depends-schedule=batches makes each batch wait for the one before, so try without it."
+            fix += " --depends-schedule=batches makes each batch wait for the one before, so try without it."
         return (
             f"{name} has to run in the middle of {rival}, but both need the lock {lock}, which has"
-            f" {count(slots, 'slot')}. {cure}"
+            f" {count(slots, 'slot')}. {fix}"
         )
 
     def _name(self, number: int) -> str:

@@ -40,7 +40,7 @@ class ChosenShard(NamedTuple):
 
     tests: list[Test]
     shard: Shard
-    last_tests: list[Test]  # tests that need so much that they make the split lopsided
+    last_tests: list[Test]  # tests that need so much that they make the split uneven
 
 
 def choose_shard(
@@ -78,7 +78,7 @@ def _kept_together(planner: Planner, graph: Graph, tests: list[Test]) -> list[li
 def _lopsiding_tests(
     graph: Graph, together: list[list[int]], weights: list[int], total: int, parts: list[list[int]]
 ) -> list[Test]:
-    """Return the few last tests that need so much of the suite that they make the split lopsided, if any
+    """Return the few last tests that need so much of the suite that they make the split uneven, if any
     do."""
     draft, batch = graph.draft, graph.batch
 
@@ -120,7 +120,7 @@ def _with_namesakes(last_tests: set[int], draft: Draft) -> set[int]:
 
 
 def shard_notes(chosen: ChosenShard, total: int) -> Iterator[str]:
-    """Yield the lines that tell the user of this shard, with advice if the split is lopsided."""
+    """Yield the lines that tell the user of this shard, with advice if the split is uneven."""
     if chosen.tests:
         share = f"has {len(chosen.tests)} of {count(total, 'test')}"
     else:
@@ -131,7 +131,7 @@ def shard_notes(chosen: ChosenShard, total: int) -> Iterator[str]:
         need, them = ("needs", "it") if len(last_tests) == 1 else ("need", "them")
         deselect = " ".join(f"--deselect={test}" for test in last_tests)
         last_job = f"pytest {' '.join(last_tests)} --depends-resume=records"
-        yield f"xdepends: the shards are lopsided, because {some(last_tests)} {need} so much of the suite."
+        yield f"xdepends: the shards are uneven, because {some(last_tests)} {need} so much of the suite."
         yield f"  Leave {them} out of every shard: {deselect} --depends-save=records/K.json"
         yield f"  Then resume from their records in a last job: {last_job}"
 

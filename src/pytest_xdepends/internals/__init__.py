@@ -43,7 +43,8 @@ NAMES = {
     "callspec": "_arg2scope indices",
     "metafunc": "_arg2fixturedefs",
     "fixture request": "_fixturedef _pyfuncitem",
-    "dsession": "queue.put sched triggershutdown nodemanager _active_nodes terminal shouldstop",
+    "dsession": "queue.put sched triggershutdown nodemanager _active_nodes terminal",
+    "running dsession": "shouldstop",  # which xdist sets only when its loop begins
     "node manager": "specs group.allocate_id setup_node teardown_nodes",
     "interactor": "channel.setcallback pytest_runtestloop",
 }

@@ -104,6 +104,7 @@ class Session:
 
         xdist makes its scheduler before collection, and shuts down before cleanups could run.
         """
+        require(self._session, "running dsession")
         _ = self.scheduler_class
         self._session.sched = scheduler
         self._session.triggershutdown = on_shutdown

@@ -1,5 +1,4 @@
-"""Starting another pytest with the user's arguments: a keeper, a round of pending cleanups, or an
-experiment."""
+"""Starts another pytest with the user's arguments: a keeper, a round of pending cleanups, or a trial."""
 
 from __future__ import annotations
 

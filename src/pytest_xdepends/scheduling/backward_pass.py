@@ -17,7 +17,7 @@ behind (see backlog.py), and where to cut the users of a costly fixture into *ch
 would rather have a worker to itself.
 
 Units and fixture groups that come first would now make the start ragged. So there is a second
-backward, which reserves routes for them beforehand. The shorter of the two counts.
+pass, which reserves routes for them beforehand. The shorter of the two counts.
 
 `Bounds` has what the graph and the locks say about time, whichever worker runs what. A test's *urgency* is
 the least time from its start to the end of the run, where the tests that queue for one lock count as a chain

@@ -6,7 +6,7 @@ import pytest
 
 WATCHED = """
 import json, os, socket, sqlite3, sys
-from pytest_xdepends.discover.file_watch import FileWatch
+from pytest_xdepends.ext.discover.file_watch import FileWatch
 open("old", "w").close()
 watch = FileWatch()
 watch.uses = {}

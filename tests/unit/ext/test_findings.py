@@ -36,7 +36,7 @@ def run(monkeypatch):
             if event == "began":
                 ledger.began(name, subject, at)
             elif event == "ended":
-                ledger.note(name, *subject, at)
+                ledger.ended(name, *subject, at)
             elif event == "starting":
                 hosts[subject] = name
                 ledger.service_began(subject, name)

@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_xdepends.collect import rule_text
-from pytest_xdepends.ext.discover import cures
+from pytest_xdepends.ext.discover import fixes
 
 RULES = "xdepends.rules"
 
@@ -10,7 +10,7 @@ RULES = "xdepends.rules"
 def test_rules_are_added_in_the_files_own_encoding(tmp_path, encoding):
     path, own = tmp_path / RULES, "é.py runs alone".encode(encoding)
     path.write_bytes(own)
-    cures.append(path, ["ü.py runs in order"], "why", "")
+    fixes.append(path, ["ü.py runs in order"], "why", "")
     assert path.read_bytes().startswith(own)
     assert [rule.left for rule in rule_text.from_file(path, tmp_path)] == ["é.py", "ü.py"]
 
@@ -20,10 +20,10 @@ def test_rules_are_added_in_the_files_own_encoding(tmp_path, encoding):
 )
 def test_an_id_is_used_only_if_a_rule_can_hold_it(tmp_path, case):
     test, path = f"test_x.py::test_a[{case}]", tmp_path / RULES
-    if cures.can_name(test):
-        line = f"{cures.quoted(test)} runs after {cures.quoted(test)}"
-        cures.append(path, [line], "why\nnot", "")
+    if fixes.can_name(test):
+        line = f"{fixes.quoted(test)} runs after {fixes.quoted(test)}"
+        fixes.append(path, [line], "why\nnot", "")
         assert [(rule.left, rule.right) for rule in rule_text.from_file(path, tmp_path)] == [(test, test)]
-        assert cures.has_rule(f"{line}  # mine", line)
+        assert fixes.has_rule(f"{line}  # mine", line)
     else:
         assert '"' in case

@@ -5,7 +5,7 @@ They run pytest from outside, in *trials*.
     command.py     reads the options, and explains failures or starts a discovery
     discovery.py   tries a suite in the ways that a parallel run could break it; a check does the same
     causes.py      finds the cause of one failure
-    cures.py       words the rules for a cause, and saves them
+    fixes.py       words the rules for a cause, and saves them
     suite.py       knows what the planner makes of the suite under some rules
     trials.py      runs trials, and keeps the log of what they have shown
     processes.py   starts or forks the processes of one trial

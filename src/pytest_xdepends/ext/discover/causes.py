@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from ...graph.rules import ISOLATED, RUNS_AFTER
 from ...graph.text import some
-from . import cures
+from . import fixes
 from .processes import CALL, TEARDOWN, Pause, Trial
 from .suite import Suite, Unit, file_of, flat
 from .trials import FlakyError, Span, Trials
@@ -42,7 +42,7 @@ class Sighting(NamedTuple):
 
 
 class Explanation(NamedTuple):
-    """The cause of one victim's failure, with the rules that cure it."""
+    """The cause of one victim's failure, with the rules that fix it."""
 
     kind: str
     sentence: str
@@ -204,9 +204,9 @@ class _Case:
         return fewest(units, shows) if units and shows(units) else []
 
     def _named(self, units: Sequence[Unit]) -> str:
-        return some(list(dict.fromkeys(cures.name_of(self._suite, unit[-1]) for unit in units)), 3)
+        return some(list(dict.fromkeys(fixes.name_of(self._suite, unit[-1]) for unit in units)), 3)
 
-    def _is_cured_by(self, rules: Sequence[str], units: Sequence[Unit] = ()) -> bool:
+    def _is_fixed_by(self, rules: Sequence[str], units: Sequence[Unit] = ()) -> bool:
         suite = self._suite_with(rules)
         return len(suite.errors) == len(self._suite.errors) and not self._fails(self._after(units, suite))
 
@@ -225,12 +225,12 @@ class _Case:
         in_memory = self._fails(self._in_another_process(needed))
         if not in_memory and not self._trials.processes.reset_command and not self._leave_a_trace(needed):
             self._fails(alone, again=True)  # chance would look the same
-        rules = cures.for_order(suite, flat(needed), victim, in_memory=in_memory)
+        rules = fixes.for_order(suite, flat(needed), victim, in_memory=in_memory)
         if not in_memory:  # it may clean up after an earlier user of the same thing
             rules += self._after_earlier_user(needed[0][0])
         where = "the same process" if in_memory else "any process"
-        sentence = f"{victim} fails unless {self._named(needed)} has run before it, in {where}."
-        return Explanation(NEED, sentence, command, rules if self._is_cured_by(rules) else ())
+        sentence = f"{victim} fails unless it runs after {self._named(needed)}, in {where}."
+        return Explanation(NEED, sentence, command, rules if self._is_fixed_by(rules) else ())
 
     def _leave_a_trace(self, units: Sequence[Unit]) -> bool:
         return any(
@@ -247,10 +247,10 @@ class _Case:
             for one in suite.sorted(flat(map(list, sharing)))
             if suite.position[one] < suite.position[test]
         ]
-        return cures.for_order(suite, earlier[-1:], test, in_memory=False)
+        return fixes.for_order(suite, earlier[-1:], test, in_memory=False)
 
     def _pollution(self, before: Sequence[str]) -> Explanation | None:
-        """Find and cure one polluter after another, until the victim passes after all these tests."""
+        """Find and fix one polluter after another, until the victim passes after all these tests."""
         sentences: list[str] = []
         command = ""
         while before and len(sentences) < MOST_POLLUTERS and self._fails(self._after([before])):
@@ -261,7 +261,7 @@ class _Case:
                 break
             self._confirm(self._after(polluters))
             command = command or self._trials.command(*self._after(polluters).lanes)
-            sentence, rules = self._cure_pollution(polluters)
+            sentence, rules = self._fix_pollution(polluters)
             sentences.append(sentence)
             if not rules:
                 return Explanation(POLLUTED, " ".join(sentences), command)
@@ -277,7 +277,7 @@ class _Case:
         self._results = {key: fails for key, fails in self._results.items() if fails}
         return self._fails(Trial([self.alone]))
 
-    def _cure_pollution(self, polluters: Sequence[Unit]) -> tuple[str, list[str]]:
+    def _fix_pollution(self, polluters: Sequence[Unit]) -> tuple[str, list[str]]:
         suite, victim, polluter = self._suite, self._victim, polluters[-1][-1]
         sentence = f"{victim} fails after {self._named(polluters)}"
         in_memory = not self._fails(self._in_another_process(polluters))
@@ -285,31 +285,31 @@ class _Case:
             sentence += ", which comes later in the serial order"
         between = suite.tests[suite.position[polluter] + 1 : suite.position[victim]]
 
-        def cure_by_cleaner(tests: Sequence[str]) -> tuple[str, list[str]] | None:
+        def fix_by_cleaner(tests: Sequence[str]) -> tuple[str, list[str]] | None:
             cleaners = self._find(tests, lambda units: not self._fails(self._after([*polluters, *units])))
             if not cleaners:
                 return None
-            rules = cures.for_order(suite, [polluter], cleaners[-1][-1], in_memory=in_memory)
+            rules = fixes.for_order(suite, [polluter], cleaners[-1][-1], in_memory=in_memory)
             if not in_memory:
-                rules += cures.for_order(suite, flat(cleaners), victim, in_memory=False)
+                rules += fixes.for_order(suite, flat(cleaners), victim, in_memory=False)
             rules = list(dict.fromkeys(rules))
             text = f"{sentence}, unless {self._named(cleaners)} has run too."
-            return text, rules if self._is_cured_by(rules, polluters) else []
+            return text, rules if self._is_fixed_by(rules, polluters) else []
 
         # A worker only moves forward, so one that must run the cleaner too does that before any victim.
-        if cured := cure_by_cleaner([test for test in between if file_of(test) == file_of(polluter)]):
-            return cured
-        isolation = [f"{cures.name_of(suite, polluter)} {ISOLATED}"]
+        if fixed := fix_by_cleaner([test for test in between if file_of(test) == file_of(polluter)]):
+            return fixed
+        isolation = [f"{fixes.name_of(suite, polluter)} {ISOLATED}"]
         if (
             in_memory
             and suite.upstream([polluter]) == polluters[-1]
-            and self._is_cured_by(isolation, polluters)
+            and self._is_fixed_by(isolation, polluters)
         ):
             return f"{sentence}.", isolation
-        if cured := cure_by_cleaner(between):
-            return cured
-        rules = [f"{cures.name_of(suite, polluter)} {RUNS_AFTER} {cures.name_of(suite, victim)}"]
-        return f"{sentence}.", rules if self._is_cured_by(rules) else []
+        if fixed := fix_by_cleaner(between):
+            return fixed
+        rules = [f"{fixes.name_of(suite, polluter)} {RUNS_AFTER} {fixes.name_of(suite, victim)}"]
+        return f"{sentence}.", rules if self._is_fixed_by(rules) else []
 
     def _pollution_from_outside(self, ended: Sequence[str]) -> Explanation | None:
         """Look for a polluter among the tests of other processes, which may come later in the serial
@@ -317,7 +317,7 @@ class _Case:
         polluters = self._find(ended, lambda units: self._fails(self._in_another_process(units)))
         if not polluters:
             return None
-        sentence, rules = self._cure_pollution(polluters)
+        sentence, rules = self._fix_pollution(polluters)
         return Explanation(
             POLLUTED, sentence, self._trials.command(*self._in_another_process(polluters).lanes), rules
         )
@@ -327,12 +327,12 @@ class _Case:
         apart = [test for test in self.alone if test in seen.elsewhere and test not in suite.unit(victim)]
         for unit in suite.units(apart)[::-1][:MOST_SUSPECTS]:
             # Isolating either parts them, unless that would cut a tie. If both would, it cannot be tried.
-            ways = [[f"{cures.name_of(suite, test)} {ISOLATED}" for test in own] for own in (unit, [victim])]
+            ways = [[f"{fixes.name_of(suite, test)} {ISOLATED}" for test in own] for own in (unit, [victim])]
             way = next((way for way in ways if len(self._suite_with(way).errors) == len(suite.errors)), None)
             if way is None or self._fails(Trial([self.alone], workers=1, rules=self._text(way))):
-                rules = cures.for_order(suite, unit, victim, in_memory=True)
+                rules = fixes.for_order(suite, unit, victim, in_memory=True)
                 sentence = f"{victim} fails in another process than its prerequisite {self._named([unit])}."
-                return Explanation(NEED, sentence, rules=rules if self._is_cured_by(rules) else ())
+                return Explanation(NEED, sentence, rules=rules if self._is_fixed_by(rules) else ())
         return None
 
     def _clash(self, seen: Sighting) -> Explanation | None:
@@ -354,11 +354,11 @@ class _Case:
             if any(self._fails(trial._replace(is_fresh=True)) for trial in shown):
                 if self._fails(Trial([lane, self.alone])):
                     return None  # it takes no overlap, so a lock would not help
-                rules, thing = cures.for_clash(self._trials, suite, victim, other)
+                rules, thing = fixes.for_clash(self._trials, suite, victim, other)
                 sentence = f"{victim} and {other} clash when they run at the same time"
                 command = self._trials.command(suite.sorted([*self.alone, *lane]), workers=2)
                 sentence += f", over {thing}." if thing else "."
-                return Explanation(CLASH, sentence, command, rules if self._is_cured_by(rules) else ())
+                return Explanation(CLASH, sentence, command, rules if self._is_fixed_by(rules) else ())
         return None
 
 

@@ -21,7 +21,7 @@ from ...record.decoding import RecordError
 from ...record.format import load
 from ...settings import RULES_FILE, Settings
 from ...signals import Signals
-from . import cures
+from . import fixes
 from .causes import ITSELF, NEED, ON_WORKER, UNKNOWN, Explanation, Sighting, explain, sighting
 from .discovery import Discovery
 from .processes import TrialError
@@ -120,7 +120,7 @@ def _discover(config: pytest.Config, settings: Settings, trials: Trials, path: P
         command = found.command.replace("pytest ", "pytest --depends-rules-file=none ")
         if command and settings.reset:
             command = f"{settings.reset} && {command}"
-        cures.append(path, found.rules, found.sentence, command)
+        fixes.append(path, found.rules, found.sentence, command)
         added.extend(found.rules)
         say("\n    ".join([f"  {found.sentence}", *found.rules]))
 
@@ -271,11 +271,11 @@ def show(trials: Trials, found: Explanation) -> None:
     if found.command:
         lines.append(f"  To see it: {found.command}")
     if found.rules:
-        lines += ["  To cure it, add to xdepends.rules:", *(f"    {rule}" for rule in found.rules)]
+        lines += ["  To fix it, add to xdepends.rules:", *(f"    {rule}" for rule in found.rules)]
     elif found.kind in (ITSELF, ON_WORKER):
-        lines.append("  No rule can cure it.")
+        lines.append("  No rule can fix it.")
     elif found.command:
-        lines.append("  No rule was found that cures it.")
+        lines.append("  No rule was found that fixes it.")
     if found.kind == NEED and found.rules:
         lines.append(
             "  Such a rule pulls nothing in. To run the test alone, name its needs in depends(on=...)."

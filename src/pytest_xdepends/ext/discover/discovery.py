@@ -31,10 +31,10 @@ import pytest
 
 from ...graph.rules import ANY_ORDER, IN_ORDER
 from ...graph.text import bare, count, some
-from . import cures
+from . import fixes
 from .causes import CLASH, FLAKY, NEED, ON_WORKER, UNKNOWN, Explanation, Sighting, explain, sighting
-from .cures import has_rule, quoted
 from .file_watch import CONNECTS, READS, WRITES
+from .fixes import has_rule, quoted
 from .processes import CALL, TEARDOWN, Pause, Trial, TrialError
 from .suite import Suite, Unit, file_of, flat
 from .trials import FAILED, Log, Trials, as_time
@@ -129,16 +129,16 @@ class Discovery:
         ]
 
     def _try(self, make: Callable[[], Trial]) -> None:
-        """Run a trial and cure what goes wrong. Repeat it under the new rules, as one fault can hide
+        """Run a trial and fix what goes wrong. Repeat it under the new rules, as one fault can hide
         another."""
         rules = None
         while rules != self._trials.rules:
             rules, trial = self._trials.rules, make()
             if trial.lanes:
-                self._cure(self._trials.run(trial._replace(rules=rules), is_journaled=True))
+                self._fix(self._trials.run(trial._replace(rules=rules), is_journaled=True))
 
-    def _cure(self, log: Log) -> None:
-        """Explain the victims of a trial, up to the first that gets a rule, which may well cure the
+    def _fix(self, log: Log) -> None:
+        """Explain the victims of a trial, up to the first that gets a rule, which may well fix the
         others."""
         tried = set()
         for victim in self._victims(log):
@@ -153,7 +153,7 @@ class Discovery:
             found = explain(self._trials, victim, seen, passes_serially=True)
             if found.kind == UNKNOWN and self._unexplained[bare(victim)] and seen.beside:
                 # A race may not happen on demand, but it has now happened twice.
-                rules, thing = cures.for_clash(self._trials, self._suite, victim, next(iter(seen.beside)))
+                rules, thing = fixes.for_clash(self._trials, self._suite, victim, next(iter(seen.beside)))
                 sentence = f"{victim} has failed twice beside other users of {thing or 'something unseen'}."
                 found = Explanation(CLASH, sentence, rules=rules)
             if self._add(found):
@@ -237,7 +237,7 @@ class Discovery:
 
     def _protect(self, resource: str, users: Mapping[str, int]) -> None:
         """Let its readers wait for the writer before them, and lock it if there is a later writer too."""
-        name, units = cures.shown(self._trials, resource), self._suite.units(users)
+        name, units = fixes.shown(self._trials, resource), self._suite.units(users)
         writers = [unit for unit in units if any(users[test] & WRITES for test in unit)]
         readers: dict[str, list[str]] = defaultdict(list)  # by the writer before them
         writer = ""
@@ -248,12 +248,12 @@ class Discovery:
                 readers[writer] += unit
         for writer, tests in readers.items():
             sentence = f"{some(tests, 1)} reads {name}, which {writer} writes."
-            self._add(Explanation(NEED, sentence, rules=cures.for_readers(self._suite, tests, writer)))
+            self._add(Explanation(NEED, sentence, rules=fixes.for_readers(self._suite, tests, writer)))
         if writers != units[:1] and not self._suite.are_kept_apart(self._suite.units(users)):
             sentence = f"{name} is written by {some([unit[0] for unit in writers], 2)}, and used by others."
             self._add(
                 Explanation(
-                    CLASH, sentence, rules=cures.for_resource(self._trials, self._suite, resource, users)
+                    CLASH, sentence, rules=fixes.for_resource(self._trials, self._suite, resource, users)
                 )
             )
 
@@ -357,7 +357,7 @@ class Discovery:
             suite = self._suite
             lanes = [suite.upstream(paused), suite.upstream(others)]
             if set(lanes[0]).isdisjoint(lanes[1]) and not suite.are_kept_apart([paused, others]):
-                self._cure(
+                self._fix(
                     self._trials.run(
                         Trial(lanes, pauses=[pause], rules=self._trials.rules), is_journaled=True
                     )
@@ -477,7 +477,7 @@ class Discovery:
                 )
                 return
             if not self._take_back_splits(victims):
-                self._cure(log)
+                self._fix(log)
             if self._victims(log):
                 self.passed_on.clear()
                 continue

@@ -98,6 +98,7 @@ class Probe:
         self._errors: list[str] = []
         self._watch = FileWatch()
         self._watch.uses = {}  # by the imports
+        self._environment = set(os.environ.items())  # before the imports
         self._fork = 0  # its process id
         atexit.register(self._end_fork)  # before the suite's own handlers, so that it runs after them
 
@@ -168,7 +169,10 @@ class Probe:
         left = [*files, *filter(os.path.isdir, self._watch.folders_made)]
         has_written = any(not path.startswith(str(self._folder)) for path in left)
         # Forks would share these, where new processes would each have their own.
-        is_safe = not (has_written or _sockets() or len(os.listdir("/proc/self/task")) > 1)
+        has_own_name = any(
+            str(os.getpid()) in value for _, value in os.environ.items() - self._environment
+        )  # as of a database
+        is_safe = not (has_written or has_own_name or _sockets() or len(os.listdir("/proc/self/task")) > 1)
         self._note("template", "", is_safe)
         if is_safe:
             gc.freeze()

@@ -41,9 +41,7 @@ class Hints:
         worker, test = origin_of(report)
         if test is None or not report.failed or report.when == "teardown" or not self._run_state.is_parallel:
             return
-        ledger = self._run_state.ledgers[0]
-        if len(ledger.workers) > 1:
-            self._add(report, ledger, test, name_of(worker))
+        self._add(report, self._run_state.ledgers[0], test, name_of(worker))
 
     def _add(self, report: pytest.TestReport, ledger: Ledger, test: int, worker: str) -> None:
         if test in self._hinted or len(self._hinted) == MOST_HINTED:
@@ -112,7 +110,7 @@ def _lost_state(report: pytest.TestReport, ledger: Ledger, test: int, worker: st
     sharers = [one for one in getattr(report, "xdepends_sharers", ()) if _ran_elsewhere(ledger, one, worker)]
     other = sharers[0] if sharers else _prerequisite_elsewhere(ledger, test, worker)
     if other is None or test in ledger.isolated or other in ledger.isolated:
-        return None  # a tie is no cure for an isolated test
+        return None  # a tie is no fix for an isolated test
     entry = ledger.entries[other]
     assert entry
     if entry.verdict in PASSING and not ledger.plan.tests[test].cleanup:
