@@ -12,8 +12,11 @@ validation:
   unrecognized_links: warn
   anchors: warn
 nav:
-  - index.md
-  - how-to.md
+  - Start here:
+      - index.md
+      - how-to.md
+      - recipes.md
+      - options.md
   - Guides:
       - guides/existing-suite.md
       - guides/integration-tests.md
@@ -22,7 +25,7 @@ nav:
       - guides/django.md
       - ci.md
       - migrating.md
-  - Declaring:
+  - Reference:
       - dependencies.md
       - scenarios.md
       - shared-state.md
@@ -31,14 +34,12 @@ nav:
       - shared-fixtures.md
       - handoff.md
       - rules.md
-  - Running:
       - order.md
       - selection.md
       - workers.md
       - discovery.md
       - jobs.md
       - reports.md
-      - options.md
   - Inside:
       - scheduling.md
       - benchmarks.md

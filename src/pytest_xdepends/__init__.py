@@ -10,7 +10,7 @@ from typing import Any
 from .handoff import DependsWarning, Handoff, HandoffError
 from .shared import attach_log, shared_fixture
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "DependsWarning",

@@ -43,14 +43,14 @@ def test_each_kind_of_failure_in_a_serial_run(project):
     ).tests("""
         import store
         def test_broken(): assert 0
-        def test_spoilt(): assert not store.dirt
+        def test_victim(): assert not store.dirt
         def test_needy(): assert store.dirt
         def test_flaky(): assert not probe.first_time("flaky")
     """)
-    run = project.run("--depends-explain=test_x.py::test_spoilt").has(
+    run = project.run("--depends-explain=test_x.py::test_victim").has(
         "fails after test_a.py::test_n[13].", "test_a.py::test_n[13] runs isolated"
     )
-    assert sum(name != "spoilt" for name in run.order) <= 5 * 41
+    assert sum(name != "victim" for name in run.order) <= 5 * 41
     project.run("--depends-explain=test_broken").has("fails by itself", "No rule can fix it")
     project.run("--depends-explain=test_needy").has(
         "unless it runs after test_a.py::test_n[13], in the same process"
@@ -115,14 +115,14 @@ def test_a_check_finds_what_a_selection_leans_on(project):
     assert project.run("--depends-check", "test_new.py").has("The check has passed").code == 0
 
 
-def test_a_check_explains_one_victim_of_a_spoiler_and_not_each(project):
+def test_a_check_explains_one_victim_of_a_polluter_and_not_each(project):
     project.tests("""
         import store
-        def test_spoils(): setattr(store, "".join(["is_", "spoilt"]), True)
+        def test_pollutes(): setattr(store, "".join(["is_", "polluted"]), True)
         @pytest.mark.parametrize("n", range(3))
-        def test_victim(n): assert not store.is_spoilt
-    """).write("store.py", "is_spoilt = False")
-    project.run("--depends-check").once("fails after test_x.py::test_spoils").has("with 1 cause")
+        def test_victim(n): assert not store.is_polluted
+    """).write("store.py", "is_polluted = False")
+    project.run("--depends-check").once("fails after test_x.py::test_pollutes").has("with 1 cause")
 
 
 def test_each_of_two_polluters_gets_a_rule(project):

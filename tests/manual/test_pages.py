@@ -12,6 +12,8 @@ from support import DOCS
 PAGES = [*sorted(DOCS.parent.glob("*.md")), *sorted(DOCS.rglob("*.md"))]
 TEXTS = {page: page.read_text(encoding="utf-8") for page in PAGES if ".pytest_cache" not in page.parts}
 EXAMPLE = re.compile(r"<!-- example: (\w+) -->")
+EXAMPLES = [(page, number) for page, text in TEXTS.items() for number in range(len(EXAMPLE.findall(text)))]
+STEP = re.compile(r"```python\n# (\S+\.py)\n(.*?)```|<!-- edit: (.*?) -->|```console\n(.*?)```", re.DOTALL)
 
 
 def pattern(line):
@@ -20,22 +22,32 @@ def pattern(line):
     return ".*".join(map(re.escape, parts))
 
 
-@pytest.mark.parametrize(
-    "page", [page for page, text in TEXTS.items() if EXAMPLE.search(text)], ids=lambda page: page.stem
-)
-def test_a_guide_shows_real_output(project, page):
-    project.copy_example(EXAMPLE.search(TEXTS[page])[1])
-    blocks = "".join(re.findall(r"```console\n(.*?)```", TEXTS[page], re.DOTALL))
-    sessions = blocks.split("$ pytest")[1:]
-    assert sessions
-    for session in sessions:
-        command, *shown = session.splitlines()
-        run = project.run(*shlex.split(command))
-        output = run.output
-        shows_a_failure = any(re.search(r"FAILED|\d+ (failed|error)|\(failed\)", line) for line in shown)
-        assert (run.code != 0) == shows_a_failure, run
-        for line in shown:
-            assert re.search(f"^{pattern(line)}$", output, re.MULTILINE), f"{line!r} is not in:\n{output}"
+@pytest.mark.parametrize(("page", "number"), EXAMPLES, ids=lambda part: getattr(part, "stem", part))
+def test_a_page_shows_real_output(project, page, number):
+    """An example runs up to the next one. It may write files, and edit them in comments."""
+    example, text = EXAMPLE.split(TEXTS[page])[1 + 2 * number :][:2]
+    if example != "none":
+        project.copy_example(example)
+    commands = 0
+    for file, code, edit, console in STEP.findall(text):
+        if file and example == "none":
+            written = file
+            project.write(file, code)
+        elif edit:
+            project.edit(written, *edit.replace("\\n", "\n").split(" => "))
+        for session in console.split("$ pytest")[1:]:
+            check_session(project, session)
+            commands += 1
+    assert commands
+
+
+def check_session(project, session):
+    command, *shown = session.splitlines()
+    run = project.run(*shlex.split(command))
+    shows_a_failure = any(re.search(r"FAILED|\d+ (failed|error)|\(failed\)", line) for line in shown)
+    assert (run.code != 0) == shows_a_failure, run
+    for line in shown:
+        assert re.search(f"^{pattern(line)}$", run.output, re.MULTILINE), f"{line!r} is not in:\n{run.output}"
 
 
 def test_every_link_leads_somewhere():
