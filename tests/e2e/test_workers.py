@@ -269,7 +269,7 @@ def test_a_worker_may_plan_before_the_controllers_loop_begins(project):
         @pytest.hookimpl(wrapper=True)
         def pytest_runtestloop(session):
             if dsession := session.config.pluginmanager.getplugin("dsession"):
-                probe.wait_until(lambda: "xdepends" in dict(list(dsession.queue.queue)), "a worker's question")
+                probe.wait_until(lambda: "xdepends" in dict(list(dsession.queue.queue)), "a message")
             return (yield)
         """,
     )
