@@ -19,7 +19,7 @@ FLAKY = """
         def test_flaky(handoff):
             assert not handoff
             handoff["attempt"] = 1 if probe.first_time("flaky") else 2
-            assert handoff["attempt"] == 2
+            if handoff["attempt"] == 1: raise OSError("no answer")
         @depends("test_flaky")
         def test_a(handoff): assert handoff["attempt"] == 2
         def test_broken(): assert 0
@@ -33,7 +33,7 @@ def test_the_last_attempt_decides(both):
     both.tests(FLAKY)
     run = both.run("--reruns=1")
     assert run.outcomes == {"flaky": "rerun+passed", "a": "passed", "broken": "rerun+failed", "b": "skipped"}
-    run.has("1 flaky test", "test_x.py::test_flaky passed after it had failed with AssertionError")
+    run.has("1 flaky test", "test_x.py::test_flaky passed after it had failed with OSError: no answer")
 
 
 # pytest-rerunfailures' worker does not wait for its controller to learn that a test may be rerun, so a test
