@@ -25,6 +25,7 @@ NOT_GREEN, UNUSABLE = 1, 2  # exit codes; the second is also that of a wrong opt
 
 @gc_paused()
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Merge the records, write and print the reports, and return the exit code."""
     options = _parser().parse_args(arguments)
     wanted = {
         kind: getattr(options, kind) for kind in (*OUTPUTS, "junitxml", "durations") if getattr(options, kind)
@@ -82,6 +83,7 @@ def _other_code(records: Mapping[Path, Record]) -> Iterator[str]:
 
 
 def _further_faults(record: Record, options: argparse.Namespace) -> Iterator[str]:
+    """Yield the reasons for exit code 1 that `--complete` and `--fail-on-flaky` add."""
     if options.complete and not record.selected_stages:
         yield from (f"--complete: {text}" for text in verdict.stage_faults(record))
     if options.complete and (missed := verdict.in_no_job(record)):

@@ -87,8 +87,10 @@ def pytest_xdepends_runner(runner: Runner) -> None:
 
 @pytest.hookspec(firstresult=True)
 def pytest_xdepends_pause_timer() -> AbstractContextManager[float | None] | None:
-    """Return a block in which the running test's timer stands still. It gives a default timeout for
-    services."""
+    """Return a block in which the running test's timer stands still.
+
+    The block gives the default timeout for services.
+    """
 
 
 @pytest.hookspec(firstresult=True)

@@ -13,6 +13,7 @@ from .handoff import DependsWarning
 
 
 def warn(config: pytest.Config, text: str) -> None:
+    """Add a warning to pytest's summary. It is never raised, whatever the filters say."""
     try:
         config.issue_config_time_warning(DependsWarning(text), stacklevel=2)
     except DependsWarning as warning:  # `filterwarnings = error`

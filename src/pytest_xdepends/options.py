@@ -250,6 +250,7 @@ def add_options(parser: pytest.Parser) -> None:
 
 
 def _argparse_keywords(option: Option) -> dict[str, Any]:
+    """Return the keywords that `addoption` needs for this kind of option."""
     if option.kind == "flag":
         return {"action": "store_true"}
     if option.kind == "choice":

@@ -9,6 +9,7 @@ from pathlib import Path
 
 
 def relative(path: str | Path, root: Path) -> str:
+    """Return a path as seen from `root`, with forward slashes."""
     try:
         found = os.path.relpath(path, root)  # which ignores the case of a drive letter
     except ValueError:  # another drive has no relative path

@@ -81,7 +81,7 @@ class Settings:
 
     @property
     def rules_path(self) -> Path | None:
-        """`none` names no file."""
+        """The path of the rules file, or None under `--depends-rules-file=none`."""
         if self.rules_file is None:
             return self._config.rootpath / RULES_FILE
         if self.rules_file.name == "none":
@@ -124,6 +124,7 @@ class Settings:
         return self._config.getoption(option.name)
 
     def _read(self, name: str) -> Any:
+        """Return an option's value from the command line, or else from the configuration."""
         option = self._options[name]
         value = self._typed(option)
         if value in (None, False) and option.where != "cli":
@@ -138,6 +139,7 @@ class Settings:
         return value
 
     def _choice(self, name: str, default: str | None = None) -> str:
+        """Return an option's value, which must be one of its choices."""
         choices = self._options[name].choices
         typed = str(self._read(name) or "")
         value = typed.strip().strip(QUOTES).lower()
@@ -189,6 +191,7 @@ class Settings:
 
 
 def _slots(entries: list[str]) -> dict[str, int]:
+    """Return the slots of each lock in `depends_locks`."""
     slots: dict[str, int] = {}
     for entry in entries:
         for part in re.split(r"(?<=\d)\s+(?=[^\s=]+\s*=)", entry):
@@ -203,6 +206,7 @@ def _slots(entries: list[str]) -> dict[str, int]:
 
 
 def _seconds(text: str) -> float | None:
+    """Return the seconds in a time such as `90s` or `1h 30m`."""
     if not text:
         return None
     part = r"(\d{1,9}(?:\.\d+)?) *(h|min|m|s) *"
@@ -215,6 +219,7 @@ def _seconds(text: str) -> float | None:
 
 
 def _shard(text: str) -> tuple[int, int] | None:
+    """Return K and N in `K/N`."""
     if not text:
         return None
     match = re.fullmatch(r"(\d{1,9})\s*/\s*(\d{1,9})", str(text).strip().strip(QUOTES))

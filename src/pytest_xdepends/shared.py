@@ -145,6 +145,7 @@ def shared_fixture(
 
 
 def _paths(watch: Paths | None) -> list[str] | None:
+    """Return the argument `watch=` as a list of strings."""
     if watch is None:
         return None
     if isinstance(watch, (str, os.PathLike)):

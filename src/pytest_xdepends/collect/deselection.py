@@ -140,8 +140,9 @@ class Deselection:
         return bool(by_selector)
 
     def _plugins_after(self, selector: str) -> list[object]:
-        """Return the plugins whose hooks come after a selector's, or around it, without those that our search
-        has loaded.
+        """Return the plugins whose hooks come after a selector's, or around it.
+
+        The conftests that only our search has loaded are left out.
         """
         extra: set[int] = set()
         for plugins in self._file_collector.extra_conftests.values():
@@ -189,6 +190,7 @@ class Deselection:
                     self._config.pluginmanager.unregister(plugin)
 
     def _show(self, items: list[pytest.Item], plugins: Sequence[object]) -> None:
+        """Pass items through these plugins' `pytest_collection_modifyitems`, and note what that changes."""
         unasked = [self._collection, *self._selectors.values()]
         hook = hook_of(self._config, "pytest_collection_modifyitems", plugins, but=unasked)
         kept = list(items)

@@ -60,6 +60,7 @@ class IgnoredPaths:
         return is_ignored(path, folder, unasked=self._selectors)
 
     def cause(self, path: Path) -> Cause:
+        """Return which option or hook has kept pytest from collecting a path."""
         here, option = self._config.invocation_params.dir, self._config.option
         paths = [Path(os.path.normpath(here / entry)) for entry in option.ignore or ()]
         patterns = [os.path.normpath(here / entry) for entry in option.ignore_glob or ()]
@@ -119,6 +120,7 @@ class FileCollector:
         recorder.last_failed_only = False
 
     def load(self, path: str) -> Sequence[Test]:
+        """Collect a file or folder, and return its tests that were not known before."""
         target = Path(os.path.normpath(self._root / path))
         if not os.path.exists(target):
             return ()
@@ -135,6 +137,7 @@ class FileCollector:
 
     @cached_property
     def _suite(self) -> list[str]:
+        """Return the paths that a run with no arguments collects."""
         entries = self._config.getini("testpaths")
         paths = []
         for entry in entries:
@@ -146,6 +149,7 @@ class FileCollector:
         return [relative(path, self._root) for path in paths] or ["."]
 
     def glob(self, pattern: str) -> Sequence[str]:
+        """Return the existing paths that match a pattern. A `*` matches nothing outside the suite."""
         escaped = "*".join(map(glob.escape, pattern.split("*")))
         found = [Path(path) for path in glob.glob(escaped, root_dir=self._root)]
         # What is spelt out may be outside the suite.
@@ -178,9 +182,7 @@ class FileCollector:
         )
 
     def uncollected_texts(self, word: str) -> dict[str, str]:
-        """Return, by path, the text of the suite's files that have this word, and that pytest has not
-        collected.
-        """
+        """Return, by path, the text of each uncollected file of the suite that has this word."""
         texts = {}
         for top in () if self._is_given_whole_suite else self._suite:
             for file in self._ignored.test_files(self._root / top):
@@ -250,6 +252,7 @@ class FileCollector:
         return node
 
     def _collect(self, node: pytest.Collector) -> pytest.CollectReport:
+        """Collect a node's children, once, and note the conftests that this loads."""
         if node not in self._reports:
             manager = self._config.pluginmanager
             before = set(map(id, manager.get_plugins()))
@@ -264,6 +267,7 @@ class FileCollector:
         return self._reports[node]
 
     def _listing(self, folder: pytest.Collector) -> dict[Path, list[pytest.Collector]]:
+        """Return the collectors in a folder, by path."""
         if folder not in self._listings:
             listing = self._listings[folder] = defaultdict(list)
             for child in self._collect(folder).result:
@@ -295,9 +299,7 @@ class FileCollector:
         return []
 
     def _passed_over(self, path: Path, folder: pytest.Collector, *, is_named: bool) -> list[pytest.Collector]:
-        """Return the nodes for a path that pytest has not listed, if just a selector or a pattern kept it
-        out.
-        """
+        """Return the nodes for a path that only a selector or a pattern kept pytest from listing."""
         hooks, ignored = folder.ihook, self._ignored
         is_outside = ignored.is_outside_suite(path)
         nodes: Sequence[pytest.Collector | None] = ()
@@ -311,6 +313,7 @@ class FileCollector:
         return [self._remember(node) for node in nodes if node]
 
     def _walk(self, top: pytest.Collector) -> None:
+        """Collect all below a node, with a stand-in for each part that fails or is skipped."""
         todo: list[pytest.Item | pytest.Collector] = [top]
         while todo:
             node = todo.pop()
@@ -348,6 +351,7 @@ class FileCollector:
         return {_full_name(item) for item in self._first}
 
     def _add_item(self, item: pytest.Item) -> None:
+        """Add a collected item, and tell other plugins of it, unless it is known already."""
         self._known[id(item)] = item
         # pytest may have collected the file twice, and then has this test as another object.
         if _full_name(item) not in self._names:
@@ -361,6 +365,7 @@ class FileCollector:
                 self._add_stand_in(Place(address, address), file, cause, node)
 
     def _add_stand_in(self, place: Place, file: Path, cause: Cause, node: pytest.Collector) -> None:
+        """Add one test that stands for all those of a file or class that was not collected."""
         if place.address in self.uncollected:
             return
         source = ""
@@ -379,6 +384,7 @@ def _full_name(item: pytest.Item) -> object:
 
 
 def _broken(report: pytest.CollectReport) -> Cause:
+    """Return why a collector has given no tests: it was skipped, or failed to import."""
     if isinstance(report.longrepr, tuple):
         return Cause("", SKIPPED, detail=report.longrepr[2].removeprefix("Skipped: "))
     lines = [line[1:].strip() for line in report.longreprtext.splitlines() if line.startswith("E ")]
@@ -391,6 +397,7 @@ def _broken(report: pytest.CollectReport) -> Cause:
 
 
 def declared_names(source: str, readers: Mapping[str, MarkReader]) -> list[Declaration]:
+    """Return the custom names in the text of a file that cannot be imported."""
     source = re.sub(rf"({STRING})|#.*", r"\1", source)  # without its comments
     markers = {"depends": "depends", "dependency": "dependency", **dict(ALIAS.findall(source))}
     constants = dict(CONSTANT.findall(source))

@@ -54,9 +54,7 @@ def _parameters(item: Any) -> dict[str, object]:
 
 
 def aliases(item: pytest.Item) -> tuple[tuple[str, str], ...]:
-    """Return the arguments and fixtures that a plugin's parameter makes stand for a fixture, each with its
-    name.
-    """
+    """Return the arguments that another plugin's parameters turn into fixtures, with the fixtures' names."""
     params = _parameters(item)
     if not params:
         return ()
@@ -66,8 +64,7 @@ def aliases(item: pytest.Item) -> tuple[tuple[str, str], ...]:
 
 
 def named_by_parameters(item: Any) -> tuple[str, ...]:
-    """Return the fixtures that `getfixturevalue` is likely to be asked for, where its argument is not
-    plain."""
+    """Return the fixtures that a test's parameters name, which `getfixturevalue` may be asked for."""
     if "request" not in getattr(item, "fixturenames", ()):
         return ()
     values = _parameters(item).values()
@@ -111,6 +108,7 @@ def own_wide_fixtures(item: pytest.Item) -> set[Definition]:
 
 
 def instance_of(definition: Definition, item: pytest.Item) -> Instance:
+    """Return which instance of a fixture an item gets."""
     node = None
     if definition.scope in NODE_TYPES:
         # The outermost, since a nested class gets the instance that is already up.
@@ -184,8 +182,7 @@ def arguments_of(definition: Definition, node: Any) -> Iterator[Definition]:
 
 
 def used_fixtures(item: pytest.Item) -> dict[str, Definition]:
-    """Return, by name, the fixtures that an item takes or asks for at run time, and what they take in
-    turn."""
+    """Return, by name, all fixtures that an item uses, also through others or at run time."""
     every = reach([*taken_fixtures(item), *late_definitions(item, ())], lambda one: arguments_of(one, item))
     return {definition.argname: definition for definition in reversed(every)}
 
@@ -216,9 +213,7 @@ def has_shared_fixture(session: pytest.Session) -> bool:
 
 
 def torn_down(test: Test) -> dict[Hashable, str]:
-    """Return the instances of a test's ordinary wide fixtures whose teardown undoes something, each with its
-    name.
-    """
+    """Return, with their names, a test's instances of ordinary wide fixtures that undo something."""
     found: dict[Hashable, str] = {}
     for definition in sorted(own_wide_fixtures(test.item), key=fixture_name):
         if undoes_something(definition) and "site-packages" not in inspect.getfile(
@@ -235,6 +230,7 @@ def undoes_something(definition: Definition) -> bool:
 
 @cache
 def _undoes_something(code: CodeType) -> bool:
+    """Return whether a fixture's code has a teardown that does more than close a client."""
     if "addfinalizer" in code.co_names:
         return CLOSING.isdisjoint(code.co_names)
     instructions = list(dis.get_instructions(code))

@@ -50,9 +50,7 @@ def without(items: Sequence[pytest.Item], *others: Iterable[pytest.Item]) -> lis
 
 
 def origin(item: pytest.Item) -> object:
-    """Return what an item has in common with its sibling cases, and with those that a plugin puts in its
-    place.
-    """
+    """Return a key that is equal for all cases of a test, and for items that replace them."""
     return id(item.parent), getattr(item, "originalname", item.name)
 
 
@@ -77,6 +75,7 @@ class ItemReader:
         self._outer: dict[Declaration, Declaration] = {}
 
     def tests(self, items: Iterable[pytest.Item]) -> list[Test]:
+        """Return a test for each item, with its marks, parameters and shared fixtures."""
         tests = []
         parent: object = None
         for item in items:
@@ -107,6 +106,7 @@ class ItemReader:
         return ServiceReader(self._session, self._address_of)
 
     def _add_services(self, test: Test) -> None:
+        """Give a test its shared fixtures, and their `on=` and `lock=`."""
         if shared := self._services.read(test.item):
             test.shared = shared
             own = dict.fromkeys(one.declaration for one in shared)
@@ -117,6 +117,7 @@ class ItemReader:
         return self._parent(node)[0]
 
     def _declarations(self, node: Any, inherited: Declarations, *, is_case: bool = False) -> Declarations:
+        """Return the declarations of a node's own marks, and the inherited ones that still count."""
         own: Declarations = ()
         for mark in node.own_markers:
             if mark.name not in self.mark_readers:
@@ -149,6 +150,7 @@ class ItemReader:
         return self._outer[outer]
 
     def _declaration(self, mark: pytest.Mark, node: Any) -> Declaration:
+        """Read one mark into a declaration."""
         is_item = isinstance(node, pytest.Item)
         declaration = Declaration(node, inherited=not is_item)
         if not is_item:
@@ -156,6 +158,7 @@ class ItemReader:
         return self.mark_readers[mark.name](declaration, mark.args, mark.kwargs, self._address_of)
 
     def _parent(self, node: Any) -> tuple[Place, Declarations]:
+        """Return the place of a folder, file or class, and the declarations that its tests inherit."""
         if node not in self._parents:
             outer = ROOT
             inherited: Declarations = ()
@@ -171,6 +174,7 @@ class ItemReader:
         return self._parents[node]
 
     def _file_place(self, node: Any) -> Place:
+        """Return the place of a file or folder."""
         path = relative(node.path, self._root)
         base = ""
         if path.startswith("../") and node.nodeid and path.endswith("/" + node.nodeid):
@@ -181,6 +185,7 @@ class ItemReader:
         return Place(address=path, file=path, base=base, package=package)
 
     def _address_of(self, target: Any) -> str:
+        """Return the node id that a function or class would have where it is defined."""
         target = inspect.unwrap(target)
         code = getattr(target, "__code__", None)
         if code:
@@ -192,6 +197,7 @@ class ItemReader:
 
 
 def _parametrized(node: Any) -> list[str]:
+    """Return the names of the parameters in a node's own `parametrize` marks."""
     found = []
     for mark in node.own_markers:
         if mark.name == "parametrize":
@@ -216,8 +222,9 @@ def read_mark(
 
 
 def _explain_emptiness(declaration: Declaration) -> None:
-    """Add a warning for a mark with no arguments, or an error if it comes from `@depends(test_a)`, which
-    loses a test.
+    """Add a warning for a mark with no arguments.
+
+    It is an error if the mark comes from `@depends(test_a)`, which loses a test.
     """
     node: Any = declaration.owner
     name = re.escape(getattr(node, "originalname", node.name))
@@ -246,6 +253,7 @@ class Locator:
         return self._known[id(node)]
 
     def _find(self, node: Any) -> Location:
+        """Return the file and line of a node. That of a module is the line of its `pytestmark`."""
         if not hasattr(node, "reportinfo"):
             return Location(self._name_of(node.path))
         path, line, _ = node.reportinfo()
@@ -270,6 +278,7 @@ class Locator:
         return Location(file, first)
 
     def of_setting(self, name: str) -> Location:
+        """Return the first line of the configuration file that has a setting's name."""
         path = self._config.inipath
         if path:
             for line, text in enumerate(_lines(path), 1):

@@ -38,8 +38,7 @@ class Narrower:
             self._file_collector.load(file)
 
     def load_cleanups(self) -> None:
-        """Collect the other files of the suite that may hold a cleanup of a selected test, as their text
-        tells."""
+        """Collect the other files whose text suggests that they hold a cleanup of a selected test."""
         texts = self._file_collector.uncollected_texts("cleans_up")
         if not texts:
             return
@@ -73,6 +72,7 @@ class Narrower:
         )
 
     def narrow(self, narrowing: Narrowing) -> None:
+        """Select only what a retry has left to do, or only the pending cleanups."""
         tests = self._known_tests()
         if narrowing.pending is None:
             self.passed_over = set(narrowing.left_out)
@@ -83,9 +83,7 @@ class Narrower:
             self._keep(test for test in tests if test.id in names)
 
     def gone(self, awaited: Collection[str], tests: Sequence[Test]) -> list[str]:
-        """Return the awaited tests that are not collected this time, and the awaited files that are not
-        broken.
-        """
+        """Return the tests and files that a retry was to run again, but that no longer exist."""
         present = {test.id for test in tests}
         # Nobody knows what is in a file that was not collected.
         unknown = [test.address for test in tests if test.is_uncollected]
@@ -123,6 +121,7 @@ class Narrower:
 
 
 def read_stages(config: pytest.Config, entries: Sequence[str], file_collector: FileCollector) -> Stages:
+    """Return the stages of `depends_stages`, each a marker or a path. A bad one is a usage error."""
     if not entries:
         return Stages()
 
@@ -186,6 +185,8 @@ def _check_room(paths: Mapping[str, str | None], suite: Sequence[str]) -> None:
 
 
 def _check_markers(config: pytest.Config, names: Sequence[str], file_collector: FileCollector) -> None:
+    """Raise a usage error if a stage's name is no marker that the suite knows."""
+
     def unknown() -> list[str]:
         known = {line.partition(":")[0].partition("(")[0].strip() for line in config.getini("markers")}
         if not known.issuperset(names):

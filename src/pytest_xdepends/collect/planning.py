@@ -132,6 +132,7 @@ class Planning:
         recount(self._config, len(added), really_left_out)
 
     def _changes_run(self, plan: Plan) -> bool:
+        """Return whether the run needs our plan, or can be left to pytest and xdist."""
         if plan.constrains() or self._settings.changes_run:
             return True
         # With no edge among the selected tests, these still need to know what the others declare.
@@ -142,6 +143,7 @@ class Planning:
         return sum(len(item.own_markers) for item in self._session.items)
 
     def _plan(self) -> _Unreported:
+        """Select, order and plan the tests, and put their items into the session."""
         builder = self._builder
         selection, chosen = builder.select()
         tests, full = builder.arrange(selection, chosen)
@@ -196,6 +198,7 @@ class Planning:
         chosen: list[Test],
         problems: Problems,
     ) -> list[Test]:
+        """Return the tests of this job's shard, and deselect the others."""
         builder = self._builder
         assert builder.options.shard
         from ..graph.shards import choose_shard, shard_notes
@@ -268,8 +271,9 @@ class Planning:
         return plan
 
     def _needed_later(self, layout: Layout, selection: Selection) -> list[int]:
-        """Return the tests of this run that a known test outside it waits for, if a later run may go on from
-        this one.
+        """Return the tests of this run that a test outside it waits for.
+
+        There are none unless a later run may go on from this one.
         """
         if not (self._settings.keep or "save" in self._settings.outputs):
             return []
@@ -289,6 +293,7 @@ class Planning:
         return [join.label for join in layout.joins if join.absent and join.label in stale]
 
     def _may_be_empty(self, selection: Selection) -> bool:
+        """Return whether having no test to run is no mistake, as in an empty shard."""
         narrowing = self._plan_inputs.narrowing
         if narrowing and (narrowing.left_out or narrowing.pending is not None):
             return True
@@ -297,8 +302,7 @@ class Planning:
         return bool(self._settings.stage and self._builder.collected)
 
     def _unselected(self, known: Sequence[Test], running: Sequence[Test]) -> list[str]:
-        """Return the ids of the tests that pytest itself has collected, and that are in no part of this
-        job."""
+        """Return the ids of the tests that pytest has collected, and that this job leaves out."""
         collected = set(map(origin, self._builder.collected))
         ids = {test.id for test in known if not test.is_uncollected and origin(test.item) in collected}
         ids.difference_update(
@@ -371,6 +375,7 @@ def due_cleanups(tests: Sequence[Test], due: Mapping[Test, str]) -> Iterator[str
 
 
 def _by_reason(reasons: Mapping[Test, str], what: str) -> Iterator[str]:
+    """Yield one line for each reason, with some of the tests that have it."""
     tests: dict[str, list[str]] = defaultdict(list)
     for test, reason in reasons.items():
         tests[reason].append(test.id)
@@ -379,9 +384,7 @@ def _by_reason(reasons: Mapping[Test, str], what: str) -> Iterator[str]:
 
 
 def removals(layout: Layout, removers: Collection[str]) -> Iterator[str]:
-    """Yield advice where an unknown plugin or conftest has removed prerequisites, which the user may not
-    mean.
-    """
+    """Yield a hint where an unknown plugin or conftest has removed prerequisites."""
     for by in sorted({*removers, BY_HOOK}):
         removed = [test.id for test in layout.blocking if test.out and test.out.word == RULED_OUT + by]
         if removed:

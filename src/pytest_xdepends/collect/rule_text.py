@@ -52,6 +52,7 @@ _LITERAL = re.compile(r'\[[^\]]*\]|"[^"]*"')  # a case's id or a quoted path may
 
 
 def read_text(path: Path) -> str:
+    """Return the text of a rules file. One that is unreadable or too large is a usage error."""
     try:
         with path.open("rb") as file:
             data = file.read(MOST_MIB * 2**20 + 1)  # a device has no size, and may have no end
@@ -67,6 +68,7 @@ def decoded(data: bytes) -> str:
 
 
 def from_file(path: Path, root: Path) -> list[Rule]:
+    """Return the rules in a file."""
     file = relative(path, root)
     rules = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
@@ -96,6 +98,7 @@ def from_configuration(lines: Iterable[str], path: Path | None, root: Path) -> l
 
 
 def parse(text: str, location: Location) -> Rule:
+    """Return the rule in one line of text. A line that is no rule is a usage error."""
     line, arguments = text, {}
     if more := _WITH.search(_masked(text)):
         line, arguments = text[: more.start()], _arguments(text[more.end() :], location)

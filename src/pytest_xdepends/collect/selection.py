@@ -40,6 +40,7 @@ from .plan_inputs import Narrowing, PlanInputs
 
 
 def _instance_of(test: Test, fixture: str) -> FixtureUse | None:
+    """Return the instance of a fixture that a test uses, or None if it lasts for one test only."""
     definition = used_fixtures(test.item).get(fixture)
     if definition is None or definition.scope == "function":
         return None
@@ -55,6 +56,7 @@ def _instance_of(test: Test, fixture: str) -> FixtureUse | None:
 
 
 def _options(config: pytest.Config, settings: Settings, plan_inputs: PlanInputs) -> Options:
+    """Return the settings that shape the plan."""
     shard, narrowing = settings.shard, plan_inputs.narrowing
     if narrowing and (narrowing.shard or narrowing.pending is not None):
         shard = None  # what is left to do is not split again
@@ -152,6 +154,7 @@ class SelectionBuilder:
         related: Collection[int],
         settled: Collection[str],
     ) -> Iterator[tuple[int, Use]]:
+        """Yield each use of state in the process that our plugins find, with its test."""
         reads_code = self.plan_inputs.reads_code or not is_final
         # With no edge, only the ties would tell whether the run needs our scheduler at all.
         reads_code = reads_code or not any(kind != ORDER for test in tests for _, kind in linker.links(test))
@@ -241,6 +244,7 @@ class SelectionBuilder:
         return Linker(catalog, self.options, self.order.within_file, self.order.as_steps)
 
     def _rounds(self) -> tuple[Selection, list[Test]]:
+        """Select again until no more files are collected, and no hook changes the items."""
         file_collector, deselection = self.file_collector, self.deselection
         while True:
             known, uncollected = len(file_collector.items), len(file_collector.uncollected)
@@ -256,6 +260,7 @@ class SelectionBuilder:
                 return selection, chosen
 
     def _round(self) -> tuple[Selection, list[Test]]:
+        """Return the selection among the tests known so far, and the tests that the user chose."""
         file_collector = self.file_collector
         file_collector.reader = ItemReader(self._session)
         tests = file_collector.reader.tests(file_collector.items)

@@ -100,6 +100,7 @@ class ServiceReader:
     def _closure(
         self, definition: Definition, item: pytest.Item, seen: dict[Definition, list[SharedInstance]]
     ) -> list[SharedInstance]:
+        """Return the services that a fixture is or is built on, each after those that it needs."""
         if definition not in seen:
             seen[definition] = []  # pytest reports fixtures that take each other
             by_key = {}
@@ -114,6 +115,7 @@ class ServiceReader:
     def _instance(
         self, definition: Definition, spec: SharedSpec, item: pytest.Item, needs: list[SharedInstance]
     ) -> SharedInstance:
+        """Return the service that a shared fixture is with this item's parameters."""
         if definition not in self._keys:  # its file has been collected since
             self._keys = fixture_keys(self._session)
         fixture = self._keys[definition]
@@ -143,6 +145,7 @@ class ServiceReader:
         return self._instances[identity]
 
     def _why_not_kept(self, definition: Definition, item: pytest.Item, exact_text: str | None) -> str:
+        """Return why a fixture with `keep=True` cannot be kept, or else ""."""
         if exact_text is None:
             return "its parameter is not plain data"
         names = inspect.unwrap(definition.func).__code__.co_names
@@ -159,6 +162,7 @@ class ServiceReader:
         return ""
 
     def _key(self, fixture: str, values: list[object], exact: str | None, item: pytest.Item) -> str:
+        """Return a new service's key: its name, its parameters, its place and a digest."""
         if not values:
             return fixture
         name, _, place = fixture.rpartition("@")
@@ -174,6 +178,7 @@ class ServiceReader:
     def _declaration(
         self, definition: Definition, spec: SharedSpec, item: pytest.Item, needs: list[SharedInstance]
     ) -> Declaration:
+        """Return a shared fixture's own `on=` and `lock=`, with the warnings about it."""
         if self._keys[definition] in self._declarations:
             return self._declarations[self._keys[definition]]
         code = inspect.unwrap(spec.function).__code__
@@ -196,9 +201,7 @@ class ServiceReader:
 
 
 def _session_fixtures(definition: Definition, item: pytest.Item) -> list[Definition]:
-    """Return the ordinary fixtures that the process which runs a shared one has to set up, but for pytest's
-    own.
-    """
+    """Return the ordinary fixtures that a shared one is built on, other than pytest's own."""
 
     def ordinary_arguments(one: Definition) -> list[Definition]:
         return [other for other in arguments_of(one, item) if not spec_of(other)]
@@ -208,6 +211,7 @@ def _session_fixtures(definition: Definition, item: pytest.Item) -> list[Definit
 
 
 def _foreign_async_fixtures(definition: Definition, item: pytest.Item) -> Iterator[str]:
+    """Yield the names of the ordinary async fixtures that a shared one is built on."""
     todo = [definition]
     for one in todo:
         for other in arguments_of(one, item):
@@ -223,9 +227,7 @@ def _digest(text: str) -> str:
 
 
 def _definition_digest(spec: SharedSpec) -> str:
-    """Return a digest that shows an edit of a kept fixture itself, where `watch=` has narrowed the files that
-    count.
-    """
+    """Return a digest of a kept fixture's own code, which counts whatever `watch=` says."""
     if spec.watch is None:
         return ""
     source = ""

@@ -68,6 +68,7 @@ class TraitReader:
         return Scopes(self._parents, self._labels)
 
     def traits(self, test: Test) -> Traits:
+        """Return a test's scope, wide fixtures and xdist group."""
         item = test.item
         group = ""
         if self._mode in GROUPING:
@@ -83,6 +84,7 @@ class TraitReader:
         )
 
     def _scope_of(self, node: Any) -> int:
+        """Return the number of a folder, file or class, and give it one if it is new."""
         if node not in self._scopes:
             self._parents.append(self._scope_of(node.parent) if node.parent else SESSION)
             self._labels.append(node.nodeid)
@@ -100,9 +102,7 @@ class TraitReader:
 
 
 def _dividers(config: pytest.Config, tests: Sequence[Test], mode: str) -> list[int]:
-    """Return the places in the serial order where another plugin, or `--ff` or `--nf`, has asked for that
-    order.
-    """
+    """Return where the serial order has a priority that a plugin, `--ff` or `--nf` has asked for."""
     dividers: set[int] = set()
     keys: list[Callable[[Test], Hashable]] = []  # where one changes, the order was asked for
     if sorting := config.hook.pytest_xdepends_sorting(config=config):

@@ -60,6 +60,7 @@ class WhyReport:
                     self._askers[target].append((test, declaration, kind))
 
     def lines(self, tests: Sequence[Test]) -> Iterator[str]:
+        """Yield the report for these tests."""
         for test in tests[:MOST_TESTS]:
             if test.is_uncollected:
                 yield test.id
@@ -74,8 +75,7 @@ class WhyReport:
             yield f"and {count(len(tests) - MOST_TESTS, 'more test')}"
 
     def _asking(self, test: Test) -> list[tuple[Test, Declaration, str]]:
-        """Return the tests that name this one or a group with it, each with its declaration and kind of
-        edge."""
+        """Return the tests that wait for this one, each with its declaration and kind of edge."""
         askers = list(self._askers.get(test, ()))
         for target, own in self._askers.items():
             if isinstance(target, Group) and test in target.members:
@@ -83,6 +83,7 @@ class WhyReport:
         return askers
 
     def _presence(self, test: Test) -> str:
+        """Return why a test is in this run, or why it is not."""
         if test not in self._number:
             if self._selection.is_reused(test):
                 return "is not in this run: its earlier pass is reused"
@@ -105,6 +106,7 @@ class WhyReport:
         return "runs again, since a test that is tied to it runs"
 
     def _needs(self, test: Test) -> list[str]:
+        """Return a line for each thing that a test waits for."""
         lines = []
         for declaration in test.declarations:
             for target, kind in self._selection.linker.links_by(test, declaration):
@@ -124,6 +126,7 @@ class WhyReport:
         return [other for other, kind in self._plan.edges[node] if kind == ORDER]
 
     def _dependents(self, test: Test) -> list[str]:
+        """Return a line for each test that waits for this one."""
         lines = []
         for asker, declaration, _ in self._asking(test):
             lines.append(f"{asker.id}  ({self._source(declaration, test)})")
@@ -138,6 +141,7 @@ class WhyReport:
         return lines
 
     def _constraints(self, test: Test) -> Iterator[str]:
+        """Yield a line for each lock, stage, tie and other constraint of a test."""
         for declaration in test.declarations:
             for lock, slots in declaration.locks.items():
                 what = f"the lock {lock}" if slots == 1 else f"{slots} slots of the lock {lock}"
@@ -190,6 +194,7 @@ class WhyReport:
 
 
 def _section(title: str, lines: Sequence[str]) -> Iterator[str]:
+    """Yield a title and the first of its lines."""
     if not lines:
         yield f"  {title} no test"
         return

@@ -87,6 +87,7 @@ class Catalog:
             self._forget_searches()
 
     def _add(self, tests: Iterable[Test]) -> None:
+        """Add tests to every index."""
         self._forget_searches()
         for test in tests:
             self.tests.append(test)
@@ -111,6 +112,7 @@ class Catalog:
             self.exact.setdefault(test.bare, []).append(test)
 
     def _add_names(self, test: Test, declaration: Declaration) -> None:
+        """Index a test by the custom names that a declaration gives it."""
         index = self.local_names if declaration.dialect else self.names
         for name in declaration.names:
             group = index.setdefault(name, [])
@@ -125,6 +127,7 @@ class Catalog:
         return self._lists_of[place.address]
 
     def load(self, path: str) -> None:
+        """Collect a file or folder, once, and add its tests."""
         if path not in self.loaded:
             self.loaded.add(path)
             if tests := self.source.load(path):
@@ -182,6 +185,7 @@ class Catalog:
         return self._by_trait[kind].get(name.strip(), [])
 
     def _index_by_trait(self, kind: str) -> dict[str, list[Test]]:
+        """Return the tests of each marker, fixture or stage, by its name."""
         index: dict[str, list[Test]] = {}
         for test in self.tests:
             if not test.is_uncollected:
@@ -190,6 +194,7 @@ class Catalog:
         return index
 
     def group_with_trait(self, reference: str) -> list[Test]:
+        """Return what `with_trait` does, without the cleanups."""
         key = ("trait", reference)
         if key not in self._found:
             self._found[key] = Contents(self.with_trait(reference))

@@ -35,7 +35,7 @@ from .linker import Group, Link, Target
 from .plan import Join
 from .selection import Selection
 
-MOST_PATHS = 10  # shown for one cycle_group of cycles; each costs a walk over the cycle_group
+MOST_PATHS = 10  # shown for one group of cycles; each costs a walk over the group
 
 
 class Draft:
@@ -51,9 +51,7 @@ class Draft:
         self.number: dict[Target, int] = {test: index for index, test in enumerate(tests)}
         self.stage = [""] * self.size
         self.isolation = find_isolation(tests)
-        self.soft_edges: list[
-            tuple[Target, int]
-        ] = []  # for an order; they become edges once there is no cycle
+        self.soft_edges: list[tuple[Target, int]] = []  # they become edges once there is no cycle
         made: dict[Link, Edge] = {}  # one tuple serves all that wait for the same
         for node, target in enumerate(self.targets):  # which grows as their links name more
             if node < self.size or selection.keeps_edges(target):
@@ -62,6 +60,7 @@ class Draft:
                 self.edges.append([])
 
     def _edges_of(self, node: int, made: dict[Link, Edge]) -> list[Edge]:
+        """Return a node's edges, and set its soft edges aside for later."""
         edges = []
         for link in self.selection.links(self.targets[node]):
             other, kind = link
@@ -74,6 +73,7 @@ class Draft:
         return edges.copy()  # which has no room to spare
 
     def _admit(self, target: Target) -> int:
+        """Return the node of a test or group. One that is new to the graph gets a join."""
         if target not in self.number:
             self.number[target] = len(self.targets)
             self.targets.append(target)
@@ -104,8 +104,10 @@ class Draft:
 
 
 def _is_exempt(test: Test, in_order: Declaration) -> bool:
-    """Return whether a narrower declaration lets the test run in any order, or takes it out of a rule's
-    file."""
+    """Return whether a narrower declaration frees a test from this `in_order`.
+
+    That is `in_order=False`, or `isolated` on a part of a file that a rule keeps in order.
+    """
     for other in test.declarations:
         if other.in_order is False and other.depth > in_order.depth:
             return True
@@ -153,6 +155,7 @@ class CycleGroup(NamedTuple):
 
 
 def find_cycle_groups(edges: Edges, size: int) -> list[CycleGroup]:
+    """Return each set of nodes that all wait for each other, with some of its cycles."""
     needs = prerequisites(edges)
     tangled = []
     for nodes in components(needs):
@@ -184,8 +187,10 @@ def steps_of(cycle_group: CycleGroup) -> list[tuple[int, int]]:
 
 
 def cut(edges: Edges, size: int, cycle_group: CycleGroup) -> None:
-    """Remove the edges inside a group of cycles. A join keeps its tests, which other dependents still wait
-    for."""
+    """Remove the edges inside a group of cycles.
+
+    A join keeps its tests, which other dependents still wait for.
+    """
     inside = set(cycle_group.nodes)
     for node in cycle_group.nodes:
         kept = []
@@ -197,6 +202,7 @@ def cut(edges: Edges, size: int, cycle_group: CycleGroup) -> None:
 
 
 def _paths(edges: Edges, size: int, tests: list[int], cycle_group: set[int]) -> list[list[Edge]]:
+    """Return a few of the shortest cycles that go through these tests."""
     paths: list[list[Edge]] = []
     shown: set[int] = set()
     for test in tests:
@@ -208,6 +214,7 @@ def _paths(edges: Edges, size: int, tests: list[int], cycle_group: set[int]) -> 
 
 
 def _shortest_cycle(edges: Edges, start: int, cycle_group: set[int]) -> list[Edge]:
+    """Return the shortest way from a node back to itself, by a breadth-first search."""
     came_from: dict[int, Edge] = {}
     todo = [start]
     for node in todo:

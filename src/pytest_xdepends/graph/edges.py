@@ -108,6 +108,7 @@ def blocking_cause(
 
 
 def _passed_on(blocked_by: BlockedBy, cause: Cause | None, teardown_error: Cause | None) -> Cause | None:
+    """Return the cause that blocks a dependent over an edge of this kind, if there is one."""
     if blocked_by is BlockedBy.ALL:
         return cause
     if blocked_by is BlockedBy.ALL_BUT_SKIPS and cause and not cause.is_skip:
@@ -281,6 +282,7 @@ class Partition(Generic[T]):
         return root
 
     def merge(self, one: T, other: T) -> T:
+        """Join the sets of two members, and return the member that stands for the result."""
         root = self.find(one)
         self._parent[self.find(other)] = root
         self._parent[root] = root  # so that `sets` has it

@@ -52,6 +52,7 @@ class Stages(NamedTuple):
 
 
 def add_stages(draft: Draft, stages: Stages) -> None:
+    """Make the tests of each stage wait for a join of the stage before."""
     if not stages.names:
         return
     members: dict[str, list[int]] = defaultdict(list)
@@ -74,6 +75,7 @@ def add_stages(draft: Draft, stages: Stages) -> None:
 
 
 def _failures(draft: Draft, stages: Stages) -> Iterator[tuple[str, Cause]]:
+    """Yield each failure outside this run that holds later stages back, with its stage."""
     earlier = draft.selection.earlier
     tried_again = _tried_again(draft) if earlier else set()
     for name, result in sorted(earlier.items()):
@@ -103,8 +105,9 @@ def _tried_again(draft: Draft) -> set[str]:
 def _standing_failure(
     name: str, result: Earlier, earlier: Mapping[str, Earlier], tried_again: set[str]
 ) -> Cause | None:
-    """Return the failure that an earlier result has or is blocked by, unless that is mended or is tried
-    again.
+    """Return the failure that an earlier result has or is blocked by, if it still counts.
+
+    It does not once that test has passed, or if this run tries it again.
     """
     cause = result.cause
     if result.verdict in FAILING:
@@ -121,6 +124,7 @@ def _standing_failure(
 
 
 def add_cleanups(draft: Draft) -> None:
+    """Make each cleanup wait for all that is downstream of its setups."""
     setups = {node: _setups(draft, node) for node, test in enumerate(draft.tests) if test.is_cleanup}
     if not setups:
         return
@@ -176,6 +180,7 @@ def _place_cleanups(
 
 
 def add_retries(draft: Draft) -> list[Retry]:
+    """Return the tests that are retried together, and make their dependents wait for the last step."""
     retries = _retries(draft)
     scenarios = [retry.tests for retry in retries if retry.is_scenario]
     if scenarios:
@@ -186,6 +191,7 @@ def add_retries(draft: Draft) -> list[Retry]:
 
 
 def _wait_for_last(draft: Draft, steps: Sequence[int], below: list[list[int]]) -> None:
+    """Make each test that waits for one of a scenario's steps wait for its last steps too."""
     own = set(steps)
     last = [step for step in steps if own.isdisjoint(below[step])]
     if not last:
@@ -203,6 +209,7 @@ def _wait_for_last(draft: Draft, steps: Sequence[int], below: list[list[int]]) -
 
 
 def _retries(draft: Draft) -> list[Retry]:
+    """Return each scenario and each single test that has `retries=`."""
     sets: Partition[int] = Partition()
     times: dict[int, int] = defaultdict(int)
     steps = set()
@@ -283,6 +290,7 @@ def _positions(edges: Edges, order: list[int]) -> dict[int, tuple[int, int]]:
 
 
 def _in_order(draft: Draft) -> Iterator[Ordering]:
+    """Yield the orderings that `in_order=True` asks for."""
     for declaration, nodes in draft.carriers().items():
         if declaration.in_order:
             tests = draft.selection.linker.in_order([draft.tests[node] for node in nodes])
@@ -296,6 +304,7 @@ def _in_order(draft: Draft) -> Iterator[Ordering]:
 
 
 def _by_links(draft: Draft) -> Iterator[Ordering]:
+    """Yield the orderings of the soft edges that marks have named."""
     for other, node in draft.soft_edges:
         if draft.runs(other) and node < draft.size:
             yield Ordering([draft.number[other]], [node])
@@ -304,6 +313,7 @@ def _by_links(draft: Draft) -> Iterator[Ordering]:
 def add_services(
     draft: Draft, serial: Sequence[int], holders: Sequence[Holder], slots: Mapping[str, int]
 ) -> list[Service]:
+    """Add a join for each service, make its users wait for that, and return the services."""
     services: dict[str, Service] = {}
     eager: set[str] = set()
     sharing: dict[str, list[str]] = defaultdict(list)  # by session fixture
@@ -332,8 +342,10 @@ def add_services(
 
 
 def _add_service(draft: Draft, instance: SharedInstance, user: int, known: Mapping[str, Service]) -> Service:
-    """Add the join of a service, with those of its first user's edges that the fixture's own `on=` has
-    made."""
+    """Add a service's join, and return the service.
+
+    The join gets those of its first user's edges that the fixture's own `on=` has made.
+    """
     links = draft.selection.linker.links_by(draft.tests[user], instance.declaration)
     named = {(draft.number.get(target), kind) for target, kind in links}
     built_on = [known[key].node for key in instance.needs]

@@ -37,6 +37,7 @@ InstanceOf = Callable[[Test, str], FixtureUse | None]  # None if the fixture las
 def find_holders(
     draft: Draft, serial: Sequence[int], retries: Sequence[Retry], instance_of: InstanceOf
 ) -> list[Holder]:
+    """Return the tests, scenarios, fixtures and services that hold locks or run alone."""
     asking = [node for node, test in enumerate(draft.tests) if _asks_for_locks(test)]
     if not asking:
         return []
@@ -66,8 +67,10 @@ def _asks_for_locks(test: Test) -> bool:
 
 
 def _first_users(draft: Draft, serial: Sequence[int], instance_of: InstanceOf) -> dict[tuple[int, str], int]:
-    """Follow the fixtures with locks through a serial run. For each test and fixture name, return the test
-    that has set the instance up. pytest ends one when it leaves its scope, or needs another parameter."""
+    """Return, by test and name of a locked fixture, the test that sets its instance up serially.
+
+    pytest ends an instance when it leaves its scope, or needs another parameter.
+    """
     first_users = {}
     up: dict[tuple[Hashable, int | None], tuple[FixtureUse, int]] = {}  # by definition and isolated process
     for node in serial:
@@ -123,6 +126,7 @@ def _services_holding(test: Test, declaration: Declaration) -> list[str]:
 
 
 def _scenarios(draft: Draft) -> Partition[int]:
+    """Return the sets of tests that are steps of one scenario, or run in order together."""
     sets: Partition[int] = Partition()
     for declaration, nodes in draft.carriers().items():
         tests = [draft.tests[node] for node in nodes]
@@ -140,6 +144,7 @@ def _scenarios(draft: Draft) -> Partition[int]:
 
 
 def _merged(holders: Sequence[Holder]) -> Holder:
+    """Return one holder with the tests of all of these, and the most slots that any takes of each lock."""
     if len(holders) == 1:
         return holders[0]
     locks: dict[str, int] = {}
@@ -215,8 +220,9 @@ def _first_test(holder: Holder) -> int:
 
 
 def _join_tied(holders: list[Holder], ties: Sequence[Tie]) -> list[Holder]:
-    """Merge the holders of tied tests in a row that ask for the same locks, since what they share stays up in
-    between.
+    """Merge the holders of tied tests in a row that ask for the same locks.
+
+    What those tests share stays up between them.
     """
     tie_of = {test: number for number, tie in enumerate(ties) for test in tie.tests}
     joined: list[Holder] = []
@@ -239,15 +245,17 @@ def _join_tied(holders: list[Holder], ties: Sequence[Tie]) -> list[Holder]:
 
 
 def _instances(holder: Holder, wanted: Mapping[str, int], slots: Mapping[str, int]) -> int:
-    """Return how many instances a fixture may have: as many times over as its locks could serve all
-    holders."""
+    """Return how many instances a locked fixture may have at once.
+
+    That is how many times over its locks could serve all their holders.
+    """
     if not holder.fixtures or holder.alone or holder.is_scenario:
         return 1
     return min((size(lock, slots) // wanted[lock] for lock in holder.locks), default=1)
 
 
 def _cuts(ties: Sequence[Tie], tests: int) -> list[bool]:
-    """Return, for each test, whether no tie reaches across from before it."""
+    """Return, for each test, whether the order can be cut before it without parting tied tests."""
     changes = [0] * (tests + 1)
     for tie in ties:
         changes[min(tie.tests[0] + 1, tests)] += 1

@@ -126,6 +126,7 @@ class Linker:
         return self._links[target]
 
     def _find_links(self, target: Target) -> list[Link]:
+        """Return the links of a test's declarations, or of a group to its tests."""
         if isinstance(target, Group):
             return [(test, ON) for test in target.tests]
         if target.is_uncollected:
@@ -162,6 +163,7 @@ class Linker:
         return links
 
     def _followed(self, test: Test, declaration: Declaration) -> Iterator[Test]:
+        """Yield the tests that a declaration puts this one after, by soft edges."""
         for reference in declaration.follows:
             found = self._without_loading.resolve(reference, test.place, declaration.dialect)
             if test not in found:
@@ -206,7 +208,10 @@ class Linker:
 
     @cached_property
     def _carriers(self) -> dict[Declaration, list[Test]]:
-        """Tests that are loaded later are not here, but then linking starts over."""
+        """The tests that carry each declaration.
+
+        Tests that are loaded later are not here, but then linking starts over.
+        """
         carriers: dict[Declaration, list[Test]] = defaultdict(list)
         for test in self.catalog.tests:
             for declaration in test.declarations:
@@ -214,6 +219,7 @@ class Linker:
         return carriers
 
     def _matches(self, test: Test, declaration: Declaration, resolver: Resolver) -> list[Match]:
+        """Return each reference of a declaration, with its kind of edge and the tests that it names."""
         place = declaration.place or test.place
         matches = []
         for kind, references in (
@@ -280,6 +286,7 @@ class Linker:
     def _pair(
         self, test: Test, declaration: Declaration, reference: Reference, found: list[Test]
     ) -> list[Test]:
+        """Return those of the found cases whose parameters match the test's."""
         if declaration.per and found:
             key = (self._groups.of(reference, found), declaration.per)
             if key not in self._partners:
@@ -294,6 +301,7 @@ class Linker:
         return found
 
     def _names_all_its_tests(self, declaration: Declaration, matches: list[Match]) -> bool:
+        """Return whether a declaration names every test that carries it."""
         if declaration not in self._is_idle:
             carriers = [test for test in self._carriers.get(declaration, ()) if not test.is_cleanup]
             is_resolved = all(found for _, _, found in matches)
@@ -303,11 +311,13 @@ class Linker:
         return self._is_idle[declaration]
 
     def _note_tie_choice(self, test: Test, target: Target, declaration: Declaration) -> None:
+        """Note the declaration that decides whether this edge ties its tests."""
         earlier = self.tie_choices.get((test, target))
         if earlier is None or _tie_rank(declaration) > _tie_rank(earlier):
             self.tie_choices[test, target] = declaration
 
     def _check_hiding(self, test: Test, declaration: Declaration, name: str, named: list[Test]) -> None:
+        """Warn if a custom name hides a test of that name in the same class or file."""
         hidden = self.resolver.local(name, test.place)
         if hidden and not declaration.place and not self._groups.has(name, named, hidden[0]):
             text = f"{name!r} is the custom name of {named[0].id}, which hides {hidden[0].bare}"
@@ -315,7 +325,7 @@ class Linker:
 
 
 def _tie_rank(declaration: Declaration) -> int:
-    """Return which of two marks on one edge counts.
+    """Return a mark's rank, by which one of two marks on an edge decides whether it ties.
 
     A mark that ties outranks one that unties, and that outranks a dialect's default.
     """

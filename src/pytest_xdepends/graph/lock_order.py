@@ -71,6 +71,10 @@ class Turns:
         return serial, with_lent_slots(served, self._slots)
 
     def _serve(self, holders: Sequence[Holder], serial: Sequence[int]) -> tuple[Sequence[int], list[Holder]]:
+        """Return an order in which these holders get their locks, and the holders that do.
+
+        Each of the others is reported as an error.
+        """
         self._holders = with_lent_slots(holders, self._slots)
         serial = self._gather(serial)
         if any(self._clashes(serial)):
@@ -98,7 +102,10 @@ class Turns:
             serial = gathered(self._edges, serial, together.find)
 
     def _clashes(self, serial: Sequence[int]) -> Iterator[Clash]:
-        """Go through a serial run. A holder that clashes takes nothing."""
+        """Yield each holder that would not get its locks in a serial run in this order.
+
+        Such a holder takes nothing.
+        """
         position = {test: place for place, test in enumerate(serial)}
         places = [sorted(position[test] for test in holder.tests) for holder in self._holders]
         holding: list[tuple[int, int]] = []  # a heap: where each ends, and which it is
@@ -123,6 +130,7 @@ class Turns:
                 heappush(holding, (last, number))
 
     def _in_words(self, clash: Clash) -> str:
+        """Return the error message for a clash."""
         holder, lock = self._holders[clash.holder], clash.lock
         name, slots = self._name(clash.holder), size(lock, self._slots)
         if clash.intruder is not None:
@@ -144,6 +152,7 @@ class Turns:
         )
 
     def _name(self, number: int) -> str:
+        """Return how a message names a holder."""
         holder = self._holders[number]
         first = self._tests[holder.tests[0]].id
         last = self._tests[holder.tests[-1]].id
@@ -159,7 +168,10 @@ class Turns:
 def order_without_clash(
     holders: Sequence[Holder], edges: Edges, serial: Sequence[int], slots: Mapping[str, int]
 ) -> list[int] | None:
-    """Return such an order, in which the tests without a contended lock move only as far as they must."""
+    """Return an order of the tests in which no holders clash, or None if none is found.
+
+    Tests without a contended lock move only as far as they must.
+    """
     scarce = contended(holders, slots)
     holders = [holder for holder in holders if holder.alone or not scarce.isdisjoint(demand(holder))]
     edges = list(edges)
@@ -184,6 +196,7 @@ def order_without_clash(
 
 
 def _chain(edges: Edges, tests: Sequence[int]) -> None:
+    """Make each of these tests wait for the one before it."""
     for before, test in pairwise(tests):
         edges[test] = [*edges[test], (before, WAITS)]
 
@@ -211,6 +224,7 @@ class _Search:
         self._steps_left = MOST_STEPS + 10 * len(edges)
 
     def find_order(self) -> list[int] | None:
+        """Return an order of all nodes, or None if there is none or the search gives up."""
         seen: set[frozenset[int]] = set()
         choices: list[tuple[int, list[int]]] = []  # how many nodes had run, and the tests yet to try there
         while self._steps_left > 0:
@@ -236,6 +250,7 @@ class _Search:
         return sorted(self._ready, key=lambda node: self._place.get(node, -1))
 
     def _run_harmless(self) -> None:
+        """Run every ready node that fits and leaves no holder open, until none is left."""
         before = -1
         while before < len(self._order) and self._steps_left > 0:
             before = len(self._order)
@@ -244,9 +259,11 @@ class _Search:
                     self._run(node)
 
     def _opens(self, node: int) -> list[Holder]:
+        """Return the holders whose first test this node would be."""
         return [self._holders[one] for one in self._holders_of.get(node, ()) if not self._tests_run[one]]
 
     def _fits(self, node: int) -> bool:
+        """Return whether a node can run now, with the slots that are free."""
         self._steps_left -= 1
         if self._alone is not None and node in self._place and self._alone not in self._holders_of[node]:
             return False
@@ -254,6 +271,7 @@ class _Search:
         return all(self._taken[lock] + slots <= size(lock, self._slots) for lock, slots in wanted.items())
 
     def _run(self, node: int) -> None:
+        """Append a node to the order, and make its dependents ready."""
         self._order.append(node)
         self._ready.remove(node)
         self._count(node, 1)
@@ -263,6 +281,7 @@ class _Search:
                 self._ready.add(other)
 
     def _undo(self) -> None:
+        """Take the last node off the order again."""
         node = self._order.pop()
         self._ready.add(node)
         self._count(node, -1)

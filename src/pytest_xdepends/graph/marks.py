@@ -26,6 +26,7 @@ def read_arguments(
     kwargs: Mapping[str, Any],
     address_of: AddressOf,
 ) -> None:
+    """Fill a declaration from the arguments of a mark or rule, with their errors and warnings."""
     check_keywords(declaration, "depends", kwargs, KEYWORDS, MEANT)
     if misplaced := misplaced_references(kwargs, MEANT, "on"):
         declaration.follows = misplaced
@@ -68,6 +69,7 @@ def _read_locks(declaration: Declaration, value: object) -> dict[str, int]:
 
 
 def _read_option(declaration: Declaration, keyword: str, value: object) -> None:
+    """Check one argument that holds no reference, and store it in the declaration."""
     if keyword == "name":
         declaration.names = names(declaration, keyword, value)
     elif keyword == "lock":
@@ -138,6 +140,7 @@ def misplaced_references(
 
 
 def _advice(keyword: str, known: Sequence[str], meant: Mapping[str, str]) -> str:
+    """Return what to tell the author of an unknown keyword."""
     if keyword in meant:
         return f"did you mean {meant[keyword]}=?"
     close = get_close_matches(keyword, known, n=1)
@@ -156,6 +159,7 @@ def several(value: Any) -> Any:
 def references(
     declaration: Declaration, keyword: str, value: object, address_of: AddressOf
 ) -> tuple[Reference, ...]:
+    """Return the references in an argument, and note an error for anything else in it."""
     found: list[Reference] = []
     for part in several(value):
         if isinstance(part, str) and part.strip():
@@ -172,6 +176,7 @@ def references(
 
 
 def names(declaration: Declaration, keyword: str, value: object) -> tuple[str, ...]:
+    """Return the names in an argument, sorted, and note an error for anything else in it."""
     found = set()
     for part in several(value):
         if isinstance(part, str) and part.strip():

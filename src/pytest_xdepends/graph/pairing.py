@@ -61,6 +61,7 @@ class Keys:
         return tuple(self.of_value(params[name]) for name in names)
 
     def of_value(self, value: object) -> Hashable:
+        """Return a key that is equal for equal values."""
         if id(value) not in self._by_identity:
             try:
                 self._by_identity[id(value)] = comparable(value)
@@ -69,6 +70,7 @@ class Keys:
         return self._by_identity[id(value)]
 
     def _first_equal(self, value: object) -> object:
+        """Return the first value seen that equals this one, or else this one."""
         alike = self._by_attributes[_plain_attributes(value)]
         for other in (*alike, *self._first):
             if _are_equal(other, value):
@@ -116,6 +118,7 @@ class Partners:
             self._by_values[keys.of(case, names)].append(case)
 
     def of(self, test: Test, reference: str) -> list[Test]:
+        """Return the cases that have a test's values. Raises PairingError if there is none."""
         if error := self._missing_parameter_error(test) or self._error:
             raise PairingError(error)
         values = self._keys.of(test, self._names)

@@ -28,8 +28,7 @@ LENT_BY = " of the shared fixture "
 
 
 def shared_name(key: str) -> str:
-    """Return the name and parameters in a service's key, which goes on with an `@` and where it is
-    defined."""
+    """Return a service's name and parameters, which is its key up to the `@`."""
     return key.rpartition("@")[0]
 
 
@@ -245,6 +244,7 @@ class Plan(NamedTuple):
 
 
 def demand(holder: Holder) -> Mapping[str, int]:
+    """Return the slots that a holder takes of each lock, with the lock for running alone."""
     if holder.alone:
         return {**holder.locks, ALONE: ENDLESS}
     if holder.is_scenario:
@@ -253,6 +253,7 @@ def demand(holder: Holder) -> Mapping[str, int]:
 
 
 def size(lock: str, slots: Mapping[str, int]) -> int:
+    """Return how many slots a lock has."""
     if lock == ALONE:
         return ENDLESS
     return slots.get(lock, 1)

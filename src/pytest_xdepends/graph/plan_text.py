@@ -13,6 +13,7 @@ MOST_LISTED = 8  # tests of one group; listing them all for each dependent would
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
+    """Yield the lines for the shared fixtures, the batches and the ties."""
     batches: dict[int, list[int]] = defaultdict(list)
     for test, planned in enumerate(plan.tests):
         batches[planned.batch].append(test)
@@ -35,6 +36,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
 
 
 def _service_tags(service: Service) -> Iterator[str]:
+    """Yield the labels in brackets that follow a shared fixture's name."""
     if service.is_eager:
         yield "[eager]"
     if service.locks:
@@ -46,6 +48,7 @@ def _service_tags(service: Service) -> Iterator[str]:
 def _tags(
     plan: Plan, test: int, tie_of: dict[int, int], retries: dict[int, int], isolated: set[int]
 ) -> Iterator[str]:
+    """Yield the labels in brackets that follow a test's id."""
     planned = plan.tests[test]
     if planned.pulled:
         yield "[pulled in]"
@@ -68,6 +71,7 @@ def _tags(
 
 
 def _waits(plan: Plan, test: int, names: list[str]) -> list[str]:
+    """Return what a node waits for, as one phrase for each kind of edge."""
     by_verb: dict[str, dict[str, None]] = defaultdict(dict)
     for other, kind in plan.edges[test]:
         if kind == USES and test < len(plan.tests):  # a tag says so

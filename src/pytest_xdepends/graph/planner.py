@@ -110,6 +110,7 @@ class Planner:
         self.sources = sources
 
     def tied_sets(self, tests: list[Test]) -> list[list[Test]]:
+        """Return the sets of these tests that are tied to one worker."""
         ties = self.ties(self.graph(tests), range(len(tests)))
         return [[tests[test] for test in tie.tests] for tie in ties.sets]
 
@@ -204,6 +205,7 @@ class Planner:
         return Graph(draft, order, batches(draft.edges, draft.size, order), retries, cycle_groups)
 
     def ties(self, graph: Graph, position: Sequence[int]) -> Ties:
+        """Return the ties of a graph. `position` gives each node's place in the serial order."""
         sources = self.sources
         return find_ties(
             graph.draft,
@@ -216,6 +218,7 @@ class Planner:
         )
 
     def _serial_order(self, graph: Graph, may_move: Callable[[Test], bool]) -> Sequence[int]:
+        """Return the tests in the order in which a run without `-n` takes them."""
         draft = graph.draft
         given = range(draft.size)
         is_valid_as_given = [node for node in graph.order if node < draft.size] == list(given)
@@ -224,6 +227,7 @@ class Planner:
         return serial_order(self._ordering_edges(graph), paths_of(draft.tests, may_move))
 
     def _ordering_edges(self, graph: Graph) -> Edges:
+        """Return the graph's edges, and under strict batches those between the batches too."""
         edges = list(graph.draft.edges)
         if self._options.strict_batches:
             add_batches(edges, graph.batch[: graph.draft.size])

@@ -60,6 +60,7 @@ class Problems:
                 self._say(self.warnings, remark._replace(text=f"{remark.text!r} matches no test"))
 
     def check(self, test: Test) -> None:
+        """Report what is wrong with a test's declarations, and block the test if need be."""
         linker = self._linker
         for declaration in test.declarations:
             for text in declaration.errors:
@@ -121,6 +122,7 @@ class Problems:
         self.blocks.setdefault(test, Block(cause, action))
 
     def _suggest(self, test: Test, remark: Remark) -> None:
+        """Note close names for a missing reference, for the summary."""
         if remark in self._said:
             return
         self._said.add(remark)
@@ -129,6 +131,7 @@ class Problems:
             self.advice.append(f"{remark.text!r} matches no test. Did you mean {' or '.join(names)}?")
 
     def _closest(self, test: Test | None, remark: Remark) -> list[str]:
+        """Return the names that a missing reference may have meant."""
         self._suggestions += 1
         if self._suggestions > MOST_SUGGESTIONS:
             return []
@@ -145,8 +148,10 @@ class Problems:
         return names
 
     def _in_dialect(self, names: list[str], place: Place, dialect: Dialect) -> list[str]:
-        """Return one of these suggestions as a dialect would take it, which may want a longer name than
-        ours."""
+        """Return one of these suggestions, spelled as another plugin's mark would take it.
+
+        That plugin may want a longer name than we do.
+        """
         meant: list[Test] = []
         for name in names:
             meant += self._linker.resolver.resolve(name, place)[:1]
@@ -162,6 +167,7 @@ class Problems:
         return []
 
     def _unknown(self, test: Test | None, remark: Remark) -> None:
+        """Report a reference that matches no test as an error, once."""
         if remark in self._said:
             return
         self._said.add(remark)
@@ -210,6 +216,7 @@ class Problems:
             self._block_for_declaration(test, of=tests[0])
 
     def add_cycle_group(self, cycle_group: CycleGroup, draft: Draft) -> None:
+        """Report a group of cycles as one error, and block its tests."""
         if not cycle_group.tests:
             return  # among tests that are not in the run
         lines = []
@@ -228,6 +235,7 @@ class Problems:
             self.blocks[draft.tests[node]] = Block(Cause(first.id, CYCLE, failure=True), self._action)
 
     def _cycle_lines(self, path: list[Edge], draft: Draft) -> list[str]:
+        """Return the lines that show one cycle, with the place of each test."""
         names, lines = [], []
         for node, kind in path[:MOST_STEPS]:
             test = draft.tests[node]

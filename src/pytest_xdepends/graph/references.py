@@ -22,9 +22,7 @@ def split_path(text: str) -> tuple[str, str]:
 
 
 def _as_pytest_writes(text: str) -> str | None:
-    """Return a reference with the letters of its case's id escaped as pytest does it, or None if they are all
-    ASCII.
-    """
+    """Return a reference with its case's id escaped as pytest does it, or None if that is ASCII."""
     name, bracket, case = text.partition("[")
     if case.isascii():
         return None
@@ -57,6 +55,7 @@ class Resolver:
         return self._known[key]
 
     def _search(self, text: str, place: Place, dialect: Dialect | None) -> list[Test]:
+        """Resolve a text, and failing that the same text with pytest's escapes."""
         if dialect:
             found = dialect.find(self, text, place)
         else:
@@ -97,8 +96,7 @@ class Resolver:
         return None
 
     def _surroundings(self, text: str, place: Place) -> list[str]:
-        """Return the classes and the module around a place, in the order in which a name is looked for
-        there."""
+        """Return the classes and the module around a place, in the order of searching them."""
         if not place.file:
             return []
         classes = place.address.count("::")
@@ -109,6 +107,7 @@ class Resolver:
         return around
 
     def _by_text(self, text: str, place: Place) -> list[Test]:
+        """Return the tests of the first form of reference that matches, by the order above."""
         catalog = self.catalog
         near = self.local(text, place)
         if near:
@@ -163,8 +162,9 @@ class Resolver:
         return [path.lstrip("/") for path in paths if path.strip("/")]
 
     def paths_from_above(self, path: str, place: Place) -> list[str]:
-        """Return where a path leads from each folder above the test, even above rootdir, if that is inside
-        it.
+        """Return where a path leads from each folder above the test.
+
+        Folders above rootdir count too, if the path leads into rootdir from there.
         """
         root = posixpath.normpath(f"/{self.catalog.source.root.lstrip('/')}")
         folder = posixpath.dirname(posixpath.normpath(posixpath.join(root, place.file or "rule")))
@@ -175,6 +175,7 @@ class Resolver:
         return [path for path in paths if not path.startswith("..")]
 
     def _from_above(self, text: str, place: Place) -> list[Test] | None:
+        """Return the tests of a path or pattern, read from a folder above the test."""
         paths = self.paths_from_above(split_path(text)[0], place)
         found = self._by_path(text, paths)
         if not found and "*" in text:
@@ -182,6 +183,7 @@ class Resolver:
         return found
 
     def _by_path(self, text: str, candidates: list[str]) -> list[Test] | None:
+        """Return the tests of a path or node id, in the first candidate file or folder that has any."""
         path, rest = split_path(text)
         if not path:
             return None
@@ -195,12 +197,14 @@ class Resolver:
         return None
 
     def _by_pattern(self, text: str, place: Place) -> list[Test] | None:
+        """Return the tests that match a pattern, in the same class or file, or else by path."""
         for around in self._surroundings(text, place):
             if found := self.catalog.matching(f"{around}::", text):
                 return found
         return self._by_path_pattern(text, self._paths(split_path(text)[0], place))
 
     def _by_path_pattern(self, text: str, candidates: list[str]) -> list[Test] | None:
+        """Return the tests that match a pattern, under the first candidate path that has any."""
         for candidate in candidates:
             if self._loading:
                 for match in self.catalog.source.glob(candidate):
@@ -210,6 +214,7 @@ class Resolver:
         return None
 
     def _by_object(self, reference: ObjectReference, place: Place) -> list[Test]:
+        """Return the tests that were collected from a function or class."""
         file = reference.address.partition("::")[0]
         if not self.catalog.made_from(reference.target):
             self.load(file)
@@ -253,13 +258,13 @@ def _method_name(test: Test) -> str:
 
 
 def _has_common_base(test: Test, place: Place) -> bool:
-    """Return whether the test's class and the place's have the method from one base, or override that
-    one's."""
+    """Return whether the test's class and the place's inherit or override the same method."""
     bases = set(getattr(place.cls, "__mro__", ())).intersection(getattr(test.place.cls, "__mro__", ()))
     return any(hasattr(base, _method_name(test)) for base in bases)
 
 
 def inside(tests: list[Test], container: str) -> list[Test]:
+    """Return those of the tests that are in a folder, file or class."""
     if container == ".":
         return tests
     starts = (f"{container}::", f"{container}/")

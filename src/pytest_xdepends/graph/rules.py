@@ -75,6 +75,7 @@ def _arguments(rule: Rule) -> dict[str, object]:
 
 
 def _slots(text: str) -> tuple[str, int]:
+    """Return the name and the number of slots in `name` or `name=2`."""
     if match := re.fullmatch(r"(.*?)\s*=\s*(\d{1,9})", text):
         return match[1], int(match[2])
     return text, 1
@@ -119,6 +120,7 @@ def _split(rule: Rule, tests: Sequence[Test]) -> Iterable[Iterable[Test]]:
 
 
 def _declare(rule: Rule, catalog: Catalog) -> Declaration:
+    """Return the declaration that a rule stands for."""
     declaration = Declaration(rule.location, inherited=True)
     declaration.rule, declaration.place = rule.text, ROOT
     path, rest = split_path(rule.left)

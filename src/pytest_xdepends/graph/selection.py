@@ -133,9 +133,7 @@ def _fixtures_of(tests: Iterable[Test], torn_down: TornDown) -> dict[Hashable, s
 
 
 def _contested(tests: Collection[Test]) -> set[str]:
-    """Return the keys of the services that may have to end during the run, for something else to get their
-    lock.
-    """
+    """Return the keys of the services that may have to end early, to free a lock."""
     services = {instance.key: instance.declaration for test in tests for instance in test.shared}
     others = {declaration for test in tests for declaration in test.declarations} - set(services.values())
     holders = Counter(lock for declaration in (*services.values(), *others) for lock in declaration.locks)
@@ -172,8 +170,10 @@ class Selection:
         self.run = self._closure(self._roots, self._is_pulled)
 
     def complete(self, find_ties: FindTies, torn_down: TornDown = lambda test: {}) -> None:
-        """Correct the run for earlier results and for what is sure to be blocked. `find_ties` needs a
-        planner, which needs this object, so it cannot be done from the start."""
+        """Correct the run for earlier results, and for what is sure to be blocked.
+
+        `find_ties` needs a planner, which needs this object, so this cannot be done from the start.
+        """
         self._repeat_stale_passes(find_ties, torn_down)
         self._drop_needless_prerequisites()
         self._link_absent()
@@ -241,9 +241,7 @@ class Selection:
         return [other for other in others if isinstance(other, Group) or other.id in self.earlier]
 
     def cleanups_that_cannot_wait(self, find_ties: FindTies, torn_down: TornDown) -> dict[Test, str]:
-        """Return the cleanups of this run that `--depends-keep` cannot leave to a later one, with the
-        reasons.
-        """
+        """Return the cleanups that `--depends-keep` cannot leave to a later run, with the reasons."""
         tests = [test for test in self.run if not test.is_uncollected]
         if not any(test.is_cleanup for test in tests):
             return {}
@@ -353,8 +351,7 @@ class Selection:
                         yield setup
 
     def _is_repeated_with(self, target: Target, other: Target, kind: str) -> bool:
-        """Return whether a second try, or a lack of values, needs a test that a selection would not pull
-        in."""
+        """Return whether a second try, or a lack of values, needs a test that is not pulled in."""
         if kind in CARRIES and self._lacks_values(other):
             return True
         if kind == CLEANS_UP:
@@ -364,9 +361,7 @@ class Selection:
         return False
 
     def _lacks_values(self, target: Target) -> bool:
-        """Return whether the earlier results lack a `handoff` value that would come from here, or from
-        upstream.
-        """
+        """Return whether the earlier results lack a `handoff` value from here or upstream."""
         if self._has_dropped_values and target not in self._lacking:
             upstream = [test for test in reach([target], self._recorded_before) if isinstance(test, Test)]
             results = filter(None, (self.earlier.get(test.id) for test in upstream))
@@ -392,6 +387,7 @@ class Selection:
         return [other for other, _ in self.linker.links(target) if isinstance(other, Group)]
 
     def _downstream_among(self, targets: Iterable[Target]) -> Downstream:
+        """Return a function that gives all that is built on some tests, among these targets."""
         dependents: dict[Target, list[Target]] = defaultdict(list)
         for target in reach(targets, self._groups):
             for other, kind in self.linker.links(target):

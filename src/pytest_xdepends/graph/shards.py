@@ -29,7 +29,7 @@ from .plan import Shard
 from .planner import Graph, Planner
 from .text import count, some
 
-LOPSIDED = 1.3  # times the load that the heaviest shard would have without its last_tests tests
+LOPSIDED = 1.3  # times the load that the heaviest shard would have without its last tests
 MOST_LAST_TESTS = 8  # tests
 MOST_LAST_BATCHES = 3
 UNEVEN = 1.1  # times the load of the heaviest shard, which is what whole files may cost
@@ -78,8 +78,7 @@ def _kept_together(planner: Planner, graph: Graph, tests: list[Test]) -> list[li
 def _lopsiding_tests(
     graph: Graph, together: list[list[int]], weights: list[int], total: int, parts: list[list[int]]
 ) -> list[Test]:
-    """Return the few last tests that need so much of the suite that they make the split uneven, if any
-    do."""
+    """Return the few last tests that need so much of the suite that the split is uneven."""
     draft, batch = graph.draft, graph.batch
 
     def load(tests: Iterable[int]) -> int:
@@ -106,8 +105,10 @@ def _lopsiding_tests(
 
 
 def _with_namesakes(last_tests: set[int], draft: Draft) -> set[int]:
-    """Add the tests whose ids start like these, and all that needs them, since `--deselect` drops those
-    too."""
+    """Add the tests whose ids start like these, and all that needs them.
+
+    `--deselect` drops those too.
+    """
     below = dependents(draft.edges, REQUIRES)
     while len(last_tests) <= MOST_LAST_TESTS:
         starts = tuple(draft.tests[test].bare for test in last_tests)
@@ -182,13 +183,13 @@ class _Distributor:
         return min(self._tests[test].id for test in tests)
 
     def one_by_one(self, clusters: list[list[int]]) -> list[set[int]]:
+        """Return the tests of each shard. Each cluster, heaviest first, goes to the lightest shard."""
         contents: list[set[int]] = [set() for _ in range(self._shards)]
         loads = [(0, shard) for shard in range(self._shards)]
         distributed: set[int] = set()
         for tests in sorted(clusters, key=self._heaviest_first):
-            if distributed.issuperset(
-                tests
-            ):  # another cluster has brought it along, as a setup of its cleanup
+            # Another cluster may have brought it along, as a setup of its cleanup.
+            if distributed.issuperset(tests):
                 continue
             load, shard = heappop(loads)
             new = _missing(tests, self._needs, contents[shard])
@@ -270,6 +271,7 @@ class _Clustering:
         self._joined: dict[tuple[int, ...], set[int] | None] = {}
 
     def clusters(self, batch: Sequence[int]) -> list[list[int]]:
+        """Return the sets of tests that go to a shard together. `batch` is by test."""
         tests = [test for test in range(self._draft.size) if test not in self._cleanups]
         for test in sorted(tests, key=lambda test: (-batch[test], self._draft.tests[test].id)):
             self._place(test)
@@ -280,6 +282,7 @@ class _Clustering:
         return list(clusters.values())
 
     def _place(self, test: int) -> None:
+        """Put a test into one cluster with its dependents, or mark it as common to several."""
         key, sets, weight = tuple(self._below[test]), self._sets, self._weight
         roots = self._clusters_below(test, key)
         if roots is None:
@@ -310,6 +313,7 @@ class _Clustering:
         return roots
 
     def _tests_below(self, test: int) -> set[int]:
+        """Return the tests that wait for this one directly or through joins, without cleanups."""
         size = self._draft.size
 
         def through_joins(node: int) -> list[int]:

@@ -61,6 +61,7 @@ class Bonds:
         self._isolation = isolation
 
     def add(self, bonds: Iterable[Bond]) -> None:
+        """Tie the tests of each bond together, and report a bond that isolation would cut."""
         for bond in bonds:
             sides = by_process(bond.tests, self._isolation)
             for tests in sides:
@@ -279,7 +280,10 @@ def _between(users: Users, position: Sequence[int], sets: Partition[int], bound:
 
 
 def _independent(draft: Draft, sets: Partition[int]) -> set[int]:
-    """Return the tests of the ties that hold a scenario or paired cases."""
+    """Return the tests of the ties that hold a scenario or paired cases.
+
+    Their author has said which tests belong together, so they are not tied to earlier ties.
+    """
     independent = set()
     for tests in sets.sets():
         declarations = [one for test in tests for one in draft.tests[test].declarations]

@@ -86,6 +86,7 @@ def find_ties(
 
 
 def _related(draft: Draft, declared: Iterable[Bond]) -> set[int]:
+    """Return the tests that have an edge or a declared tie to another."""
     related = {test for bond in declared for test in bond.tests}
     for node, edges in enumerate(draft.edges):
         for other, kind in edges:
@@ -95,8 +96,9 @@ def _related(draft: Draft, declared: Iterable[Bond]) -> set[int]:
 
 
 def _settled_files(draft: Draft, declared: Iterable[Bond], position: Sequence[int]) -> set[str]:
-    """Return the files that no reading could tie any further: each is one unbroken tie, with no edge to
-    another.
+    """Return the files that no reading could tie any further.
+
+    Each is one unbroken tie, with no edge to another file.
     """
     sizes = Counter(test.place.file for test in draft.tests)
     settled = set()
@@ -114,6 +116,7 @@ def _settled_files(draft: Draft, declared: Iterable[Bond], position: Sequence[in
 
 
 def _by_declaration(draft: Draft) -> Iterator[Bond]:
+    """Yield a bond for each class or file that is declared to share a worker."""
     for declaration, tests in draft.carriers().items():
         # Steps are tied by their edges instead, so that each of their scenarios is a tie of its own.
         if declaration.steps or not declaration.ties_all:
@@ -127,6 +130,7 @@ def _by_declaration(draft: Draft) -> Iterator[Bond]:
 
 
 def _by_edge(draft: Draft, mode: str) -> Iterator[Bond]:
+    """Yield a bond for each edge that ties, by its mark or by `--depends-same-worker`."""
     linker = draft.selection.linker
     links: Iterable[tuple[Test, Target]] = list(linker.tie_choices)
     if mode in ("always", "file"):
@@ -148,6 +152,7 @@ def _by_edge(draft: Draft, mode: str) -> Iterator[Bond]:
 
 
 def _edge_reason(text: str, test: Test, choice: Declaration | None) -> Reason:
+    """Return why an edge ties, and whether that is declared or only cautious."""
     if choice is None:
         return Reason(text, test.item, is_cautious=True)
     if choice.steps or choice.same_worker:
@@ -183,8 +188,10 @@ def _by_file(draft: Draft, target: Target) -> dict[str, list[int]]:
 
 
 def watched_tests(plan: Plan, together: Sequence[Sequence[int]], needed_later: Collection[int]) -> list[int]:
-    """Return the tests with something downstream that is not `together` with them, or that a later run
-    needs."""
+    """Return the tests to watch for changes to their process.
+
+    Those have something downstream that is not `together` with them, or that a later run needs.
+    """
     size, untied, isolated = len(plan.tests), set(plan.untied), plan.isolated_tests()
     first_of = {test: tests[0] for tests in together for test in tests}
     below: dict[int, int] = dict.fromkeys(needed_later, MANY)  # by node: the one set that is downstream

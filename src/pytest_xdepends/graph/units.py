@@ -60,8 +60,7 @@ def find_units(
 
 
 def _groups(plan: Plan, groups: Mapping[int, str], isolation: Mapping[int, int]) -> list[list[int]]:
-    """Return the tests of each isolated process, of each of xdist's groups, and of each fixture with a
-    lock."""
+    """Return the tests of each isolated process, xdist group and fixture with a lock."""
     members: dict[Hashable, list[int]] = defaultdict(list)
     for test, process in isolation.items():
         members[process].append(test)
@@ -76,6 +75,7 @@ def _groups(plan: Plan, groups: Mapping[int, str], isolation: Mapping[int, int])
 
 
 def _group_reason(tests: Sequence[int], groups: Mapping[int, str], *, is_isolated: bool) -> str:
+    """Return why a group's tests must share a worker, in words."""
     if is_isolated:
         return "isolated=True"
     if any(test in groups for test in tests):
@@ -116,10 +116,10 @@ def _fixture_lifetimes(plan: Plan) -> list[int]:
 
 
 def _held_for(plan: Plan, tests: Sequence[int], lifetimes: Sequence[int]) -> set[int]:
-    """Return the tests that a unit's worker should go straight on to, since one on the way would end the
-    unit's fixtures.
+    """Return the tests that a unit's worker should go straight on to.
 
-    That is not worth an idle worker for a whole stage or batch.
+    Another test on the way would end the unit's fixtures. That is not worth an idle worker for a whole stage
+    or batch.
     """
     held: set[int] = set()
     last_user: dict[int, int] = {}  # by fixture group, as a place in the unit

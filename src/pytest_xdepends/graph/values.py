@@ -68,6 +68,7 @@ def _inner_values(value: object) -> Iterable[object]:
 
 
 def _tagged(value: object) -> object:
+    """Return a value as JSON can hold it, with its tuples and paths marked as such."""
     if isinstance(value, list):
         return list(map(_tagged, value))
     if isinstance(value, tuple):

@@ -132,6 +132,7 @@ def adopt_option(parser: Parser, flag: str, help_text: str, choices: Iterable[st
 
 
 def _reword(option: object, help_text: str, choices: Iterable[str]) -> None:
+    """Change the help and the choices of an option that another plugin has added."""
     # Before pytest 9 an option keeps its settings in a dict, later in an argparse action.
     action = getattr(option, "_action", None)
     settings = vars(action) if action else getattr(option, "_attrs", {})

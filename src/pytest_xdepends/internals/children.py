@@ -69,6 +69,8 @@ def _taken_watcher() -> Iterator[Watcher | None]:
 
 
 def _watched_popen(original: Any) -> object:
+    """Return a `Popen.__init__` that lets the current watcher see each new child."""
+
     @wraps(original)
     def start(child: Popen[Any], *args: Any, **options: Any) -> None:
         __tracebackhide__ = True
@@ -83,6 +85,8 @@ def _watched_popen(original: Any) -> object:
 
 
 def _watched_start(original: Any) -> object:
+    """Return a `Process.start` that tells the current watcher of each new child."""
+
     @wraps(original)
     def start(process: Any) -> None:
         __tracebackhide__ = True

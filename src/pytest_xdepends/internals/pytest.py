@@ -39,10 +39,7 @@ def has_skip_mark(item: pytest.Item) -> bool:
 
 
 def is_skipped_by_mark(item: pytest.Item) -> bool:
-    """Do as `has_skip_mark`, but take a condition that cannot be evaluated as false.
-
-    The test's setup will report it.
-    """
+    """Return whether a mark skips this item. A condition that cannot be evaluated counts as false."""
     try:
         return has_skip_mark(item)
     except (Exception, pytest.fail.Exception):
@@ -108,8 +105,7 @@ def taken_fixtures(item: pytest.Item) -> list[pytest.FixtureDef[object]]:
 
 
 def all_fixture_definitions(session: pytest.Session) -> Iterator[pytest.FixtureDef[object]]:
-    """Yield every fixture definition, also those that no test names, since one may ask for them at run
-    time."""
+    """Yield every fixture definition, also those that no test names."""
     manager: Any = session._fixturemanager
     if hasattr(manager, "_arg2fixturedefs"):  # before pytest 9.2
         lists = manager._arg2fixturedefs.values()

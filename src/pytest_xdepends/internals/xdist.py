@@ -29,8 +29,7 @@ def name_of(worker: XdistWorker) -> str:
 
 
 def seat_of(worker: XdistWorker) -> int:
-    """Return a number that a worker shares with its replacement, and with the single-use ones modelled on
-    it."""
+    """Return a number that a worker shares with its replacement and its single-use copies."""
     spec = worker.gateway.spec
     return int(vars(spec).get(MODEL, id(spec)))
 

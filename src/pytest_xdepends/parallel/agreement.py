@@ -22,6 +22,7 @@ _decoded = lru_cache(maxsize=2)(decode_plan)  # most workers send the same
 
 
 def disagreement(one: Collected, other: Collected) -> str | None:
+    """Return a message on how two workers' collections differ, or None if they agree."""
     if one.plan == other.plan:
         return None
     difference = _of_tests(one, other) or _of_graphs(one, other)
@@ -31,6 +32,7 @@ def disagreement(one: Collected, other: Collected) -> str | None:
 
 
 def _of_tests(one: Collected, other: Collected) -> str | None:
+    """Return which tests only one of two workers has, or None if they have the same."""
     ids, other_ids = Counter(one.ids), Counter(other.ids)
     if ids == other_ids:
         return None
@@ -40,6 +42,7 @@ def _of_tests(one: Collected, other: Collected) -> str | None:
 
 
 def _of_graphs(one: Collected, other: Collected) -> str | None:
+    """Return how the plans of two workers differ, or None if that does not matter."""
     if one.plan is None or other.plan is None:
         finder = one if one.plan else other
         return f"the graph: only {finder.worker} found dependencies\n{ADVICE}"

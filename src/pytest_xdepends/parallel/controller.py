@@ -66,6 +66,7 @@ class Controller(Role):
             handle.channel.close()  # so that the worker does not wait for an answer
 
     def _need_xdist(self) -> Session:
+        """Return our view of xdist's session, which is made at the first call."""
         with self._xdist_lock:
             if self._xdist is None:
                 from ..internals.xdist import Session
@@ -75,6 +76,7 @@ class Controller(Role):
             return self._xdist
 
     def _need_coordinator(self) -> Coordinator:
+        """Return the coordinator, which is made at the first call."""
         if self._coordinator is None:
             from .coordinator import Coordinator
 
@@ -123,6 +125,7 @@ class Controller(Role):
             )
 
     def _why_plugin_is_needed(self, collected: Sequence[WorkerHandle]) -> str | None:
+        """Return why every worker must have this plugin, or None if it need not."""
         declares = any(other.planned and not other.planned.is_watched for other in collected)
         if self.settings.given and not declares:
             return f"{self.settings.given[0]} is set"

@@ -43,6 +43,7 @@ class Coordinator:
         self._error: BaseException | None = None
 
     def receive(self, handle: WorkerHandle, text: str, at: float) -> None:
+        """Handle a worker's message, or pass it on to the dispatcher or the watched run."""
         match encoding.from_worker(text):
             case messages.Asked(messages.WantsPlanInputs(), serial):
                 if self._plan_inputs is None:
@@ -117,6 +118,7 @@ class Coordinator:
             raise self._error from None
 
     def _need_dispatcher(self) -> Dispatcher:
+        """Return the dispatcher, which is made at the first call."""
         if self._dispatcher is None:
             role = self._role
             self._dispatcher = Dispatcher(
@@ -158,6 +160,7 @@ class Coordinator:
         ledger.running.pop(name, None)
 
     def _all_agree(self, collected: Sequence[WorkerHandle], planner: WorkerHandle) -> bool:
+        """Return whether these workers have the planner's tests and graph. A difference is reported."""
         config, other = self._role.config, self._xdist.scheduler_class
         if self._dispatcher is None and not other.__module__.startswith("xdist."):
             warn(
@@ -180,6 +183,7 @@ class Coordinator:
         return True
 
     def _open_pools(self) -> None:
+        """Start scheduling the agreed plan, unless its errors stop the run."""
         role, dispatcher = self._role, self._need_dispatcher()
         if dispatcher.has_pools:
             return

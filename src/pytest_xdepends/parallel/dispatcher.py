@@ -91,8 +91,10 @@ class Dispatcher:
         return bool(self._pools)
 
     def open_pools(self, durations: Durations, settings: Settings) -> Plan:
-        """Open a pool for each set of workers that share the tests, and return the plan with the most
-        errors."""
+        """Open a pool for each set of workers that share the tests.
+
+        Returns the plan with the most errors.
+        """
         capacity = 1 if self._is_each else self._xdist.worker_count
         for handle in sorted(self._handles.values(), key=lambda handle: not handle.reads_code):
             key = self._key(handle.worker)
@@ -125,6 +127,7 @@ class Dispatcher:
     # Events
 
     def receive(self, handle: WorkerHandle, message: messages.ToController, at: float) -> None:
+        """Pass a worker's message to its pool, and send whatever can start now."""
         pool = self._pools.get(self._key(handle.worker))
         if pool is None or handle not in self._told_to_start:
             return
@@ -167,6 +170,7 @@ class Dispatcher:
         self._xdist.stop(reason)
 
     def went_down(self, handle: WorkerHandle, *, crashed: bool) -> None:
+        """Handle the end of a worker's process, whether it has crashed or left."""
         self._starting.discard(handle)
         pool = self._pools.get(self._key(handle.worker))
         if pool is None:
@@ -194,6 +198,7 @@ class Dispatcher:
         self._run_state.abort()
 
     def _crash(self, handle: WorkerHandle, pool: WorkerPool) -> None:
+        """Report what a crashed worker has withheld. Its running test is left for xdist to report."""
         for report in list(worker_pool.withheld(pool, handle, self._reported[self._key(handle.worker)])):
             self.config.hook.pytest_runtest_logreport(report=report)
         if (last := pool.run.tearing_down.get(handle.name)) is not None:
@@ -226,6 +231,7 @@ class Dispatcher:
         return result
 
     def _remove_dead_worker(self, handle: WorkerHandle, *, fails_its_test: bool) -> None:
+        """Take a dead worker out of its pool, and report the services that were lost with it."""
         for fixture in self._pools[self._key(handle.worker)].lost(handle, fails_its_test=fails_its_test):
             self._run_state.add_fault(f"the shared fixture {fixture} was lost with worker {handle.name}")
         # xdist does not count crashes for -x.
@@ -235,6 +241,7 @@ class Dispatcher:
         self._xdist.call_soon(self._dispatch)
 
     def _dispatch(self) -> None:
+        """Let each pool send what can start now, and start the spares that it lacks."""
         if self._run_state.is_aborted:
             return
         if self._xdist.stop_reason:
@@ -247,6 +254,7 @@ class Dispatcher:
                 self._start_spares(key, pool)
 
     def _start_spares(self, key: int, pool: WorkerPool) -> None:
+        """Start the single-use workers that a pool needs for its isolated tests."""
         # Ctrl-C ends the spares that are starting, but a cleanup may need one. More losses mean a fault.
         if self._run_state.why_cut_short or self._lost_spares > 2 * self._xdist.worker_count:
             return
@@ -273,6 +281,7 @@ class Dispatcher:
             self._xdist.shut_down()
 
     def _is_finished(self) -> bool:
+        """Return whether no pool has anything left that it can run."""
         if self._run_state.is_aborted:
             return True
         for key, pool in self._pools.items():
@@ -292,6 +301,7 @@ class Dispatcher:
         return sum(len(pool.handles) for pool in self._pools.values()) >= len(self._xdist.active_nodes)
 
     def _check_stuck(self) -> None:
+        """End the run with an error if nothing is running and nothing can start."""
         if self._crashed or not self._is_everyone_here():
             return
         self._dispatch()  # which may start a test, or a spare
@@ -334,7 +344,10 @@ class Dispatcher:
 
     @property
     def tests_finished(self) -> bool:
-        """xdist asks after every event, its own too. So here a stuck run cannot be missed, and is aborted."""
+        """Whether the run is over.
+
+        xdist asks after every event, its own too. So a stuck run cannot be missed here, and is aborted.
+        """
         for pool in self._pools.values():
             if pool.scheduler.is_busy:
                 return self._run_state.is_aborted
@@ -343,6 +356,7 @@ class Dispatcher:
         return self._is_finished()
 
     def schedule(self) -> None:
+        """Tell each worker that has collected to start. xdist calls this."""
         if not self._run_state.has_begun:
             self._begin(None if self._is_each else self._xdist.worker_count)
         for handle in self._handles.values():

@@ -33,7 +33,7 @@ class Invitation(NamedTuple):
 def open_channel(gateway: execnet.Gateway) -> execnet.Channel:
     """Return a channel to a worker that is about to start.
 
-    In `workerinput` it would make that left_out for JSON.
+    It is not put into `workerinput`, which other plugins write out as JSON.
     """
     channel = gateway.newchannel()
     courier = gateway.remote_exec(f"import sys; sys.{PLACE} = channel.receive()")

@@ -88,6 +88,7 @@ class IsolatedProcesses:
                 retire(handle.worker)
 
     def close(self, *, at_once: bool) -> None:
+        """Wait for the processes to end, or with `at_once` tell them to exit now."""
         if not at_once:
             self._wait(lambda: all(handle.is_down for handle in self._handles.values()))
         for handle in self._handles.values():
@@ -116,6 +117,7 @@ class IsolatedProcesses:
                 merge_junit_case(self._config)
 
     def _start(self, handle: WorkerHandle, ids: list[str]) -> None:
+        """Send a process the plan, or retire it if it has collected other tests."""
         collected = Collected(handle.name, ids, handle.planned and handle.planned.plan)
         self._problem = self._problem or disagreement(self._own, collected) or ""
         if self._problem:
@@ -124,6 +126,7 @@ class IsolatedProcesses:
             handle.send(messages.Start(self._own.plan))
 
     def _receive(self, handle: WorkerHandle, text: str) -> None:
+        """Handle a message from an isolated test's process."""
         if handle.release is None:
             handle.release = greeting.release_in(text)
             return
@@ -146,6 +149,7 @@ class IsolatedProcesses:
                 self._loop.receive(handle.name, message)
 
     def _report_crash(self, test: int, handle: WorkerHandle) -> None:
+        """Report a test as failed, because its process has died or could not start."""
         nodeid = self._plan.tests[test].pytest_id
         file = nodeid.partition("::")[0]
         text = f"worker {handle.name!r} crashed while running {nodeid!r}"

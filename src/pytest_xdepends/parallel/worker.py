@@ -39,6 +39,7 @@ class WorkerRole:
             CollectionHooks(session, self._plan)
 
     def _plan(self, collection: CollectionHooks) -> Confirm | None:
+        """Begin planning if the run needs it, and return the function that confirms the plan."""
         assert self._invitation and self._channel
         try:
             settings = Settings(collection.session.config)

@@ -67,6 +67,7 @@ class Inbox:
         encoding.send_to_controller(self._channel, message)
 
     def _receive(self, data: bytes | None) -> None:
+        """Handle a message from the controller, in execnet's thread. None means that it is gone."""
         with self.changed:
             message = None if data is None else encoding.from_controller(data)
             match message:
@@ -130,6 +131,7 @@ class Inbox:
         self.send(notice)
 
     def ask(self, question: messages.Question) -> Any:
+        """Send the controller a question, and wait for its answer."""
         __tracebackhide__ = True
         serial = next(self._serials)
         self.send(messages.Asked(question, serial))
@@ -160,12 +162,11 @@ class Loop:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """Turn the properties that xdist cannot send into text, which is how a serial run's reports show
-        them.
-        """
+        """Turn the properties that xdist cannot send into text, as a serial run's reports do."""
         report.user_properties = [(name, _sendable(value)) for name, value in report.user_properties]
 
     def run(self) -> None:
+        """Run the tests and tasks that the controller sends, until it shuts this worker down."""
         inbox = self._inbox
         self._signals.install()
         self._runner.share_signals(self._signals)
@@ -201,6 +202,7 @@ class Loop:
         return str(self._runner.interruption or self._session.shouldfail or self._session.shouldstop or "")
 
     def _run(self, job: Job) -> None:
+        """Run one test and report its end, or give it back if the run has been stopped."""
         inbox, runner = self._inbox, self._runner
         item = runner.items[job.test]
         if id(item) in self._dropped:
@@ -244,6 +246,7 @@ class Loop:
 
 
 def _sendable(value: object) -> object:
+    """Return a value that execnet can send: the value itself, or else its text."""
     try:
         execnet.dumps(value)
     except execnet.DumpError:
@@ -289,6 +292,7 @@ class PlanningWorker:
         collection.announcers.append(self._xdist.plugin)
 
     def confirm(self) -> None:
+        """Finish the plan, and send it to the controller."""
         assert self._planning
         self._suite = self._planning.confirm()
         self._planning = None  # which holds much memory

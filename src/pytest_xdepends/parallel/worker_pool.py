@@ -47,6 +47,7 @@ class WorkerPool:
         self._without_a_test: dict[str, int] = {}  # with no test so far: how many fixtures each was told of
 
     def dispatch(self) -> None:
+        """Ask the scheduler for instructions, and send each to its worker."""
         may_have_freed_locks = False
         for instruction in self.scheduler.dispatch():
             if isinstance(instruction, EndService):
@@ -69,8 +70,9 @@ class WorkerPool:
         self._set_up_waiting_workers()
 
     def _set_up_waiting_workers(self) -> None:
-        """Tell workers that have had no test yet to set up their session fixtures, as far as tests are left
-        for them.
+        """Tell workers that have had no test yet to set up their session fixtures.
+
+        That is done only as far as tests are left for them.
         """
         fixtures = list(self.run.session_fixtures)
         if not (fixtures and self._without_a_test) or self.scheduler.is_stopped:
@@ -90,6 +92,7 @@ class WorkerPool:
         return None
 
     def ready(self, handle: WorkerHandle, seat: int | None) -> None:
+        """Add a worker that is ready for tests."""
         self.handles[handle.name] = self._senders[handle.name] = handle
         if not is_single_use(handle.worker):
             self.ledger.workers[handle.name] = None
@@ -156,6 +159,7 @@ def made_up(
     when: Literal["setup", "call", "teardown"],
     failure: str = "",
 ) -> pytest.TestReport:
+    """Return a report for a phase of a test, in place of one that a dead worker could not send."""
     nodeid = pool.plan.tests[test].pytest_id
     file = nodeid.partition("::")[0]
     report = pytest.TestReport(

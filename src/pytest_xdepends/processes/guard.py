@@ -26,6 +26,7 @@ AFTER_KILL = 2.0  # seconds to wait for a killed process to go
 
 
 def guard(marker: str, grace: float) -> None:
+    """Read what the owner has from standard input. When that closes, end and remove it all."""
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):  # it must outlast whatever ends the owner
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
@@ -87,6 +88,7 @@ def _exists(target: int) -> bool:
 
 
 def _living(targets: Collection[int], markers: Collection[str]) -> list[int]:
+    """Return the ids of the running processes that are targets, in a target group, or have a marker."""
     if not (HAS_PROC and (targets or markers)):
         return list(filter(_exists, targets))
     found = []
@@ -107,6 +109,7 @@ def status_of(process: int) -> list[str]:
 
 
 def _has_marker(process: int, markers: Collection[str]) -> bool:
+    """Return whether a process has one of these variables in its environment."""
     if markers:
         with suppress(OSError), open(f"/proc/{process}/environ", "rb") as file:
             environment = file.read()

@@ -136,6 +136,7 @@ class Owner:
             child.returncode = child.returncode or 0  # or Python would warn that it is still running
 
     def _need_guard(self) -> None:
+        """Start the guard process, unless it is running."""
         with self._lock:
             if self._guard:
                 return
@@ -172,6 +173,7 @@ class Owner:
                 file.write(os.fsencode(f"{kind}={value}\n"))
 
     def _dismiss_guard(self, last_line: str) -> None:
+        """Send the guard its last line, and wait for it to exit. If it was killed, do its work."""
         self._tell(last_line)
         process, self._guard = self._guard, None
         if process is None or (process.stdin and process.stdin.closed):
@@ -188,6 +190,7 @@ class Owner:
             guard.remove(str(self._folder or ""))
 
     def _end_on_windows(self) -> None:
+        """Ask the children to stop, and after the grace period end their job object."""
         kill_at = clock.now() + self._grace
         for child in self.children:
             # With no console, Windows refuses the signal, and Python before 3.12 reports that as a

@@ -78,6 +78,7 @@ class Limit:
 
 
 def wait_until(condition: Callable[[], object] | Event, limit: Limit) -> None:
+    """Wait for a condition or an event. Raises the limit's error if that comes first."""
     __tracebackhide__ = True
     event = condition if isinstance(condition, Event) else Event()  # suites mock `time.sleep`
     is_over = condition.is_set if isinstance(condition, Event) else condition
@@ -140,6 +141,7 @@ def try_lock(path: Path) -> filelock.BaseFileLock | None:
 
 
 def is_locked(path: Path) -> bool:
+    """Return whether a process holds the lock on this file."""
     if not path.exists():
         return False
     if lock := try_lock(path):
@@ -148,6 +150,7 @@ def is_locked(path: Path) -> bool:
 
 
 def take_lock(path: Path, limit: Limit) -> filelock.BaseFileLock:
+    """Wait for a file lock, and return it."""
     lock = filelock.FileLock(path, thread_local=False)
 
     def is_taken() -> bool:
@@ -161,6 +164,7 @@ def take_lock(path: Path, limit: Limit) -> filelock.BaseFileLock:
 
 @contextmanager
 def locked(path: Path, limit: Limit) -> Iterator[None]:
+    """Hold a file lock in this block."""
     lock = take_lock(path, limit)
     try:
         yield

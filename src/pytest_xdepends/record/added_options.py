@@ -48,6 +48,7 @@ def added_options(config: pytest.Config) -> AddedOptions:
 
 
 def _words(flag: str, value: object, attributes: Mapping[str, Any]) -> list[str]:
+    """Return the words of a command line that would give an option this value."""
     action = attributes.get("action")  # pytest 9 has the constant instead
     if action in ("store_true", "store_false"):
         return [flag] if value is (action == "store_true") else []

@@ -32,6 +32,7 @@ def set_entry(config: pytest.Config, key: str, value: object) -> None:
 
 
 def _seconds(config: pytest.Config, key: str, field: str) -> dict[str, float]:
+    """Return the times in one field of a cache entry, without any that are damaged."""
     seconds = get_entry(config, key, dict).get(field)
     if not isinstance(seconds, dict):
         return {}

@@ -85,8 +85,7 @@ def code_in_checkout(folder: Path) -> Code | None:
 
 
 def _hidden_from_status(top: Path) -> Iterator[str]:
-    """Yield the files that are marked `assume-unchanged` or `skip-worktree`, whose edits git does not
-    report."""
+    """Yield the files whose edits git does not report: `assume-unchanged` or `skip-worktree`."""
     listing = b"\0" + (git(top, "ls-files", "-v", "-z") or b"")
     for path in map(os.fsdecode, re.findall(rb"\0[a-zS] ([^\0]+)", listing)):
         if os.path.exists(top / path):
@@ -105,9 +104,7 @@ def _is_record(path: Path) -> bool:
 
 
 def files_under(top: Path) -> Iterator[str]:
-    """Yield the relative paths of the files in a folder, without hidden folders, caches and installed
-    packages.
-    """
+    """Yield the relative paths in a folder, without hidden folders, caches and installed packages."""
     for folder, subfolders, names in os.walk(top):
         if folder != str(top) and any(mark in names or mark in subfolders for mark in ENVIRONMENT_MARKS):
             subfolders.clear()
@@ -118,8 +115,7 @@ def files_under(top: Path) -> Iterator[str]:
 
 
 def watched_files(root: Path, patterns: Sequence[str] | None) -> dict[str, str]:
-    """Return the digests of the files that a kept fixture's `watch=` names, whether or not git tracks
-    them."""
+    """Return the digests of the files that `watch=` names, whether or not git tracks them."""
     digests: dict[str, str] = {}
     for pattern in patterns or ():
         for match in matches(root, pattern):
@@ -129,8 +125,7 @@ def watched_files(root: Path, patterns: Sequence[str] | None) -> dict[str, str]:
 
 
 def matches(root: Path, pattern: str) -> list[Path]:
-    """Return the file or folder with this path from `root`, or else those that it matches as a glob
-    pattern."""
+    """Return the file or folder at this path from `root`, or else those that it matches as a pattern."""
     pattern = pattern.replace("\\", "/")
     if os.path.exists(root / pattern):
         return [root / pattern]
@@ -173,11 +168,10 @@ def changed_files(then: Code, now: Code, root: Path) -> list[str] | None:
 
 
 def edits_since(then: Code, now: Code, folder: Path) -> list[str]:
-    """Return the source files that differ between a run and a checkout of the same commit, which `folder` is
-    in.
+    """Return the source files that differ between a run and the checkout that `folder` is in.
 
-    This comparison is lenient, because it is for a CI job's verdict on other jobs. Those may have generated
-    files of their own, or have had a lock file rewritten by an installer.
+    This comparison is lenient, because it is for a CI job's verdict on other jobs of the same commit. Those
+    may have generated files of their own, or have had a lock file rewritten by an installer.
     """
     if then.files is None or now.files is None or not then.is_in_git:
         return []

@@ -29,10 +29,10 @@ class FieldError(RecordError):
 
 
 def from_json(kind: Any, value: object) -> Any:
-    """Return a JSON value as the given type. A named tuple may be a list, or an object with its fields'
-    names.
+    """Return a JSON value as the given type.
 
-    Raises a FieldError for a wrong field of an object, and else a TypeError or ValueError.
+    A named tuple may be a list, or an object with its fields' names. Raises a FieldError for a wrong field of
+    an object, and else a TypeError or ValueError.
     """
     return _decoder(kind)(value)
 
@@ -44,6 +44,7 @@ def are_seconds(*values: object) -> bool:
 
 @cache
 def _decoder(kind: Any) -> Decoder:
+    """Return a function that checks a JSON value, and turns it into this type."""
     origin, arguments = get_origin(kind), get_args(kind)
     if hasattr(kind, "_fields"):
         return _named_tuple_decoder(kind)
@@ -67,6 +68,7 @@ def _list(value: Any) -> Any:
 
 
 def _scalar_decoder(kind: type) -> Decoder:
+    """Return a function that checks that a value is a string, number or flag of this type."""
     allowed = (int, float) if kind is float else (kind,)
 
     def decode(value: Any) -> Any:
@@ -78,6 +80,7 @@ def _scalar_decoder(kind: type) -> Decoder:
 
 
 def _named_tuple_decoder(kind: Any) -> Decoder:
+    """Return a function that turns a JSON list or object into this named tuple."""
     decoders = {name: _decoder(annotation) for name, annotation in get_type_hints(kind).items()}
     required = [name for name in decoders if name not in kind._field_defaults]
 

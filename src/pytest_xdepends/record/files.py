@@ -74,6 +74,7 @@ def check_writable(path: Path) -> None:
 
 
 def _create_beside(path: Path, mode: int) -> tuple[Path, int]:
+    """Create a temporary file next to a path, and return it with its descriptor."""
     temporary = path.with_name(f".xdepends-{os.urandom(6).hex()}.tmp")
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
     with suppress(FileNotFoundError):

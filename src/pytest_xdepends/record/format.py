@@ -42,6 +42,7 @@ class NotARecordError(RecordError):
 
 @gc_paused()
 def save(record: Record, path: Path) -> None:
+    """Write a record to a file, in the newest format."""
     nodes = [*map(_entry_fields, record.tests), *map(_fields, record.joins)]
     for node, own in zip(nodes, record.edges, strict=True):
         node["edges"] = own
@@ -68,6 +69,7 @@ def _fields(holder: Entry | Join) -> dict[str, Any]:
 
 
 def _entry_fields(entry: Entry) -> dict[str, Any]:
+    """Return an entry as a JSON object, without the later fields that have their defaults."""
     fields = _fields(entry)
     fields["handoff"] = {key: json.loads(text) for key, text in entry.handoff.items()}
     fields["executions"] = [one._asdict() for one in entry.executions]
@@ -104,6 +106,7 @@ def load(path: Path) -> Record:
 
 
 def _version(document: dict[str, Any]) -> int:
+    """Return a document's format version. Raises RecordError if this release cannot read it."""
     version = document.get("version")
     if type(version) is not int:
         raise FieldError("version", document)
@@ -133,6 +136,7 @@ def load_all(paths: Iterable[Path]) -> dict[Path, Record]:
 
 
 def _document(path: Path) -> dict[str, Any]:
+    """Return the JSON in a record's file. Raises RecordError if it is no record."""
     try:
         if path.stat().st_size > MOST_MIB * 2**20:
             raise RecordError(f"it is larger than the limit of {MOST_MIB} MiB")
@@ -164,6 +168,7 @@ def _from_version_2(record: Record) -> Record:
 
 
 def _from_version_1(record: Record) -> Record:
+    """Return a record of version 1 with the fields that later versions have added."""
     broken = (
         re.match(r"Collection error: ([^\s:]+)(?:::\S+)?: (?!\d)(.*)", text) for text in record.problems
     )

@@ -122,7 +122,16 @@ def masked_record(record: Record, mask: Masker) -> Record:
 
 
 def masked_entry(entry: Entry, mask: Masker) -> Entry:
-    if not (entry.reason or entry.errors or entry.failed_attempts or entry.properties):
+    """Return an entry with all values masked in its messages, traceback, output and properties."""
+    texts = (
+        entry.reason,
+        entry.errors,
+        entry.failed_attempts,
+        entry.traceback,
+        entry.output,
+        entry.properties,
+    )
+    if not any(texts):
         return entry
     cause, reason = _masked_cause(entry.cause, mask), entry.reason
     if entry.cause and cause:  # the rest of its reason is ids

@@ -237,6 +237,7 @@ def merge(entries: Iterable[Entry]) -> dict[str, Entry]:
 
 
 def _decisive(results: list[Entry]) -> Entry:
+    """Return the one of a test's results that counts: the weightiest that no later run has replaced."""
     if len(results) == 1:
         return results[0]
     replaced = {run for entry in results for run in entry.replaces}
@@ -246,6 +247,7 @@ def _decisive(results: list[Entry]) -> Entry:
 
 
 def _weight(entry: Entry) -> tuple[object, ...]:
+    """Return a key by which a failure outranks a pass, and a pass outranks a test that did not run."""
     verdict = entry.verdict
     has_run = verdict not in (BLOCKED, NOT_RUN)
     return (

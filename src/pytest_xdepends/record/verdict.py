@@ -172,6 +172,7 @@ def first_line(message: str) -> str:
 
 
 def flaky_lines(entries: Iterable[Entry]) -> list[str]:
+    """Return a line for each test that passed only after it had failed."""
     return [
         f"{entry.id} passed after it had failed with {first_line(entry.failed_attempts[0])}"
         for entry in entries

@@ -66,6 +66,7 @@ class History:
         return self._code
 
     def _read_rules(self) -> list[Rule]:
+        """Return the rules in the configuration and in the rules file."""
         settings, config = self.settings, self._config
         path = settings.rules_path if settings.has_rules_file else None
         if not (settings.rules or path):

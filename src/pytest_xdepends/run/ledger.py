@@ -57,9 +57,8 @@ class Ledger:
         self.save_pending: Callable[[int], str] = lambda setup: ""
         self.announce: Callable[[str, int], None] = lambda what, process: None  # a long wait
         self.waits: Mapping[int, Wait] = {}  # the scheduler's notes
-        self.services_running: dict[
-            str, tuple[str, float]
-        ] = {}  # in setup or teardown: the worker, and since when
+        # In setup or teardown: the worker, and since when.
+        self.services_running: dict[str, tuple[str, float]] = {}
         self.interrupted: list[tuple[str, str, float]] = []  # what was running, its worker, and its seconds
         self._secrets: list[str] = []  # what services have given
         self._teardown_errors: dict[str, str] = {}  # by service
@@ -133,6 +132,7 @@ class Ledger:
         return entry._replace(executions=own, duration=round(own[-1].end - own[-1].start, 6))
 
     def revised(self, test: int, result: Result) -> None:
+        """Replace the result of a test that has ended already, and keep its times."""
         if entry := self.entries[test]:
             new = self._entry(test, result, entry.worker, entry.start, entry.end)
             new = new._replace(
@@ -175,6 +175,7 @@ class Ledger:
         self.services_running[key] = worker, self.now()
 
     def service_torn_down(self, done: TornDown) -> None:
+        """Note the end of a service's teardown, with its error if it had one."""
         self.fixtures_up.pop(done.service, None)
         if done.error == INTERRUPTED:
             self._interrupt_service(done.service)
@@ -193,6 +194,7 @@ class Ledger:
         return entry._replace(executions=[*entry.all_executions, teardown])
 
     def _interrupt_service(self, key: str) -> None:
+        """Note that a service's setup or teardown was cut short."""
         if key not in self.services_running:
             return
         worker, since = self.services_running[key]
@@ -208,6 +210,7 @@ class Ledger:
         self.services[key] = entry._replace(verdict=NOT_RUN, reason=INTERRUPTED)
 
     def service_settled(self, provided: Provided, worker: str) -> None:
+        """Note that a service's setup has ended, with its value or its failure."""
         key, cause, end = provided.service, provided.cause, self.now()
         self.warnings.update(dict.fromkeys(provided.warnings))
         self.service_tokens[key] = provided.token
@@ -234,6 +237,7 @@ class Ledger:
             self.services[key] = entry._replace(traceback=provided.traceback)
 
     def _service_entry(self, key: str) -> Entry:
+        """Return a new entry for a service, with what the plan and the scheduler know of it."""
         entry = Entry(fixture_id(key))
         for service in self.plan.services:
             if service.key == key:
@@ -264,6 +268,7 @@ class Ledger:
     def _entry(
         self, test: int, result: Result, worker: str = "", start: float = 0.0, end: float = 0.0
     ) -> Entry:
+        """Return the entry for a test's result, with what the plan knows of the test."""
         planned = self.plan.tests[test]
         return Entry(
             id=planned.id,
@@ -332,8 +337,10 @@ class Ledger:
         )
 
     def without_needless_values(self, entries: Sequence[Entry]) -> list[Entry]:
-        """Return the entries without the values that no later job could need, since a record may be
-        uploaded."""
+        """Return the entries without the values that no later job could need.
+
+        A record may be uploaded, and a value may be a secret.
+        """
         needed = self._may_need_values(entries) if self.values.written else ()
         return [
             entry._replace(handoff={}, dropped_values=True) if entry.handoff and test not in needed else entry
@@ -391,10 +398,10 @@ class Ledger:
         return entries, list(earlier.values())
 
     def replaced(self) -> set[str]:
-        """Return the earlier results that a retry need not clear: files that import now, and cases with a new
-        id.
+        """Return the earlier results that a retry need not clear.
 
-        A test that is merely not collected this time keeps its result, since the code is the same.
+        Those are of files that import now, and of cases with a new id. A test that is merely not collected
+        this time keeps its result, since the code is the same.
         """
         new = [entry for entry in self.entries if entry and entry.id not in self._earlier]
         renewed = {bare(entry.id) for entry in new if entry.verdict == PASSED}
@@ -409,6 +416,7 @@ class Ledger:
 
 
 def _with_teardown_error(entry: Entry, message: str, traceback: str) -> Entry:
+    """Return an entry with the error of a wide fixture's teardown added."""
     entry = entry._replace(
         traceback=shortened(f"{entry.traceback}\n\n{traceback}".strip(), LONGEST_TRACEBACK)
     )

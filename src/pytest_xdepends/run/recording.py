@@ -103,6 +103,7 @@ class Recording:
         return record
 
     def _faults(self, tests: Sequence[Entry], ledger: Ledger) -> Iterator[str]:
+        """Yield what makes this run red, other than its tests' verdicts."""
         run_state, retried = self._run_state, self._history.retried
         yield from run_state.faults
         yield from (f"{test} was not run" for test in run_state.unplanned)
@@ -133,9 +134,7 @@ class Recording:
 
 
 def mark_as_outdated(path: Path) -> None:
-    """Add a fault to the record at this path, since a run that could not start must not be taken for its
-    author.
-    """
+    """Add a fault to the record at this path, which a run that could not start was to replace."""
     from ..record.format import load, save
 
     with suppress(OSError, RecordError):
@@ -147,6 +146,7 @@ def mark_as_outdated(path: Path) -> None:
 
 
 def _faults_of(records: Sequence[Record], but: Sequence[str]) -> dict[str, Sequence[str]]:
+    """Return, by run, the faults of these records that no retry has cleared."""
     faults: dict[str, Sequence[str]] = {}
     retried = set(but)
     for record in records:
@@ -164,6 +164,7 @@ def _badness(entry: Entry) -> tuple[bool, ...]:
 
 
 def _with_worse(entry: Entry, other: Entry) -> Entry:
+    """Return an entry with the verdict and messages of the worse of two results of one test."""
     worse = max(entry, other, key=_badness)
     return entry._replace(
         verdict=worse.verdict,
@@ -184,6 +185,7 @@ def ties_of(plan: Plan, tests: Sequence[Entry]) -> list[Tie]:
 
 
 def _as_tie(unit: Unit, plan: Plan) -> Tie:
+    """Return a unit as a tie of the record, with the kind of its weakest reason."""
     ties = [plan.ties[number] for number in unit.ties]
     if not ties:  # a group
         return Tie(unit.tests, unit.reasons)

@@ -98,9 +98,7 @@ def _edit(path: str, then: Basis, root: Path) -> Edit | None:
 
 
 def _outline(source: bytes) -> dict[str, str]:
-    """Return a module's functions and methods by qualified name, and the rest of it, without comments or
-    places.
-    """
+    """Return a module's functions by qualified name, and the rest of it, without comments or places."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pytest shows those when it imports the file
         tree = ast.parse(source)
@@ -139,6 +137,7 @@ def is_of_another_suite(record: Record, code: Code, root: Path) -> bool:
 
 
 def why_all_again(record: Record) -> str | None:
+    """Return why a retry of this record has to run all its tests, or None if it need not."""
     if record.faults:
         return record.faults[0].partition("\n")[0].rstrip(":")
     if not record.is_planned:
@@ -147,6 +146,7 @@ def why_all_again(record: Record) -> str | None:
 
 
 def narrowing(record: Record) -> Narrowing:
+    """Return which tests a retry of this record leaves out, adds and expects."""
     entries = record.own_entries()
     # A wide fixture's teardown error may have landed on a test that does not use the fixture.
     # Only the tests of that process can show whether it is mended.

@@ -94,6 +94,7 @@ class Role:
         run_state.begin()
 
     def notes(self, plan: Plan) -> list[str]:
+        """Return the lines to print after collection."""
         notes = [*self.need_history().notes, *plan.notes]
         if not plan.tests and self.need_history().retried:
             notes.append("xdepends: nothing to retry")
@@ -120,6 +121,7 @@ class Role:
         self._state.collection_failed(CollectionError(path, text[:2000]))
 
     def take_signals(self) -> None:
+        """Install our signal handlers until pytest ends, unless they are installed."""
         from ..signals import Signals
 
         if self.signals is None:
@@ -128,6 +130,7 @@ class Role:
             self.config.add_cleanup(self.signals.remove)
 
     def _on_signal(self, name: str) -> None:
+        """Turn the first signal into an orderly stop, and a later one into a KeyboardInterrupt."""
         __tracebackhide__ = True
         if name == "SIGHUP":
             ignore_terminal_errors(self.config)
@@ -162,6 +165,7 @@ class Serial(Role):
         CollectionHooks(self.session, self._plan)
 
     def _plan(self, collection: CollectionHooks) -> Confirm | None:
+        """Begin planning if the run needs it, and return the function that confirms the plan."""
         if not (self.wants_plan or collection.sees_declarations(self.settings.order_marks)):
             return None
         check_session(self.session)
@@ -171,6 +175,7 @@ class Serial(Role):
         return partial(self._confirm, Planning(collection, self.settings, self._plan_inputs))
 
     def _confirm(self, planning: Planning) -> None:
+        """Finish the plan, and open the run's ledger for it."""
         self.suite = planning.confirm()
         if self.suite is None:
             return

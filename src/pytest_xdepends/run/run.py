@@ -104,6 +104,7 @@ class Run:
                 self.exit = self.exit or message
 
     def _ended(self, worker: str, test: int, result: Result, at: float) -> None:
+        """Enter a test's result in the ledger, and tell the scheduler."""
         earlier = self.ledger.entries[test]
         self.ledger.ended(worker, test, result, at)
         if self._scheduler:
@@ -112,6 +113,7 @@ class Run:
             self.ledger.entries[test] = earlier
 
     def _answer(self, worker: str, question: messages.Question, reply: Reply) -> None:
+        """Answer a process's question about `handoff` values, a pending cleanup or a service."""
         values = self.ledger.values
         match question:
             case messages.Read(test, key, hidden_too, readers) if readers:

@@ -78,6 +78,7 @@ class SerialLoop:
         self.receive(WORKER, notice)
 
     def ask(self, question: messages.Question) -> Any:
+        """Put a question to the run, and wait for its answer."""
         serial = next(self._serials)
         self.tell(messages.Asked(question, serial))
         while serial not in self._answers:
@@ -162,6 +163,8 @@ class SerialLoop:
                 self._wait_a_moment(partial(has_news, starting))
 
     def share_signals(self, signals: Signals) -> None:
+        """Let tests get Ctrl-C as usual, and count one that escapes from a test as a signal."""
+
         def on_escape() -> None:
             if not self._run_state.signals:
                 self._run_state.signalled(clock.now())
@@ -200,6 +203,7 @@ class SerialLoop:
                 self.isolation.close(at_once=True)
 
     def _finish(self) -> None:
+        """Tear down what is left in this process, and end the isolated ones."""
         if self.isolation:
             self.isolation.retire_all()
         self._runner.finish()
@@ -207,6 +211,7 @@ class SerialLoop:
             self.isolation.close(at_once=False)
 
     def _raise_if_interrupted(self) -> None:
+        """Raise what ends pytest's loop if the run has been stopped, unless cleanups are running."""
         if self._is_cleaning_up:
             return
         if self.run.exit:
@@ -225,6 +230,7 @@ class SerialLoop:
                 raise session.Interrupted(session.shouldstop)
 
     def _run(self, item: pytest.Item, following: pytest.Item | None) -> None:
+        """Run one item, in this process or in its isolated one."""
         numbers = self._numbers.get(id(item))
         if not (self.isolation and numbers and numbers[0] in self._ledger.isolated):
             self._session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
@@ -279,6 +285,7 @@ class SerialLoop:
             return self._scheduler.start(test)
 
     def _pass_over(self, until: int) -> None:
+        """Count the tests before `until` that pytest's loop has not come to as not run."""
         for test in range(self._next, until):
             with self._changed:
                 self._scheduler.ended(WORKER, test, Result(NOT_RUN))
@@ -286,6 +293,7 @@ class SerialLoop:
         self._next = max(self._next, until)
 
     def _clean_up(self) -> None:
+        """Run the cleanups that are left after a stop."""
         self._is_cleaning_up = True
         self._runner.report_withheld()
         for test in range(self._next, len(self._plan.tests)):

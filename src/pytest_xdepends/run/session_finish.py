@@ -77,6 +77,7 @@ class SessionFinish:
             self.session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _make_record(self) -> Record:
+        """Return the record of this run."""
         run_state = self.run_state
         record = self.recording.record(self._ending(), self._outcomes())
         if self.session.exitstatus == pytest.ExitCode.OK and not run_state.without_verdict():
@@ -97,6 +98,7 @@ class SessionFinish:
         return {name: number for name, number in counts.items() if number}
 
     def _warn(self) -> None:
+        """Issue the warnings that have come up during the run."""
         for text in rebuilds(self.run_state):
             warn(self._config, text)
         for ledger in self.run_state.ledgers:
@@ -127,6 +129,8 @@ def _is_counted(report: object, outcome: str) -> bool:
 
 
 def sections(run_state: RunState, record: Record | None, *, is_verbose: bool) -> dict[str, Sequence[str]]:
+    """Return our sections of the terminal summary, by title."""
+
     def abridged(lines: Sequence[str]) -> Sequence[str]:
         if is_verbose or len(lines) <= MOST_LINES:
             return lines
@@ -154,6 +158,7 @@ def sections(run_state: RunState, record: Record | None, *, is_verbose: bool) ->
 
 
 def _not_run(run_state: RunState) -> list[str]:
+    """Return the lines that name the tests without a verdict, and say why."""
     tests = run_state.without_verdict()
     if not (tests or run_state.why_cut_short):
         return []
@@ -164,6 +169,7 @@ def _not_run(run_state: RunState) -> list[str]:
 
 
 def _left_over(run_state: RunState) -> list[str]:
+    """Return a line for each cleanup, and each shared fixture's teardown, that has not run."""
     if not run_state.has_begun:
         return []
     lines = []
@@ -187,6 +193,7 @@ def rebuilds(run_state: RunState) -> Iterator[str]:
 
 
 def learn(config: pytest.Config, run_state: RunState) -> None:
+    """Store in the cache what later runs use: durations, changed variables, and passes for `--sw`."""
     ended = list(run_state.ended())
     unreliable = {entry.id for _, entry in ended if entry.verdict not in PASSING or entry.retried}
     services = [entry for ledger in run_state.ledgers for entry in ledger.services.values()]

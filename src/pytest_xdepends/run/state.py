@@ -59,8 +59,10 @@ class RunState:
         return self.ledgers[-1]
 
     def share_between(self, workers: int) -> None:
-        """Note that this many workers share the tests of one plan. Otherwise each process runs a whole
-        plan."""
+        """Note that this many workers share the tests of one plan.
+
+        Otherwise each process runs a whole plan.
+        """
         self.capacity = workers
         self.is_parallel = True
 
@@ -106,7 +108,7 @@ class RunState:
 
     @property
     def must_end_at_once(self) -> bool:
-        """After a second signal not even cleanups and teardowns are waited for."""
+        """Whether a second signal has come, after which not even cleanups are waited for."""
         return self.signals > 1
 
     @property

@@ -66,6 +66,7 @@ class SignalHooks:
 
     @contextmanager
     def _out_of_the_way(self) -> Iterator[None]:
+        """Let a test in this block get Ctrl-C as without us, then put our handlers back."""
         __tracebackhide__ = True
         if self._may_be_cut_short():
             self._signals.lend_ctrl_c()
@@ -112,13 +113,12 @@ class SignalHooks:
 
 
 def is_debugged(config: pytest.Config) -> bool:
-    """Return whether a person is debugging this process, by pytest's own options or from outside, as with an
-    IDE.
-    """
+    """Return whether a person is debugging this process, by pytest's options or with an IDE."""
     return bool(config.getoption("usepdb", False) or config.getoption("trace", False)) or is_attached()
 
 
 def is_attached() -> bool:
+    """Return whether a debugger is attached to this process."""
     if "pydevd" in sys.modules:  # PyCharm's, and VS Code's
         return True
     if hasattr(sys, "monitoring") and sys.monitoring.get_tool(sys.monitoring.DEBUGGER_ID):

@@ -59,6 +59,7 @@ class HandoffClient:
         return self.fetched
 
     def write(self, key: str, text: str | None) -> None:
+        """Send the run a key's value as JSON text. None deletes the key."""
         __tracebackhide__ = True
         if self._fixture:
             raise HandoffError(
@@ -71,6 +72,7 @@ class HandoffClient:
         self._connection.tell(Write(self._test, str.__str__(key), text))
 
     def read(self, key: str, hidden_too: bool) -> list[tuple[str, str]]:
+        """Return the values of a key that this test can see, each with the test that wrote it."""
         __tracebackhide__ = True
         if self.fetched is not None:
             return self.fetched[key][hidden_too] if key in self.fetched else []
@@ -80,6 +82,7 @@ class HandoffClient:
         return found
 
     def keys(self) -> list[str]:
+        """Return the keys that this test can see."""
         if self.fetched is not None:
             return sorted(self.fetched)
         keys: list[str] = self._connection.ask(ListKeys(self._test))
@@ -120,6 +123,7 @@ class HandoffClients:
             self._connection.tell(Forget(self._test))
 
     def for_wide_fixture(self, request: pytest.FixtureRequest) -> Handoff:
+        """Return a read-only `handoff` with the values that all users of a wide fixture see."""
         if self._test is None:  # for an eager service, which is set up between two tests
             return Handoff()
         definition = definition_of(request)
@@ -138,6 +142,7 @@ class WideArguments:
             session.config.pluginmanager.register(self)
 
     def begin(self, item: pytest.Item) -> None:
+        """Hide our own fixtures from the arguments of wide ones, so that pytest's check of scopes passes."""
         if not self._takers:
             return
         hidden = {name for name in self._sources if has_ours(item, name)}

@@ -56,6 +56,7 @@ class Attempt:
         self.properties: Sequence[tuple[str, str]] = ()
 
     def add(self, report: pytest.TestReport) -> None:
+        """Update the attempt's verdict with the report of one phase."""
         if report.user_properties:
             properties = report.user_properties[:MOST_MESSAGES]
             self.properties = [(str(name), str(value)[:LONGEST_REASON]) for name, value in properties]
@@ -112,6 +113,7 @@ def _is_of_subtest(report: pytest.TestReport) -> bool:
 
 
 def _message(report: pytest.TestReport) -> str:
+    """Return the reason of a skip, or the message of a failure."""
     longrepr = report.longrepr
     text: object
     if report.skipped and hasattr(report, "wasxfail"):
@@ -180,6 +182,7 @@ class ProtocolHooks:
         session.config.pluginmanager.register(self, "xdepends-protocol")
 
     def _reset(self, block: Block | None) -> None:
+        """Forget the last test, before a new one begins."""
         self.attempt = Attempt()
         self._block = block
         self._failures: dict[int, tuple[pytest.TestReport, Failure]] = {}  # of this attempt, by identity
@@ -195,6 +198,7 @@ class ProtocolHooks:
         self._reset(block)
 
     def end(self) -> Result:
+        """End the current test, and return its result."""
         attempt, block = self.attempt, self._block
         self.test = None
         self.is_tearing_down = False
@@ -223,8 +227,7 @@ class ProtocolHooks:
         return self._block is not None
 
     def forget_instances(self) -> None:
-        """Forget which instances the ties have had, since fixtures are about to be set up again on
-        purpose."""
+        """Forget which instances the ties have had, since they are set up again on purpose."""
         self._instances.clear()
 
     @pytest.hookimpl(tryfirst=True)
@@ -321,6 +324,7 @@ class ProtocolHooks:
     def _report_as_blocked(
         self, block: Block, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
     ) -> None:
+        """Reword a blocked test's report as a failure, or as a skip at the test's own line."""
         is_ours = call.excinfo is not None and getattr(call.excinfo.value, "msg", None) == str(block)
         if is_ours and block.action == "fail":
             report.when = "call"  # FAILED, where a failed setup would be an ERROR
@@ -331,6 +335,7 @@ class ProtocolHooks:
             self._block = None  # another plugin's error, which is then the test's verdict
 
     def _note_instances(self, item: pytest.Item) -> None:
+        """Note the fixtures that were set up again since the last test of this one's tie."""
         assert self.test is not None
         for instance in local_instances(item):
             value = self._setups[instance.definition]
@@ -380,6 +385,8 @@ class ProtocolHooks:
     def _watched(
         self, finalizer: Callable[[], object], node: object, item: pytest.Item
     ) -> Callable[[], object]:
+        """Return a finalizer that also notes its time, and whose fixture has failed."""
+
         def watched() -> None:
             __tracebackhide__ = True
             began = clock.now()

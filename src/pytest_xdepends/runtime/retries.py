@@ -76,7 +76,10 @@ class RetryState:
 
     @property
     def may_start_over(self) -> bool:
-        """That would drop this attempt's reports, and a wide fixture's teardown error must not be lost."""
+        """Whether a retry is left and may be used.
+
+        It may not after a wide fixture's teardown error, which would be lost with this attempt's reports.
+        """
         return self.retries_left > 0 and not self._has_teardown_error
 
     @contextmanager
@@ -102,6 +105,7 @@ class RetryState:
             yield
 
     def start_over(self) -> None:
+        """Use up one retry: keep the failures of this attempt, and drop its results and reports."""
         self.retries_left -= 1
         for step, result in self.results.items():
             if result.verdict in (FAILED, ERROR):

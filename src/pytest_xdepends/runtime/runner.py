@@ -120,6 +120,7 @@ class Runner:
         self._session.config.pluginmanager.register(hooks)
 
     def _may_be_cut_short(self) -> bool:
+        """Return whether a signal may interrupt what is running. It may not in a cleanup or teardown."""
         test = self._protocol_hooks.test
         if self._is_setting_up_session:
             return True
@@ -175,6 +176,7 @@ class Runner:
         *,
         may_end_session: bool = False,
     ) -> Iterator[None]:
+        """Wrap pytest's protocol for one test, and run the retries after it."""
         retry = self._retry_of.get(test)
         self._protocol_hooks.may_end_session = may_end_session and not retry
         with self._attempt(test, block, slots):
@@ -185,6 +187,7 @@ class Runner:
 
     @contextmanager
     def _attempt(self, test: int, block: Block | None, slots: Slots) -> Iterator[None]:
+        """Wrap one attempt of a test: prepare our fixtures before it, and work out its result after."""
         protocol_hooks, retry, item = self._protocol_hooks, self._retry_of.get(test), self.items[test]
         self.changed = ""
         self._reporting_for(test)
@@ -220,6 +223,7 @@ class Runner:
                 self.result = retry.ended(test, self.result)
 
     def _end_attempt(self) -> Result:
+        """Return an attempt's result, without the time that its services took."""
         self.handoff_clients.end()
         result, services = self._protocol_hooks.end(), self._service_reports
         if services is None:
@@ -284,9 +288,7 @@ class Runner:
                 capture.suspend_global_capture()
 
     def _retry(self, retry: RetryState, test: int, slots: Slots, following: pytest.Item | None) -> None:
-        """Run a scenario again up to the step that has just ended, for as long as it fails and has retries
-        left.
-        """
+        """Run a scenario again up to the step that has just ended, while it fails and has retries left."""
         first, retries_left = self.result, retry.retries_left
         repeats = [(test, first.seconds, first.verdict)]
         try:
@@ -312,6 +314,7 @@ class Runner:
             self._report(retry)
 
     def _start_afresh(self, retry: RetryState, steps: list[int]) -> None:
+        """Tear down the fixtures of a failed attempt, and forget its steps' values and state."""
         scope = self._renewed_scope(retry, self.result.verdict)
         if scope is not self.items[steps[0]] or retry.is_scenario:
             self.tear_down_for(steps[0], scope)
@@ -335,16 +338,14 @@ class Runner:
         return file
 
     def _kept_for_retry(self, test: int, verdict: str) -> Any:
-        """Return the node that a failed attempt must leave up, even if the next test of the run is not in
-        it."""
+        """Return the node that a failed attempt must leave up, even if the next test is not in it."""
         retry = self._retry_of.get(test)
         if retry and retry.may_start_over and verdict in (FAILED, ERROR):
             return self._renewed_scope(retry, verdict).parent
         return None
 
     def _others_keep_state_in(self, file: pytest.File, steps: Sequence[int]) -> bool:
-        """Return whether a test outside the scenario has left state in this file's fixtures for a later
-        one."""
+        """Return whether a test outside the scenario has left state in this file's fixtures."""
         own, has_run = set(steps), self.verdicts
         for tie in self.plan.ties:
             last = tie.tests[-1]
@@ -356,6 +357,7 @@ class Runner:
         return False
 
     def _repeat(self, retry: RetryState, step: int, slots: Slots, following: pytest.Item | None) -> None:
+        """Run one step again, through pytest's whole protocol."""
         self.tear_down_for(step)
         self.is_repeating = True
         try:
@@ -379,6 +381,7 @@ class Runner:
             self._report(retry)
 
     def finish(self) -> None:
+        """Report what was withheld, and tear down every fixture that is still up."""
         self.report_withheld()
         self.tear_down_for(None)
         if self._last is None:  # it may have set services up all the same

@@ -52,6 +52,7 @@ class SessionStart:
         return (yield)
 
     def _is_the_same_for_all(self, definition: pytest.FixtureDef[object]) -> bool:
+        """Return whether every test would get one and the same instance of a session fixture."""
         samples = list({item.parent: item for item in self._items}.values())
         for item in samples:
             if (

@@ -90,6 +90,7 @@ class LateTeardowns:
     def _call_hooks(
         self, last: pytest.Item, following: pytest.Item | None, restore: Callable[[], None]
     ) -> None:
+        """Call the teardown hooks once more, leaving out a plugin that cannot bear a second call."""
         __tracebackhide__ = True
         config, hooks = last.config, last.ihook.pytest_runtest_teardown.get_hookimpls()
         tear_down = hook_of(
@@ -141,9 +142,7 @@ class HeldFixtures:
         self._own = [holder for holder in self._of_test.get(test, ()) if not self._holders[holder].service]
 
     def slots_for(self, request: pytest.FixtureRequest) -> dict[str, Any]:
-        """Return the slots for a wide fixture: those that it holds itself, else its scenario's, else its
-        test's.
-        """
+        """Return the slots for a wide fixture: its own, else its scenario's, else its test's."""
         itself = [holder for holder in self._own if request.fixturename in self._holders[holder].fixtures]
         lasting = [holder for holder in self._own if len(self._holders[holder].tests) > 1]
         holders = itself or lasting or self._own

@@ -71,6 +71,7 @@ class Backlog:
         return -self._bounds.seconds[test] - self._bounds.time_after[test], test
 
     def ended(self, test: int) -> None:
+        """Note a test's end, and move the head of its route past the tests that have ended."""
         self._has_ended[test] = True
         head = self._head[self._route[test]]
         if head != test:
@@ -120,6 +121,7 @@ class Backlog:
         return bisect_left(self._positions, test)
 
     def may_skip_to(self, worker: Worker, test: int) -> bool:
+        """Return whether a worker may pass over the unsent tests before this one."""
         skipped = self.unpinned.find(1, worker.position + 1, test)
         if skipped < 0:
             return True
@@ -129,8 +131,7 @@ class Backlog:
         return self._keeps_routes(place, test) or self._leaves_enough(place, test)
 
     def _keeps_routes(self, place: int, test: int) -> bool:
-        """Return whether each route that is still before `test` keeps a worker, without the one at
-        `place`."""
+        """Return whether each route before `test` keeps a worker, without the one at `place`."""
         routes = bisect_left(self._heads, test)
         if routes >= len(self._positions):
             return False
@@ -138,9 +139,7 @@ class Backlog:
         return all(self._positions[index + 1] <= self._heads[index] for index in range(place, routes))
 
     def _leaves_enough(self, place: int, test: int) -> bool:
-        """Return whether, at every point up to `test`, the workers behind it can do the work before it in
-        time.
-        """
+        """Return whether the workers behind can do all the work before `test` in time."""
         time_left, own_seconds = self.time_left(), self._bounds.seconds[test]
         point = test
         while True:
@@ -160,6 +159,7 @@ class Backlog:
                 return True
 
     def check(self, *, is_fully_staffed: bool) -> None:
+        """Check this object's invariants, for the tests."""
         first = self.unpinned.find(1)
         if first >= 0 and is_fully_staffed:
             require(self._positions[0] < first, "every unsent test has a worker behind it")
@@ -177,7 +177,7 @@ class _Work:
             for after, urgency, seconds in zip(bounds.time_after, bounds.urgency, bounds.seconds, strict=True)
         ]
         self._seconds = [0.0] * (len(unsent) + 1)
-        self._weighted = [0.0] * (len(unsent) + 1)  # by the time_after
+        self._weighted = [0.0] * (len(unsent) + 1)  # by the time that is left after each
         for test, seconds in enumerate(bounds.seconds):
             if unsent[test]:
                 self._seconds[test + 1] = seconds
@@ -190,6 +190,7 @@ class _Work:
                 self._weighted[parent] += self._weighted[index]
 
     def add(self, test: int, sign: int) -> None:
+        """Add a test's work to the sums, or with a `sign` of -1 take it out."""
         seconds = sign * self._bounds.seconds[test]
         weighted = seconds * self._time_after[test]
         self.total += seconds

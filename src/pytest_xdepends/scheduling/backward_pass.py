@@ -63,8 +63,9 @@ class Bounds:
         self.urgency = self.chains(self._lock_queues(progress.plan), {})
 
     def _time_after(self) -> list[float]:
-        """Return the least time from each test's end to that of the run: its longest chain of dependents, or
-        their work over all workers if that takes longer.
+        """Return the least time from each test's end to the run's.
+
+        That is its longest chain of dependents, or their work over all workers if that takes longer.
         """
         joins = len(self.edges) - len(self.seconds)
         seconds = list(self.seconds) + [0.0] * joins
@@ -81,8 +82,7 @@ class Bounds:
         return after[: len(self.seconds)]
 
     def _lock_queues(self, plan: Plan) -> dict[int, float]:
-        """Return, by test, the time until its locks have served it and all less urgent tests, and those
-        end."""
+        """Return, by test, the time until it and the less urgent tests on its locks have ended."""
         users: dict[str, list[int]] = defaultdict(list)
         for test, planned in enumerate(plan.tests):
             for lock in planned.locks:
@@ -117,8 +117,7 @@ class Bounds:
         return longest[:size]
 
     def slack(self, plan: Plan) -> list[float]:
-        """Return how long each test's fixture group has been ready when workers in serial order get past
-        it."""
+        """Return how long each test's fixture group has been ready when workers in serial order pass it."""
         size = len(self.seconds)
         reached = [work / self.workers for work in accumulate(self.seconds, initial=0.0)]
         groups = [test.fixture_group for test in plan.tests]
@@ -242,6 +241,7 @@ class _Routes:
         return True
 
     def fill(self) -> None:
+        """Put each test on a route, from the last to the first, and give it its priority."""
         priority, edges, size = self.priority, self._bounds.edges, len(self._plan.tests)
         for node in self._bounds.backwards:
             if node < size:
@@ -283,6 +283,7 @@ class _Routes:
         return self._slots[lock]
 
     def _route_for(self, test: int, end: float) -> int:
+        """Return the route for a test: its reserved one, its unit's, its fixture group's, or a free one."""
         if test in self._reservations:
             route, seconds = self._reservations[test]
             self._update(route, self._filled[route], self._reserved[route] - seconds)
@@ -314,6 +315,7 @@ class _Routes:
         return load + self._bounds.seconds[test] / 2 > level + cost / 2  # later cuts will raise the level
 
     def _update(self, route: int, filled: float, reserved: float) -> None:
+        """Set a route's filled and reserved time, and keep the routes sorted by load."""
         before = self._filled[route] + self._reserved[route]
         del self._by_load[bisect_left(self._by_load, (before, route))]
         insort(self._by_load, (filled + reserved, route))
@@ -322,8 +324,9 @@ class _Routes:
 
 
 def _pack(weights: Mapping[int, float], bins: int) -> list[list[int]]:
-    """Return the keys in each bin, spread evenly: the heaviest first into the lightest bin, then some
-    exchanges.
+    """Return the keys in each bin, spread evenly.
+
+    The heaviest goes first, into the lightest bin, and then some are exchanged.
     """
     contents: list[list[int]] = [[] for _ in range(bins)]
     loads = [(0.0, number) for number in range(bins)]

@@ -42,6 +42,7 @@ BACKGROUND = -1  # in place of a test, at the gate of a service that is set up e
 
 
 def holders_by_test(plan: Plan) -> dict[int, list[int]]:
+    """Return the numbers of the holders that each test belongs to."""
     found: dict[int, list[int]] = defaultdict(list)
     for number, holder in enumerate(plan.holders):
         for test in holder.tests:
@@ -50,6 +51,7 @@ def holders_by_test(plan: Plan) -> dict[int, list[int]]:
 
 
 def contiguous_holders(plan: Plan) -> set[int]:
+    """Return the holders whose tests run in a row on one worker, and need no further locks."""
     of_test = holders_by_test(plan)
     unit_of = {test: unit.tests[0] for unit in plan.units for test in unit.tests}
 
@@ -295,6 +297,7 @@ class Locks:
             self._used[gate(service)] += 1
 
     def _open_all(self, holders: Iterable[int]) -> list[int]:
+        """Give these holders their slots, and return the tests of those that had none yet."""
         tests: list[int] = []
         for holder in holders:
             if holder in self._open:
@@ -321,6 +324,7 @@ class Locks:
         return [lock for service in services for lock in self.leave_gate(service, test)]
 
     def leave_gate(self, service: str, test: int) -> list[str]:
+        """Free a service's gate if this test is at it, and return the locks that are freed."""
         if self._at_gate.get(gate(service)) != test:
             return []
         del self._at_gate[gate(service)]
@@ -331,6 +335,7 @@ class Locks:
         self._lifted.add(gate(service))
 
     def ended(self, test: int) -> list[str]:
+        """Note a test's end, and return the locks that are freed by it."""
         freed: list[str] = []
         for holder in self._of.get(test, ()):
             self._unended[holder] -= 1
@@ -364,6 +369,7 @@ class Locks:
         return freed
 
     def _close(self, holder: int) -> list[str]:
+        """Take a holder's slots back, and return the names of its locks."""
         if holder not in self._open:
             return []
         for lock, slots in self._open.pop(holder).items():
@@ -378,6 +384,7 @@ class Locks:
             heappush(self._queues[lock], holder)
 
     def check(self, sent: Iterable[int]) -> None:
+        """Check this object's invariants, for the tests."""
         for test in sent:
             require(self._open.keys() >= set(self._of.get(test, ())), "a sent test has its slots")
         had = [(lock, slot) for own in self._open.values() for lock, slots in own.items() for slot in slots]

@@ -77,6 +77,7 @@ class Affinity:
         return chunk is not None and any(worker.position < test for worker in chunk.inside)
 
     def idle_with_fixtures(self, test: int) -> list[Worker]:
+        """Return the idle workers that have this test's wide fixtures up."""
         if test not in self.chunk_of:
             return []
         fixture_group = self.chunk_of[test].fixture_group
@@ -152,6 +153,7 @@ class Placement:
         return None
 
     def may_take(self, worker: Worker, test: int) -> bool:
+        """Return whether the rule of order lets a worker run this test next."""
         if test == worker.next_pinned():
             is_in_reach = test < self._next_divider(worker)
         else:
@@ -179,6 +181,7 @@ class Placement:
         return test
 
     def _position_in_any_order(self, worker: Worker, test: int) -> int:
+        """Return a worker's position after a test, in a run whose workers may go back."""
         own = worker.next_pinned()
         tests = self._plan.tests
         if own is None or not tests[own].fixture_group:
@@ -202,6 +205,7 @@ class Placement:
         return own
 
     def _next_divider(self, worker: Worker) -> int:
+        """Return the divider that a worker must not pass while a test before it is ready."""
         dividers, size = self._plan.dividers, len(self._plan.tests)
         if not dividers:
             return size
@@ -211,6 +215,7 @@ class Placement:
         return dividers[bisect_right(dividers, first)]
 
     def _candidates(self, worker: Worker) -> Iterator[int | None]:
+        """Yield the ready tests that a worker might take, the most suitable first."""
         ready = self._ready
         start, stop = worker.position + 1, min(self._limit(worker), self._next_divider(worker))
         best = ready.best(start, stop)
@@ -309,6 +314,7 @@ class AloneTests:
         return None
 
     def is_worth_a_drain(self, test: int) -> bool:
+        """Return whether to let all workers run empty now, for a test that runs alone."""
         has_dependents = self._bounds.time_after[test] > 0
         if has_dependents and self._placement.is_pressing(test) and self.worker_for(test):
             return True
@@ -320,8 +326,10 @@ class AloneTests:
 
 
 def guess_after(test: int, worker: Worker, plan: Plan, backlog: Backlog, table: WorkerTable) -> int | None:
-    """Return the nearest test that the worker might get, so that a scope stays up while it has such a
-    test."""
+    """Return the nearest test that the worker might get next.
+
+    A scope then stays up while it has such a test.
+    """
     own = worker.next_pinned()
     if worker.is_single_use:
         return own
@@ -344,8 +352,9 @@ def guess_after(test: int, worker: Worker, plan: Plan, backlog: Backlog, table: 
 
 
 def guess_to_end_scopes(test: int, worker: Worker, plan: Plan, guess: int | None) -> int | None:
-    """Return a next test that makes a holder's last test end the scopes that a serial run would, before its
-    locks are free.
+    """Return a next test that makes a holder's last test end the scopes that a serial run would.
+
+    They have to end before its locks are free.
     """
     own = worker.next_pinned()
     needs_them_again = own is not None and plan.is_inside(own, plan.tests[test].scope)

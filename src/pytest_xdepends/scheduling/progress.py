@@ -39,7 +39,7 @@ _ABSENT, _NEVER_STARTED, _STARTED = range(3)  # ordered, so that a group has the
 def parallel_edges(plan: Plan, slots: Mapping[str, int]) -> Edges:
     """Return the plan's edges, with those that only a parallel run needs.
 
-    Like all others, they point back.
+    Like all others, they make a test wait for an earlier one. `slots` has the sizes of the locks.
     """
     edges = list(plan.edges)
     if plan.strict_batches:
@@ -171,9 +171,7 @@ class Progress:
         return None
 
     def _stage_held_back(self, test: int, cause: Cause) -> str:
-        """Return the test's stage, if that is blocked by this cause, and the test does not name the cause
-        itself.
-        """
+        """Return the test's stage if this cause blocks the test only by blocking that, or else ""."""
         planned, edges = self.plan.tests[test], self.plan.edges[test]
         if not planned.stage or any(self.plan.label(other) == cause.id for other, _ in edges):
             return ""
@@ -202,6 +200,7 @@ class Progress:
         return self.plan.tests[test].cleanup and self.unstarted_setup(test) is None
 
     def _note(self, test: int, result: Result) -> None:
+        """Store whether a test has started, and the cause that it passes on."""
         if cause := result.as_cause(self.plan.tests[test].id):
             self._causes[test] = cause
         if result.teardown_error:
@@ -209,6 +208,7 @@ class Progress:
         self._started[test] = _STARTED if result.started else _NEVER_STARTED
 
     def _release(self, node: int) -> list[int]:
+        """Mark a node as ended, and return the nodes that now wait for nothing."""
         self.ended[node] = True
         ready = []
         waiting = self.waiting
@@ -231,6 +231,7 @@ class Progress:
         return rest
 
     def _judge_join(self, node: int) -> None:
+        """Work out the cause that a join passes on, and whether any of its tests has started."""
         if node >= len(self.plan.edges):
             return  # a barrier, which passes nothing on
         join = self.plan.joins[node - self.size]

@@ -50,6 +50,7 @@ class ReadyTests:
             self._show(test)
 
     def remove(self, test: int) -> None:
+        """Remove a test, whether it is listed or parked at a lock."""
         if test in self._parked_with:
             wants = self._parked_with.pop(test)
             queue = self._queues[wants]
@@ -71,6 +72,7 @@ class ReadyTests:
             test = self._listed.find(1, test + 1, chunk.stop)
 
     def _show(self, test: int) -> None:
+        """Enter a test's rank in the tree, so that searches find it."""
         self._unclaimed[test] = True
         tree, rank, node = self._tree, self._rank[test], self._size + test
         while node and tree[node] > rank:
@@ -78,6 +80,7 @@ class ReadyTests:
             node >>= 1
 
     def _hide(self, test: int) -> None:
+        """Take a test's rank out of the tree, so that searches pass it by."""
         self._unclaimed[test] = False
         tree, rank, node = self._tree, self._rank[test], self._size + test
         lowest = self._size
@@ -162,8 +165,10 @@ class ReadyTests:
         return self.unpark(reserving) + self._wake_best(locks, test)
 
     def _wake_best(self, locks: Iterable[str], test: int) -> list[int]:
-        """Bring back the best test of each queue that can go on, and the best after `test`, whose worker may
-        be past the former."""
+        """Bring back the best test of each queue that can go on.
+
+        The best after `test` comes back too, since that test's worker may be past the other.
+        """
         ranks: set[int] = set()
         for lock in locks:
             if not self._queues_at.get(lock) or not self._locks.is_free((lock, 1)):
@@ -192,6 +197,7 @@ class ReadyTests:
         return self._unpark([self._rank[test] for test in tests if test in self._parked_with])
 
     def _unpark(self, ranks: Sequence[int]) -> list[int]:
+        """Move the tests with these ranks from their locks' queues back to the list, and return them."""
         tests = [self._by_rank[rank] for rank in ranks]
         for test in reversed(tests):
             self.remove(test)
@@ -199,6 +205,7 @@ class ReadyTests:
         return tests
 
     def check(self, expected: Iterable[int]) -> None:
+        """Check this object's invariants, for the tests."""
         listed = [test for test in range(self._size) if self._listed[test]]
         require(sorted([*listed, *self._parked_with]) == sorted(expected), "a ready test is listed or parked")
         ranks = [self._rank[test] for test in listed if self._unclaimed[test]]

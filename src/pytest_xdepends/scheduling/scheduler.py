@@ -75,8 +75,11 @@ class Scheduler:
         entry_costs: Sequence[float] = (),
         any_order: bool = False,
     ) -> None:
-        """`seconds` and `entry_costs` are the estimates for tests and for fixture groups. `slots` has the
-        sizes of the locks with more than one, and `workers` is how many tests may run at once."""
+        """Prepare to schedule a plan.
+
+        `seconds` and `entry_costs` are the estimates for tests and for fixture groups. `slots` has the sizes
+        of the locks with more than one, and `workers` is how many tests may run at once.
+        """
         self.plan = plan
         self.progress = Progress(plan, parallel_edges(plan, slots), stops_at_checkpoints=True)
         self.is_stopped = False
@@ -155,6 +158,7 @@ class Scheduler:
             self._units.spares[worker] = None
 
     def ended(self, name: str, test: int, result: Result) -> None:
+        """Note that a worker has ended a test, and make ready what has waited for it."""
         worker = self.workers[name]
         worker.has_ended_scopes = False
         worker.reached = test
@@ -184,6 +188,7 @@ class Scheduler:
                 self._list(test)
 
     def returned(self, name: str, tests: Sequence[int]) -> None:
+        """Note that a worker has given queued tests back, and make them ready again."""
         worker = self.workers[name]
         worker.is_recalling = False
         self._prefetch.given_back(worker, len(tests))
@@ -252,6 +257,7 @@ class Scheduler:
         self._admit(self._pass(self._checkpoints.lost(name)))
 
     def stop(self) -> None:
+        """Stop the run: recall queued tests, and drop all that are not cleanups."""
         if self.is_stopped:
             return
         self.is_stopped = True
@@ -266,6 +272,7 @@ class Scheduler:
     # Decisions
 
     def dispatch(self) -> list[Instruction]:
+        """Decide what can start now, and return the instructions for the workers."""
         self._start_services()
         if not self._serve_alone():
             self._serve_pinned()
@@ -282,6 +289,7 @@ class Scheduler:
         return instructions
 
     def _start_services(self) -> None:
+        """Have idle workers start the eager services that are ready."""
         if self.is_stopped or self._locks.alone is not None:
             return
         while service := self._services.next_startable():
@@ -308,6 +316,7 @@ class Scheduler:
         return self._states.of[test] == READY and self._locks.admit(test) and not self.plan.tests[test].alone
 
     def _serve_pinned(self) -> None:
+        """Send each idle worker its next pinned test, if that is ready."""
         for worker in list(self._with_ready_pins):
             own = worker.next_pinned()
             if worker.queue or own is None or self._states.of[own] != READY:
@@ -318,6 +327,7 @@ class Scheduler:
                     self._send(worker, own)
 
     def _serve_isolated(self) -> None:
+        """Send ready isolated tests to spare single-use workers."""
         while (test := self._next_isolated()) is not None:
             spare = next(filter(self._table.has_room_for, self._units.spares), None)
             if spare is None:
@@ -332,6 +342,7 @@ class Scheduler:
         return self._ready_isolated.best(0, self.progress.size)
 
     def _serve_idle(self) -> None:
+        """Offer the ready tests to the idle workers."""
         for test in self._fresh:
             if self._ready.is_listed(test) and (worker := self._table.idle_behind(test)):
                 self._offer(worker)
@@ -356,6 +367,7 @@ class Scheduler:
         return bool(worker.queue)
 
     def _fill_queues(self) -> None:
+        """Queue more tests on the workers whose tests have been short."""
         for worker in list(self._changed):
             if self.is_stopped or worker.streak <= 1 or not worker.queue:
                 continue
@@ -363,6 +375,7 @@ class Scheduler:
                 self._fill(worker, self._prefetch.depth(worker, self._backlog.even_share()))
 
     def _fill(self, worker: Worker, depth: int) -> None:
+        """Queue tests on a worker up to this depth, other than those that should start at once."""
         while len(worker.queue) < depth and self._prefetch.may_follow(worker.queue[-1]):
             test = self._placement.next_test(worker)
             if test is None or not self._prefetch.may_queue(test):
@@ -458,6 +471,7 @@ class Scheduler:
                     self.waits.made_ready(node, self.progress.last_awaited.pop(node))
 
     def _list(self, test: int) -> None:
+        """Put a ready test where the workers that may run it will look."""
         if self.plan.tests[test].alone:
             self._alone.add(test)
         elif test in self._units.worker_of:
@@ -468,6 +482,7 @@ class Scheduler:
             self._ready.add(test)
 
     def _unlist(self, test: int) -> None:
+        """Take a test out of the ready ones."""
         if self.plan.tests[test].alone:
             self._alone.remove(test)
         elif test in self._units.isolated:
@@ -492,6 +507,7 @@ class Scheduler:
         return self.progress.end(test, Result(NOT_RUN))
 
     def _send(self, worker: Worker, test: int) -> None:
+        """Give a test to a worker: pin its unit there, take its locks, and make the instruction."""
         wants = self._locks.wants(test)
         if not worker.queue:
             has_idle = len(self._table.busy) + 1 < self._table.capacity and worker in self._changed
@@ -535,6 +551,7 @@ class Scheduler:
             self._with_ready_pins[worker] = None
 
     def _end(self, test: int, result: Result) -> None:
+        """End a test: free its locks, retire its single-use worker, and admit its dependents."""
         self._states.move(test, ENDED)
         self._backlog.ended(test)
         self.waits.ended(test)
@@ -548,6 +565,7 @@ class Scheduler:
         self._admit(self.progress.end(test, result))
 
     def _put_back(self, test: int) -> None:
+        """Make a sent test unsent and ready again."""
         self._units.put_back(test)
         if test not in self._units.isolated:
             self._backlog.put_back(test, is_pinned=test in self._units.worker_of)
@@ -557,6 +575,7 @@ class Scheduler:
     # Moves of locks
 
     def _free_locks(self, test: int) -> None:
+        """Free the locks that end with a test, and end the locked services that it was the last to use."""
         if self._locks.concern(test):
             self.waits.about_to_free(self._locks.held_by(test))
             self._wake(self._locks.ended(test), test)
@@ -575,6 +594,7 @@ class Scheduler:
     # Moves of workers
 
     def _forget(self, worker: Worker) -> None:
+        """Remove a worker from all tables."""
         self._table.remove(worker)
         self._with_ready_pins.pop(worker, None)
         self._changed.pop(worker, None)

@@ -68,6 +68,7 @@ class Waits:
             self.of[test] = Wait(TIE if is_pinned else ORDER_OF_WORKERS, self._last_ended)
 
     def _obstacle(self, test: int, wants: Sequence[Want]) -> str:
+        """Return what has kept a test from starting until now, or "" if it only lacked a worker."""
         tests, unit = self._plan.tests, self._unit_of.get(test)
         if test in self._made_ready and self._last_ended is not None:
             return self._kind_of_edge(test, self._made_ready[test])
@@ -84,6 +85,7 @@ class Waits:
         return ""
 
     def _kind_of_edge(self, test: int, other: int) -> str:
+        """Return the kind of wait that the edge from a test to this node stands for."""
         plan, unit = self._plan, self._unit_of.get(test)
         kinds = {kind for node, kind in plan.edges[test] if node == other}
         is_tied = unit is not None and unit is self._unit_of.get(other)

@@ -172,6 +172,7 @@ class WorkerTable:
         self._enter(worker)
 
     def queue(self, worker: Worker, test: int, position: int) -> None:
+        """Append a test to a worker's queue, and move the worker to this position."""
         self._leave(worker)
         if worker.queue:
             self.with_queue[worker] = None
@@ -182,6 +183,7 @@ class WorkerTable:
         self._enter(worker)
 
     def unqueue(self, worker: Worker, test: int) -> None:
+        """Take a test off a worker's queue. The worker is idle if that was its last."""
         worker.queue.remove(test)
         if len(worker.queue) < 2:
             self.with_queue.pop(worker, None)
@@ -249,6 +251,7 @@ class WorkerTable:
         return self.workers[self._idle[place - 1][1]]
 
     def check(self) -> None:
+        """Check this object's invariants, for the tests."""
         ordinary = [worker for worker in self.workers.values() if not worker.is_single_use]
         idle = sorted((worker.position, worker.name) for worker in ordinary if self._is_idle(worker))
         busy = {worker for worker in self.workers.values() if worker.queue}
@@ -332,6 +335,7 @@ class Units:
         return tests
 
     def check(self, workers: Sequence[Worker]) -> None:
+        """Check this object's invariants, for the tests."""
         for test, unit in self.of.items():
             require(self.worker_of.get(test) is self.worker_of.get(unit.tests[0]), "a unit has one worker")
         for worker in workers:

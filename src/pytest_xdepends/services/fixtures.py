@@ -109,6 +109,7 @@ class SharedFixtures:
         self._is_debugging = True
 
     def provide(self, spec: SharedSpec, request: pytest.FixtureRequest) -> object:
+        """Return a shared fixture's value for the running test. It is pytest's fixture function."""
         __tracebackhide__ = True
         if os.getpid() != self._process:
             pytest.fail(f"the shared fixture {spec.name} cannot be used {FORKED}", pytrace=False)
@@ -141,8 +142,9 @@ class SharedFixtures:
         return self._session.config.hook.pytest_xdepends_pause_timer() or nullcontext()
 
     def received(self, names: Sequence[str] | None = None) -> list[Provided]:
-        """Return the services of the current test, which has asked for fixtures with these names, or else
-        all.
+        """Return the services that this process holds.
+
+        With `names`, return only the current test's planned ones and those with these names.
         """
         found = []
         for key, held in self._held.items():
@@ -157,6 +159,7 @@ class SharedFixtures:
         return self._plan.tests[self.test].shared
 
     def _key(self, definition: pytest.FixtureDef[object]) -> str:
+        """Return the key of the service that a shared fixture is for the current test."""
         fixture = self._keys.get(definition, f"{definition.argname}@")  # it may have been registered late
         for key in self._planned():
             if self._services[key].fixture == fixture:
@@ -164,6 +167,10 @@ class SharedFixtures:
         return fixture
 
     def _obtain(self, key: str, spec: SharedSpec, request: pytest.FixtureRequest) -> Provided:
+        """Return a service's value, from its owner or by setting it up here.
+
+        Its failure or skip is raised for this test.
+        """
         __tracebackhide__ = True
         if key in self._errors:  # for a test that a plugin runs again
             raise self._errors[key]
@@ -200,6 +207,7 @@ class SharedFixtures:
         return self._held[key]
 
     def _limit(self, phase: str, key: str, timeout: float | None, grace: float = GRACE) -> Limit:
+        """Return the limit on the wait for a service's setup or teardown."""
         return Limit(
             f"the {phase} of the shared {fixture_id(key)}",
             self._announce,
@@ -269,8 +277,7 @@ class SharedFixtures:
                 set_up()
 
     def _completed(self, provided: Provided, began: float) -> Provided:
-        """Return a service's value with its time, and with what the setup of its session fixtures has
-        done."""
+        """Return a service's value with its time, and what its session fixtures' setup has done."""
         provided = provided._replace(seconds=clock.now() - began)
         if watch := self._argument_watches.get(self._group(provided.service)):
             environment = {**watch.environment, **provided.environment}
@@ -380,6 +387,7 @@ class SharedFixtures:
                 self._release(key, held)
 
     def _release(self, key: str, held: Held) -> None:
+        """Give a service up. Its owner waits for the other users, and then tears it down."""
         __tracebackhide__ = True
         while not held.has_settled.wait(PAUSE):  # a setup in the background has its own limit
             continue

@@ -72,6 +72,7 @@ class Body:
             raise
 
     def tear_down(self) -> None:
+        """Run the finalizers, the last first. A failure does not keep the others from running."""
         __tracebackhide__ = True
         if self._finalizers:
             try:
@@ -101,6 +102,7 @@ class Body:
             self.tear_down()
 
     def _first_value(self, made: Any) -> object:
+        """Return what a fixture's function has returned or yields, and arrange for its teardown."""
         __tracebackhide__ = True
         if not inspect.isgenerator(made):
             return made
@@ -119,6 +121,7 @@ class Body:
             pytest.fail(f"the shared fixture {self.name} has more than one yield", pytrace=False)
 
     def _encoded(self, value: object) -> str:
+        """Return a fixture's value as JSON text. Raises HandoffError if it cannot be sent."""
         __tracebackhide__ = True
         if value is NO_VALUE:
             pytest.fail(f"the shared fixture {self.name} did not yield a value", pytrace=False)
@@ -153,6 +156,7 @@ def take_arguments(
 
 
 def _check_lifetime(fixture: str, argument: pytest.FixtureDef[object]) -> None:
+    """Fail if a shared fixture takes a fixture that may end before it does."""
     __tracebackhide__ = True
     if argument.params:
         what = "has parameters"
@@ -193,6 +197,7 @@ class MainThreadHost:
         self._watch = watch
 
     def set_up(self, limit: Limit) -> Provided:
+        """Run the fixture's setup while watching it, and return what it has provided."""
         __tracebackhide__ = True
         watch = self._watch
         try:
@@ -212,6 +217,7 @@ class MainThreadHost:
         )
 
     def tear_down(self, limit: Limit) -> None:
+        """Run the fixture's teardown, and then end the processes that it has left."""
         __tracebackhide__ = True
         is_clean = False
         try:
@@ -246,6 +252,7 @@ class ThreadHost(MainThreadHost):
         self._cancel: Callable[[], object] = self._interrupt_thread
 
     def _run_setup(self, limit: Limit) -> str:
+        """Start the fixture's thread, wait for its setup, and return the value as JSON text."""
         __tracebackhide__ = True
         # A daemon, so that the process need not wait for one that has been given up.
         self._thread = Thread(
@@ -262,6 +269,10 @@ class ThreadHost(MainThreadHost):
         self._wait(self._has_ended, limit)
 
     def _wait(self, event: Event, limit: Limit) -> None:
+        """Wait for the thread to reach an event, and raise its error here.
+
+        If the wait ends early, cancel it.
+        """
         __tracebackhide__ = True
         try:
             wait_until(event, limit)
@@ -280,6 +291,7 @@ class ThreadHost(MainThreadHost):
         ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(KeyboardInterrupt))
 
     def _live(self) -> None:
+        """Set the fixture up, wait until it may end, and tear it down. This is the thread's body."""
         __tracebackhide__ = True
         try:
             if self._body.is_async:

@@ -39,6 +39,7 @@ class ServiceReports:
         config.pluginmanager.register(self)
 
     def begin(self, test: int) -> None:
+        """Start on a new test, and note how long its services' logs are so far."""
         self._sharing.test = test
         self._seconds = self._sharing.seconds
         self._received = {}

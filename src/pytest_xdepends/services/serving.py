@@ -41,6 +41,7 @@ class Readiness(NamedTuple):
 def serving(
     command: Any, ready: object, timeout: float, options: dict[str, Any]
 ) -> Iterator[subprocess.Popen[Any]]:
+    """Run a server in this block. The block starts once the server is ready."""
     __tracebackhide__ = True
     readiness = _readiness(ready)
     name = (
@@ -107,6 +108,7 @@ def _wait(process: subprocess.Popen[Any], readiness: Readiness, timeout: float) 
 
 
 def _readiness(ready: object) -> Readiness:
+    """Return how to tell that a server is ready, from the argument `ready=`."""
     __tracebackhide__ = True
     if callable(ready):
         return _of_function(ready)
@@ -122,6 +124,8 @@ def _readiness(ready: object) -> Readiness:
 
 
 def _of_function(function: Callable[[], object]) -> Readiness:
+    """Return the readiness check that calls a function."""
+
     def is_taken() -> bool:
         with suppress(Exception):
             return bool(function())
@@ -132,15 +136,15 @@ def _of_function(function: Callable[[], object]) -> Readiness:
 
 
 def _of_url(url: str) -> Readiness:
+    """Return the readiness check that requests a URL."""
     parts = urlsplit(url)
     host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
     path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
 
     def check() -> str:
         connection = HTTPConnection(host, port, timeout=ONE_TRY)
-        if (
-            parts.scheme == "https"
-        ):  # a server for tests signs its own certificate, and nothing secret is sent
+        if parts.scheme == "https":
+            # A server for tests signs its own certificate, and nothing secret is sent.
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
             connection = HTTPSConnection(host, port, timeout=ONE_TRY, context=context)
@@ -175,6 +179,7 @@ class ServerOutput:
 
     @contextmanager
     def following(self) -> Iterator[None]:
+        """Add the server's output to the reports of failures, from this block on."""
         __tracebackhide__ = True
         self._manager.register(self)
         try:

@@ -80,6 +80,7 @@ class ServiceTable:
         self._ending: dict[str, set[str]] = {}  # with the workers that have been asked to end it
 
     def handle(self, worker: str, request: messages.AboutService, reply: Reply) -> None:
+        """Handle a process's message about a service, and send the answers that are due."""
         service = request.service
         if service in self._ledger.kept_services and service not in self._owners:
             self._owners[service] = KEEPER
@@ -112,6 +113,7 @@ class ServiceTable:
         self._go_on_ending()
 
     def _assign(self, service: str, claimant: str) -> None:
+        """Choose a service's owner: the first to ask, or the owner of the others in its group."""
         owner = claimant
         if service in self._groups and self._only_owner:
             owner = self._only_owner
@@ -164,6 +166,7 @@ class ServiceTable:
         return gone
 
     def _provide(self, provided: Provided) -> None:
+        """Store a service's value or failure, and tell the ledger and the scheduler."""
         self._provided[provided.service] = provided
         self._ledger.service_settled(provided, self._owners[provided.service])
         if provided.report:
@@ -172,6 +175,7 @@ class ServiceTable:
             self._listener.service_settled(provided.service, provided.cause)
 
     def _answer(self, service: str) -> None:
+        """Answer those that wait for a service's value, and its owner once nobody else uses it."""
         while service in self._provided and self._claims[service]:
             provided = self._provided[service]
             worker, reply = self._claims[service].pop(0)
@@ -195,6 +199,7 @@ class ServiceTable:
         return provided.text is not None and self._owners[service] != KEEPER
 
     def _go_on_ending(self) -> None:
+        """Ask the next processes to give up each service that is to end: users first, then the owner."""
         for service, asked in list(self._ending.items()):
             if not self._is_up(service):
                 del self._ending[service]

@@ -42,6 +42,7 @@ class SetupWatch:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
+        """Note the children, environment variables and change of folder that this block makes."""
         __tracebackhide__ = True
         _listen_for_changes()
         before, folder = os.environ.copy(), os.getcwd()
@@ -77,6 +78,7 @@ class SetupWatch:
 
     @contextmanager
     def starting(self, child: Popen[Any], options: dict[str, Any]) -> Iterator[None]:
+        """Make the child that starts in this block belong to the service, with its output in a log."""
         self.owner.prepare(options)
         inherited = [stream for stream in ("stdout", "stderr") if options.get(stream) is None]
         if inherited and self._captures:  # or it would write into the capture of whichever test runs here
@@ -108,6 +110,8 @@ class SetupWatch:
 
 @cache
 def _listen_for_changes() -> None:
+    """Install the audit hook that tells a setup of changes to the environment and the folder."""
+
     def listen(event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("os.putenv", "os.unsetenv", "os.chdir", "os.system"):
             if isinstance(setup := current_setup.get(), SetupWatch):
@@ -122,6 +126,7 @@ def sizes(logs: Sequence[str]) -> dict[str, int]:
 
 
 def added_text(logs: Sequence[str], since: dict[str, int]) -> str:
+    """Return the end of what has been added to these logs since they had these sizes."""
     texts = []
     for log, size in sizes(logs).items():
         with suppress(OSError), open(log, "rb") as file:

@@ -99,6 +99,7 @@ def has_pytest_ordering(config: pytest.Config) -> bool:
 
 
 def is_order_edge(mark: pytest.Mark, in_force: str) -> bool:
+    """Return whether an order mark makes tests wait, under this `--depends-order-marks`."""
     if mark.name not in ("order", "run"):
         return False
     if in_force == "relative":

@@ -145,6 +145,7 @@ def _find(scope: str, ignore_unknown: bool, resolver: Resolver, text: str, place
 
 
 def _in_file(resolver: Resolver, text: str, place: Place, within: str) -> list[Test]:
+    """Return the tests that a name means in the scope of a class or module."""
     exact = resolver.catalog.exact
     from_outermost_class = "::".join([*within.split("::")[:2], text])
     return (
@@ -156,9 +157,7 @@ def _in_file(resolver: Resolver, text: str, place: Place, within: str) -> list[T
 
 
 def _inherited_method(resolver: Resolver, text: str, place: Place) -> list[Test]:
-    """Return the test that `Base::test` or a bare `test` means, when it is written in a base class of the
-    asking test's class.
-    """
+    """Return the test that `Base::test` or `test` means in a mark that a class inherits."""
     owner, _, name = text.rpartition("::")
     for base in getattr(place.cls, "__mro__", ())[1:]:
         if owner in ("", base.__name__) and hasattr(base, name.partition("[")[0]):
@@ -167,6 +166,7 @@ def _inherited_method(resolver: Resolver, text: str, place: Place) -> list[Test]
 
 
 def _across_files(resolver: Resolver, text: str, place: Place, within: str) -> list[Test]:
+    """Return the tests that a name means in the scope of a package or the session."""
     path, rest = split_path(text)
     files = [posixpath.normpath(posixpath.join(place.base, path))]
     if path.endswith(".py"):
@@ -235,6 +235,7 @@ def _names_fixed_cases(tests: Sequence[Test]) -> bool:
 
 
 def _unwrapped(function: Any) -> Any:
+    """Return the plain function behind a method or decorator, or None if there is none."""
     if hasattr(function, "__wrapped__"):
         function = inspect.unwrap(function)
     function = getattr(function, "__func__", function)
@@ -244,6 +245,7 @@ def _unwrapped(function: Any) -> Any:
 
 
 def dependency_names(tests: Sequence[Test], with_node_ids: bool) -> Iterator[str]:
+    """Yield the lines of `--list-dependency-names`."""
     ids: dict[str, list[str]] = defaultdict(list)
     for test in tests:
         parts = test.bare.removeprefix(f"{test.place.base}/").split("::")
@@ -262,6 +264,7 @@ def dependency_names(tests: Sequence[Test], with_node_ids: bool) -> Iterator[str
 
 
 def processed_dependencies(tests: Sequence[Test], linker: Linker) -> Iterator[str]:
+    """Yield the lines of `--list-processed-dependencies`."""
     yield "Dependencies:"
     for test in sorted(tests, key=lambda test: test.id):
         found = {f"{remark.text} (MISSING)" for remark in linker.missing.get(test, ())}

@@ -59,6 +59,7 @@ def is_active() -> bool:
 
 
 def database_use(item: Any) -> int:
+    """Return how a test uses the database: not at all, with a rollback, or with a flush."""
     django, cls = sys.modules["django.test"], getattr(item, "cls", None)
     if cls and issubclass(cls, django.TransactionTestCase):
         if issubclass(cls, django.TestCase):
@@ -76,9 +77,7 @@ def database_use(item: Any) -> int:
 
 
 def rollback_hint(item: Any, earlier: Sequence[Any]) -> str | None:
-    """Return a hint for a failed test if it may miss its direct prerequisites' rows, which have been rolled
-    back.
-    """
+    """Return a hint for a failed test whose prerequisites' rows have been rolled back."""
     if not is_active() or database_use(item) == NO_DATABASE:
         return None
     if all(database_use(one) == NO_DATABASE for one in earlier):
@@ -91,6 +90,7 @@ def rollback_hint(item: Any, earlier: Sequence[Any]) -> str | None:
 
 
 def _find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
+    """Yield each test that uses the database. It counts as a writer unless it rolls back."""
     for index, test in enumerate(tests):
         use, unblocks = database_use(test.item), _unblocks(test)
         if use != NO_DATABASE or unblocks:
@@ -99,9 +99,7 @@ def _find_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
 
 
 def _unblocks(test: Test) -> bool:
-    """Return whether the test, or a fixture that is run for it alone, reaches the database outside a
-    transaction.
-    """
+    """Return whether a test or its function fixtures reach the database outside a transaction."""
     for definition in definitions_of(test.item):
         if definition.scope == "function" and "django_db_blocker" in definition.argnames:
             if not definition.func.__module__.startswith("pytest_django"):

@@ -42,6 +42,7 @@ class OrderMarks:
         return position(test.item), tuple(map(id, _relative_marks(test)))
 
     def orderings(self, tests: Sequence[Test], setting: str) -> Iterator[Ordering]:
+        """Yield what the order marks make each test wait for."""
         marked = []
         if self._config.pluginmanager.has_plugin("orderingplugin"):
             marked = [(index, mark) for index, test in enumerate(tests) for mark in _relative_marks(test)]
@@ -57,8 +58,9 @@ def _relative_marks(test: Test) -> list[pytest.Mark]:
 
 
 def position(item: pytest.Item) -> Position:
-    """Return the key by which pytest-order sorts a test: numbers from 0 up, then tests without one, then
-    negative numbers.
+    """Return the key by which pytest-order sorts a test.
+
+    Numbers from 0 up come first, then tests without a number, then negative numbers.
     """
     words = getattr(sys.modules.get("pytest_order.sorter"), "orders_map", {})
     for mark in item.iter_markers("order") if item.config.pluginmanager.has_plugin("orderingplugin") else ():
@@ -141,6 +143,7 @@ def _relative(tests: Sequence[Test], marked: list[tuple[int, pytest.Mark]]) -> I
 def _numbered(
     config: pytest.Config, tests: Sequence[Test], positions: list[Position], *, is_by_file: bool
 ) -> Iterator[Ordering]:
+    """Yield orderings that make the tests of each order number wait for those of the one before."""
     scope, level = config.getoption("order_scope", None), int(config.getoption("order_scope_level", 0) or 0)
     sorted_apart: dict[object, list[int]] = defaultdict(list)
     for index, test in enumerate(tests):

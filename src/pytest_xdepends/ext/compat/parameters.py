@@ -40,9 +40,7 @@ def chosen_fixtures(params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def pytest_xdepends_parameters(params: Mapping[str, Any]) -> Mapping[str, object]:
-    """Return a case's parameters under the names that the test has given them, with values that can be
-    compared.
-    """
+    """Return a case's parameters under the test's own names, as comparable values."""
     if "pytest_cases" not in sys.modules:
         return params
     try:
@@ -52,6 +50,7 @@ def pytest_xdepends_parameters(params: Mapping[str, Any]) -> Mapping[str, object
 
 
 def _as_written(params: Mapping[str, Any]) -> dict[str, object]:
+    """Return the parameters of a case, with those that pytest-cases has wrapped unwrapped."""
     written = {name: _comparable(value, params) for name, value in params.items()}
     for name, value in params.items():
         if _is_a(value, "ProductParamAlternative"):
@@ -63,6 +62,7 @@ def _as_written(params: Mapping[str, Any]) -> dict[str, object]:
 
 
 def _comparable(value: Any, params: Mapping[str, Any]) -> object:
+    """Return a value that is equal for two of pytest-cases' parameters that mean the same."""
     if _is_a(value, "MultiParamAlternative"):
         return _comparable(params.get(value.alternative_name), params)
     if _is_a(value, "FixtureParamAlternative"):
@@ -128,6 +128,7 @@ def pytest_xdepends_uses(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
 
 
 def _uses_of_steps(tests: Sequence[Test]) -> Iterator[tuple[int, Use]]:
+    """Yield uses that tie the cases which pytest-steps has made of one test."""
     if "pytest_steps" not in sys.modules:
         return
     keys = Keys()

@@ -200,9 +200,7 @@ class Syrupy:
 
 
 def keep_output_folder(session: pytest.Session) -> None:
-    """Keep pytest-playwright from emptying its output folder in a process that starts late, when others may
-    have used it.
-    """
+    """Keep pytest-playwright from emptying its output folder in a process that starts late."""
     for definition in all_fixture_definitions(session):
         if definition.argname == "delete_output_dir":
             if definition.func.__module__.startswith("pytest_playwright"):

@@ -52,6 +52,7 @@ class DynamicDependencies:
         return {test: number for number, test in enumerate(self._tests)}
 
     def _check(self, scope: str, names: Iterable[str], node: pytest.Item) -> None:
+        """Skip the running test unless all the named tests have passed."""
         __tracebackhide__ = True
         asker = self._runner.test
         assert asker is not None
@@ -96,6 +97,7 @@ class DynamicDependencies:
 
 
 def _refuse(test_id: str, why: str) -> NoReturn:
+    """Fail the running test, and say how to declare its dependency instead."""
     pytest.fail(
         f"pytest_dependency.depends() names {test_id}, which {why}."
         f" Declare it instead: @pytest.mark.depends(on={test_id!r})",

@@ -51,6 +51,7 @@ class Explanation(NamedTuple):
 
 
 def sighting(victim: str, spans: Mapping[str, Span]) -> Sighting:
+    """Return which tests ran before a victim in its process, beside it, and earlier elsewhere."""
     own = spans[victim]
     before, ended = [], []
     beside: dict[str, float | None] = {}
@@ -114,6 +115,7 @@ class _Case:
         self.doubts_forks = False
 
     def solve(self, seen: Sighting) -> Explanation:
+        """Return why the victim has failed, by trying each kind of cause in turn."""
         known, alone = self._suite.position, Trial([self.alone])
         if seen.is_on_worker and self._fails(on_worker := alone._replace(workers=1)):
             if not self._fails(alone._replace(is_fresh=True)) and self._fails(on_worker, again=True):
@@ -164,8 +166,9 @@ class _Case:
             raise FlakyError
 
     def _after(self, units: Sequence[Sequence[str]], suite: Suite | None = None) -> Trial:
-        """Return a trial that runs these units and then the victim in one process, with what a worker would
-        run between them.
+        """Return a trial that runs these units and then the victim, in one process.
+
+        It also has the tests that a worker would run between them.
         """
         suite = suite or self._suite
         tests = [
@@ -213,6 +216,7 @@ class _Case:
     # Causes
 
     def _need(self) -> Explanation:
+        """Explain a victim that fails alone, by finding the earlier tests that it needs."""
         suite, victim, alone = self._suite, self._victim, Trial([self.alone])
         self._confirm(alone)
         earlier = suite.tests[: suite.position[victim]]
@@ -238,6 +242,7 @@ class _Case:
         )
 
     def _after_earlier_user(self, test: str) -> list[str]:
+        """Return the rules that put a test after the last earlier user of its files or ports."""
         suite = self._suite
         sharing = [
             one for one in self._trials.users(suite).values() if not one.keys().isdisjoint(suite.unit(test))
@@ -272,12 +277,12 @@ class _Case:
         return Explanation(POLLUTED, " ".join(sentences), command, self._rules) if sentences else None
 
     def _stays_broken(self) -> bool:
-        """Return whether a trial has left something outside its process that makes the victim fail alone
-        too."""
+        """Return whether a trial has left something behind that makes the victim fail alone too."""
         self._results = {key: fails for key, fails in self._results.items() if fails}
         return self._fails(Trial([self.alone]))
 
     def _fix_pollution(self, polluters: Sequence[Unit]) -> tuple[str, list[str]]:
+        """Return a sentence on these polluters, and the first rules that prove to fix it."""
         suite, victim, polluter = self._suite, self._victim, polluters[-1][-1]
         sentence = f"{victim} fails after {self._named(polluters)}"
         in_memory = not self._fails(self._in_another_process(polluters))
@@ -312,8 +317,10 @@ class _Case:
         return f"{sentence}.", rules if self._is_fixed_by(rules) else []
 
     def _pollution_from_outside(self, ended: Sequence[str]) -> Explanation | None:
-        """Look for a polluter among the tests of other processes, which may come later in the serial
-        order."""
+        """Look for a polluter among the tests of other processes.
+
+        It may come later in the serial order than the victim.
+        """
         polluters = self._find(ended, lambda units: self._fails(self._in_another_process(units)))
         if not polluters:
             return None
@@ -323,6 +330,7 @@ class _Case:
         )
 
     def _lost_state(self, seen: Sighting) -> Explanation | None:
+        """Explain a victim that fails when its prerequisite has run in another process."""
         suite, victim = self._suite, self._victim
         apart = [test for test in self.alone if test in seen.elsewhere and test not in suite.unit(victim)]
         for unit in suite.units(apart)[::-1][:MOST_SUSPECTS]:
@@ -336,6 +344,7 @@ class _Case:
         return None
 
     def _clash(self, seen: Sighting) -> Explanation | None:
+        """Explain a victim that fails only while another test runs at the same time."""
         suite, victim = self._suite, self._victim
         own = [users for users in self._trials.users(suite).values() if victim in users]
 
@@ -363,8 +372,9 @@ class _Case:
 
 
 def _overlaps(own: Sequence[str], other: Sequence[str], lag: float | None) -> list[Trial]:
-    """Return ways for the last tests of two lanes to overlap: as they were seen to, and each in the middle of
-    the other.
+    """Return trials in which the last tests of two lanes overlap.
+
+    They do so as they were seen to, and each in the middle of the other.
     """
     trials = [Trial([own, other], pauses=[Pause(own[-1], CALL)])]
     if lag is not None:

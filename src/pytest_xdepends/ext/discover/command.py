@@ -38,6 +38,7 @@ Run = tuple[dict[str, Span], list[str]]  # when and where each test ran, and tho
 
 
 def run_command(config: pytest.Config) -> int:
+    """Run `--depends-explain`, `--depends-check` or `--depends-discover`, and return the exit code."""
     settings = Settings(config)
     name, *others = (name for name in (*COMMANDS, *EXCLUDED) if config.getoption(f"depends_{name}"))
     if others:
@@ -86,6 +87,7 @@ def _workers(config: pytest.Config) -> int:
 
 
 def _check(trials: Trials, workers: int) -> int:
+    """Look for undeclared dependencies, print them, and return the exit code. It writes no rule."""
     findings: list[Explanation] = []
     discovery = Discovery(trials, workers, findings.append)
     discovery.check()
@@ -103,6 +105,7 @@ def _check(trials: Trials, workers: int) -> int:
 
 
 def _discover(config: pytest.Config, settings: Settings, trials: Trials, path: Path) -> int:
+    """Find the rules that the suite needs, add them to the rules file, and return the exit code."""
     say, root, cache = trials.say, config.rootpath, folder_before_start(config)
     say("xdepends: finding the rules that this suite needs. Its tests will run many times.")
     trials.processes.reset()
@@ -233,6 +236,7 @@ def explain_all(trials: Trials, target: str, directory: Path, last_run: Path) ->
 
 
 def _from_record(path: Path) -> Run:
+    """Return when and where each test of a run record ran, and which tests failed."""
     try:
         tests = load(path).tests
     except RecordError as error:
@@ -242,6 +246,7 @@ def _from_record(path: Path) -> Run:
 
 
 def _from_cache(path: Path, suite: Suite) -> Run:
+    """Return when and where each test of the last failed run ran, and which tests failed."""
     spans, failed = {}, []
     with suppress(OSError, ValueError, TypeError, AttributeError):  # damage only loses the help
         for nodeid, (worker, start, end, has_failed) in json.loads(path.read_bytes()).items():
@@ -267,6 +272,7 @@ def _find(suite: Suite, target: str, failed: list[str]) -> list[str]:
 
 
 def show(trials: Trials, found: Explanation) -> None:
+    """Print a cause, the command that shows it, and the rules that fix it."""
     lines = [f"\n{found.sentence}"]
     if found.command:
         lines.append(f"  To see it: {found.command}")

@@ -53,9 +53,8 @@ class Discovery:
         self.failing: list[str] = []  # in the serial run
         self.flaky: list[str] = []
         self.incurable: dict[str, str] = {}  # by test function: a sentence
-        self.passed_on: list[
-            int
-        ] = []  # the workers of the runs that have matched since the last that has not
+        # The workers of the runs that have matched since the last that has not.
+        self.passed_on: list[int] = []
         self.serial_seconds = 0.0
         self._trials = trials
         self._workers = workers
@@ -70,6 +69,7 @@ class Discovery:
         return self._trials.selection
 
     def discover(self) -> None:
+        """Find the rules that the suite needs, and report each one."""
         self._drop_stale_rules()
         self._run_serially()
         self._keep_files_in_order()
@@ -82,6 +82,7 @@ class Discovery:
             )
 
     def check(self) -> None:
+        """Report each undeclared dependency that the trials show."""
         serial = self._run_serially()
         seen: set[str] = set()
         for victim in self.failing:
@@ -96,6 +97,7 @@ class Discovery:
             self._run_on_workers()
 
     def _provoke(self) -> None:
+        """Run each kind of trial that can bring an undeclared dependency out."""
         self._protect_resources()
         self._run_units_alone()
         self._run_without_cleaners()
@@ -116,9 +118,7 @@ class Discovery:
         return True
 
     def _victims(self, log: Log) -> list[str]:
-        """Return the tests that went wrong, but for those that a failure has blocked and those that are
-        known.
-        """
+        """Return the tests that went wrong in a trial, other than blocked and known ones."""
         known = {*self.failing, *self.flaky}
         wrong = {test for test in self._trials.wrong(log) if test not in known}
         return [
@@ -129,8 +129,10 @@ class Discovery:
         ]
 
     def _try(self, make: Callable[[], Trial]) -> None:
-        """Run a trial and fix what goes wrong. Repeat it under the new rules, as one fault can hide
-        another."""
+        """Run a trial and fix what goes wrong.
+
+        It is repeated under the new rules, since one fault can hide another.
+        """
         rules = None
         while rules != self._trials.rules:
             rules, trial = self._trials.rules, make()
@@ -138,8 +140,7 @@ class Discovery:
                 self._fix(self._trials.run(trial._replace(rules=rules), is_journaled=True))
 
     def _fix(self, log: Log) -> None:
-        """Explain the victims of a trial, up to the first that gets a rule, which may well fix the
-        others."""
+        """Explain the victims of a trial until one gets a rule, which may well fix the others."""
         tried = set()
         for victim in self._victims(log):
             if bare(victim) in tried:
@@ -169,6 +170,7 @@ class Discovery:
     # Steps 1 and 2
 
     def _drop_stale_rules(self) -> None:
+        """Leave the user's rules that match no test out of the trials."""
         lines = self._trials.rules.splitlines()
         for error in self._suite.errors:
             for number in re.findall(r"[/\\]rules:(\d+): .* matches no test", error):
@@ -178,6 +180,7 @@ class Discovery:
         self._trials.rules = "\n".join(lines)
 
     def _run_serially(self) -> Log:
+        """Run the suite without workers, to learn its expected outcomes and its times."""
         trials = self._trials
         trials.step(f"running {count(len(self._suite.tests), 'test')} serially")
         log = trials.run(Trial(rules=trials.rules, is_fresh=True), is_journaled=True)
@@ -195,6 +198,7 @@ class Discovery:
         return log
 
     def _keep_files_in_order(self) -> None:
+        """Add the rule that keeps every file in order."""
         sentence = "Each file runs in its written order, on one worker."
         suite = self._trials.suite_under(f"{self._trials.rules}\n{ALL_IN_ORDER}")
         # A file holds all the locks of its tests at once, which two that span stages cannot both do.
@@ -218,6 +222,7 @@ class Discovery:
         return dict(sorted(found.items(), key=lambda item: -len(item[1])))
 
     def _protect_resources(self) -> None:
+        """Add rules for the files and ports that one test writes and another uses."""
         trials, suite = self._trials, self._suite
         contested = self._contested(suite)
         contested = {
@@ -277,6 +282,7 @@ class Discovery:
         return Trial(lanes, at_once=1 if may_clash or self._trials.processes.reset_command else self._workers)
 
     def _try_each(self, groups: Sequence[Sequence[str]]) -> None:
+        """Run each group of tests in a process of its own, and fix what goes wrong."""
         if not self._trials.processes.reset_command:
             self._try(lambda: self._lanes(groups))
             return
@@ -290,6 +296,7 @@ class Discovery:
         return max(1, int((self.serial_seconds + 2) / each))
 
     def _run_units_alone(self) -> None:
+        """Run each file or unit without the others, to find what it needs from them."""
         units, most = self._units(), self._most_processes()
         if len(units) < 2:
             return
@@ -303,9 +310,7 @@ class Discovery:
         self._try_each(units)
 
     def _cleaners(self, units: Sequence[Unit]) -> list[Unit]:
-        """Return the units that have changed a variable in the serial run which an earlier one had left
-        changed.
-        """
+        """Return the units that changed a variable which an earlier unit had left changed."""
         changers: dict[str, list[tuple[Unit, int, int]]] = defaultdict(list)
         for unit in units:
             net: dict[str, tuple[int, int]] = {}
@@ -349,6 +354,7 @@ class Discovery:
         return self._trials.elapsed < serial_runs * (self.serial_seconds + 1)
 
     def _interrupt_users(self) -> None:
+        """Pause one user of a server or fixture while others run, to find clashes."""
         for number, (paused, others, pause) in enumerate(self._interruptions()):
             if number == MOST_PAUSES or (number > 1 and not self._has_time(3)):
                 return
@@ -397,6 +403,7 @@ class Discovery:
         return groups
 
     def _run_splits(self) -> None:
+        """Run the units in random splits, as workers might, to find polluters."""
         for number in range(MOST_SPLITS):
             if len(self._units()) < 3 or (number and not self._has_time(3.5)):
                 return
@@ -424,6 +431,7 @@ class Discovery:
         return sum(self._trials.seconds.get(test, 0.0) for test in tests)
 
     def _free(self, tests: Unit) -> bool:
+        """Let a file run in any order if its tests pass every trial apart. Returns whether they do."""
         trials, file = self._trials, file_of(tests[0])
         rule = f"{quoted(file)} {ANY_ORDER}"
         suite = trials.suite_under(f"{trials.rules}\n{rule}")
@@ -459,6 +467,7 @@ class Discovery:
     # Step 7
 
     def _run_on_workers(self) -> None:
+        """Run the suite under xdist and fix what fails, until two runs in a row pass."""
         trials = self._trials
         for _ in range(MOST_RUNS):
             # Without durations, and on other workers, the schedule is another.

@@ -38,6 +38,7 @@ class FileWatch:
         sys.addaudithook(self._audit)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Note the file, port or subprocess of an audit event as used by the running test."""
         if event not in EVENTS or self.uses is None:
             return
         if event in ("socket.bind", "socket.connect"):
@@ -60,6 +61,7 @@ class FileWatch:
                 self._add(_path(arguments[place]), WRITES)
 
     def _note_socket(self, address: Any, *, is_bound: bool) -> None:
+        """Note that a port or a Unix socket is bound or connected to."""
         use = WRITES if is_bound else CONNECTS
         if not isinstance(address, tuple):
             self._add(_path(address), use)
@@ -92,6 +94,7 @@ def _path(path: object) -> str:
 
 
 def _version(database: str) -> list[tuple[int, int]]:
+    """Return the times and sizes of an SQLite database's files, which change when it is written."""
     found = []
     for path in (database, f"{database}-wal"):
         with suppress(OSError, ValueError):
@@ -101,6 +104,7 @@ def _version(database: str) -> list[tuple[int, int]]:
 
 
 def _use(flags: int) -> int:
+    """Return what the flags of an `open` mean: reading, appending or writing."""
     if not flags & (os.O_WRONLY | os.O_RDWR):
         return READS
     if flags & os.O_APPEND and flags & os.O_WRONLY:

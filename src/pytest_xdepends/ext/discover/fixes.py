@@ -65,6 +65,7 @@ def append(path: Path, rules: Sequence[str], evidence: str, command: str) -> Non
 
 
 def _encoded(text: str, like: bytes) -> bytes:
+    """Return text to append to a rules file, in that file's encoding and line endings."""
     encoding: str = json.detect_encoding(like)
     written = like.decode(encoding, "replace")
     if encoding in ("utf-16", "utf-32"):  # these would write this machine's byte order, not the file's

@@ -78,6 +78,7 @@ def _widen_selection(config: pytest.Config) -> None:
 
 
 def _sockets() -> set[str]:
+    """Return the sockets that this process has open, on Linux."""
     found = set()
     for descriptor in Path("/proc/self/fd").glob("*"):
         with suppress(OSError):
@@ -108,6 +109,7 @@ class Probe:
             os._exit(0)
 
     def _take_orders(self, folder: Path) -> None:
+        """Read what this process is to run from a trial's folder, and open its log there."""
         self._folder = folder
         self.orders = Orders(*loads((folder / "orders").read_bytes()))
         self._pause = Pause(*self.orders.pause) if self.orders.pause else None
@@ -153,6 +155,7 @@ class Probe:
         return result
 
     def _prepare_planning(self) -> None:
+        """Set planning up for a trial that only plans, or that runs given tests."""
         history = self._role().need_history()
         if self.orders.only_plan:  # as it would be made for workers
             self._config.option.collectonly = True
@@ -168,10 +171,8 @@ class Probe:
         ]
         left = [*files, *filter(os.path.isdir, self._watch.folders_made)]
         has_written = any(not path.startswith(str(self._folder)) for path in left)
-        # Forks would share these, where new processes would each have their own.
-        has_own_name = any(
-            str(os.getpid()) in value for _, value in os.environ.items() - self._environment
-        )  # as of a database
+        # Forks would share these, where new processes would each have their own, such as a database's name.
+        has_own_name = any(str(os.getpid()) in value for _, value in os.environ.items() - self._environment)
         is_safe = not (has_written or has_own_name or _sockets() or len(os.listdir("/proc/self/task")) > 1)
         self._note("template", "", is_safe)
         if is_safe:
@@ -233,6 +234,7 @@ class Probe:
             self._wait(item, TEARDOWN)
 
     def _wait(self, item: pytest.Item, point: str, _sleep: Any = sleep) -> None:
+        """Pause until told to go on, if the trial asks for that at this point of this test."""
         if self._pause and self._pause[:2] == (item.nodeid, point):
             delay, self._pause = self._pause.delay, None
             self._note("paused")
@@ -244,9 +246,7 @@ class Probe:
     def pytest_fixture_setup(
         self, fixturedef: pytest.FixtureDef[object], request: pytest.FixtureRequest, _clock: Any = time
     ) -> Generator[None, object, object]:
-        """Count what a wide fixture uses in its setup and teardown as its own, and not as its first or last
-        test's.
-        """
+        """Count what a wide fixture's setup and teardown use as its own, and not as a test's."""
         if fixturedef.scope == "function":
             return (yield)
         outer: list[tuple[dict[str, int] | None, float]] = []
@@ -291,6 +291,7 @@ class _Changes:
         self._last = self._take()
 
     def _take(self) -> Snapshot:
+        """Return a snapshot of the project's variables, the environment, `sys.path` and the folder."""
         began = self._clock()
         snapshot = self._snapshots.take(self._values)
         snapshot["os.environ"] = {name: hash(value) for name, value in os.environ.items()}

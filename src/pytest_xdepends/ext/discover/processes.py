@@ -106,6 +106,7 @@ class Child:
         return has_ended
 
     def _take(self, event: Event) -> None:
+        """Store an event from the process's log."""
         self.events.append(event)
         self.heard = time.monotonic()
         if event[1] == "forked":
@@ -144,9 +145,8 @@ class Processes:
         self._owner = owner  # of what the reset command starts
         self._tick = tick
         self._numbers = count()
-        self._templates: dict[
-            bool, tuple[Child, int]
-        ] = {}  # by whether it has the whole suite; with its pipe
+        # By whether it has the whole suite; with its pipe.
+        self._templates: dict[bool, tuple[Child, int]] = {}
 
     def close(self) -> None:
         for template, pipe in self._templates.values():
@@ -186,6 +186,7 @@ class Processes:
         return events, self._output(ended[-1], trial)
 
     def _is_over(self, child: Child) -> bool:
+        """Return whether a process has ended, or has been silent for so long that it counts as hung."""
         if child.has_ended():
             return True
         silence = time.monotonic() - child.heard
@@ -212,6 +213,7 @@ class Processes:
         return (child.folder / "output").read_text("utf-8", "replace")[-3000:]
 
     def _start(self, trial: Trial, orders: Orders) -> Child:
+        """Start a process for one lane, by a fork where that is safe."""
         pipe = None if trial.is_fresh or trial.workers else self._template(trial.whole_suite)
         child = self._prepare(trial, orders)
         if pipe is None:
@@ -221,6 +223,7 @@ class Processes:
         return child
 
     def _prepare(self, trial: Trial, orders: Orders) -> Child:
+        """Make the folder from which a new process reads its orders and rules."""
         folder = self.folder / str(next(self._numbers))
         folder.mkdir()
         (folder / "orders").write_text(json.dumps(orders), "utf-8")
@@ -266,6 +269,7 @@ class Processes:
         return self._templates[whole_suite][1]
 
     def reset(self) -> None:
+        """Run the command of `--depends-reset`. Raises TrialError if it fails."""
         if not self.reset_command:
             return
         output = self.folder / "reset"

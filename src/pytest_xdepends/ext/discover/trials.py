@@ -61,15 +61,15 @@ class Log:
         self.unended: set[str] = set()
         self.uses: dict[str, dict[str, dict[str, int]]] = {}  # by test, by wide fixture or "", by resource
         self.session_seconds: dict[str, float] = {}  # the part of each test that session fixtures took
-        self.changes: dict[
-            str, dict[str, list[int]]
-        ] = {}  # by test and variable: its hashes before and after
+        # By test and variable: its hashes before and after.
+        self.changes: dict[str, dict[str, list[int]]] = {}
         self.plan: list[Any] = []
         for event in events:
             self._read(event)
         self.outcomes.update(dict.fromkeys(self.unended, FAILED))
 
     def _read(self, event: Event) -> None:
+        """Update the log with one event of a trial's process."""
         match event:
             case [_, "plan", _, plan, _]:
                 self.plan = plan
@@ -121,6 +121,7 @@ class Trials:
         return self.suite_under(self.rules)
 
     def suite_under(self, rules: str, *, whole: bool = False) -> Suite:
+        """Return the suite as it is planned under these rules."""
         whole = whole and self.has_selection
         if (rules, whole) not in self._suites:
             log = self.run(Trial(rules=rules, only_plan=True, whole_suite=whole))
@@ -134,7 +135,7 @@ class Trials:
     # Running
 
     def open_journal(self, path: Path) -> int:
-        """Return the number of trials that it has."""
+        """Read the journal of an earlier search, write to it from now on, and return its number of trials."""
         self._journal = path
         with suppress(OSError):
             for line in path.read_bytes().splitlines():
@@ -143,15 +144,8 @@ class Trials:
         return len(self._journaled)
 
     def run(self, trial: Trial, *, is_journaled: bool = False) -> Log:
-        if (
-            self.has_selection
-            and trial.lanes
-            and self.selection.position.keys()
-            < {
-                *self.selection.tests,
-                *flat(trial.lanes),
-            }
-        ):
+        """Run a trial and return its log. A journaled one that has passed before is not run again."""
+        if self.has_selection and any(test not in self.selection.position for test in flat(trial.lanes)):
             trial = trial._replace(whole_suite=True)
         essentials = trial if trial.workers else trial._replace(rules="")  # the lanes say it all
         key = sha256(json.dumps(essentials._replace(durations=())).encode()).hexdigest()
@@ -169,6 +163,7 @@ class Trials:
         return log
 
     def _write_journal(self, entry: object) -> None:
+        """Append an entry to the journal, from which an interrupted search goes on."""
         if self._journal:
             with suppress(OSError):  # a search can do without it
                 self._journal.parent.mkdir(parents=True, exist_ok=True)
@@ -177,6 +172,7 @@ class Trials:
                     file.write(f"\n{json.dumps(entry)}")
 
     def _learn(self, log: Log) -> None:
+        """Add what a trial has shown of times, changes and resources to what is known."""
         self.tests_run += len(log.spans)
         self.trials_run += bool(log.spans)
         self.changes.update(log.changes)
@@ -267,6 +263,7 @@ class Trials:
 
 
 def as_time(seconds: float) -> str:
+    """Return seconds as text, in seconds, minutes or hours."""
     if seconds < 100:
         return f"{seconds:.1f}s"
     if seconds < 6000:

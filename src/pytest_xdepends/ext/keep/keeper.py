@@ -105,6 +105,7 @@ class Keeper:
         return str(self.read("up").get("token", ""))
 
     def provided(self) -> Provided:
+        """Return the value, logs and environment that the kept service has given."""
         up = self.read("up")
         return Provided(
             self.service,
@@ -152,6 +153,7 @@ def stop_all(keepers: Path, config: pytest.Config) -> None:
 
 
 def keeping_folder(config: pytest.Config) -> Path:
+    """Return the cache folder of what is kept. One that cannot be written is a usage error."""
     if not hasattr(config, "cache"):
         raise pytest.UsageError(
             "--depends-keep and --depends-cleanup need pytest's cache, which is switched off"
@@ -232,6 +234,7 @@ class KeeperHost:
         self._announce = announce
 
     def set_up(self, limit: Limit) -> Provided:
+        """Return the value of a keeper that is up and can be used, or else of a new one."""
         __tracebackhide__ = True
         folder = keeping_folder(self._config) / "keepers"
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -264,6 +267,7 @@ class KeeperHost:
         return other["service"] not in self._assignment["spared"]
 
     def _start(self, keeper: Keeper, limit: Limit) -> None:
+        """Start a keeper, and wait until its service is up. Only then may it outlive the run."""
         __tracebackhide__ = True
         keeper.folder.mkdir(mode=0o700, exist_ok=True)
         keeper.write("order", self._assignment)
@@ -288,6 +292,7 @@ class KeeperHost:
             raise
 
     def _raise_failure(self, keeper: Keeper) -> None:
+        """Raise here the failure, skip or exit that the setup has had in the keeper."""
         __tracebackhide__ = True
         failed = keeper.read("failed")
         if "skip" in failed:

@@ -101,6 +101,7 @@ class KeeperRole:
         self._is_told_to_stop.set()
 
     def _live(self, item: pytest.Item) -> None:
+        """Set the service up, write its value for the run, and tear it down when told to stop."""
         assignment, keeper = self.assignment, self._keeper
         definition = visible_fixtures(item, assignment["fixture"])[-1 - assignment["overridden"]]
         spec, request = spec_of(definition), request_outside_test(item, definition)
@@ -134,7 +135,10 @@ class KeeperRole:
             host.tear_down(self._limit("teardown"))
 
     def _should_stay_up(self) -> bool:
-        """Wait for a moment. A keeper whose folder has been deleted ends too."""
+        """Wait for a moment, and return whether the keeper is to go on.
+
+        One whose folder has been deleted ends too.
+        """
         if self._keeper.process != os.getpid() or self._keeper.stop_file.exists():
             return False
         return not self._is_told_to_stop.wait(PERIOD)

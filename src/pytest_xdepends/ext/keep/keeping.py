@@ -116,6 +116,7 @@ class KeepingRun(Kept):
         return usable
 
     def _why_unusable(self, keeper: Keeper, usable: Mapping[str, Keeper]) -> str:
+        """Return why this run cannot use a kept service, or "" if it can."""
         order = keeper.read("order")
         if not keeper.token():
             return "its process has ended"
@@ -137,6 +138,7 @@ class KeepingRun(Kept):
         return self._results
 
     def plan_inputs(self) -> KeptInputs:
+        """Return what planning needs to know of the kept results and services."""
         entries = sorted(self._results.values(), key=lambda entry: entry.end)
         return KeptInputs(
             ages={entry.id: _age(time.time() - entry.end) for entry in entries},
@@ -154,6 +156,7 @@ class KeepingRun(Kept):
     # Before the first test
 
     def begin(self, ledger: Ledger) -> None:
+        """Drop what is stale, run the cleanups that are in the way, and take over the kept services."""
         plan = ledger.plan
         with self._store.locked():
             self._drop_stale(plan)
@@ -177,6 +180,7 @@ class KeepingRun(Kept):
         ledger.save_pending = lambda setup: self._save_pending(ledger, setup)
 
     def _drop_stale(self, plan: Plan) -> None:
+        """Forget the kept results that are stale or about to be renewed, and mark stale keepers."""
         if plan.change:
             self._store.save_results({})
             for keeper in self._store.keepers():
@@ -189,8 +193,9 @@ class KeepingRun(Kept):
         self._store.save_basis(self._basis)
 
     def _keepers_to_end(self, plan: Plan) -> dict[Keeper, str]:
-        """Return the keepers that this run needs and cannot use, each with the reason, after those built on
-        them.
+        """Return the keepers that this run needs and cannot use, each with the reason.
+
+        Each comes after those that are built on it.
         """
         services = {service.key: service for service in plan.services}
         usable: dict[str, Keeper] = {}
@@ -212,6 +217,7 @@ class KeepingRun(Kept):
         return dict(reversed(ending.items()))
 
     def _refuse_if_in_use(self, plan: Plan, ending: Mapping[Keeper, str], usages: Sequence[Usage]) -> None:
+        """Raise a usage error if another run is using a service that would have to restart."""
         reasons = {keeper.service: reason for keeper, reason in ending.items() if keeper.token()}
         for usage in usages:
             clashes = {key: reasons[key] for key in usage.services if key in reasons}
@@ -227,6 +233,7 @@ class KeepingRun(Kept):
                 )
 
     def _usage(self, plan: Plan) -> Usage:
+        """Return the kept services and pending cleanups that this run relies on."""
         absent = {join.label for join in plan.joins if join.absent}.difference(plan.stale)
         tokens = {token for test in absent & self._results.keys() for token in self._results[test].rests_on}
         services = [service.key for service in plan.services if service.is_kept]
@@ -237,9 +244,7 @@ class KeepingRun(Kept):
     def _run_cleanups_in_the_way(
         self, plan: Plan, ending: Mapping[Keeper, str], usages: Sequence[Usage]
     ) -> None:
-        """Run the pending cleanups whose setups are to run again, and those that need a service which is to
-        end.
-        """
+        """Run the pending cleanups whose setups run again, or whose services are to end."""
         names = set()
         deferred = [(one.cleanup, list(one.setups)) for one in plan.deferred]
         for cleanup, setups in [*deferred, *cleanups_of(plan)]:
@@ -279,6 +284,7 @@ class KeepingRun(Kept):
         return ""
 
     def _pending(self, ledger: Ledger, deferred: Deferred, setup: int) -> Pending:
+        """Return what a later run needs for a cleanup, now that one more of its setups starts."""
         plan, invocation = ledger.plan, self._config.invocation_params
         before = self._made.get(
             deferred.cleanup, Pending(deferred.cleanup, [], self._run, {}, made=time.time())
@@ -317,6 +323,7 @@ class KeepingRun(Kept):
     # After the run
 
     def end(self, ledger: Ledger, *, is_interrupted: bool) -> None:
+        """Store this run's results, and run the cleanups of setups that did not pass."""
         self._keep_results(ledger)
         # What a failed setup has left is of no use to the next run, and its cleanup may never pass.
         made = list(self._made.values())
@@ -325,6 +332,7 @@ class KeepingRun(Kept):
             self._run_apart(with_inner(unfinished, made), "cleaning up now, because a setup did not pass")
 
     def _keep_results(self, ledger: Ledger) -> None:
+        """Store each result, with the services and pending cleanups that it rests on."""
         plan = ledger.plan
         results, earlier = ledger.results(self._run)
         below = dependents(plan.edges, CARRIES)

@@ -177,6 +177,7 @@ class CleanupRun(Kept):
         return Narrowing(pending=[(pending.cleanup, pending.setups) for pending in self._own])
 
     def notes(self, plan: Plan) -> list[str]:
+        """Return the lines that say why nothing, or not everything, is cleaned up."""
         if not (self._free or self._usages):
             return ["xdepends: no cleanup is pending"]
         return [
@@ -185,12 +186,11 @@ class CleanupRun(Kept):
         ]
 
     def begin(self, ledger: Ledger) -> None:
+        """Give the cleanups the kept services and the values that their setups had."""
         for service in ledger.plan.services:
             for keeper in self._keepers:
-                if keeper.service in (
-                    service.key,
-                    service.key.rpartition("#")[0],
-                ):  # release 0.3.0 has no "#"
+                # The keys of release 0.3.0 have no "#".
+                if keeper.service in (service.key, service.key.rpartition("#")[0]):
                     ledger.kept_services[service.key] = keeper.provided()._replace(service=service.key)
         self._pass_values_to_renamed_setups(ledger)
 

@@ -86,6 +86,7 @@ class KeptStore:
         return {}
 
     def save_results(self, entries: Mapping[str, Entry]) -> None:
+        """Replace the kept results with these."""
         path = self._folder / "kept.json"
         if entries:
             record = Record(run="", started="", workers=[], tests=[], joins=[], edges=[])

@@ -52,6 +52,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _edges(record: Record) -> Iterator[tuple[str, str, str]]:
+    """Yield each edge to draw, as two node names and its kind. The cut edges of cycles are among them."""
     for node, own in enumerate(record.edges):
         for other, kind in dict.fromkeys(own):
             yield f"n{other}", f"n{node}", kind
@@ -60,6 +61,8 @@ def _edges(record: Record) -> Iterator[tuple[str, str, str]]:
 
 
 def dot(record: Record, *, coloured: bool) -> str:
+    """Return the graph in Graphviz's language."""
+
     def escape(text: str) -> str:
         return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
@@ -84,6 +87,8 @@ def dot(record: Record, *, coloured: bool) -> str:
 
 
 def mermaid(record: Record, *, coloured: bool) -> str:
+    """Return the graph as a Mermaid flowchart."""
+
     def escape(text: str) -> str:
         # Labels are read as HTML and Markdown, and Mermaid rewrites lines that look like a style.
         if re.search("style|classDef", text):
@@ -114,6 +119,7 @@ def mermaid(record: Record, *, coloured: bool) -> str:
 
 
 def trace(record: Record) -> str:
+    """Return the timeline in Chrome's trace format, with a track for each worker."""
     record = services_as_tests(record)
     tracks = {worker: track for track, worker in enumerate(record.workers, 1)}
     events: list[dict[str, object]] = [

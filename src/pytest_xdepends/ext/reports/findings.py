@@ -83,6 +83,7 @@ def explained(record: Record) -> Record:
 
 
 def _limit(record: Record, times: timing.Timing) -> str:
+    """Return the line that names what has limited the run, and what would help."""
     path = [record.tests[test] for test in times.critical_path]
     idle, steps = _idle_by_wait(record, path)
     wait = max(idle, key=idle.__getitem__)
@@ -130,6 +131,7 @@ def _wait_during(entry: Entry, following: Entry | None) -> str:
 
 
 def _name(record: Record, kind: str, wait: str, steps: Sequence[Entry]) -> str:
+    """Return the words for the lock, chain, tie or test that has limited the run."""
     slowest = max(steps, key=lambda entry: entry.seconds, default=None)
     if kind == results.LOCK:
         return f"the {wait}, which has {count(record.slots.get(wait.removeprefix(kind), 1), 'slot')}"

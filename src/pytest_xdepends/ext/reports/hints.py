@@ -44,6 +44,7 @@ class Hints:
         self._add(report, self._run_state.ledgers[0], test, name_of(worker))
 
     def _add(self, report: pytest.TestReport, ledger: Ledger, test: int, worker: str) -> None:
+        """Add a hint to a failed test's report, if another worker may be the cause."""
         if test in self._hinted or len(self._hinted) == MOST_HINTED:
             return
         if not hasattr(report.longrepr, "addsection"):  # plain text
@@ -124,6 +125,7 @@ def _lost_state(report: pytest.TestReport, ledger: Ledger, test: int, worker: st
 
 
 def _has_missed_something(report: pytest.TestReport) -> bool:
+    """Return whether a failure looks as if state from another test were missing."""
     message = getattr(crash_of(report), "message", "")
     if MISSING.match(message):
         return True
@@ -139,8 +141,7 @@ def _ran_elsewhere(ledger: Ledger, node: int, worker: str) -> bool:
 
 
 def _prerequisite_elsewhere(ledger: Ledger, test: int, worker: str) -> int | None:
-    """Return the nearest test upstream that another worker ran, and that has handed nothing on by
-    `handoff`."""
+    """Return the nearest test upstream that ran on another worker and wrote no `handoff` value."""
     found: list[int] = []
 
     def step(node: int) -> list[int]:

@@ -15,6 +15,7 @@ NOT_IN_XML = re.compile("[^\t\n\r\x20-\x7e\x80-\ud7ff\ue000-\ufffd\U00010000-\U0
 
 
 def junit(record: Record, title: str) -> str:
+    """Return a record as JUnit XML."""
     others = [
         entry
         for entry in (*record.files, *record.fixtures)
@@ -44,10 +45,9 @@ def junit(record: Record, title: str) -> str:
 
 
 def _case(entry: Entry, red: Container[str]) -> Element:
-    """Return the element for one test, named as pytest names it, so that a CI service's history of it goes
-    on.
+    """Return the element for one test. `red` has the ids of the failures.
 
-    `red` has the failures.
+    It is named as pytest names it, so that a CI service's history of it goes on.
     """
     bare, bracket, case_id = entry.id.partition("[")
     file, *names = bare.split("::")
@@ -77,6 +77,7 @@ def _case(entry: Entry, red: Container[str]) -> Element:
 
 
 def _results(entry: Entry, red: Container[str]) -> Iterator[tuple[str, str]]:
+    """Yield the tag and message of a test's failure, error or skip. A pass has none."""
     if entry.verdict == FAILED:
         yield "failure", entry.failure_text
     elif entry.is_failure:

@@ -39,6 +39,7 @@ class Live:
                 self._write_state()
 
     def _write_state(self) -> None:
+        """Write the ended and the running tests into the script that the page reloads."""
         ledger = self._ledger
         size, keys = len(ledger.entries), [service.key for service in ledger.plan.services]
         running = [(test, worker, since) for worker, (test, since) in dict(ledger.running).items()]

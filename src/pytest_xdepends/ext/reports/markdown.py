@@ -23,6 +23,7 @@ LONGEST_NAME, LONGEST_MESSAGE = 160, 1000
 
 
 def markdown(record: Record, title: str) -> str:
+    """Return a record's summary in Markdown."""
     causes = verdict.root_causes(record)
     problems = list(dict.fromkeys([*record.problems, *verdict.faults(record)]))
     results = record.own_tests()
@@ -51,6 +52,7 @@ def markdown(record: Record, title: str) -> str:
 
 
 def _symbol(record: Record) -> str:
+    """Return the emoji that stands for a record's verdict."""
     if any(verdict.objections(record)):
         return "❌"
     if any(entry.verdict == BLOCKED for entry in record.own_tests()):  # by a skip, which may hide much
@@ -59,6 +61,7 @@ def _symbol(record: Record) -> str:
 
 
 def _cause(record: Record, cause: RootCause) -> Iterator[str]:
+    """Yield the paragraphs on one root cause: its message, and the tests that it has blocked."""
     heading = f"**{_code(cause.title)}**"
     if cause.blocked:
         heading += f" blocked {count(len(cause.blocked), 'test')}"

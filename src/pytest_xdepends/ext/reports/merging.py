@@ -138,6 +138,10 @@ class _MergedGraph:
         self._executions: dict[int, list[Execution]] = defaultdict(list)  # also those that were replaced
 
     def add(self, record: Record, prefix: str, offset: float) -> None:
+        """Add a job's edges, times and workers.
+
+        `prefix` goes before the names of its workers, and `offset` is added to its times.
+        """
         number = [self._number[entry.id] for entry in record.tests]
         new_joins = []
         for node, join in enumerate(record.joins, len(record.tests)):
@@ -210,6 +214,7 @@ class _MergedGraph:
                 before = [(len(self.edges) - 1, STAGE)]
 
     def finish(self, stages: Sequence[str]) -> None:
+        """Add the edges between stages, and work out each test's batch in the whole graph."""
         self._add_stages(stages)
         try:
             order = topological(self.edges)
@@ -236,6 +241,7 @@ class _MergedGraph:
 
 
 def merged_lines(record: Record) -> Iterator[str]:
+    """Yield the lines that `xdepends report` prints."""
     tests, jobs = count(len(record.tests), "test"), count(len(record.jobs), "job")
     yield f"{tests} in {jobs}: {verdict.totals(record.tests)}"
     yield from verdict.stage_lines(record.tests)
@@ -260,6 +266,7 @@ def merged_lines(record: Record) -> Iterator[str]:
 
 
 def _cause_lines(cause: verdict.RootCause, record: Record) -> Iterator[str]:
+    """Yield the lines on one root cause: its message, and the tests that it has blocked."""
     message = verdict.first_line(cause.message)
     if message:
         yield f"{cause.title}: {message}"

@@ -61,6 +61,7 @@ def check(outputs: Mapping[str, Path], flag: str) -> None:
 
 
 def _may_write(kind: str, path: Path) -> bool:
+    """Return whether an existing file is empty, or an earlier output of this kind."""
     with path.open("rb") as file:
         data = file.read(HEAD)
     head = data.decode(json.detect_encoding(data), "replace")
@@ -73,6 +74,7 @@ def _may_write(kind: str, path: Path) -> bool:
 
 
 def write(kind: str, path: Path, record: Record, title: str, *, ran: bool = True) -> None:
+    """Write one kind of output. `ran` is false for a plan that was only collected."""
     if kind == "save":
         save(record, path)
     elif kind == "graph":

@@ -48,6 +48,7 @@ def _result(node: int, entry: Entry) -> dict[str, object]:
 
 
 def _traits(entry: Entry) -> dict[str, object]:
+    """Return a test's stage, locks and flags for the page, without the empty ones."""
     traits = {
         "stage": entry.stage,
         "cleanup": entry.cleanup,
@@ -62,7 +63,7 @@ def _traits(entry: Entry) -> dict[str, object]:
 
 
 def _column(record: Record, node: int) -> float:
-    """Return a test's batch.
+    """Return a test's column in the graph, which is its batch.
 
     A service stands between the batches, before its users and after what it is built on.
     """
@@ -79,6 +80,7 @@ def _join(join: Join) -> list[object]:
 
 
 def _problems(record: Record) -> list[str]:
+    """Return the errors outside any test that the page shows at its top."""
     problems = list(record.problems)
     problems += verdict.faults(record) if record.jobs else record.faults
     # A file that failed to import in a resumed run is among the problems of that run only.

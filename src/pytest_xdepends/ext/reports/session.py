@@ -47,6 +47,7 @@ class Reports:
         config.pluginmanager.register(self._hints)
 
     def _check_paths(self) -> None:
+        """Raise a usage error if an output would replace a file that it must not."""
         from . import outputs
 
         try:

@@ -104,6 +104,7 @@ class Timing(NamedTuple):
 
 
 def measure(record: Record) -> Timing:
+    """Return a run's span, its lower bound and its critical path."""
     tests = record.tests
     ran = [test for test, entry in enumerate(tests) if entry.worker]
     if not ran:
@@ -125,6 +126,8 @@ def span_of(record: Record) -> float:
 
 
 def _critical_path(record: Record, last: int) -> list[int]:
+    """Return the tests that lead up to the last, each the one that the next has waited on."""
+
     def waited_on(test: int) -> list[int]:
         other = record.tests[test].waited_on
         return [] if other is None else [other]
@@ -133,6 +136,7 @@ def _critical_path(record: Record, last: int) -> list[int]:
 
 
 def _bounds(record: Record, seconds: Sequence[float], work: float) -> Iterator[float]:
+    """Yield lower bounds of the span, from the longest chain, the locks, `alone` and the stages."""
     workers = max(record.capacity, 1)
     chain = _longest_chain(record, seconds)
     yield sum(seconds[test] for test in chain)
@@ -154,7 +158,7 @@ def _bounds(record: Record, seconds: Sequence[float], work: float) -> Iterator[f
 
 
 def _busiest_lock(record: Record, seconds: Sequence[float], among: Collection[int]) -> float:
-    """Return the lock with the most work for its slots.
+    """Return the seconds that the busiest lock needs to serve these tests with its slots.
 
     A service holds its locks for at least its setup and its slowest user.
     """
@@ -175,6 +179,7 @@ def _busiest_lock(record: Record, seconds: Sequence[float], among: Collection[in
 
 
 def _longest_chain(record: Record, seconds: Sequence[float]) -> list[int]:
+    """Return the chain of dependent or tied tests that takes the most time."""
     edges = list(record.edges)
     for tie in record.ties:
         for before, test in pairwise(tie.tests):

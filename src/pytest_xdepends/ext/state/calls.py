@@ -77,6 +77,7 @@ class CallReader:
         self._standard = StandardCalls(interpreter, self)
 
     def read(self, frame: Frame, node: ast.Call) -> Values:
+        """Note what a call in the source reads and writes, and return what it may give."""
         call = Call(frame, node, [], {})
         for place, argument in enumerate(node.args):
             call.arguments.append(self._argument(call, argument, place))
@@ -111,6 +112,7 @@ class CallReader:
         return only(Made((_dotted(call.node.func), place), cls))
 
     def _add_keyword(self, call: Call, keyword: ast.keyword) -> None:
+        """Add a keyword argument to a call, or all that a `**mapping` is known to hold."""
         if keyword.arg:
             call.keywords[keyword.arg] = self._argument(call, keyword.value, keyword.arg)
             return
@@ -134,6 +136,7 @@ class CallReader:
     # Functions and classes
 
     def function(self, callee: Value, call: Call) -> Values:
+        """Note the effects of calling one possible callee, and return what it may give."""
         interpreter = self._interpreter
         if isinstance(callee, Mutator):
             return self._foreign_method(callee.receiver, callee.name, call)
@@ -180,6 +183,7 @@ class CallReader:
             self._objects.touch(value, WHOLE)
 
     def construct(self, cls: type, call: Call) -> Values:
+        """Note the effects of calling a class, and return the new object."""
         interpreter = self._interpreter
         made = interpreter.make(call.frame.site(call.node), cls, call.given)
         initializer = Method(class_member(cls, "__init__"), made)
@@ -221,6 +225,7 @@ class CallReader:
     # Methods
 
     def _method(self, owner: Value, name: str, call: Call) -> Values:
+        """Note the effects of calling a method of one possible owner, and return what it may give."""
         interpreter = self._interpreter
         if isinstance(owner, Request) and name == "getfixturevalue":
             key = call.key(0)
@@ -249,6 +254,7 @@ class CallReader:
         return self._foreign_method(owner, name, call)
 
     def _member_of_namespace(self, owner: Value, name: str, call: Call) -> Values:
+        """Read a call of a function that is reached through its module or class."""
         members = [
             one for one in self._interpreter.attribute(owner, name) if isinstance(one, (Existing, Method))
         ]
@@ -270,6 +276,7 @@ class CallReader:
             self._objects.touch(method.receiver, WHOLE, Access.WRITES)
 
     def _foreign_method(self, owner: Value, name: str, call: Call) -> Values:
+        """Read a call of a method whose code is not the suite's, by its name and class."""
         objects, cls = self._objects, class_of(owner)
         if is_patcher(owner) and name == "start":
             self._standard.start_patch(owner)
@@ -300,6 +307,7 @@ class CallReader:
         return varying | self.opaque(call, may_change=not is_known)
 
     def _change(self, owner: Value, name: str, key: Hashable, call: Call) -> None:
+        """Note that a method writes to its object, and that the object now holds the arguments."""
         if name in stdlib.ON_DISK:
             self._objects.touch(owner, key, Access.WRITES_FILE)
             return
@@ -333,6 +341,7 @@ def _is_own_data(value: Value) -> bool:
 
 
 def _standard_name(callee: Value) -> tuple[str, str] | None:
+    """Return the module and name of a callee from the standard library, or else None."""
     if isinstance(callee, Existing):
         return stdlib.name_of(callee.thing)
     if isinstance(callee, Method):

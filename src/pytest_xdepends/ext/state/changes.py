@@ -55,6 +55,7 @@ class ChangeWatch:
         return (yield)
 
     def _take(self) -> Snapshot:
+        """Return a snapshot of the project's variables, the test's wide fixtures and the environment."""
         names = getattr(self._item, "fixturenames", ())
         values = {
             f"the fixture {name}": value
@@ -71,6 +72,7 @@ class ChangeWatch:
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
+        """Note what this block changes in the process, other than by imports."""
         __tracebackhide__ = True
         if self._before is not None:  # a fixture that the test asks for as it runs
             yield
@@ -87,6 +89,7 @@ class ChangeWatch:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        """Leave what this block changes out of the test's changes."""
         __tracebackhide__ = True
         if self._before is None:
             yield
@@ -101,14 +104,13 @@ class ChangeWatch:
         return isinstance(file, str) and self._snapshots.owns_file(file)
 
     def _conclude_later(self) -> None:
-        """Arrange to see which changes have lasted, after the test's own fixtures have been torn down and
-        before any wide one is.
-        """
+        """Arrange for `_conclude` to run after the test's own fixtures end, and before any wide one."""
         if self._item and not self._will_conclude:
             self._will_conclude = True
             self._item.addfinalizer(self._conclude)
 
     def _conclude(self) -> None:
+        """Tell the runner of a change that has outlasted the test's teardown, if there is one."""
         self._will_conclude = False  # a plugin may run the test again
         if not self._changes:
             return
@@ -167,6 +169,7 @@ class _ImportFinder:
         self._watch = watch
 
     def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
+        """Find a module as usual, but pause the watch while one of the project's is imported."""
         if current_thread() is not main_thread() or self not in sys.meta_path:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:

@@ -58,6 +58,7 @@ class SuiteCode:
         return is_in_project(file, self._root)
 
     def _is_own(self, file: str) -> bool:
+        """Return whether a file holds tests, a conftest or the tests' helpers."""
         path = Path(file)
         if not file:
             return False
@@ -113,6 +114,7 @@ def file_of(module: ModuleType) -> str:
 
 
 def _wrapped(function: Any) -> Iterator[object]:
+    """Yield the functions that a method, a partial or a decorator's wrapper calls in turn."""
     kind = type(function)
     if kind in (MethodType, staticmethod, classmethod):
         yield function.__func__
@@ -126,6 +128,7 @@ def _wrapped(function: Any) -> Iterator[object]:
 
 
 def closure_of(function: FunctionType) -> dict[str, object]:
+    """Return the values of a function's free variables, by name."""
     values = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
@@ -146,6 +149,7 @@ def nested(code: CodeType) -> list[CodeType]:
 
 
 def _parse(source: str) -> ast.Module:
+    """Return the syntax tree of a text, or an empty one if it does not parse."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the import has given them already
@@ -155,6 +159,7 @@ def _parse(source: str) -> ast.Module:
 
 
 def _read_source(file: str) -> ParsedFile:
+    """Parse a file, and index its functions and lambdas by their first lines."""
     statements = _parse("".join(linecache.updatecache(file))).body
     parsed = ParsedFile(statements, functions={}, lambdas={})
     todo: list[ast.AST] = list(statements)

@@ -184,6 +184,7 @@ def may_pass_on(effects: Iterable[Effect]) -> bool:
 
 
 def seen_uses(tests: Sequence[Test], effects: Mapping[int, Effects]) -> Iterator[tuple[int, Use]]:
+    """Yield each test's uses of state. Reads of what no test writes are left out."""
     effects = {index: _for_case(own, tests[index]) for index, own in effects.items()}
     written: dict[Hashable, set[Hashable]] = defaultdict(set)  # the fields, by root
     handed_over: dict[Hashable, Root] = {}

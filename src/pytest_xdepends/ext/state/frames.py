@@ -3,6 +3,8 @@
 Every branch is taken and every loop runs once. An assignment replaces what a variable may be, until the end
 of its branch. What is in a branch, or follows a `return` in one, is not certain to run. A value that is
 *used*, in any way that is not followed here, is read as a whole.
+
+A method that is named after a class of `ast`, such as `_For`, reads a node of that class.
 """
 
 from __future__ import annotations
@@ -81,6 +83,7 @@ class Frame:
         return self.function.__code__.co_filename, node.lineno, node.col_offset, node.end_col_offset
 
     def take(self, arguments: Sequence[Values], keywords: Mapping[str, Values]) -> None:
+        """Bind the arguments of a call to the function's parameters."""
         declared: ast.arguments = self.node.args
         names = [one.arg for one in (*declared.posonlyargs, *declared.args)]
         variables = self.variables = dict.fromkeys([*names, *(one.arg for one in declared.kwonlyargs)], NONE)
@@ -97,6 +100,7 @@ class Frame:
             variables[rest.arg] = self.container(rest, dict, list(spare.items()))
 
     def _take_defaults(self, names: Sequence[str]) -> None:
+        """Bind the parameters to their default values, which all calls share."""
         function = self.function
         for name, default in zip(reversed(names), reversed(function.__defaults__ or ()), strict=False):
             qualified = f"{function.__qualname__}.{name}"
@@ -127,6 +131,7 @@ class Frame:
         return constant if type(constant) is str else WHOLE
 
     def _key(self, node: ast.AST) -> Hashable:
+        """Return the key that a subscript stands for: a constant, a test's argument, or any."""
         if self.is_test and isinstance(node, ast.Name) and node.id in self._fixed_arguments:
             self._interpreter.use(self.value(node))
             return Argument(node.id)
@@ -170,6 +175,7 @@ class Frame:
     _TryStar = _Try
 
     def _For(self, node: ast.For | ast.AsyncFor | ast.comprehension) -> None:
+        """Read a loop, whose body may not run."""
         items = self.items(self.value(node.iter))
         with self._branch():
             self.assign(node.target, items)
@@ -189,6 +195,7 @@ class Frame:
                 self._use_all([case.guard, *case.body])
 
     def _match(self, pattern: ast.pattern, values: Values) -> None:
+        """Bind the names in a `case` pattern to the parts of these values."""
         name = getattr(pattern, "name", None) or getattr(pattern, "rest", None)
         if isinstance(pattern, ast.MatchAs):
             if name:
@@ -242,6 +249,7 @@ class Frame:
     # Variables
 
     def _Name(self, node: ast.Name) -> Values:
+        """Return what a name may be, and note the read of a shared variable."""
         name = node.id
         if (frame := self._frame_of(name)) is not None:
             if frame is not self and frame._root:
@@ -258,6 +266,7 @@ class Frame:
         return values | self._interpreter.varying.of_variable(self.function.__globals__, name, thing)
 
     def _frame_of(self, name: str) -> Frame | None:
+        """Return the frame in which a name is a local variable, or None if it is in none."""
         if self._declared.get(name) is ast.Global:
             return None
         frame: Frame | None = self
@@ -279,6 +288,7 @@ class Frame:
     _Nonlocal = _Global
 
     def _bind(self, name: str, values: Values) -> None:
+        """Assign to a name. For a global or nonlocal one, that is a write of shared state."""
         if name not in self._declared:
             self.variables[name] = values
         elif (frame := self._frame_of(name)) is None:
@@ -287,6 +297,7 @@ class Frame:
             self._interpreter.note(frame._root, name, Access.WRITES)
 
     def assign(self, target: ast.AST, values: Values) -> None:
+        """Assign values to a name, an attribute, an item or a tuple of those."""
         if isinstance(target, ast.Name):
             self._bind(target.id, values)
         elif isinstance(target, ast.Attribute):
@@ -301,6 +312,7 @@ class Frame:
             self._unpack(target.elts, values)
 
     def _unpack(self, targets: list[ast.expr], values: Values) -> None:
+        """Assign the items of these values to several targets, as in `a, b = pair`."""
         has_rest = any(isinstance(target, ast.Starred) for target in targets)
         for place, target in enumerate(targets):
             items = NONE
@@ -332,6 +344,7 @@ class Frame:
     _AnnAssign = _NamedExpr = _Assign
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
+        """Read `x += y`, which also writes to an object that changes in place."""
         added = self.value(node.value)
         varying = self._interpreter.use(added)
         values = self.value(node.target)
@@ -410,6 +423,7 @@ class Frame:
         return self._subscript(owners, key)
 
     def _subscript(self, owners: Values, key: Hashable) -> Values:
+        """Return what `owner[key]` may be, for each of these owners."""
         found = NONE
         for owner in owners:
             found |= self._objects.item(owner, key)
@@ -449,6 +463,7 @@ class Frame:
         return self.items(self.value(node.value))
 
     def container(self, node: ast.AST, cls: type, fields: Sequence[tuple[Hashable, Values]]) -> Values:
+        """Return a new list, dict or other container that holds these fields."""
         given = NONE.union(*(values for _, values in fields))
         made = self._interpreter.make((self.site(node), cls), cls, given)
         for key, values in fields:
@@ -494,6 +509,7 @@ class Frame:
 
 
 def imported_module(function: FunctionType, node: ast.ImportFrom) -> Values:
+    """Return the module that a `from ... import` statement names."""
     try:
         name = resolve_name("." * node.level + (node.module or ""), function.__globals__.get("__package__"))
     except ImportError:  # as the statement itself would raise

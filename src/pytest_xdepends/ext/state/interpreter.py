@@ -89,8 +89,7 @@ class Interpreter:
 
     @contextmanager
     def within(self, summary: Summary, *, maker: Definition | None) -> Iterator[None]:
-        """Put the effects in this block into the summary, and let what is made there belong to the
-        `maker`."""
+        """Put this block's effects into a summary. Objects that are made in it belong to `maker`."""
         outer_maker, was_overwriting = self.maker, self._is_overwriting
         self.maker = maker
         self._is_overwriting = False
@@ -121,6 +120,7 @@ class Interpreter:
         return isinstance(callee, Closure) or bool(self._functions(callee))
 
     def _functions(self, callee: Value) -> list[FunctionType]:
+        """Return the suite's own functions that calling this value would run."""
         thing: object = None
         if isinstance(callee, Method):
             thing = callee.function
@@ -133,6 +133,7 @@ class Interpreter:
         return []
 
     def call(self, callee: Value, arguments: Sequence[Values], keywords: Mapping[str, Values]) -> Values:
+        """Follow a call into the suite's own code, and return what it may give."""
         if isinstance(callee, Closure):
             return self.enter(callee.frame.function, callee, arguments, keywords)
         if isinstance(callee, Method):
@@ -175,6 +176,10 @@ class Interpreter:
         *,
         is_test: bool = False,
     ) -> Values:
+        """Add a function's effects to the caller's, and return what it may give.
+
+        It is read once for each set of arguments.
+        """
         given = NONE.union(*arguments, *keywords.values(), [closure] if closure else [])
         is_temporary = is_test or any(map(self.objects.is_temporary, given))
         summaries = self._temporary if is_temporary else self._lasting
@@ -205,6 +210,7 @@ class Interpreter:
         *,
         is_test: bool,
     ) -> None:
+        """Read a function's body into a summary."""
         node = closure.node if closure else self.code.definition(function.__code__)
         if node is None:  # made by `exec`, so only its module variables can be seen
             for name, assigns in named_globals(function):
@@ -244,6 +250,7 @@ class Interpreter:
         return Made((site, origins(given)), cls, root, root is None and self.is_in_temporary_call())
 
     def attribute(self, owner: Value, name: str) -> Values:
+        """Return what `owner.name` may be, and note the read. A property is followed."""
         cls = class_of(owner)
         member = class_member(cls, name)
         if type(member) is property and self.can_follow(getter := Method(member.fget, owner)):
@@ -262,6 +269,7 @@ class Interpreter:
         return found | self.varying.of_attribute(cls, name)
 
     def _of_module(self, namespace: dict[str, Any], name: str, found: Values) -> Values:
+        """Return what a module's variable may be, with more known if the module is the suite's."""
         file, thing = namespace.get("__file__"), namespace.get(name)
         if not (isinstance(file, str) and self.code.is_own(file)):
             return found
@@ -299,6 +307,7 @@ class Interpreter:
     # Effects
 
     def note(self, root: Root, field: Hashable, access: Access, setting: str = "") -> None:
+        """Note that the current function reads or writes a field of some shared state."""
         summary, frame = self._stack[-1]
         effect = Effect(root, field, access, setting)
         if frame and effect not in summary.effects:

@@ -86,6 +86,7 @@ def is_data(thing: object) -> bool:
 
 
 def variable_kind(name: str, thing: Any) -> Variable | None:
+    """Return what kind of state a module's variable may hold, or None for a constant."""
     kind = type(thing)
     if issubclass(kind, CONTAINERS):
         is_constant = name.isupper() and len(thing) > 0  # unless it is seen to be written
@@ -109,6 +110,7 @@ def class_root(cls: type) -> Root:
 
 
 def root_of(value: Value) -> Root | None:
+    """Return the shared state that a value is or is a part of, if there is any."""
     if isinstance(value, (Made, Part)):
         return value.root
     if not isinstance(value, Existing):
@@ -124,6 +126,7 @@ def root_of(value: Value) -> Root | None:
 
 
 def class_of(value: Value) -> type | None:
+    """Return a value's class, if that is known."""
     if isinstance(value, Existing):
         return type(value.thing)
     if isinstance(value, Made):
@@ -148,6 +151,7 @@ class Objects:
         self._temporary.clear()
 
     def is_temporary(self, value: Value) -> bool:
+        """Return whether a value lasts no longer than the test that is being read."""
         if isinstance(value, Made):
             return value.is_temporary or value in self._temporary
         if isinstance(value, (Method, Mutator)):
@@ -164,6 +168,7 @@ class Objects:
         return {name: held for name, held in self.fields(value).items() if isinstance(name, str)}
 
     def touch(self, value: Value, field: Hashable, access: Access = Access.READS) -> None:
+        """Note a read or write of one field of a value, if the value is shared state."""
         if isinstance(value, Varying):
             if value.root:
                 self._note(value.root, WHOLE, Access.DEPENDS)
@@ -237,6 +242,7 @@ class Objects:
         return NONE.union(*(self.item(value, WHOLE) for value in values))
 
     def inside(self, value: Value, field: Hashable, *, is_plain: bool = False) -> Values:
+        """Return a value that stands for an unknown part of this one."""
         if isinstance(value, (Part, Varying)):
             return only(value)
         if root := root_of(value):
@@ -244,6 +250,7 @@ class Objects:
         return NONE
 
     def attribute(self, value: Value, name: str) -> Values:
+        """Return what a stored attribute of a value may be, and note the read."""
         if isinstance(value, Request):
             return _of_request(value, name)
         if value == TEMP_PATH and name == "parent":
@@ -302,6 +309,7 @@ class Objects:
                         todo.append(inner)
 
     def _held(self, value: Value) -> Values:
+        """Return the values that an object is known to hold in its fields."""
         if isinstance(value, Made):
             return NONE.union(*self.fields(value).values())
         if not isinstance(value, Existing) or not is_data(value.thing):
@@ -316,6 +324,7 @@ class Objects:
 
 
 def _real_items(container: Any, key: Hashable) -> list[object]:
+    """Return the first few items of an existing container, or the one with this key."""
     if type(container) not in (*CONTAINERS, tuple):
         return []
     items = container
@@ -325,6 +334,7 @@ def _real_items(container: Any, key: Hashable) -> list[object]:
 
 
 def _bound(member: Any, receiver: Value, cls: type) -> Values:
+    """Return a class's function as it is when reached through `receiver`: bound, or static."""
     if type(member) is classmethod:
         return frozenset(Method(member.__func__, one) for one in existing(cls, ""))
     if type(member) is staticmethod:
@@ -340,6 +350,7 @@ def test_instance(cls: type | None) -> Values:
 
 
 def _of_request(request: Request, name: str) -> Values:
+    """Return what an attribute of pytest's `request` is."""
     parent = request.parent
     if name == "node":
         return only(request)
@@ -361,7 +372,7 @@ def named_globals(function: FunctionType) -> Iterator[tuple[str, bool]]:
 
 
 def shared_names(code: SuiteCode, functions: Iterable[FunctionType]) -> dict[Hashable, str]:
-    """Yield the variables, classes and modules of the suite that these functions and their helpers name.
+    """Return the variables, classes and modules of the suite that these functions and their helpers name.
 
     Each has a key that is the same wherever it is named.
     """

@@ -81,6 +81,7 @@ class ProtocolReader:
         return self._latest_effects
 
     def _read_test(self, item: Any, request: Request, steps: Sequence[FunctionType]) -> Summary:
+        """Return the summary of a test's fixtures, setups, steps and body."""
         test = Summary()
         with self._interpreter.within(test, maker=None):
             self._interpreter.varying.read_imports_for(item)
@@ -120,6 +121,7 @@ class ProtocolReader:
         return summary.result
 
     def _read_fixture(self, definitions: Sequence[Definition], request: Request) -> Values:
+        """Read the last of these definitions of a fixture, and return what it may give."""
         interpreter = self._interpreter
         *overridden, definition = definitions
         name, layers = definition.argname, interpreter.layers(definition.func)
@@ -169,6 +171,7 @@ def _adopt_overwrites(summary: Summary) -> None:
 
 
 def _sum_up(test: Summary) -> Effects:
+    """Return the effects of a test and of all that it calls, without those that are undone."""
     summaries = reach([test], lambda summary: summary.callees)
     restored = {setting for summary in summaries for setting in summary.restores}
     effects: Effects = {}
@@ -182,9 +185,7 @@ def _sum_up(test: Summary) -> Effects:
 
 
 def _reads_what_is_reset(effect: Effect, test: Summary) -> bool:
-    """Return whether an effect reads something that is reset before every test, and so is never left over
-    from another.
-    """
+    """Return whether an effect reads something that is reset before every test."""
     if not test.overwrites or effect.access is not Access.READS:
         return False
     root = effect.root.key
@@ -238,6 +239,7 @@ class VaryingValues:
         return self._read_import(namespace).get(name, NONE)
 
     def of_attribute(self, cls: type, name: str) -> Values:
+        """Return what may differ between processes in an attribute of one of the suite's classes."""
         base = next((base for base in cls.__mro__ if name in vars(base)), None)
         if base is None or not is_data(vars(base)[name]) or not self._interpreter.code.owns_class(base):
             return NONE
@@ -262,6 +264,7 @@ class VaryingValues:
         self._read_import(vars(item.module))
 
     def _read_import(self, namespace: dict[str, Any]) -> Variables:
+        """Return a module's variables whose values may differ between processes."""
         if id(namespace) in self._imports:
             return self._imports[id(namespace)]
         found = self._imports[id(namespace)] = {}
@@ -295,6 +298,7 @@ class ImportFrame(Frame):
         return Location(self._interpreter.code.name_of(self.function.__code__.co_filename), self.line)
 
     def _bind(self, name: str, values: Values) -> None:
+        """Note a module's or class's variable, if its value may differ between processes."""
         qualified = self._prefix + name
         if varying := self._interpreter.varying.lasting(values, f"variable {qualified}"):
             self._found[qualified] = self._found.get(qualified, NONE) | varying

@@ -76,6 +76,7 @@ class Snapshots:
         self.class_kinds: dict[int, tuple[type, bool, bool]] = {}
 
     def take(self, values: Mapping[str, object]) -> Snapshot:
+        """Return the hashes of the variables of the project's modules, and of these values."""
         walk = Walk(self)
         snapshot = {"": {name: walk.hash_of(value) for name, value in values.items()}}
         for name, module in list(sys.modules.items()):
@@ -89,6 +90,7 @@ class Snapshots:
         return self._files[file]
 
     def owns_module(self, name: object) -> bool:
+        """Return whether the loaded module with this name is one of the project's."""
         module = sys.modules.get(name) if type(name) is str else None
         if type(name) is not str or not issubclass(type(module), ModuleType):
             return False
@@ -169,6 +171,7 @@ class Walk:
         return found
 
     def hash_of(self, value: Any) -> int:
+        """Return a hash that changes when a value, or what it holds, is changed."""
         kind = type(value)
         if id(kind) in SCALARS:
             return hash(value)
@@ -187,6 +190,7 @@ class Walk:
         return self._hashes[id(value)]
 
     def of_container(self, value: Any, kind: Any) -> int:
+        """Return the hash of a container's items. Of a large one only both ends count."""
         size = kind.__len__(value)
         if not size or len(self._hashes) > MOST_OBJECTS:
             return size or NOTHING
@@ -222,6 +226,7 @@ class Walk:
         return hash((id(function.__code__), *map(self.hash_of, held)))
 
     def of_class(self, cls: type) -> int:
+        """Return the hash of the attributes of one of the project's classes."""
         is_own, is_mixed = self.snapshots.kind_of(cls)
         if not is_own:
             return id(cls)
@@ -268,6 +273,7 @@ class _Instances:
         self._dict = descriptor if type(descriptor) in (GetSetDescriptorType, MemberDescriptorType) else None
 
     def read(self, walk: Walk, value: Any) -> int:
+        """Return the hash of an instance's attributes and items."""
         if self._is_row:
             return id(value)
         fields = dict(self._dict.__get__(value)) if self._dict else {}
@@ -298,7 +304,7 @@ def _ends(items: Iterable[Any], size: int) -> list[Any]:
 
 
 def _of_database(connection: Any) -> int:
-    """Return what only this connection can see: a database in memory, or a transaction that is open."""
+    """Return a hash of what only this connection sees: a database in memory, or an open transaction."""
     sqlite3 = sys.modules["sqlite3"]
     try:
         changes = sqlite3.Connection.total_changes.__get__(connection)

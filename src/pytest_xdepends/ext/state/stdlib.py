@@ -88,6 +88,7 @@ class Call(NamedTuple):
         return WHOLE
 
     def argument(self, place: int | str) -> Values:
+        """Return what the argument at this position, or with this keyword, may be."""
         if isinstance(place, str):
             return self.keywords.get(place, NONE)
         if place < len(self.arguments):
@@ -216,6 +217,7 @@ MUTATORS |= frozenset(
 
 
 def changes_its_object(cls: type | None, method: str) -> bool:
+    """Return whether a method of this name writes to the object that it is called on."""
     if cls is None or not has_module(cls.__module__):
         return method in MUTATORS and method not in ONLY_IN_STDLIB
     if method == "get":
@@ -257,6 +259,7 @@ class StandardCalls:
         self._reader = reader
 
     def read(self, callee: Value, module: str, name: str, call: Call) -> Values:
+        """Note the effects of calling a function of the standard library, and return what it may give."""
         cls = callee.thing if isinstance(callee, Existing) and is_a(callee, type) else None
         if module == "builtins" and (result := self._builtin(name, call)) is not None:
             return result
@@ -284,6 +287,7 @@ class StandardCalls:
             self._objects.touch(value, WHOLE, Access.WRITES)
 
     def behave(self, behaviour: Behaviour, call: Call, name: str, cls: type | None = None) -> Values:
+        """Apply a row of the tables above to a call: note its writes, and return what it may give."""
         if behaviour.changes is not None:
             self._write_all(call.argument(behaviour.changes))
         if behaviour.gives is Gives.PATCHER:
@@ -313,6 +317,7 @@ class StandardCalls:
         return collection
 
     def _collection(self, gives: Gives, call: Call, results: Values, cls: type | None) -> Values:
+        """Return the list, iterator or future that a call such as `zip` or `map` gives."""
         frame, node = call.frame, call.node
         columns = [frame.items(values) for values in call.arguments]
         items = NONE.union(*columns)
@@ -337,6 +342,7 @@ class StandardCalls:
         return isinstance(value, Mutator) or self._interpreter.can_follow(value)
 
     def _call_back(self, functions: list[Value], calls: Calls, call: Call) -> Values:
+        """Read the calls that a standard function makes of the functions that it is given."""
         results = NONE
         for function in functions:
             place = next((at for at, values in enumerate(call.arguments) if function in values), -1)
@@ -361,6 +367,7 @@ class StandardCalls:
         return arguments, keywords
 
     def _patcher(self, name: str, call: Call) -> Values:
+        """Return the object that `mock.patch` gives, which knows its target."""
         target, field = call.key(0), call.key(1)
         targets = NONE
         if isinstance(target, str):
@@ -374,6 +381,7 @@ class StandardCalls:
         return call.frame.container(call.node, Patcher, [(TARGET, targets)])
 
     def start_patch(self, patcher: Value) -> None:
+        """Note that starting a patch writes to its target, until the patch is stopped."""
         self._interpreter.note(PROCESS, PATCHES, Access.WRITES, PATCHES)
         for target in self._objects.fields(patcher).get(TARGET, ()):
             if root := root_of(target):
@@ -396,6 +404,7 @@ class StandardCalls:
         return None
 
     def _by_attribute_name(self, builtin: str, owner: Value, call: Call) -> Values:
+        """Read `getattr`, `setattr` and their like as the access that they stand for."""
         name = call.key(1)
         if builtin in ("setattr", "delattr"):
             self._objects.store(owner, name, call.argument(2))

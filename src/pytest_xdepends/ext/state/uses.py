@@ -114,6 +114,7 @@ class StateFinder:
             yield from self._uses_by_name({index: tests[index] for index in effects})
 
     def _warn_of_unreadable(self) -> None:
+        """Warn once of the tests whose code could not be read."""
         if HAS_WARNED not in self._config.stash:
             self._config.stash[HAS_WARNED] = True
             test, error = min(self._unreadable.items())
@@ -142,6 +143,7 @@ class StateFinder:
         return instance.node or item
 
     def _read(self, tests: Mapping[int, Test]) -> dict[int, Effects]:
+        """Return what each test's code reads and writes. One that cannot be read is noted."""
         from .interpreter import Interpreter
 
         effects: dict[int, Effects] = {}
@@ -158,6 +160,7 @@ class StateFinder:
         return effects
 
     def _uses_by_name(self, tests: Mapping[int, Test]) -> Uses:
+        """Yield cautious uses that tie an unreadable test to the tests that use the same names."""
         from .objects import shared_names
 
         for index, test in tests.items():
