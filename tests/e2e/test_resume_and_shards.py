@@ -96,9 +96,9 @@ def test_a_version_1_record_opens_whole(project):
     project.tests(PIPELINE).run("-mapi", f"--depends-resume={VERSION_1}").expect(passed="api")
 
 
-@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("version", [2, 3, 4])
 def test_a_later_version_opens_whole(project, version):
-    """These were written by the releases 0.2.0 and 0.3.0."""
+    """These were written by the releases 0.2.0, 0.3.0 and 0.4.0."""
     path = VERSION_1.with_name(f"record-v{version}.json")
     record = load(path)
     assert [(test.id[11:], test.verdict, test.is_flaky) for test in record.tests] == [

@@ -101,7 +101,10 @@ class ReadyTests:
         return None
 
     def _lowest_rank(self, start: int, stop: int) -> int:
-        """Climb from both ends of the range, and take in each node whose parent reaches outside it."""
+        """Return the lowest rank in a range of tests.
+
+        It climbs from both ends, and takes in each node whose parent reaches outside the range.
+        """
         tree, lowest = self._tree, self._size
         left, right = start + self._size, stop + self._size
         while left < right:

@@ -373,7 +373,7 @@ class SharedFixtures:
     # Ending
 
     def end(self, key: str) -> None:
-        """Be done with a service, after all that this process has built on it."""
+        """Give a service up, after ending all that this process has built on it."""
         __tracebackhide__ = True
         held = self._held.get(key)
         if held is None:

@@ -254,7 +254,7 @@ class CleanupRun(Kept):
                 yield f"{pending.cleanup} {why}, and is still pending; deleting {path} gives it up"
 
     def _stop_keepers(self) -> Iterator[str]:
-        """Spare those that another run uses, or that a cleanup which is still pending needs."""
+        """Stop the keepers, other than those that another run uses or a pending cleanup needs."""
         used = {key for usage in self._store.usages() for key in usage.services}
         needed = {token for pending in self._store.pending.read() for token in pending.services}
         for keeper in self._store.keepers():
