@@ -138,6 +138,11 @@ def test_one_clash_over_something_unseen_locks_the_common_session_fixture(projec
     assert (discover(project).code, rules(project)) == (0, [ALL, "fixture:table locks table"])
 
 
+def test_it_names_the_tests_that_leave_no_speed_up(project):
+    run = discover(project.write("conftest.py", SLOW_CLOCK).tests(NEED))
+    assert run.has("2 tests, from test_x.py::test_make on, share one worker and take 100%").code == 0
+
+
 def test_a_long_file_is_freed_only_if_its_tests_pass_apart(project):
     hidden = """
         import decimal

@@ -56,6 +56,13 @@ def test_each_process_gets_a_copy_of_one_migrated_database(project, mode, proces
     assert [name.endswith("_template") for name in created] == [True] + [False] * processes
 
 
+def test_the_database_recipe_ties_no_file_to_another(project):
+    project.cold().copy_example("postgres").write("xdepends.rules", ". runs in order")
+    project.write("tests/test_zoo.py", "def test_a(): pass\ndef test_b(): pass")
+    run = project.run("--depends-plan", env={"TEST_SERVER": "postgresql+psycopg://127.0.0.1:1"})
+    run.has("tie 1: 8 tests", "tie 2: 2 tests")
+
+
 def test_pytest_docker_starts_its_containers_once(project):
     write_files(project, "With pytest-docker")
     project.write(

@@ -4,19 +4,24 @@ import sys
 import uuid
 
 import pytest
-from sqlalchemy import NullPool, create_engine, text
+from sqlalchemy import NullPool, create_engine, make_url, text
 
 import pytest_xdepends
 
-SERVER = os.environ["TEST_SERVER"]  # such as postgresql+psycopg://postgres:secret@127.0.0.1:5432
+SERVER = make_url(os.environ["TEST_SERVER"])  # such as postgresql+psycopg://postgres:secret@127.0.0.1:5432
 OWN_DATABASE = f"test_{os.getpid()}_{uuid.uuid4().hex[:8]}"
 
+
+def url_of(name):
+    return SERVER.set(database=name).render_as_string(hide_password=False)
+
+
 # This must come before the application is imported, since it reads its settings then.
-os.environ["DATABASE_URL"] = f"{SERVER}/{OWN_DATABASE}"
+os.environ["DATABASE_URL"] = url_of(OWN_DATABASE)
 
 
 def run_sql(statement):
-    engine = create_engine(f"{SERVER}/postgres", isolation_level="AUTOCOMMIT", poolclass=NullPool)
+    engine = create_engine(url_of("postgres"), isolation_level="AUTOCOMMIT", poolclass=NullPool)
     with engine.connect() as connection:
         connection.execute(text(statement))
 
@@ -27,7 +32,7 @@ def template():
     name = f"{OWN_DATABASE}_template"
     run_sql(f"CREATE DATABASE {name}")
     try:
-        environment = {**os.environ, "DATABASE_URL": f"{SERVER}/{name}"}
+        environment = {**os.environ, "DATABASE_URL": url_of(name)}
         subprocess.run([sys.executable, "-m", "migrate"], env=environment, check=True)
         yield name
     finally:

@@ -115,7 +115,7 @@ def test_the_bound_is_one_and_is_near(run, limit):
 def test_the_lines_and_the_advice_with_its_condition(run):
     record = run("a b c", {"a b c": {"locks": "x"}}, workers=2)
     assert findings.lines(record, whole=False) == [
-        "span 3.00s, lower bound 3.00s (1.00x); 2 workers 50% busy",
+        "first to last test 3.00s, lower bound 3.00s (1.00x); 2 workers 50% busy",
         "limited by the lock x, which has 1 slot."
         " More slots help only if the thing that it guards can bear more users.",
     ]
@@ -142,7 +142,7 @@ def test_a_stopped_run_has_no_bound():
         "", "", ["gw0"], [ran("a", 0, 0, 1), Entry("b")], [], [[], []], capacity=2, is_partial=True
     )
     assert findings.lines(findings.explained(record), whole=False) == [
-        "span (partial) 1.00s; 2 workers 50% busy",
+        "first to last test (partial) 1.00s; 2 workers 50% busy",
         "the run was stopped early, so its times are partial.",
     ]
 

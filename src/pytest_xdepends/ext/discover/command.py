@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from hashlib import sha256
 from pathlib import Path
@@ -147,7 +149,7 @@ def _discover(config: pytest.Config, settings: Settings, trials: Trials, path: P
 
 def _conclude(trials: Trials, discovery: Discovery, settings: Settings, workers: int) -> int:
     """Say what was run, and no more."""
-    say, suite = trials.say, trials.selection
+    say = trials.say
     for why, tests in (
         ("they fail in the serial run", discovery.failing),
         ("they are flaky", discovery.flaky),
@@ -155,19 +157,8 @@ def _conclude(trials: Trials, discovery: Discovery, settings: Settings, workers:
         if tests:
             say("\n  ".join([f"Left out, since {why}:", *tests]))
     say(f"This took {trials.bill()}, where the serial run took {as_time(discovery.serial_seconds)}.")
-    work = sum(trials.seconds.values())
-    speed_up = work / (suite.least_seconds(trials.seconds, settings.slots, workers) or 1)
-    say(f"The rules leave a speed-up of at most {speed_up:.1f} on {workers} workers.")
-    locked: dict[str, float] = {}
-    for planned in suite.plan.tests:
-        for lock in planned.locks:
-            locked[lock] = locked.get(lock, 0.0) + trials.seconds.get(planned.pytest_id, 0.0)
-    lock = max(locked, key=locked.__getitem__, default="")
-    if lock and locked[lock] / settings.slots.get(lock, 1) > max(work / 2, 1.25 * work / workers):
-        say(
-            f"  The lock {lock} leaves little, since it covers {locked[lock] / work:.0%} of the tests' time."
-            ' To do without it, see "A database for each worker" in the manual (docs/recipes.md).'
-        )
+    for line in _speed_up(trials, settings.slots, workers):
+        say(line)
     compared = len(trials.expected) - len(discovery.failing) - len(discovery.flaky)
     if discovery.incurable or not compared:
         say(
@@ -183,6 +174,36 @@ def _conclude(trials: Trials, discovery: Discovery, settings: Settings, workers:
         f"The last runs, on {one} and {other} workers, gave the serial outcomes of {count(compared, 'test')}."
     )
     return pytest.ExitCode.OK
+
+
+def _speed_up(trials: Trials, slots: Mapping[str, int], workers: int) -> Iterator[str]:
+    """Yield the speed-up that the rules leave, and the lock or unit that is to blame if it is little."""
+    suite, seconds = trials.selection, trials.seconds
+    work = sum(seconds.values())
+    speed_up = work / (suite.least_seconds(seconds, slots, workers) or 1)
+    yield f"The rules leave a speed-up of at most {speed_up:.1f} on {workers} workers."
+
+    def time_of(tests: Sequence[str]) -> float:
+        return sum(seconds.get(test, 0.0) for test in tests)
+
+    users: dict[str, list[str]] = defaultdict(list)
+    for planned in suite.plan.tests:
+        for lock in planned.locks:
+            users[lock].append(planned.pytest_id)
+    lock = max(users, key=lambda name: time_of(users[name]), default="")
+    unit = max(suite.units(suite.tests), key=time_of)
+    too_much = max(work / 2, 1.25 * work / workers)
+    if lock and time_of(users[lock]) / slots.get(lock, 1) > too_much:
+        share = time_of(users[lock]) / work
+        yield (
+            f"  The lock {lock} leaves little, since it covers {share:.0%} of the tests' time."
+            ' To do without it, see "A database for each worker" in the manual (docs/recipes.md).'
+        )
+    elif len(unit) > 1 and time_of(unit) > too_much:
+        yield (
+            f"  {len(unit)} tests, from {unit[0]} on, share one worker and take {time_of(unit) / work:.0%} of"
+            " the time. --depends-plan shows what ties them."
+        )
 
 
 def _files_in(root: Path, but: Path) -> dict[str, tuple[int, int]]:

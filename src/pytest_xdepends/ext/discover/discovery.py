@@ -199,7 +199,7 @@ class Discovery:
 
     def _keep_files_in_order(self) -> None:
         """Add the rule that keeps every file in order."""
-        sentence = "Each file runs in its written order, on one worker."
+        sentence = "To be safe, each file runs in its written order, on one worker."
         suite = self._trials.suite_under(f"{self._trials.rules}\n{ALL_IN_ORDER}")
         # A file holds all the locks of its tests at once, which two that span stages cannot both do.
         refused = {
@@ -442,7 +442,10 @@ class Discovery:
         if len(units) < 2 or is_contested or any(suite.planned(test).locks for test in tests):
             return False
         if len(units) > 2 * self._most_processes():
-            trials.say(f"  {file} stays in order, since running each of its tests alone would take too long.")
+            trials.say(
+                f"  {file} limits the speed-up, but stays in order, since trying each of its tests alone"
+                f" would take too long. If they are independent, add the rule: {rule}"
+            )
             return False
         trials.step(f"trying to split {file}, which would limit the speed-up")
         # Backwards, each cleaner runs before its polluter. So what follows meets all that the tests leave

@@ -32,7 +32,7 @@ ADVICE = {
     results.LOCK: "More slots help only if the thing that it guards can bear more users",
     ONE_TEST: "Only making it faster helps, or splitting it",
     TEARDOWN: "Only making it faster helps",
-    "fixture": "eager=True helps only if it may start before its users' turn",
+    "fixture": "shared_fixture(eager=True) helps only if other tests can run while it starts",
 }
 NAMES = {
     results.WORKER: "the number of workers",
@@ -161,9 +161,8 @@ def lines(record: Record, *, whole: bool) -> list[str]:
     partial, bound = "", f", lower bound {times.bound:.2f}s ({times.span / times.bound:.2f}x)"
     if record.is_partial:
         partial, bound = " (partial)", ""
-    found = [
-        f"span{partial} {times.span:.2f}s{bound}; {count(record.capacity, 'worker')} {times.busy:.0%} busy"
-    ]
+    workers = f"{count(record.capacity, 'worker')} {times.busy:.0%} busy"
+    found = [f"first to last test{partial} {times.span:.2f}s{bound}; {workers}"]
     if whole:
         found.append(f"critical path{partial}: {times.critical:.2f}s")
         for one in map(record.tests.__getitem__, times.critical_path):
