@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from subprocess import Popen
 from typing import Any
 
+from . import clock  # noqa: F401  # before any test can freeze the time
 from .handoff import DependsWarning, Handoff, HandoffError
 from .shared import attach_log, shared_fixture
 

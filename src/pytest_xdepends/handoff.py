@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 import pytest
 
+from .plain_data import MOST_BYTES, decode, encode
+
 
 class DependsWarning(pytest.PytestWarning):
     """The category of every warning from this plugin."""
@@ -32,12 +34,6 @@ class Exchange(Protocol):
     def keys(self) -> list[str]: ...
 
 
-def _decode(text: str) -> Any:
-    from .graph.values import decode
-
-    return decode(text)
-
-
 # Every method hides its frame, because pytest prints the arguments of the frames that it shows.
 class Handoff(MutableMapping[str, Any]):
     """The `handoff` fixture: what this test writes, over what the tests upstream of it wrote.
@@ -54,12 +50,12 @@ class Handoff(MutableMapping[str, Any]):
 
     def all(self, key: str) -> dict[str, Any]:
         """Return every upstream value of a key, by the node id of the test that wrote it."""
-        return {writer: _decode(text) for writer, text in self._read(key, hidden_too=True)}
+        return {writer: decode(text) for writer, text in self._read(key, hidden_too=True)}
 
     def __getitem__(self, key: str) -> Any:
         __tracebackhide__ = True
         if key in self._own:
-            return _decode(self._own[key])
+            return decode(self._own[key])
         found = self._read(key)
         if not found:
             raise self._missing(key)
@@ -71,12 +67,10 @@ class Handoff(MutableMapping[str, Any]):
                 f"handoff[{key!r}] was written by tests that do not depend on each other: {writers}."
                 f" Use handoff.all({key!r}) to get every value."
             )
-        return _decode(found[0][1])
+        return decode(found[0][1])
 
     def __setitem__(self, key: str, value: Any) -> None:
         __tracebackhide__ = True
-        from .graph.values import MOST_BYTES, encode
-
         if not isinstance(key, str):
             raise HandoffError(f"a handoff key must be a string, not {type(key).__name__}")
         try:

@@ -171,8 +171,37 @@ def test_a_suite_that_mocks_json_and_the_clock(both):
         @depends("test_a")
         def test_b(handoff): assert handoff["k"] == 1
     """)
-    both.run("--depends-save=s.json").expect(passed="a b")
+    both.cold().run("--depends-save=s.json").expect(passed="a b")
     assert all(0 < test["duration"] < 100 for test in both.json("s.json")["tests"])
+
+
+def test_no_part_of_the_plugin_is_first_imported_under_a_tests_mocks(project):
+    project.write(
+        "conftest.py",
+        """
+        import sys
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_protocol():
+            before = set(sys.modules)
+            yield
+            probe.note("new", sorted(name for name in set(sys.modules) - before if "xdepends" in name))
+            return True
+    """,
+    )
+    project.cold().tests("""
+        import pytest_xdepends
+        @pytest_xdepends.shared_fixture(keep=True)
+        def server(): return 1
+        @depends(lock="one", retries=1)
+        def test_a(handoff, server, lock_slots): handoff["k"] = 1; assert not probe.first_time("a")
+        @depends("test_a")
+        def test_b(handoff): assert handoff["k"] == 1
+    """)
+    try:
+        run = project.run("-n2", "--depends-keep").expect(passed="a b")
+    finally:
+        project.run("--depends-cleanup")
+    assert {name for names, _ in run.notes("new") for name in names} == set() and run.notes("new")
 
 
 @pytest.mark.parametrize(

@@ -68,11 +68,13 @@ def test_report_code_is_imported_only_when_asked_for(project):
         """
         import sys
         def pytest_unconfigure():
-            probe.note("loaded", [name.split(".")[-1] for name in sys.modules if "xdepends.report" in name])
+            probe.note("loaded", [name.split(".")[-1] for name in sys.modules if ".ext.reports." in name])
     """,
     )
     ((loaded, _),) = project.cold().tests(SUITE).run().has("1 failed, 2 passed, 1 skipped").notes("loaded")
-    assert set(loaded) <= {"report", "outputs", "totals"}
+    assert loaded == []
+    ((loaded, _),) = project.run("--depends-html=p.html").notes("loaded")
+    assert "page" in loaded
 
 
 def test_the_graph_of_a_plan_shows_a_cycle(project):

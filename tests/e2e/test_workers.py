@@ -106,15 +106,14 @@ def test_a_suite_that_declares_nothing_keeps_xdist(project):
         import json, sys
         def pytest_sessionfinish(session):
             json.dumps(getattr(session.config, "workerinput", None))
-            heavy = ("core", "report", "internals.pytest", "internals.xdist")
+            heavy = ("graph", "scheduling", "ext.reports.", "internals.pytest", "internals.xdist")
             loaded = [name for name in sys.modules if name.partition("pytest_xdepends.")[2].startswith(heavy)]
             probe.note("loaded", loaded)
     """,
     )
     project.cold().tests("def test_b(): pass\ndef test_a(): pass").ini("markers = depends")
-    run = (
-        project.run("-n2", "-v", "--depends-schedule=batches").expect(passed="a b").has("via LoadScheduling")
-    )
+    project.run("-n2", "-v", "--depends-schedule=batches").expect(passed="a b").has("via LoadScheduling")
+    run = project.run("-n2", "-v").expect(passed="a b").has("via LoadScheduling")
     assert [names for names, _ in run.notes("loaded")] == [[], [], []]
     ours = project.run("-v").output.splitlines()
     project.plugins = ["xdist"]

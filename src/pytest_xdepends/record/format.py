@@ -16,8 +16,8 @@ from typing import Any
 from ..graph.edges import KINDS, gc_paused
 from ..graph.plan import Join
 from ..graph.results import ERROR, VERDICTS
-from ..graph.values import TAG, decode, encode
 from ..paths import expand
+from ..plain_data import TAG, decode, encode
 from .decoding import FieldError, RecordError, are_seconds, from_json
 from .files import write_atomically
 from .model import Entry, Record

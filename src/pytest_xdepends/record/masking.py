@@ -17,7 +17,7 @@ from string import ascii_lowercase, ascii_uppercase
 from urllib.parse import quote
 
 from ..graph.results import NOT_RUN, Cause
-from ..graph.values import decode
+from ..plain_data import decode
 from .model import Entry, Record
 
 MASK = "***"

@@ -26,7 +26,8 @@ from ..graph.results import (
     Wait,
 )
 from ..graph.text import bare, shortened
-from ..graph.values import Values, encode
+from ..graph.values import Values
+from ..plain_data import encode
 from ..record.masking import Masker
 from ..record.model import Entry, Execution
 from ..runtime.messages import Provided, TornDown

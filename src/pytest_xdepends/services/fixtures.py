@@ -26,9 +26,9 @@ from ..collect.services import fixture_keys
 from ..graph.plan import Plan, Service, fixture_id, shared_name
 from ..graph.results import ERROR, LONGEST_TRACEBACK, SKIPPED, Cause
 from ..graph.text import shortened
-from ..graph.values import decode, encode
 from ..handoff import Handoff
 from ..internals.pytest import definition_of, fixture_finisher, request_outside_test, requesting_item
+from ..plain_data import decode, encode
 from ..processes.waiting import GRACE, INTERRUPTED, PAUSE, Announce, Limit, limited
 from ..runtime.interrupts import FORKED, SKIPS, is_attached, one_line, traceback_text
 from ..runtime.messages import (

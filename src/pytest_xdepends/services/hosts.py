@@ -20,9 +20,9 @@ import pytest
 
 from ..collect.fixtures import OWN, arguments_of
 from ..graph.results import service_token
-from ..graph.values import MOST_BYTES, encode
 from ..handoff import HandoffError
 from ..internals.pytest import definition_of, requesting_item
+from ..plain_data import MOST_BYTES, encode
 from ..processes.waiting import Limit, limited, wait_until
 from ..runtime.messages import Provided
 from ..shared import SharedSpec, spec_of

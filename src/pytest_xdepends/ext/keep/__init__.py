@@ -11,6 +11,7 @@ keeper_process.py  the inside of that process
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -34,6 +35,7 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
         from ...record.added_options import added_options
 
         added_options(config)  # while they are as they were typed
+        import_module(".keeper", __name__)  # now, and not in a test that has mocked what it imports
     if config.getoption("cacheclear", False) and not hasattr(config, "workerinput"):
         from ...record.cache import folder_before_start
 

@@ -20,9 +20,9 @@ from typing import Any, NoReturn, cast
 import pytest
 
 from ...graph.plan import fixture_id, shared_name
-from ...graph.values import decode
 from ...handoff import Handoff
 from ...internals.pytest import end_scopes, request_outside_test, visible_fixtures
+from ...plain_data import decode
 from ...processes.owner import Owner
 from ...processes.waiting import Limit, take_lock
 from ...record.added_options import added_options
