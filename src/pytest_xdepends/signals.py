@@ -90,7 +90,8 @@ class Signals:
 
     def lend_ctrl_c(self) -> None:
         """Give Ctrl-C back to Python's own handler, until the next `install`."""
-        if signal.SIGINT in self.in_place() and threading.current_thread() is threading.main_thread():
+        is_ours = signal.getsignal(signal.SIGINT) is self._ours[signal.SIGINT]
+        if is_ours and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def remove(self) -> None:

@@ -58,6 +58,31 @@ def test_a_change_in_the_application_keeps_the_dependents(project, write, read):
     assert (run.company(), run.notes("called")) == ([ALL], [])
 
 
+def test_a_change_by_a_failed_attempt_counts(project):
+    write = "app().USERS['x'] = 1; assert not probe.first_time('write')"
+    suite(project, write, "assert app().USERS", top="app()\n    @depends(retries=1)")
+    project.run("-n3").expect(passed=ALL)
+
+
+def test_nothing_below_a_change_is_watched(project):
+    project.tests("""
+        from pytest_xdepends.ext.state.snapshot import Snapshots
+        take = Snapshots.take
+        Snapshots.take = lambda *arguments: probe.note("snapshot", running()) or take(*arguments)
+        def running(): return os.environ["PYTEST_CURRENT_TEST"].split()[0]
+        def app(): return __import__("app")
+        app()
+        def test_a(): app().count += 1
+        @depends("test_a")
+        def test_b(): app().count += 1
+        @depends("test_b")
+        @pytest.mark.parametrize("n", range(2))
+        def test_c(n): assert app().count == 2
+    """)
+    run = project.write("app.py", APP).ini("pythonpath = .").run("-n2").expect(passed="a b c[0] c[1]")
+    assert {test for test, _ in run.notes("snapshot")} == {"test_x.py::test_a"}
+
+
 def test_a_change_counts_in_a_module_that_the_test_itself_imports(project):
     suite(project, "app().USERS['x'] = 1", "assert app().USERS", top="").run("-n3").expect(passed=ALL)
 

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from .edges import Edges
+from .edges import CARRIES, Edges, dependents
 from .results import Block, Cause
 
 SESSION = 0  # the outermost scope
@@ -177,6 +177,7 @@ class Plan(NamedTuple):
     errors: int = 0
     cycles: Sequence[tuple[int, int]] = ()  # the edges that were cut: a test, and what it waited for
     watched_tests: Sequence[int] = ()  # prerequisites whose changes to their process are looked for
+    stores_changes: bool = False  # for a later run, which may have only a part of these tests
     untied: Sequence[tuple[int, int]] = ()  # edges with `same_worker=False`: a test, and what it waits for
     has_whole_suite: bool = False  # all of it was collected, whatever was then selected
     needed_later: Sequence[int] = ()  # the tests that one outside the run waits for, where a record is wanted
@@ -241,6 +242,13 @@ class Plan(NamedTuple):
             or any(self.edges)
             or any(test.block for test in self.tests)
         )
+
+
+def state_dependents(plan: Plan) -> list[list[int]]:
+    """Return, by node, the dependents that may need the state which it leaves in its process."""
+    untied = set(plan.untied)
+    edges = [[edge for edge in own if (node, edge[0]) not in untied] for node, own in enumerate(plan.edges)]
+    return dependents(edges, CARRIES)
 
 
 def demand(holder: Holder) -> Mapping[str, int]:

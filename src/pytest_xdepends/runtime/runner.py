@@ -52,7 +52,7 @@ class Runner:
         self.config = session.config
         self.items = suite.items
         self.is_worker = is_worker  # of our scheduler
-        self.changed = ""  # a variable or fixture that the running test has left changed, if it is watched
+        self.changed: dict[int, str] = {}  # by test: what any of its attempts has changed in this process
         self.result = Result(NOT_RUN)  # of the latest test, even if it was interrupted
         self.interruption = ""  # why this process has been told to stop, if it has
         self.is_repeating = False  # running the steps of a scenario again
@@ -189,7 +189,6 @@ class Runner:
     def _attempt(self, test: int, block: Block | None, slots: Slots) -> Iterator[None]:
         """Wrap one attempt of a test: prepare our fixtures before it, and work out its result after."""
         protocol_hooks, retry, item = self._protocol_hooks, self._retry_of.get(test), self.items[test]
-        self.changed = ""
         self._reporting_for(test)
         self.handoff_clients.begin(test)
         self._held_fixtures.begin(test, slots)
@@ -214,8 +213,8 @@ class Runner:
             raise
         finally:
             self.result = result = self._end_attempt()
-            if self.changed:
-                self.result = result._replace(changed=self.changed)
+            if test in self.changed:
+                self.result = result._replace(changed=self.changed[test])
             if was_cut_short:
                 self.result = result.interrupted()
             self.verdicts[test] = self.result.verdict

@@ -24,8 +24,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from ..graph.edges import CARRIES, dependents, gc_paused
-from ..graph.plan import Plan
+from ..graph.edges import gc_paused
+from ..graph.plan import Plan, state_dependents
 from ..graph.results import NOT_RUN, Cause, Result
 from .backlog import Backlog
 from .backward_pass import Bounds, backward_pass
@@ -172,13 +172,7 @@ class Scheduler:
 
     def _keep_dependents(self, writer: int, worker: Worker) -> None:
         """Pin to this worker all that is downstream of a test which has changed its process."""
-        if not self._carriers:
-            untied = set(self.plan.untied)
-            edges = [
-                [edge for edge in own if (node, edge[0]) not in untied]
-                for node, own in enumerate(self.plan.edges)
-            ]
-            self._carriers = dependents(edges, CARRIES)
+        self._carriers = self._carriers or state_dependents(self.plan)
         if not self._any_order:
             self._table.move(worker, writer)  # it may have meant to skip ahead
         for test in self._units.pin_downstream(writer, worker, self._carriers.__getitem__):

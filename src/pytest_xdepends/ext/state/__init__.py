@@ -56,7 +56,7 @@ def pytest_xdepends_planned(new: NewPlan) -> None:
     # Those that are tied for what they have changed before, to see whether they still do.
     known = inputs.changed.keys() | {test for test, one in inputs.earlier.items() if one.changed}
     watched.update(number for number, test in enumerate(plan.tests) if test.id in known)
-    new.plan = plan._replace(watched_tests=sorted(watched))
+    new.plan = plan._replace(watched_tests=sorted(watched), stores_changes=is_stored)
 
 
 def pytest_xdepends_runner(runner: Runner) -> None:

@@ -20,7 +20,8 @@ from typing import Any
 
 import pytest
 
-from ...graph.plan import WATCHED, Plan
+from ...graph.edges import reach
+from ...graph.plan import WATCHED, Plan, state_dependents
 from ...internals.pytest import autouse_names
 from ...runtime.runner import Runner
 from .code import is_in_project
@@ -42,6 +43,7 @@ class ChangeWatch:
         self._wide_values: dict[str, tuple[str, object]] = {}  # by name, each with its scope
         self._before: Snapshot | None = None  # while the test's own work is going on
         self._changes: dict[tuple[str, str], int] = {}
+        self._below: list[list[int]] = []  # by node, once a test has changed something
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -52,7 +54,21 @@ class ChangeWatch:
             self._scopes = [*self._scopes, "module", "class"]
         self._will_conclude = False
         self._changes = {}
-        return (yield)
+        try:
+            return (yield)
+        finally:
+            if test in self._runner.changed and not self._runner.plan.stores_changes:
+                self._stop_watching_below(test)
+
+    def _stop_watching_below(self, writer: int) -> None:
+        """Watch nothing downstream of a test that has changed this process, since all that stays here now."""
+        self._below = self._below or state_dependents(self._runner.plan)
+
+        def step(node: int) -> list[int]:
+            below, self._below[node] = self._below[node], []  # so that no node is walked twice
+            return below
+
+        self._watched.difference_update(reach([writer], step).keys() - {writer})
 
     def _take(self) -> Snapshot:
         """Return a snapshot of the project's variables, the test's wide fixtures and the environment."""
@@ -120,7 +136,8 @@ class ChangeWatch:
             for (module, name), before in self._changes.items()
             if now.get(module, {}).get(name, NOTHING) != before
         ]
-        self._runner.changed = min(lasting, default="")
+        if lasting and self._runner.test is not None:
+            self._runner.changed[self._runner.test] = min(lasting)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:

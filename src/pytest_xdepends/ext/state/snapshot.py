@@ -184,10 +184,12 @@ class Walk:
             return id(value)
         self._hashes[id(value)] = NOTHING  # for a cycle
         self._depth += 1
-        with suppress(RuntimeError):  # another thread has changed it meanwhile
-            self._hashes[id(value)] = read(self, value)
+        try:
+            found = self._hashes[id(value)] = read(self, value)
+        except RuntimeError:  # another thread has changed it meanwhile
+            found = NOTHING
         self._depth -= 1
-        return self._hashes[id(value)]
+        return found
 
     def of_container(self, value: Any, kind: Any) -> int:
         """Return the hash of a container's items. Of a large one only both ends count."""
@@ -201,7 +203,10 @@ class Walk:
             hashes = [hash((self.hash_of(key), self.hash_of(one))) for key, one in items if self._counts(one)]
         else:
             items = _ends(kind.__iter__(value), size)
-            hashes = [self.hash_of(one) for one in items if self._counts(one)]
+            if SCALARS.issuperset(map(id, map(type, items))):  # which is common, and much quicker
+                hashes = list(map(hash, items))
+            else:
+                hashes = [self.hash_of(one) for one in items if self._counts(one)]
         if kind in (dict, set, frozenset):
             hashes.sort()
         return hash((size - len(items), *hashes)) if hashes else NOTHING
