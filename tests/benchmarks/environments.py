@@ -66,8 +66,8 @@ class Environments:
 
 
 CONFTEST = """
-import json, os, time, pytest
-notes = []
+import json, os, sys, time, pytest
+sys.notes = []  # a variable of the suite would count as changed state, and tie all dependent tests
 
 @pytest.fixture
 def work(request):
@@ -75,23 +75,23 @@ def work(request):
         start = time.time()
         if seconds:
             time.sleep(seconds)
-        notes.append((request.node.name, start, time.time()))
+        sys.notes.append((request.node.name, start, time.time()))
     return work
 
 @pytest.fixture(scope="module")
 def resource():
-    notes.append(("resource", 0, 0))
+    sys.notes.append(("resource", 0, 0))
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol():
     start = time.time()
     result = yield
-    notes.append(("whole test", start, time.time()))
+    sys.notes.append(("whole test", start, time.time()))
     return result
 
 def pytest_sessionfinish():
     with open(os.path.join(os.environ["NOTES"], str(os.getpid())), "w") as file:
-        json.dump(notes, file)
+        json.dump(sys.notes, file)
 """
 
 

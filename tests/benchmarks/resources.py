@@ -16,7 +16,7 @@ import pytest_xdepends
 def server():
     start = time.time()
     time.sleep(0.5)
-    notes.append(("server", start, time.time()))
+    sys.notes.append(("server", start, time.time()))
     return "up"
 
 @pytest.fixture(scope="session")

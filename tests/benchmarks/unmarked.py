@@ -14,7 +14,7 @@ COSTLY = """
 def costly():
     start = time.time()
     time.sleep({})
-    notes.append(("costly", start, time.time()))
+    sys.notes.append(("costly", start, time.time()))
 """
 # Files, tests, and the seconds that each file's module fixture takes.
 SUITES = {
