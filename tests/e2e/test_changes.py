@@ -64,6 +64,34 @@ def test_a_change_by_a_failed_attempt_counts(project):
     project.run("-n3").expect(passed=ALL)
 
 
+START_AND_STOP = """
+    import importlib
+    def app(): return importlib.import_module("app")
+    process = None
+    {top}
+    def test_start(): global process; process = 1
+    @depends("test_start")
+    @pytest.mark.parametrize("n", range(3))
+    def test_use(n): {use}
+    @depends(cleans_up="test_start")
+    def test_stop(): assert process
+"""
+
+
+@pytest.mark.parametrize(
+    ("top", "use"),
+    [
+        ("", MEET),
+        ("app().USERS['callback'] = lambda: process", "assert app().USERS['callback']()"),
+        ("app().USERS['callback'] = lambda: globals()['pro' + 'cess']", "assert app().USERS['callback']()"),
+    ],
+    ids=["spread", "named by a callback", "reached by globals"],
+)
+def test_a_variable_that_only_a_tie_names_keeps_no_other_dependent(project, top, use):
+    project.write("app.py", APP).ini("pythonpath = .").tests(START_AND_STOP.format(top=top, use=use))
+    project.run("-n3").expect(passed="start use[0] use[1] use[2] stop")
+
+
 def test_nothing_below_a_change_is_watched(project):
     project.tests("""
         from pytest_xdepends.ext.state.snapshot import Snapshots

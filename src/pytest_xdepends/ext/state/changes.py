@@ -3,7 +3,8 @@
 Reading a test's code cannot follow it into the application. So this compares snapshots (see
 snapshot.py) from before and after the test's own work. That is its call, and the setup of those
 of the project's function fixtures that are not autouse. Imports and the setup of wide fixtures do not count,
-since they happen on every worker, and nor does what the test's own teardown undoes.
+since they happen on every worker, and nor does what the test's own teardown undoes. Nor does a variable of
+the test's module that only the tests of its tie name, such as a process that its cleanup will stop.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from importlib.machinery import ModuleSpec
 from threading import current_thread, main_thread
 from types import ModuleType
@@ -24,7 +26,7 @@ from ...graph.edges import reach
 from ...graph.plan import WATCHED, Plan, state_dependents
 from ...internals.pytest import autouse_names
 from ...runtime.runner import Runner
-from .code import is_in_project
+from .code import definitions_naming, is_in_project
 from .snapshot import NOTHING, Snapshot, Snapshots, differences
 
 
@@ -35,6 +37,10 @@ class ChangeWatch:
         config, plan = runner.config, runner.plan
         self._runner = runner
         self._snapshots = Snapshots(lambda file: is_in_project(file, config.rootpath))
+        self._naming = cache(definitions_naming)
+        self._tie_of: dict[int | None, Sequence[int]] = {
+            test: tie.tests for tie in plan.ties if tie.kind != WATCHED for test in tie.tests
+        }
         self._watched = set(plan.watched_tests)
         self._tied_by_fixtures = _tied_to_all_fellow_users(plan)
         self._item: pytest.Item | None = None  # while a watched test runs
@@ -134,10 +140,22 @@ class ChangeWatch:
         lasting = [
             f"{module}.{name}" if module else name
             for (module, name), before in self._changes.items()
-            if now.get(module, {}).get(name, NOTHING) != before
+            if now.get(module, {}).get(name, NOTHING) != before and not self._is_private(module, name)
         ]
         if lasting and self._runner.test is not None:
             self._runner.changed[self._runner.test] = min(lasting)
+
+    def _is_private(self, module: str, name: str) -> bool:
+        """Return whether a variable is in the running test's module, and only tests of its tie name it."""
+        file = self._item and self._item.parent
+        if not isinstance(file, pytest.Module) or file.obj.__name__ != module:
+            return False
+        naming = self._naming(str(file.path))
+        users = naming.get(name, set()) | naming.get("globals", set())
+        tied = [self._runner.items[test] for test in self._tie_of.get(self._runner.test, ())]
+        return bool(users) and users <= {
+            getattr(one, "originalname", "?") for one in tied if one.parent is file
+        }
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:

@@ -15,6 +15,7 @@ import os
 import re
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from pathlib import Path
@@ -146,6 +147,26 @@ def nested(code: CodeType) -> list[CodeType]:
             if type(constant) is CodeType:
                 codes.append(constant)
     return codes
+
+
+def definitions_naming(file: str) -> dict[str, set[str]]:
+    """Return, for each word in a module, the top-level functions and classes that have it.
+
+    Any other statement counts as "", unless it only gives a variable a literal value.
+    """
+    found: dict[str, set[str]] = defaultdict(set)
+    lines = linecache.updatecache(file)
+    for statement in _parse("".join(lines)).body:
+        if isinstance(statement, (ast.Assign, ast.AnnAssign)) and _is_literal(statement.value):
+            continue
+        first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+        for word in re.findall(r"\w+", "".join(lines[first - 1 : statement.end_lineno])):
+            found[word].add(getattr(statement, "name", ""))
+    return found
+
+
+def _is_literal(value: ast.expr | None) -> bool:
+    return value is None or not any(isinstance(node, ast.Name) for node in ast.walk(value))
 
 
 def _parse(source: str) -> ast.Module:
