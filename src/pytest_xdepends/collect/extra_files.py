@@ -183,8 +183,10 @@ class FileCollector:
 
     def uncollected_texts(self, word: str) -> dict[str, str]:
         """Return, by path, the text of each uncollected file of the suite that has this word."""
+        if self._is_given_whole_suite:
+            return {}
         texts = {}
-        for top in () if self._is_given_whole_suite else self._suite:
+        for top in self._suite:
             for file in self._ignored.test_files(self._root / top):
                 if not any(node in self._reports for node in self._collectors.get(file, ())):
                     with suppress(OSError):

@@ -146,10 +146,9 @@ def _has_marked_method(cls: type) -> bool:
     for base in cls.__mro__:
         for method in filter(inspect.isfunction, vars(base).values()):
             marks = getattr(method, "pytestmark", [])
-            if any(
-                getattr(mark, "name", "") == "depends"
-                for mark in (marks if isinstance(marks, list) else [marks])
-            ):
+            if not isinstance(marks, list):
+                marks = [marks]
+            if any(getattr(mark, "name", "") == "depends" for mark in marks):
                 return True
     return False
 

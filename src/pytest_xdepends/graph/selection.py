@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 from .declarations import Options, Test
 from .edges import AFTER, BUILDS_ON, CARRIES, CLEANS_UP, KINDS, ON, REQUIRES, BlockedBy, reach
-from .linker import Group, Link, Linker, Target
+from .linker import Group, Link, Linker, Target, tests_of
 from .plan import fixture_id
 from .results import ERROR, FAILED, PASSING, RULED_OUT, Cause, Earlier, is_cleanup_token, token_name
 
@@ -357,7 +357,7 @@ class Selection:
         if kind == CLEANS_UP:
             return target in self._repeated
         if kind == AFTER and self._options.is_second_try:
-            return any(test in self.stale for test in (other.tests if isinstance(other, Group) else [other]))
+            return any(test in self.stale for test in tests_of(other))
         return False
 
     def _lacks_values(self, target: Target) -> bool:

@@ -142,9 +142,9 @@ class Owner:
                 return
             apart: dict[str, Any] = {"start_new_session": True}
             if sys.platform == "win32":
-                from .windows import Job
+                from .windows import JobObject
 
-                self._job = Job()
+                self._job = JobObject()
                 apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
             # In an empty context, so that no other owner takes it for a service's child.
             self._guard = Context().run(

@@ -14,7 +14,7 @@ LIMITS_SIZE = 144 if sys.maxsize > 2**32 else 112  # of JOBOBJECT_EXTENDED_LIMIT
 FLAGS_OFFSET = 16  # of LimitFlags in it
 
 
-class Job:
+class JobObject:
     """A job object, with the processes in it."""
 
     def __init__(self) -> None:

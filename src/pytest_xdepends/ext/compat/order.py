@@ -63,7 +63,10 @@ def position(item: pytest.Item) -> Position:
     Numbers from 0 up come first, then tests without a number, then negative numbers.
     """
     words = getattr(sys.modules.get("pytest_order.sorter"), "orders_map", {})
-    for mark in item.iter_markers("order") if item.config.pluginmanager.has_plugin("orderingplugin") else ():
+    marks = []
+    if item.config.pluginmanager.has_plugin("orderingplugin"):
+        marks = list(item.iter_markers("order"))
+    for mark in marks:
         index = mark.args[0] if mark.args else mark.kwargs.get("index")
         number = words.get(index) if isinstance(index, str) else index
         if isinstance(number, int):

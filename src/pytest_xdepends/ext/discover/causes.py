@@ -61,7 +61,8 @@ def sighting(victim: str, spans: Mapping[str, Span]) -> Sighting:
         if test == victim or span.start > own.end:
             continue
         if span.process == own.process:
-            before += [test] * (span.start <= own.start)
+            if span.start <= own.start:
+                before.append(test)
             continue
         last[span.process] = test
         if span.end >= own.start:

@@ -273,7 +273,8 @@ def _from_cache(path: Path, suite: Suite) -> Run:
         for nodeid, (worker, start, end, has_failed) in json.loads(path.read_bytes()).items():
             test = nodeid if nodeid in suite.position else nodeid.rpartition("@")[0]  # xdist's group
             spans[test] = Span(float(start), float(end), worker)
-            failed += [test] * has_failed
+            if has_failed:
+                failed.append(test)
     return spans, failed
 
 

@@ -165,7 +165,9 @@ class Discovery:
                 self._unexplained[bare(victim)] += 1
             else:
                 cases = len(self._suite.members[bare(victim)]) if found.kind == ON_WORKER else 1
-                self.incurable[bare(victim)] = found.sentence + f" It has {cases} cases." * (cases > 1)
+                self.incurable[bare(victim)] = found.sentence
+                if cases > 1:
+                    self.incurable[bare(victim)] += f" It has {cases} cases."
 
     # Steps 1 and 2
 
@@ -318,7 +320,8 @@ class Discovery:
                 for name, (old, new) in self._trials.changes.get(test, {}).items():
                     net[name] = net.get(name, (old, new))[0], new
             for name, (old, new) in net.items():
-                changers[name] += [(unit, old, new)] * (old != new)
+                if old != new:
+                    changers[name].append((unit, old, new))
         cleaners = []
         for own in changers.values():
             for number, (unit, _, new) in enumerate(own):
@@ -506,7 +509,9 @@ class Discovery:
         A victim may be in a freed file, or after one whose cleaner has run elsewhere.
         """
         rules = {f"{quoted(file_of(victim))} {ANY_ORDER}" for victim in victims}
-        doubtful = [rule for rule in self._freed if rule in rules] or self._freed * bool(victims)
+        doubtful = [rule for rule in self._freed if rule in rules]
+        if victims and not doubtful:
+            doubtful = list(self._freed)
         for rule in doubtful:
             self._trials.say(f"  Taken back: {rule}")
             self._trials.rules = self._trials.rules.replace(f"\n{rule}", "")

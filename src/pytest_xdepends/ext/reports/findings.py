@@ -107,10 +107,11 @@ def _idle_by_wait(record: Record, path: Sequence[Entry]) -> tuple[dict[str, floa
         end = following.start if following else entry.end
         wait = _wait_during(entry, following)
         seconds = idle_time.between(entry.start, end)
-        for service, teardown in teardowns if following else ():
-            during = idle_time.between(max(entry.end, teardown.start), min(end, teardown.end))
-            idle[TEARDOWN + service] += during
-            seconds -= during
+        if following:
+            for service, teardown in teardowns:
+                during = idle_time.between(max(entry.end, teardown.start), min(end, teardown.end))
+                idle[TEARDOWN + service] += during
+                seconds -= during
         idle[wait] += seconds
         steps[wait].append(entry)
     return idle, steps

@@ -343,7 +343,10 @@ def differences(before: Snapshot, after: Snapshot) -> dict[tuple[str, str], int]
     for module in before.keys() & after.keys():
         then, now = before[module], after[module]
         if then != now:
-            for name in then.keys() & now.keys() if module == "" else then.keys() | now.keys():
+            names = then.keys() | now.keys()
+            if module == "":  # a fixture that was set up or torn down in between has not changed
+                names = then.keys() & now.keys()
+            for name in names:
                 if then.get(name, NOTHING) != now.get(name, NOTHING) and not name.startswith("__"):
                     found[module, name] = then.get(name, NOTHING)
     return found
