@@ -12,7 +12,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib.machinery import ModuleSpec
@@ -42,7 +42,7 @@ class ChangeWatch:
             test: tie.tests for tie in plan.ties if tie.kind != WATCHED for test in tie.tests
         }
         self._watched = set(plan.watched_tests)
-        self._tied_by_fixtures = _tied_to_all_fellow_users(plan)
+        self._tied_by_fixtures = _tied_to_all_fellow_users(plan, self._tie_of)
         self._item: pytest.Item | None = None  # while a watched test runs
         self._scopes: Sequence[str] = ()  # of the fixtures that are looked at
         self._will_conclude = False
@@ -186,14 +186,13 @@ class ChangeWatch:
             return (yield)
 
 
-def _tied_to_all_fellow_users(plan: Plan) -> set[int]:
+def _tied_to_all_fellow_users(plan: Plan, tie_of: Mapping[int | None, Sequence[int]]) -> set[int]:
     """Return the tests whose class and module fixtures are used by no test outside their tie."""
-    tie_of = {test: tie.tests[0] for tie in plan.ties if tie.kind != WATCHED for test in tie.tests}
     users: dict[int, list[int]] = defaultdict(list)
     for test, planned in enumerate(plan.tests):
         if planned.fixture_group:
             users[planned.fixture_group].append(test)
-    whole = [own for own in users.values() if len({tie_of.get(test, test) for test in own}) == 1]
+    whole = [own for own in users.values() if len({tie_of.get(test, [test])[0] for test in own}) == 1]
     return {test for own in whole for test in own}
 
 
